@@ -1,0 +1,32 @@
+//! The labels, annotations and finalizers that Cyclops reads and writes.
+
+/// Finalizer on a request and its CycleNodeStatus objects while there is something to undo.
+pub const FINALIZER: &str = "cyclops.atlassian.com/finalizer";
+
+/// Label on a CycleNodeStatus: the name of its request.
+pub const REQUEST_NAME_LABEL: &str = "name";
+
+/// Pod annotation, set by users: with the value `true`, the Wait method waits for the pod to end.
+pub const DO_NOT_DISRUPT: &str = "cyclops.atlassian.com/do-not-disrupt";
+
+/// NodeGroup annotation, set by users: with the value `true`, its replacements are not shielded
+/// from the cluster autoscaler.
+pub const DISABLE_ANNOTATION_MANAGEMENT: &str = "cyclops.atlassian.com/disable-annotation-management";
+
+/// Node annotation: the `namespace/name` of the request that owns the node's other marks.
+pub const MARKED_BY: &str = "cyclops.atlassian.com/marked-by";
+
+/// Node annotation: the cloud group of an instance that may be outside it.
+pub const NODE_GROUP: &str = "cyclops.atlassian.com/nodegroup";
+
+/// Node label: the name of the request that is emptying the node.
+pub const TERMINATE: &str = "cyclops.atlassian.com/terminate";
+
+/// Node annotation: the cordon is ours, and so ours to lift.
+pub const CORDONED: &str = "cyclops.atlassian.com/cordoned";
+
+/// Node annotation that keeps the cluster autoscaler from removing a node.
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+/// Node annotation: [`SCALE_DOWN_DISABLED`] is ours, and so ours to remove.
+pub const ANNOTATION_MANAGED: &str = "cyclops.atlassian.com/annotation-managed";

@@ -1,0 +1,52 @@
+use crate::wire::{apply, object, open_enum};
+
+/// What one node's replacement has done to its cloud group. Sizes are changed only by these
+/// recorded differences, so a resize by the group's owners is never overwritten.
+#[apply(object)]
+pub struct GroupLedger {
+    /// How far our changes have left the group's size from what its owners set.
+    pub size_offset: i64,
+    /// How far our changes have left the group's maximum size from what its owners set.
+    pub max_size_offset: i64,
+    /// The group's size when our last change had been made.
+    pub last_size: Option<i64>,
+    /// The change that is being made.
+    pub pending: Option<GroupChange>,
+    /// The changes that the cloud has refused in this attempt.
+    pub refused: Vec<GroupChange>,
+    /// The cloud has refused to take the old instance back, so no more room is made for it.
+    pub reinstatement_refused: bool,
+    /// The surplus replacement could not be drained, so it stays while it has pods.
+    pub surplus_kept: bool,
+    /// What could not be put back, and how to mend it.
+    pub leftover: Option<String>,
+}
+
+open_enum! {
+    /// A sort of change to a cloud group.
+    pub enum GroupChangeKind {
+        /// Put an instance back into the group, which grows by it.
+        Reinstate = "Reinstate",
+        /// Take an instance out of the group, which shrinks by it.
+        Withdraw = "Withdraw",
+        /// Change the group's size.
+        Resize = "Resize",
+        /// Change the group's maximum size.
+        MoveMaximum = "MoveMaximum",
+    }
+}
+
+/// One change to a cloud group.
+#[apply(object)]
+pub struct GroupChange {
+    /// Reinstate, Withdraw, Resize or MoveMaximum.
+    pub kind: GroupChangeKind,
+    /// The instance that is reinstated or withdrawn.
+    pub provider_id: Option<String>,
+    /// The size, or the maximum size, before the change.
+    pub from: i64,
+    /// The same number after it.
+    pub to: i64,
+    /// The cloud's reason for refusing it.
+    pub refusal: Option<String>,
+}

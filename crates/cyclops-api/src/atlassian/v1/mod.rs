@@ -1,0 +1,28 @@
+//! Version `v1` of `atlassian.com`.
+
+mod checks;
+pub mod keys;
+mod node_group;
+mod node_status;
+mod request;
+mod request_status;
+mod ledger;
+mod settings;
+mod wait;
+
+pub use self::{
+    checks::{HealthCheck, PreTerminationCheck, TlsConfig},
+    node_group::{NodeGroup, NodeGroupList, NodeGroupSpec, NodeGroupStatus},
+    node_status::{
+        CycleNode, CycleNodeStatus, CycleNodeStatusList, CycleNodeStatusPhase, CycleNodeStatusSpec,
+        CycleNodeStatusStatus, DisplacedWorkload, FailureReason, Replacement, Step, StepRecord,
+    },
+    request::{CycleNodeRequest, CycleNodeRequestList, CycleNodeRequestSpec},
+    request_status::{
+        CycleNodeRequestPhase, CycleNodeRequestStatus, HealthCheckStatus, PreTerminationCheckStatus,
+        PreTerminationStatus, Scope, conditions,
+    },
+    ledger::{GroupChange, GroupChangeKind, GroupLedger},
+    settings::{CycleMethod, CycleSettings, ValidationOptions},
+    wait::{Wait, WaitReason},
+};

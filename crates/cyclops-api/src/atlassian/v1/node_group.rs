@@ -1,0 +1,96 @@
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::{
+    CycleSettings, HealthCheck, PreTerminationCheck, ValidationOptions,
+    checks::MAX_CHECKS,
+    request::{check_group_names, group_names, read_node_selector},
+};
+use crate::{
+    FieldErrors, Selector, Validate,
+    validation::{self, Field},
+    wire::{apply, crd::Column, kind, object},
+};
+
+kind! {
+    /// A named set of cloud groups, with the settings for requests that replace their nodes.
+    pub struct NodeGroup {
+        spec: NodeGroupSpec,
+        status: NodeGroupStatus,
+    }
+    list: NodeGroupList,
+    api: "atlassian.com" / "v1" / "nodegroups",
+    scope: ClusterResourceScope,
+    short_names: ["ng"],
+    columns: [
+        Column::string("Node Group Name", ".spec.nodeGroupName"),
+        Column::string("Method", ".spec.cycleSettings.method"),
+        Column::integer("Concurrency", ".spec.cycleSettings.concurrency"),
+    ],
+}
+
+/// The nodes of a NodeGroup, and the template for its requests.
+#[apply(object)]
+pub struct NodeGroupSpec {
+    /// The name of a cloud group, such as an Auto Scaling group. It may be empty if
+    /// `nodeGroupsList` is not.
+    pub node_group_name: String,
+    /// The names of more cloud groups.
+    pub node_groups_list: Vec<String>,
+    /// Must select exactly the nodes of the cloud groups.
+    pub node_selector: LabelSelector,
+    /// How the nodes are replaced.
+    pub cycle_settings: CycleSettings,
+    /// Copied into the group's requests.
+    pub validation_options: Option<ValidationOptions>,
+    /// Copied into the group's requests.
+    #[schemars(length(max = MAX_CHECKS))]
+    pub health_checks: Vec<HealthCheck>,
+    /// Copied into the group's requests.
+    #[schemars(length(max = MAX_CHECKS))]
+    pub pre_termination_checks: Vec<PreTerminationCheck>,
+    /// Copied into the group's requests.
+    pub skip_initial_health_checks: bool,
+    /// Copied into the group's requests.
+    pub skip_pre_termination_checks: bool,
+    /// With more Failed requests than this, no new one is made for the group. The default is 0.
+    pub max_failed_cycle_node_requests: Option<u32>,
+    /// Groups with a smaller number are cycled first. The default is 0.
+    pub priority: Option<i32>,
+}
+
+/// What is known of a NodeGroup.
+#[apply(object)]
+pub struct NodeGroupStatus {}
+
+impl NodeGroupSpec {
+    /// `nodeGroupName` and `nodeGroupsList` together, without blanks or repeats.
+    pub fn group_names(&self) -> BTreeSet<&str> {
+        group_names(&self.node_group_name, &self.node_groups_list)
+    }
+
+    /// The selector, if it is valid and not empty.
+    pub fn node_selector(&self) -> Result<Selector, FieldErrors> {
+        let mut selector = Selector::default();
+        validation::collect(|at| selector = self.read_selector(&mut at.field("spec")))?;
+        Ok(selector)
+    }
+
+    fn read_selector(&self, at: &mut Field<'_>) -> Selector {
+        read_node_selector(&self.node_selector, &mut at.field("nodeSelector"))
+    }
+}
+
+impl Validate for NodeGroup {
+    fn validate(&self) -> Result<(), FieldErrors> {
+        validation::collect(|root| {
+            let (spec, at) = (&self.spec, &mut root.field("spec"));
+            check_group_names(&spec.group_names(), at);
+            spec.read_selector(at);
+            at.check("cycleSettings", &spec.cycle_settings);
+            at.check("healthChecks", &spec.health_checks);
+            at.check("preTerminationChecks", &spec.pre_termination_checks);
+        })
+    }
+}

@@ -1,0 +1,203 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+
+use super::{CycleSettings, GroupLedger, Wait};
+use crate::{
+    FieldErrors, Validate, validation,
+    wire::{apply, crd::Column, kind, object, open_enum},
+};
+
+kind! {
+    /// The record of one node's replacement. The operator makes one for each node of a request,
+    /// and refuses any other.
+    pub struct CycleNodeStatus {
+        spec: CycleNodeStatusSpec,
+        status: CycleNodeStatusStatus,
+    }
+    list: CycleNodeStatusList,
+    api: "atlassian.com" / "v1" / "cyclenodestatuses",
+    scope: NamespaceResourceScope,
+    short_names: ["cns"],
+    columns: [
+        Column::string("Node", ".status.currentNode.name"),
+        Column::string("Provider ID", ".status.currentNode.providerId"),
+        Column::string("Method", ".spec.cycleSettings.method"),
+        Column::string("Status", ".status.phase"),
+        Column::AGE,
+        Column::string("Step", ".status.step").wide(),
+        Column::string("Waiting For", ".status.wait.message").wide(),
+    ],
+}
+
+/// The node that a request chose.
+#[apply(object)]
+pub struct CycleNodeStatusSpec {
+    /// The node's name.
+    pub node_name: String,
+    /// A copy of the request's settings, made when the node was chosen.
+    pub cycle_settings: CycleSettings,
+}
+
+open_enum! {
+    /// A summary of where a node is. [`Step`] is more exact.
+    pub enum CycleNodeStatusPhase {
+        /// The node has been chosen, and nothing more.
+        New = "",
+        /// The node waits for its replacement.
+        Pending = "Pending",
+        /// The node is cordoned, and waits for its protected pods.
+        WaitingPods = "WaitingPods",
+        /// Written only by the Go Cyclops.
+        RemovingLabelsFromPods = "RemovingLabelsFromPods",
+        /// The node's pods are being evicted.
+        DrainingPods = "DrainingPods",
+        /// Written only by the Go Cyclops.
+        DeletingNode = "DeletingNode",
+        /// The instance is being terminated, or its workloads are recovering.
+        TerminatingNode = "TerminatingNode",
+        /// The node is being rolled back.
+        Healing = "Healing",
+        /// The node is gone.
+        Successful = "Successful",
+        /// The node was rolled back, or its workloads did not recover.
+        Failed = "Failed",
+    }
+}
+
+impl CycleNodeStatusPhase {
+    /// Whether the node's replacement has ended. It never leaves such a phase.
+    pub fn is_terminal(&self) -> bool {
+        matches!(self, Self::Successful | Self::Failed)
+    }
+}
+
+open_enum! {
+    /// One step of a node's way. A step is recorded before anything is done for it.
+    pub enum Step {
+        /// Asking the cloud group for a replacement.
+        Surging = "Surging",
+        /// Waiting until the replacement is fit for use.
+        Proving = "Proving",
+        /// Closing the node to new pods, and waiting for its protected ones.
+        Cordoning = "Cordoning",
+        /// Evicting its pods.
+        Draining = "Draining",
+        /// Terminating the instance and deleting the Node.
+        Terminating = "Terminating",
+        /// Waiting for the displaced workloads.
+        Recovering = "Recovering",
+        /// Rollback: opening the node to pods again.
+        RollingBack = "RollingBack",
+        /// Rollback: putting the cloud group back as it was.
+        Restoring = "Restoring",
+        /// Rollback: draining the replacement that is now surplus.
+        DrainingSurplus = "DrainingSurplus",
+        /// Rollback: terminating it.
+        TerminatingSurplus = "TerminatingSurplus",
+        /// Rollback: something could not be put back, and is tried again from time to time.
+        Stranded = "Stranded",
+        /// Nothing is left to do.
+        Done = "Done",
+    }
+}
+
+open_enum! {
+    /// Why a node, or a request, failed.
+    pub enum FailureReason {
+        /// The request cannot be carried out as it is written.
+        Invalid = "Invalid",
+        /// The request's groups, selector or node names were edited in flight.
+        SpecChanged = "SpecChanged",
+        /// No replacement became fit for use in time.
+        ReplacementFailed = "ReplacementFailed",
+        /// The node could not be emptied or terminated in time.
+        Blocked = "Blocked",
+        /// A displaced workload did not recover in time.
+        NotRecovered = "NotRecovered",
+        /// The request, or the node's record, was deleted.
+        Deleted = "Deleted",
+    }
+}
+
+/// How far one node's replacement has come.
+#[apply(object)]
+pub struct CycleNodeStatusStatus {
+    /// A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Healing, and at last
+    /// Successful or Failed.
+    pub phase: CycleNodeStatusPhase,
+    /// The cause of a failure. Empty if there is none.
+    pub message: String,
+    /// The sort of failure, such as ReplacementFailed or Blocked.
+    pub reason: Option<FailureReason>,
+    /// The node that is being replaced.
+    pub current_node: CycleNode,
+    /// When the node was started.
+    pub started_timestamp: Option<Time>,
+    /// When the node is rolled back if it is not empty. Set at its cordon.
+    pub timeout_timestamp: Option<Time>,
+    /// The step that the node is at.
+    pub step: Option<Step>,
+    /// Each step so far, with the time at which it last began.
+    pub timeline: Vec<StepRecord>,
+    /// What the node waits for.
+    pub wait: Option<Wait>,
+    /// New instances that were in the group before this node asked for one, and so cannot be it.
+    pub bystanders: Vec<String>,
+    /// The new capacity that stands in for the node.
+    pub replacements: Vec<Replacement>,
+    /// The workloads that had pods on the node when its drain began.
+    pub displaced: Vec<DisplacedWorkload>,
+    /// What has been done to the cloud group's size, and so must be undone.
+    pub ledger: Option<GroupLedger>,
+}
+
+/// A node and its instance.
+#[apply(object)]
+pub struct CycleNode {
+    /// The node's name.
+    pub name: String,
+    /// The instance, such as `aws:///us-east-1a/i-0abc`.
+    pub provider_id: String,
+    /// The cloud group that held the instance.
+    pub node_group_name: String,
+    /// The last of the node's internal addresses.
+    pub private_ip: Option<String>,
+}
+
+/// When a step began.
+#[apply(object)]
+pub struct StepRecord {
+    /// The step.
+    pub step: Step,
+    /// When it began.
+    pub at: Option<MicroTime>,
+}
+
+/// A claim on a new instance.
+#[apply(object)]
+pub struct Replacement {
+    /// The instance.
+    pub provider_id: String,
+    /// A rollback has taken it out of the group, and must terminate it or put it back.
+    pub withdrawn: bool,
+}
+
+/// A workload whose pods a drain moves.
+#[apply(object)]
+pub struct DisplacedWorkload {
+    /// The UID of the pods' controller.
+    pub uid: String,
+    /// The controller, as `Kind namespace/name`.
+    pub name: String,
+    /// How many Ready pods it had before the drain.
+    pub ready: u32,
+}
+
+impl Validate for CycleNodeStatus {
+    fn validate(&self) -> Result<(), FieldErrors> {
+        validation::collect(|root| {
+            let mut at = root.field("spec");
+            at.field("nodeName").require(!self.spec.node_name.is_empty(), "a node name is required");
+            at.check("cycleSettings", &self.spec.cycle_settings);
+        })
+    }
+}

@@ -1,0 +1,136 @@
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::{
+    CycleNodeRequestPhase, CycleNodeRequestStatus, CycleSettings, HealthCheck, NodeGroup,
+    PreTerminationCheck, ValidationOptions, checks::MAX_CHECKS,
+};
+use crate::{
+    FieldErrors, Selector, Validate,
+    names::check_dns_1035_label,
+    validation::{self, Check, Field},
+    wire::{apply, crd::Column, kind, object},
+};
+
+kind! {
+    /// A request to replace the nodes of one or more cloud groups.
+    pub struct CycleNodeRequest {
+        spec: CycleNodeRequestSpec,
+        status: CycleNodeRequestStatus,
+        /// The cluster's name, for notifications.
+        cluster_name: Option<String>,
+    }
+    list: CycleNodeRequestList,
+    api: "atlassian.com" / "v1" / "cyclenoderequests",
+    scope: NamespaceResourceScope,
+    short_names: ["cnr"],
+    columns: [
+        Column::string("Node Group Name", ".spec.nodeGroupName"),
+        Column::string("Method", ".spec.cycleSettings.method"),
+        Column::integer("Concurrency", ".spec.cycleSettings.concurrency"),
+        Column::string("Status", ".status.phase"),
+        Column::AGE,
+        Column::string("Progress", ".status.conditions[?(@.type==\"Progressing\")].message").wide(),
+    ],
+}
+
+/// Which nodes to replace, and how.
+#[apply(object)]
+pub struct CycleNodeRequestSpec {
+    /// The name of a cloud group, such as an Auto Scaling group. It may be empty if
+    /// `nodeGroupsList` is not.
+    pub node_group_name: String,
+    /// The names of more cloud groups.
+    pub node_groups_list: Vec<String>,
+    /// Must select exactly the nodes of the cloud groups, even when `nodeNames` is given.
+    pub selector: LabelSelector,
+    /// Replace only these nodes, in this order. Empty means all of them.
+    pub node_names: Vec<String>,
+    /// How the nodes are replaced.
+    pub cycle_settings: CycleSettings,
+    /// Which doubts about the request are tolerated.
+    pub validation_options: Option<ValidationOptions>,
+    /// Checks that each old node must pass at the start, and each new node before it is relied on.
+    #[schemars(length(max = MAX_CHECKS))]
+    pub health_checks: Vec<HealthCheck>,
+    /// Checks that run on each node between its cordon and its drain.
+    #[schemars(length(max = MAX_CHECKS))]
+    pub pre_termination_checks: Vec<PreTerminationCheck>,
+    /// Do not run `healthChecks` on the old nodes.
+    pub skip_initial_health_checks: bool,
+    /// Do not run `preTerminationChecks`.
+    pub skip_pre_termination_checks: bool,
+}
+
+impl CycleNodeRequest {
+    /// The phase, which is `New` until there is a status.
+    pub fn phase(&self) -> CycleNodeRequestPhase {
+        self.status.as_ref().map(|status| status.phase.clone()).unwrap_or_default()
+    }
+
+    /// Whether it names the same cloud groups as `group`. Names and selectors play no part.
+    pub fn belongs_to(&self, group: &NodeGroup) -> bool {
+        self.spec.group_names() == group.spec.group_names()
+    }
+}
+
+impl CycleNodeRequestSpec {
+    /// `nodeGroupName` and `nodeGroupsList` together, without blanks or repeats.
+    pub fn group_names(&self) -> BTreeSet<&str> {
+        group_names(&self.node_group_name, &self.node_groups_list)
+    }
+
+    /// The selector, if it is valid and not empty.
+    pub fn node_selector(&self) -> Result<Selector, FieldErrors> {
+        let mut selector = Selector::default();
+        validation::collect(|at| selector = self.read_selector(&mut at.field("spec")))?;
+        Ok(selector)
+    }
+
+    /// Whether a name in `nodeNames` may match no node.
+    pub fn skips_missing_named_nodes(&self) -> bool {
+        self.validation_options.as_ref().is_some_and(|options| options.skip_missing_named_nodes)
+    }
+
+    fn read_selector(&self, at: &mut Field<'_>) -> Selector {
+        read_node_selector(&self.selector, &mut at.field("selector"))
+    }
+}
+
+pub(super) fn group_names<'a>(name: &'a str, list: &'a [String]) -> BTreeSet<&'a str> {
+    list.iter().map(String::as_str).chain([name]).filter(|name| !name.is_empty()).collect()
+}
+
+pub(super) fn check_group_names(names: &BTreeSet<&str>, at: &mut Field<'_>) {
+    at.field("nodeGroupName").require(!names.is_empty(), "name a cloud group here or in nodeGroupsList");
+}
+
+pub(super) fn read_node_selector(stored: &LabelSelector, at: &mut Field<'_>) -> Selector {
+    let is_empty = stored.match_labels.iter().flatten().next().is_none()
+        && stored.match_expressions.iter().flatten().next().is_none();
+    at.require(!is_empty, "is empty, which would select every node of the cluster");
+    Selector::read(stored, at)
+}
+
+impl Check for CycleNodeRequestSpec {
+    fn check(&self, at: &mut Field<'_>) {
+        check_group_names(&self.group_names(), at);
+        self.read_selector(at);
+        at.check("cycleSettings", &self.cycle_settings);
+        at.check("healthChecks", &self.health_checks);
+        at.check("preTerminationChecks", &self.pre_termination_checks);
+    }
+}
+
+impl Validate for CycleNodeRequest {
+    fn validate(&self) -> Result<(), FieldErrors> {
+        validation::collect(|at| {
+            // The name becomes a label value, and a part of other objects' names.
+            if let Some(name) = &self.metadata.name {
+                at.field("metadata.name").accept(check_dns_1035_label(name));
+            }
+            at.check("spec", &self.spec);
+        })
+    }
+}

@@ -1,0 +1,141 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::{CycleNode, Wait};
+use crate::wire::{apply, object, open_enum};
+
+/// The condition types of a request.
+pub mod conditions {
+    /// True once every target is gone.
+    pub const COMPLETE: &str = "Complete";
+    /// True once the request has ended without that. Its reason and message give the cause.
+    pub const FAILED: &str = "Failed";
+    /// True until the request ends. Its message counts the nodes.
+    pub const PROGRESSING: &str = "Progressing";
+    /// True while an instance or a group's size could not be put back. Its message says how to
+    /// mend that.
+    pub const STRANDED: &str = "Stranded";
+}
+
+open_enum! {
+    /// A summary of where a request's nodes are.
+    pub enum CycleNodeRequestPhase {
+        /// The operator has not seen the request yet.
+        New = "",
+        /// The request is being compared with its cloud groups, or waits for its turn.
+        Pending = "Pending",
+        /// The request is accepted, and no node is in flight.
+        Initialised = "Initialised",
+        /// Nodes wait for their replacements.
+        ScalingUp = "ScalingUp",
+        /// A node is being cordoned.
+        CordoningNode = "CordoningNode",
+        /// A node is being emptied or terminated.
+        WaitingTermination = "WaitingTermination",
+        /// Nodes are being rolled back.
+        Healing = "Healing",
+        /// Every target is gone.
+        Successful = "Successful",
+        /// The request ended with targets left.
+        Failed = "Failed",
+    }
+}
+
+impl CycleNodeRequestPhase {
+    /// Whether the request has ended. It never leaves such a phase.
+    pub fn is_terminal(&self) -> bool {
+        matches!(self, Self::Successful | Self::Failed)
+    }
+}
+
+/// How far a request has come.
+#[apply(object)]
+pub struct CycleNodeRequestStatus {
+    /// A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Healing,
+    /// and at last Successful or Failed.
+    pub phase: CycleNodeRequestPhase,
+    /// What has gone wrong. Empty if nothing has.
+    pub message: String,
+    /// Complete, Failed, Progressing and Stranded.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// What the request waits for: the 20 longest waits.
+    pub waits: Vec<Wait>,
+    /// What the request was accepted for.
+    pub scope: Option<Scope>,
+    /// How many nodes the request is to replace.
+    pub num_nodes: Option<i64>,
+    /// How many of them are gone.
+    pub num_nodes_cycled: Option<i64>,
+    /// How many of them are in flight.
+    pub active_children: Option<i64>,
+    /// Every target.
+    pub nodes_to_terminate: Vec<CycleNode>,
+    /// The targets that have not been started.
+    pub nodes_available: Vec<CycleNode>,
+    /// The targets that have been started and are not yet cordoned.
+    pub current_nodes: Vec<CycleNode>,
+    /// The replacements that the request now shields from the cluster autoscaler.
+    pub annotated_nodes: Vec<String>,
+    /// The four lists of nodes are left out, since the request has more than 500 targets. Its
+    /// CycleNodeStatus objects are the full record.
+    pub node_lists_omitted: bool,
+    /// When a replacement was last asked for.
+    pub scale_up_started: Option<Time>,
+    /// When the operator first saw the request.
+    pub equilibrium_wait_started: Option<Time>,
+    /// The progress of `healthChecks`, by `providerId/name` of the node.
+    pub health_checks: BTreeMap<String, HealthCheckStatus>,
+    /// The progress of `preTerminationChecks`, by `providerId/name` of the node.
+    pub pre_termination_checks: BTreeMap<String, PreTerminationStatus>,
+    /// The Slack message that heads this request's thread.
+    pub thread_timestamp: Option<String>,
+    /// The nodes that have been announced in Slack.
+    pub selected_nodes: BTreeMap<String, bool>,
+}
+
+impl CycleNodeRequestStatus {
+    /// The condition of this type, if there is one. [`conditions`] has the types.
+    pub fn condition(&self, r#type: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == r#type)
+    }
+}
+
+/// With the selector and the node names, this fixes a request's targets without listing them.
+#[apply(object)]
+pub struct Scope {
+    /// A node that was created after this time is not a target.
+    pub cut_off: Option<Time>,
+    /// The cloud groups. No other request works on them meanwhile.
+    pub groups: Vec<String>,
+    /// A digest of the groups, selector and node names. If they are edited, no more nodes start.
+    pub digest: String,
+}
+
+/// The progress of the health checks on one node.
+#[apply(object)]
+pub struct HealthCheckStatus {
+    /// When the checks were first tried.
+    pub ready: Option<Time>,
+    /// Whether each check has passed, in the order of the spec.
+    pub checks: Vec<bool>,
+    /// The node is older than the request, so it is not checked as a new one.
+    pub skip: bool,
+}
+
+/// The progress of the pre-termination checks on one node.
+#[apply(object)]
+pub struct PreTerminationStatus {
+    /// One entry for each check, in the order of the spec.
+    pub checks: Vec<PreTerminationCheckStatus>,
+}
+
+/// The progress of one pre-termination check.
+#[apply(object)]
+pub struct PreTerminationCheckStatus {
+    /// When the trigger was sent.
+    pub trigger: Option<Time>,
+    /// Whether the health check has passed since.
+    pub check: bool,
+}

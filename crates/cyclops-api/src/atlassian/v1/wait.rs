@@ -1,0 +1,46 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::wire::{apply, object, open_enum};
+
+open_enum! {
+    /// The sort of thing that is waited for.
+    pub enum WaitReason {
+        /// The selected nodes and the cloud groups do not agree yet.
+        Validation = "Validation",
+        /// An earlier request is working on one of the groups.
+        OtherRequest = "OtherRequest",
+        /// The cloud has yet to answer, or to do as it was asked.
+        Cloud = "Cloud",
+        /// The API server has yet to take a change.
+        ApiServer = "ApiServer",
+        /// The replacement has not joined, or is not fit for use yet.
+        Replacement = "Replacement",
+        /// The Wait method is waiting for a pod to end.
+        ProtectedPod = "ProtectedPod",
+        /// A disruption budget allows no eviction now.
+        DisruptionBudget = "DisruptionBudget",
+        /// The API server refuses an eviction for another reason.
+        EvictionRefused = "EvictionRefused",
+        /// Evicted pods are shutting down.
+        PodShutdown = "PodShutdown",
+        /// The instance is shutting down.
+        Termination = "Termination",
+        /// A workload has fewer Ready pods than before the drain.
+        Recovery = "Recovery",
+        /// A cloud group is being put back as it was.
+        Rollback = "Rollback",
+    }
+}
+
+/// Something that is waited for.
+#[apply(object)]
+pub struct Wait {
+    /// The node that waits. Absent if the request as a whole does.
+    pub node: Option<String>,
+    /// The sort of thing that is waited for, such as Replacement or DisruptionBudget.
+    pub reason: WaitReason,
+    /// Exactly what is waited for.
+    pub message: String,
+    /// When the wait began.
+    pub since: Option<Time>,
+}

@@ -1,0 +1,103 @@
+//! Validation that names the field at fault.
+
+use std::fmt::{self, Display};
+
+/// A value that can say what is wrong with it.
+pub trait Validate {
+    /// Returns every problem found, not only the first.
+    fn validate(&self) -> Result<(), FieldErrors>;
+}
+
+/// One problem with one field.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {message}")]
+#[non_exhaustive]
+pub struct FieldError {
+    /// Where it is, such as `spec.healthChecks[1].waitPeriod`.
+    pub path: String,
+    /// What is wrong.
+    pub message: String,
+}
+
+/// One or more problems with a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldErrors(Vec<FieldError>);
+
+impl FieldErrors {
+    /// The problems, in the order of their fields.
+    pub fn as_slice(&self) -> &[FieldError] {
+        &self.0
+    }
+}
+
+impl Display for FieldErrors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let problems: Vec<_> = self.0.iter().map(ToString::to_string).collect();
+        f.write_str(&problems.join("; "))
+    }
+}
+
+impl std::error::Error for FieldErrors {}
+
+/// A part of an object that reports its problems at whatever path it sits.
+pub(crate) trait Check {
+    fn check(&self, at: &mut Field<'_>);
+}
+
+impl<T: Check> Check for Option<T> {
+    fn check(&self, at: &mut Field<'_>) {
+        if let Some(value) = self {
+            value.check(at);
+        }
+    }
+}
+
+impl<T: Check> Check for Vec<T> {
+    fn check(&self, at: &mut Field<'_>) {
+        for (index, item) in self.iter().enumerate() {
+            item.check(&mut at.item(index));
+        }
+    }
+}
+
+/// A position in the object under validation.
+pub(crate) struct Field<'a> {
+    path: String,
+    errors: &'a mut Vec<FieldError>,
+}
+
+/// Runs `check` at the root of an object.
+pub(crate) fn collect(check: impl FnOnce(&mut Field<'_>)) -> Result<(), FieldErrors> {
+    let mut errors = Vec::new();
+    check(&mut Field { path: String::new(), errors: &mut errors });
+    if errors.is_empty() { Ok(()) } else { Err(FieldErrors(errors)) }
+}
+
+impl Field<'_> {
+    pub(crate) fn field(&mut self, name: &str) -> Field<'_> {
+        let separator = if self.path.is_empty() { "" } else { "." };
+        Field { path: format!("{}{separator}{name}", self.path), errors: self.errors }
+    }
+
+    pub(crate) fn item(&mut self, key: impl Display) -> Field<'_> {
+        Field { path: format!("{}[{key}]", self.path), errors: self.errors }
+    }
+
+    pub(crate) fn check(&mut self, name: &str, value: &impl Check) {
+        value.check(&mut self.field(name));
+    }
+
+    pub(crate) fn refuse(&mut self, message: impl Display) {
+        self.errors.push(FieldError { path: self.path.clone(), message: message.to_string() });
+    }
+
+    pub(crate) fn require(&mut self, holds: bool, message: impl Display) {
+        if !holds {
+            self.refuse(message);
+        }
+    }
+
+    pub(crate) fn accept<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.refuse(error)).ok()
+    }
+}

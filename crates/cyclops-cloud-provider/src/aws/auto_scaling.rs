@@ -1,0 +1,134 @@
+use aws_config::{SdkConfig, retry::RetryConfig};
+use aws_sdk_autoscaling::{
+    Client, config,
+    error::{ProvideErrorMetadata, SdkError},
+    types::{AutoScalingGroup, Instance},
+};
+
+use super::{
+    call::{answered, call, unanswered},
+    provider_id,
+};
+use crate::{Error, ErrorKind, Group, Member, MemberState};
+
+const NAMES_PER_CALL: u8 = 100;
+const INSTANCES_PER_CALL: usize = 20;
+
+/// What detaching does to the desired capacity.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Capacity {
+    Keep,
+    Decrement,
+}
+
+pub(super) struct AutoScaling(Client);
+
+impl AutoScaling {
+    pub(super) fn new(config: &SdkConfig) -> Self {
+        // The SDK would also repeat a change whose answer was lost.
+        let config = config::Builder::from(config).retry_config(RetryConfig::disabled());
+        Self(Client::from_conf(config.build()))
+    }
+
+    pub(super) async fn describe(&self, names: &[String], share_percent: u8) -> Result<Vec<Group>, Error> {
+        let mut groups = Vec::new();
+        // No names give no chunks, which matters: an empty list would describe the whole account.
+        for names in names.chunks(NAMES_PER_CALL.into()) {
+            let mut next_token = None;
+            loop {
+                let request = self
+                    .0
+                    .describe_auto_scaling_groups()
+                    .set_auto_scaling_group_names(Some(names.to_vec()))
+                    .max_records(NAMES_PER_CALL.into())
+                    .set_next_token(next_token);
+                let page = send("DescribeAutoScalingGroups", || request.clone().send()).await?;
+                groups.extend(page.auto_scaling_groups().iter().map(|group| read_group(group, share_percent)));
+                next_token = page.next_token.filter(|token| !token.is_empty());
+                if next_token.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(groups)
+    }
+
+    pub(super) async fn detach(&self, group: &str, ids: &[&str], capacity: Capacity) -> Result<(), Error> {
+        for ids in ids.chunks(INSTANCES_PER_CALL) {
+            let request = self
+                .0
+                .detach_instances()
+                .auto_scaling_group_name(group)
+                .set_instance_ids(Some(ids.iter().map(ToString::to_string).collect()))
+                .should_decrement_desired_capacity(capacity == Capacity::Decrement);
+            send("DetachInstances", || request.clone().send()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn attach(&self, group: &str, id: &str) -> Result<(), Error> {
+        let request = self.0.attach_instances().auto_scaling_group_name(group).instance_ids(id);
+        send("AttachInstances", || request.clone().send()).await.map(drop)
+    }
+
+    pub(super) async fn update(&self, group: &str, size: Option<u32>, max_size: Option<u32>) -> Result<(), Error> {
+        let signed = |size: Option<u32>| {
+            let too_large = |_| Error::new(ErrorKind::Refused, "the size is beyond what AWS accepts");
+            size.map(i32::try_from).transpose().map_err(too_large)
+        };
+        let request = self
+            .0
+            .update_auto_scaling_group()
+            .auto_scaling_group_name(group)
+            .set_desired_capacity(signed(size)?)
+            .set_max_size(signed(max_size)?);
+        send("UpdateAutoScalingGroup", || request.clone().send()).await.map(drop)
+    }
+}
+
+async fn send<T, E, F>(action: &str, attempt: impl Fn() -> F) -> Result<T, Error>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+    F: Future<Output = Result<T, SdkError<E>>>,
+{
+    let read_error = |error: SdkError<E>| match &error {
+        SdkError::ServiceError(answer) => answered(
+            answer.raw().status().as_u16(),
+            answer.err().code().unwrap_or_default(),
+            answer.err().message().unwrap_or_default(),
+        ),
+        _ => unanswered(&error),
+    };
+    call(&format!("autoscaling:{action}"), || async { attempt().await.map_err(read_error) }).await
+}
+
+fn read_group(group: &AutoScalingGroup, share_percent: u8) -> Group {
+    let unsigned = |size: Option<i32>| size.and_then(|size| u32::try_from(size).ok()).unwrap_or(0);
+    let size = unsigned(group.desired_capacity());
+    let has_load_balancers = !group.load_balancer_names().is_empty()
+        || !group.target_group_arns().is_empty()
+        || !group.traffic_sources().is_empty();
+    Group {
+        name: group.auto_scaling_group_name().unwrap_or_default().to_owned(),
+        size,
+        min_size: unsigned(group.min_size()),
+        max_size: unsigned(group.max_size()),
+        members: group.instances().iter().filter_map(read_member).collect(),
+        max_awaiting_replacement: has_load_balancers
+            .then(|| (size.saturating_mul(share_percent.into()) / 100).max(1)),
+    }
+}
+
+fn read_member(instance: &Instance) -> Option<Member> {
+    let lifecycle = instance.lifecycle_state()?.as_str();
+    let state = match lifecycle.split(':').next()? {
+        "Warmed" | "Detaching" | "Detached" => return None,
+        "InService" => MemberState::InService,
+        "EnteringStandby" | "Standby" => MemberState::SetAside,
+        "Terminating" | "Terminated" => MemberState::Terminating,
+        // With any state that we do not know, it is there but not to be relied on.
+        _ => MemberState::Launching,
+    };
+    let zone = instance.availability_zone()?;
+    Some(Member::new(provider_id::format(zone, instance.instance_id()?), state).with_zone(zone))
+}

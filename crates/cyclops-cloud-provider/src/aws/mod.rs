@@ -1,0 +1,92 @@
+//! Auto Scaling groups and EC2 instances.
+//!
+//! A replacement is requested by detaching an instance without lowering the desired capacity,
+//! which needs no headroom under the group's maximum.
+
+mod auto_scaling;
+mod call;
+mod ec2;
+mod provider_id;
+
+use std::collections::BTreeMap;
+
+pub use aws_config::SdkConfig;
+
+use self::{auto_scaling::AutoScaling, ec2::Ec2};
+use crate::{CloudProvider, Error, ErrorKind, Group, InstanceState, async_trait};
+
+/// The provider for one AWS region.
+pub struct Aws {
+    auto_scaling: AutoScaling,
+    ec2: Ec2,
+    load_balancer_share_percent: u8,
+}
+
+impl Aws {
+    /// The default of [`Self::with_load_balancer_share`].
+    pub const DEFAULT_LOAD_BALANCER_SHARE: u8 = 25;
+
+    /// Uses the standard chain of credentials, and the standard settings for region and endpoints.
+    pub async fn from_env() -> Result<Self, Error> {
+        Self::new(&aws_config::load_from_env().await)
+    }
+
+    /// Uses the credentials, region and endpoints of `config`. No call is made yet.
+    pub fn new(config: &SdkConfig) -> Result<Self, Error> {
+        let region = config
+            .region()
+            .ok_or_else(|| Error::new(ErrorKind::Refused, "no AWS region is set: set AWS_REGION"))?;
+        Ok(Self {
+            auto_scaling: AutoScaling::new(config),
+            ec2: Ec2::new(config, region.as_ref())?,
+            load_balancer_share_percent: Self::DEFAULT_LOAD_BALANCER_SHARE,
+        })
+    }
+
+    /// Detaching takes an instance out of its group's load balancers. In a group that has any, at
+    /// most this percentage of its size, and at least one instance, awaits a replacement at once.
+    #[must_use]
+    pub fn with_load_balancer_share(self, percent: u8) -> Self {
+        Self { load_balancer_share_percent: percent, ..self }
+    }
+}
+
+#[async_trait]
+impl CloudProvider for Aws {
+    async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error> {
+        self.auto_scaling.describe(names, self.load_balancer_share_percent).await
+    }
+
+    async fn instance_states(&self, instances: &[String]) -> Result<BTreeMap<String, InstanceState>, Error> {
+        let ids: Vec<_> = instances.iter().filter_map(|id| provider_id::instance_id(id).ok()).collect();
+        let states = self.ec2.states(&ids).await?;
+        let state_of = |id| states.get(provider_id::instance_id(id).ok()?).copied();
+        Ok(instances.iter().filter_map(|id| Some((id.clone(), state_of(id)?))).collect())
+    }
+
+    async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {
+        let ids: Result<Vec<_>, _> = instances.iter().map(|id| provider_id::instance_id(id)).collect();
+        self.auto_scaling.detach(group, &ids?, auto_scaling::Capacity::Keep).await
+    }
+
+    async fn terminate(&self, instance: &str) -> Result<(), Error> {
+        self.ec2.terminate(provider_id::instance_id(instance)?).await
+    }
+
+    async fn reinstate(&self, group: &str, instance: &str) -> Result<(), Error> {
+        self.auto_scaling.attach(group, provider_id::instance_id(instance)?).await
+    }
+
+    async fn withdraw(&self, group: &str, instance: &str) -> Result<(), Error> {
+        let ids = [provider_id::instance_id(instance)?];
+        self.auto_scaling.detach(group, &ids, auto_scaling::Capacity::Decrement).await
+    }
+
+    async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
+        self.auto_scaling.update(group, Some(size), None).await
+    }
+
+    async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error> {
+        self.auto_scaling.update(group, None, Some(max_size)).await
+    }
+}

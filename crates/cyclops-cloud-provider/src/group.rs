@@ -1,0 +1,73 @@
+use derive_setters::Setters;
+
+/// A group of instances, as the cloud reported it at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its name.
+    #[setters(into)]
+    pub name: String,
+    /// The size that it keeps itself at.
+    pub size: u32,
+    /// The least size that may be set.
+    pub min_size: u32,
+    /// The greatest size that may be set.
+    pub max_size: u32,
+    /// Its instances, without any that are kept in reserve.
+    pub members: Vec<Member>,
+    /// How many instances may await their replacement at once, where asking for one costs the
+    /// group something meanwhile.
+    pub max_awaiting_replacement: Option<u32>,
+}
+
+/// An instance in a group.
+#[derive(Clone, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct Member {
+    /// The string that its Node has in `spec.providerID`.
+    #[setters(skip)]
+    pub provider_id: String,
+    /// Its part in the group.
+    #[setters(skip)]
+    pub state: MemberState,
+    /// Its zone, if the cloud has zones.
+    #[setters(into)]
+    pub zone: String,
+}
+
+impl Member {
+    /// A member in no particular zone.
+    pub fn new(provider_id: impl Into<String>, state: MemberState) -> Self {
+        Self { provider_id: provider_id.into(), state, zone: String::new() }
+    }
+}
+
+/// The part that an instance has in its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// It counts towards the size, and is not in service yet.
+    Launching,
+    /// It is in service.
+    InService,
+    /// Someone has set it aside. It does not count towards the size, and the group leaves it be.
+    SetAside,
+    /// The group is terminating it.
+    Terminating,
+}
+
+/// The state of a machine, whether or not it is in a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InstanceState {
+    /// Its processes may be running.
+    Running,
+    /// It is off, and could be started again.
+    Stopped,
+    /// It is being terminated, which cannot be undone.
+    Terminating,
+    /// It is gone.
+    Terminated,
+}

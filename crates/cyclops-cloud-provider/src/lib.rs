@@ -1,0 +1,55 @@
+//! What Cyclops needs of a cloud: groups of instances that can replace their members.
+//!
+//! Implement [`CloudProvider`] to add a cloud. The `aws` feature brings the one for AWS.
+
+#[cfg(feature = "aws")]
+pub mod aws;
+mod error;
+mod group;
+mod shared_view;
+
+use std::collections::BTreeMap;
+
+pub use async_trait::async_trait;
+
+pub use crate::{
+    error::{Error, ErrorKind},
+    group::{Group, InstanceState, Member, MemberState},
+    shared_view::SharedView,
+};
+
+/// A cloud whose groups keep themselves at a set size.
+///
+/// An instance is named by its provider ID, the string in its Node's `spec.providerID`.
+///
+/// Every call must end within a deadline of the provider's own. A call that fails may still have
+/// taken effect, and reads may lag behind changes: the engine records what it is about to ask,
+/// and judges the outcome by what it reads afterwards. In return, repeating a change that has
+/// already been made must change nothing more. It may fail.
+#[async_trait]
+pub trait CloudProvider: Send + Sync {
+    /// The groups with these names. A name that the cloud does not know is left out.
+    async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error>;
+
+    /// The states of these instances. One that the cloud does not know is left out.
+    async fn instance_states(&self, instances: &[String]) -> Result<BTreeMap<String, InstanceState>, Error>;
+
+    /// Has the group launch replacements for these members. They keep running, but no longer count
+    /// as members; the group's size stays as it is.
+    async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error>;
+
+    /// Terminates an instance that is not a member of a group.
+    async fn terminate(&self, instance: &str) -> Result<(), Error>;
+
+    /// Makes a running instance a member again. The group's size grows by it.
+    async fn reinstate(&self, group: &str, instance: &str) -> Result<(), Error>;
+
+    /// Ends an instance's membership and leaves it running. The group's size shrinks by it.
+    async fn withdraw(&self, group: &str, instance: &str) -> Result<(), Error>;
+
+    /// Sets the size that the group keeps itself at.
+    async fn set_size(&self, group: &str, size: u32) -> Result<(), Error>;
+
+    /// Sets the size that the group may not exceed.
+    async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error>;
+}
