@@ -1,1 +1,45 @@
-fn main(){}
+//! Development tasks.
+
+mod crdgen;
+mod demo;
+mod lab;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Development tasks of Cyclops.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Replace every node of a local cluster, and report what its applications saw
+    Demo,
+    /// Start the demo's cluster with the operator, and leave it up to try things on
+    Lab,
+    /// Write the CustomResourceDefinitions to charts/cyclops/crds
+    Crdgen(crdgen::Options),
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let task = Task::parse();
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let run = async {
+        match &task {
+            Task::Demo => demo::run().await,
+            Task::Lab => lab::run().await,
+            Task::Crdgen(options) => crdgen::run(options),
+        }
+    };
+    // Dropping the task is what takes its cluster down.
+    tokio::select! {
+        result = run => return result.map(|()| ExitCode::SUCCESS),
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Ok(if matches!(task, Task::Lab) { ExitCode::SUCCESS } else { ExitCode::from(130) })
+}

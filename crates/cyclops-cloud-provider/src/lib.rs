@@ -32,7 +32,10 @@ pub trait CloudProvider: Send + Sync {
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error>;
 
     /// The states of these instances. One that the cloud does not know is left out.
-    async fn instance_states(&self, instances: &[String]) -> Result<BTreeMap<String, InstanceState>, Error>;
+    async fn instance_states(
+        &self,
+        instances: &[String],
+    ) -> Result<BTreeMap<String, InstanceState>, Error>;
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
     /// as members; the group's size stays as it is.

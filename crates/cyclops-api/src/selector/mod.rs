@@ -91,7 +91,9 @@ impl Selector {
         let mut expressions = Vec::new();
         for Requirement { key, operator, values } in self.requirements.iter().cloned() {
             let operator = match (operator, values.as_slice()) {
-                (Operator::Equals | Operator::DoubleEquals, [value]) if !labels.contains_key(&key) => {
+                (Operator::Equals | Operator::DoubleEquals, [value])
+                    if !labels.contains_key(&key) =>
+                {
                     labels.insert(key, value.clone());
                     continue;
                 }
@@ -155,8 +157,10 @@ impl Requirement {
     }
 
     fn admits(&self, label: Option<&str>) -> bool {
-        let is_listed = || label.is_some_and(|label| self.values.iter().any(|value| value == label));
-        let numbers = || Some((label?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        let is_listed =
+            || label.is_some_and(|label| self.values.iter().any(|value| value == label));
+        let numbers =
+            || Some((label?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {
             Operator::Equals | Operator::DoubleEquals | Operator::In => is_listed(),
             Operator::NotEquals | Operator::NotIn => !is_listed(),

@@ -105,7 +105,8 @@ impl<'a> Parser<'a> {
 
     fn peek(&mut self) -> Option<&'a str> {
         self.rest = self.rest.trim_start_matches(SPACES);
-        let ends_word = |c| SPACES.contains(&c) || SYMBOLS.iter().any(|symbol| symbol.starts_with(c));
+        let ends_word =
+            |c| SPACES.contains(&c) || SYMBOLS.iter().any(|symbol| symbol.starts_with(c));
         let symbol = SYMBOLS.into_iter().find(|symbol| self.rest.starts_with(symbol));
         symbol.or_else(|| self.rest.split(ends_word).next().filter(|word| !word.is_empty()))
     }

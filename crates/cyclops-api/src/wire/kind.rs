@@ -130,10 +130,9 @@ impl<K: Resource> Serialize for TypeTag<K> {
 impl<'de, K: Resource> Deserialize<'de> for TypeTag<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let found = TypeFields::<Option<String>>::deserialize(deserializer)?;
-        for (field, found, expected) in [
-            ("kind", found.kind, K::KIND),
-            ("apiVersion", found.api_version, K::API_VERSION),
-        ] {
+        for (field, found, expected) in
+            [("kind", found.kind, K::KIND), ("apiVersion", found.api_version, K::API_VERSION)]
+        {
             if let Some(found) = found.filter(|found| found != expected) {
                 return Err(D::Error::custom(format!("{field} is {found:?}, not {expected:?}")));
             }

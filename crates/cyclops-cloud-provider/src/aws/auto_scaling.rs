@@ -30,7 +30,11 @@ impl AutoScaling {
         Self(Client::from_conf(config.build()))
     }
 
-    pub(super) async fn describe(&self, names: &[String], share_percent: u8) -> Result<Vec<Group>, Error> {
+    pub(super) async fn describe(
+        &self,
+        names: &[String],
+        share_percent: u8,
+    ) -> Result<Vec<Group>, Error> {
         let mut groups = Vec::new();
         // No names give no chunks, which matters: an empty list would describe the whole account.
         for names in names.chunks(NAMES_PER_CALL.into()) {
@@ -43,7 +47,9 @@ impl AutoScaling {
                     .max_records(NAMES_PER_CALL.into())
                     .set_next_token(next_token);
                 let page = send("DescribeAutoScalingGroups", || request.clone().send()).await?;
-                groups.extend(page.auto_scaling_groups().iter().map(|group| read_group(group, share_percent)));
+                groups.extend(
+                    page.auto_scaling_groups().iter().map(|group| read_group(group, share_percent)),
+                );
                 next_token = page.next_token.filter(|token| !token.is_empty());
                 if next_token.is_none() {
                     break;
@@ -53,7 +59,12 @@ impl AutoScaling {
         Ok(groups)
     }
 
-    pub(super) async fn detach(&self, group: &str, ids: &[&str], capacity: Capacity) -> Result<(), Error> {
+    pub(super) async fn detach(
+        &self,
+        group: &str,
+        ids: &[&str],
+        capacity: Capacity,
+    ) -> Result<(), Error> {
         for ids in ids.chunks(INSTANCES_PER_CALL) {
             let request = self
                 .0
@@ -71,9 +82,15 @@ impl AutoScaling {
         send("AttachInstances", || request.clone().send()).await.map(drop)
     }
 
-    pub(super) async fn update(&self, group: &str, size: Option<u32>, max_size: Option<u32>) -> Result<(), Error> {
+    pub(super) async fn update(
+        &self,
+        group: &str,
+        size: Option<u32>,
+        max_size: Option<u32>,
+    ) -> Result<(), Error> {
         let signed = |size: Option<u32>| {
-            let too_large = |_| Error::new(ErrorKind::Refused, "the size is beyond what AWS accepts");
+            let too_large =
+                |_| Error::new(ErrorKind::Refused, "the size is beyond what AWS accepts");
             size.map(i32::try_from).transpose().map_err(too_large)
         };
         let request = self

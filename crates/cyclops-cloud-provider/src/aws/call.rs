@@ -10,18 +10,23 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Short, because the decision behind a change grows stale while the change waits. The caller
 /// looks again, and decides again.
-const THROTTLE_BACKOFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(4).with_jitter();
+const THROTTLE_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_times(4)
+    .with_jitter();
 
 /// Only throttled attempts are repeated: they alone are known to have done nothing.
 pub(super) async fn call<T, F>(action: &str, attempt: impl FnMut() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let patiently = attempt.retry(THROTTLE_BACKOFF).when(|error| error.kind() == ErrorKind::Throttled);
+    let patiently =
+        attempt.retry(THROTTLE_BACKOFF).when(|error| error.kind() == ErrorKind::Throttled);
     tokio::time::timeout(DEADLINE, patiently)
         .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, format!("no answer in {DEADLINE:?}"))))
+        .unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Unavailable, format!("no answer in {DEADLINE:?}")))
+        })
         .map_err(|error| Error::new(error.kind(), format!("{action}: {error}")))
 }
 
@@ -30,13 +35,19 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
     let kind = match code {
         "RequestLimitExceeded" | "TooManyRequestsException" => ErrorKind::Throttled,
         _ if code.contains("Throttl") || status == 429 => ErrorKind::Throttled,
-        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => ErrorKind::Denied,
+        "AccessDenied"
+        | "AccessDeniedException"
+        | "UnauthorizedOperation"
+        | "AuthFailure"
+        | "InvalidClientTokenId" => ErrorKind::Denied,
         // These echo the signed request, with its session token.
         "SignatureDoesNotMatch" | "IncompleteSignature" | "InvalidSignatureException" => {
             return Error::new(ErrorKind::Denied, code);
         }
-        "AuthFailure" | "InvalidClientTokenId" => ErrorKind::Denied,
-        "" | "ExpiredToken" | "RequestExpired" | "ScalingActivityInProgress" => ErrorKind::Unavailable,
+
+        "" | "ExpiredToken" | "RequestExpired" | "ScalingActivityInProgress" => {
+            ErrorKind::Unavailable
+        }
         // A new instance is unknown to some of EC2's servers for a while.
         "InvalidInstanceID.NotFound" => ErrorKind::Unavailable,
         _ if status >= 500 => ErrorKind::Unavailable,
@@ -51,7 +62,10 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
 /// An error on the way to AWS or back, with its chain of causes.
 pub(super) fn unanswered(error: &(dyn std::error::Error + 'static)) -> Error {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    Error::new(ErrorKind::Unavailable, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    Error::new(
+        ErrorKind::Unavailable,
+        causes.map(ToString::to_string).collect::<Vec<_>>().join(": "),
+    )
 }
 
 #[cfg(test)]

@@ -42,11 +42,16 @@ pub(super) struct Ec2 {
 impl Ec2 {
     pub(super) fn new(config: &SdkConfig, region: &str) -> Result<Self, Error> {
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build();
-        let no_credentials = || Error::new(ErrorKind::Denied, "no source of AWS credentials is set");
+        let no_credentials =
+            || Error::new(ErrorKind::Denied, "no source of AWS credentials is set");
         Ok(Self {
             http: http.map_err(|error| unanswered(&error))?,
             endpoint: configured_endpoint(config).unwrap_or_else(|| {
-                regional_endpoint(region, config.use_fips() == Some(true), config.use_dual_stack() == Some(true))
+                regional_endpoint(
+                    region,
+                    config.use_fips() == Some(true),
+                    config.use_dual_stack() == Some(true),
+                )
             }),
             region: region.to_owned(),
             credential_source: config.credentials_provider().ok_or_else(no_credentials)?,
@@ -54,19 +59,31 @@ impl Ec2 {
         })
     }
 
-    pub(super) async fn states(&self, ids: &[&str]) -> Result<BTreeMap<String, InstanceState>, Error> {
+    pub(super) async fn states(
+        &self,
+        ids: &[&str],
+    ) -> Result<BTreeMap<String, InstanceState>, Error> {
         let mut states = BTreeMap::new();
         for ids in ids.chunks(VALUES_PER_FILTER) {
             // A filter, because one forgotten id in a list of `InstanceId` fails the whole call.
             let mut filter = vec![("Filter.1.Name".to_owned(), "instance-id".to_owned())];
-            filter.extend((1..).zip(ids).map(|(n, id)| (format!("Filter.1.Value.{n}"), id.to_string())));
+            filter.extend(
+                (1..).zip(ids).map(|(n, id)| (format!("Filter.1.Value.{n}"), id.to_string())),
+            );
             let mut next_token = None;
             loop {
                 let mut params = filter.clone();
                 params.extend(next_token.map(|token| ("NextToken".to_owned(), token)));
                 let page: InstancePage = self.call("DescribeInstances", params).await?;
-                let instances = page.reservation_set.item.into_iter().flat_map(|found| found.instances_set.item);
-                states.extend(instances.map(|instance| (instance.instance_id, instance.instance_state.read())));
+                let instances = page
+                    .reservation_set
+                    .item
+                    .into_iter()
+                    .flat_map(|found| found.instances_set.item);
+                states.extend(
+                    instances
+                        .map(|instance| (instance.instance_id, instance.instance_state.read())),
+                );
                 next_token = page.next_token.filter(|token| !token.is_empty());
                 if next_token.is_none() {
                     break;
@@ -90,19 +107,29 @@ impl Ec2 {
     }
 
     async fn attempt<T: DeserializeOwned>(&self, body: &str) -> Result<T, Error> {
-        let request = self.signed_request(body, self.credentials().await?).map_err(|error| unanswered(&*error))?;
+        let request = self
+            .signed_request(body, self.credentials().await?)
+            .map_err(|error| unanswered(&*error))?;
         let response = self.http.execute(request).await.map_err(|error| unanswered(&error))?;
         let status = response.status();
         let xml = response.text().await.map_err(|error| unanswered(&error))?;
         if status.is_success() {
             return quick_xml::de::from_str(&xml).map_err(|error| unanswered(&error));
         }
-        let ErrorDetail { code, message } =
-            quick_xml::de::from_str::<ErrorResponse>(&xml).unwrap_or_default().errors.error.pop().unwrap_or_default();
+        let ErrorDetail { code, message } = quick_xml::de::from_str::<ErrorResponse>(&xml)
+            .unwrap_or_default()
+            .errors
+            .error
+            .pop()
+            .unwrap_or_default();
         Err(answered(status.as_u16(), &code, &message))
     }
 
-    fn signed_request(&self, body: &str, credentials: Credentials) -> Result<reqwest::Request, Box<dyn std::error::Error>> {
+    fn signed_request(
+        &self,
+        body: &str,
+        credentials: Credentials,
+    ) -> Result<reqwest::Request, Box<dyn std::error::Error>> {
         let identity = credentials.into();
         let params = v4::SigningParams::builder()
             .identity(&identity)
@@ -111,10 +138,15 @@ impl Ec2 {
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()?;
-        let signable =
-            SignableRequest::new("POST", &self.endpoint, [FORM].into_iter(), SignableBody::Bytes(body.as_bytes()))?;
+        let signable = SignableRequest::new(
+            "POST",
+            &self.endpoint,
+            [FORM].into_iter(),
+            SignableBody::Bytes(body.as_bytes()),
+        )?;
         let (signature, _) = sign(signable, &params.into())?.into_parts();
-        let mut request = http::Request::post(&self.endpoint).header(FORM.0, FORM.1).body(body.to_owned())?;
+        let mut request =
+            http::Request::post(&self.endpoint).header(FORM.0, FORM.1).body(body.to_owned())?;
         signature.apply_to_request_http1x(&mut request);
         Ok(request.try_into()?)
     }
@@ -122,12 +154,18 @@ impl Ec2 {
     async fn credentials(&self) -> Result<Credentials, Error> {
         let mut cached = self.credentials.lock().await;
         let lasts = |credentials: &Credentials| {
-            credentials.expiry().is_none_or(|expiry| expiry > SystemTime::now() + RENEW_CREDENTIALS_AHEAD)
+            credentials
+                .expiry()
+                .is_none_or(|expiry| expiry > SystemTime::now() + RENEW_CREDENTIALS_AHEAD)
         };
         if let Some(credentials) = cached.clone().filter(lasts) {
             return Ok(credentials);
         }
-        let fresh = self.credential_source.provide_credentials().await.map_err(|error| unanswered(&error))?;
+        let fresh = self
+            .credential_source
+            .provide_credentials()
+            .await
+            .map_err(|error| unanswered(&error))?;
         Ok(cached.insert(fresh).clone())
     }
 }
@@ -135,11 +173,18 @@ impl Ec2 {
 /// As in the SDKs: an endpoint set in code, else EC2's own setting, else the general one.
 fn configured_endpoint(config: &SdkConfig) -> Option<String> {
     let for_ec2 = || {
-        let key = ServiceConfigKey::builder().service_id("EC2").env("AWS_ENDPOINT_URL").profile("endpoint_url");
+        let key = ServiceConfigKey::builder()
+            .service_id("EC2")
+            .env("AWS_ENDPOINT_URL")
+            .profile("endpoint_url");
         config.service_config()?.load_config(key.build().ok()?)
     };
     let general = config.endpoint_url().map(str::to_owned);
-    if config.get_origin("endpoint_url").is_client_config() { general } else { for_ec2().or(general) }
+    if config.get_origin("endpoint_url").is_client_config() {
+        general
+    } else {
+        for_ec2().or(general)
+    }
 }
 
 fn regional_endpoint(region: &str, fips: bool, dual_stack: bool) -> String {

@@ -33,9 +33,9 @@ impl Aws {
 
     /// Uses the credentials, region and endpoints of `config`. No call is made yet.
     pub fn new(config: &SdkConfig) -> Result<Self, Error> {
-        let region = config
-            .region()
-            .ok_or_else(|| Error::new(ErrorKind::Refused, "no AWS region is set: set AWS_REGION"))?;
+        let region = config.region().ok_or_else(|| {
+            Error::new(ErrorKind::Refused, "no AWS region is set: set AWS_REGION")
+        })?;
         Ok(Self {
             auto_scaling: AutoScaling::new(config),
             ec2: Ec2::new(config, region.as_ref())?,
@@ -57,15 +57,20 @@ impl CloudProvider for Aws {
         self.auto_scaling.describe(names, self.load_balancer_share_percent).await
     }
 
-    async fn instance_states(&self, instances: &[String]) -> Result<BTreeMap<String, InstanceState>, Error> {
-        let ids: Vec<_> = instances.iter().filter_map(|id| provider_id::instance_id(id).ok()).collect();
+    async fn instance_states(
+        &self,
+        instances: &[String],
+    ) -> Result<BTreeMap<String, InstanceState>, Error> {
+        let ids: Vec<_> =
+            instances.iter().filter_map(|id| provider_id::instance_id(id).ok()).collect();
         let states = self.ec2.states(&ids).await?;
         let state_of = |id| states.get(provider_id::instance_id(id).ok()?).copied();
         Ok(instances.iter().filter_map(|id| Some((id.clone(), state_of(id)?))).collect())
     }
 
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {
-        let ids: Result<Vec<_>, _> = instances.iter().map(|id| provider_id::instance_id(id)).collect();
+        let ids: Result<Vec<_>, _> =
+            instances.iter().map(|id| provider_id::instance_id(id)).collect();
         self.auto_scaling.detach(group, &ids?, auto_scaling::Capacity::Keep).await
     }
 

@@ -9,13 +9,16 @@ pub(super) fn format(zone: &str, instance_id: &str) -> String {
 /// The characters are checked because EC2 reads `*` and `?` in a filter as wildcards.
 pub(super) fn instance_id(provider_id: &str) -> Result<&str, Error> {
     let is_instance_id = |id: &&str| {
-        id.strip_prefix("i-").is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric()))
+        id.strip_prefix("i-")
+            .is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric()))
     };
     provider_id
         .strip_prefix("aws://")
         .and_then(|path| path.rsplit('/').next())
         .filter(is_instance_id)
-        .ok_or_else(|| Error::new(ErrorKind::Refused, format!("{provider_id:?} is not an EC2 instance")))
+        .ok_or_else(|| {
+            Error::new(ErrorKind::Refused, format!("{provider_id:?} is not an EC2 instance"))
+        })
 }
 
 #[cfg(test)]
@@ -25,7 +28,9 @@ mod tests {
     #[test]
     fn only_an_ec2_instance_has_an_instance_id() {
         assert_eq!(instance_id(&format("us-east-1a", "i-0abc")), Ok("i-0abc"));
-        for other in ["", "i-0abc", "gce://project/zone/i-0abc", "aws:///a/i-*", "aws:///a/fargate-ip-1"] {
+        for other in
+            ["", "i-0abc", "gce://project/zone/i-0abc", "aws:///a/i-*", "aws:///a/fargate-ip-1"]
+        {
             assert!(instance_id(other).is_err(), "{other:?}");
         }
     }

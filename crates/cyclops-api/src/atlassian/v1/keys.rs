@@ -9,9 +9,14 @@ pub const REQUEST_NAME_LABEL: &str = "name";
 /// Pod annotation, set by users: with the value `true`, the Wait method waits for the pod to end.
 pub const DO_NOT_DISRUPT: &str = "cyclops.atlassian.com/do-not-disrupt";
 
+/// Pod annotation, set by users: a whole number, 0 by default. A pod is evicted only once the pods
+/// with a smaller number have left its node.
+pub const DRAIN_ORDER: &str = "cyclops.atlassian.com/drain-order";
+
 /// NodeGroup annotation, set by users: with the value `true`, its replacements are not shielded
 /// from the cluster autoscaler.
-pub const DISABLE_ANNOTATION_MANAGEMENT: &str = "cyclops.atlassian.com/disable-annotation-management";
+pub const DISABLE_ANNOTATION_MANAGEMENT: &str =
+    "cyclops.atlassian.com/disable-annotation-management";
 
 /// Node annotation: the `namespace/name` of the request that owns the node's other marks.
 pub const MARKED_BY: &str = "cyclops.atlassian.com/marked-by";

@@ -1,15 +1,21 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
 use crate::wire::{apply, object, open_enum};
 
 /// What one node's replacement has done to its cloud group. Sizes are changed only by these
 /// recorded differences, so a resize by the group's owners is never overwritten.
 #[apply(object)]
 pub struct GroupLedger {
-    /// How far our changes have left the group's size from what its owners set.
+    /// The sum of our changes to the group's size.
+    pub size_change: i64,
+    /// The part of that which is still to be undone. A resize by the owners cancels it.
     pub size_offset: i64,
-    /// How far our changes have left the group's maximum size from what its owners set.
+    /// How far we have raised the group's maximum size.
     pub max_size_offset: i64,
-    /// The group's size when our last change had been made.
-    pub last_size: Option<i64>,
+    /// The group's size without any change of ours. When this moves, the owners have resized it.
+    pub owners_size: Option<i64>,
+    /// The same for its maximum size.
+    pub owners_max_size: Option<i64>,
     /// The change that is being made.
     pub pending: Option<GroupChange>,
     /// The changes that the cloud has refused in this attempt.
@@ -47,6 +53,8 @@ pub struct GroupChange {
     pub from: i64,
     /// The same number after it.
     pub to: i64,
+    /// When it was decided on.
+    pub at: Option<MicroTime>,
     /// The cloud's reason for refusing it.
     pub refusal: Option<String>,
 }

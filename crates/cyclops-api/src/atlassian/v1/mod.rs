@@ -2,16 +2,17 @@
 
 mod checks;
 pub mod keys;
+mod ledger;
 mod node_group;
 mod node_status;
 mod request;
 mod request_status;
-mod ledger;
 mod settings;
 mod wait;
 
 pub use self::{
     checks::{HealthCheck, PreTerminationCheck, TlsConfig},
+    ledger::{GroupChange, GroupChangeKind, GroupLedger},
     node_group::{NodeGroup, NodeGroupList, NodeGroupSpec, NodeGroupStatus},
     node_status::{
         CycleNode, CycleNodeStatus, CycleNodeStatusList, CycleNodeStatusPhase, CycleNodeStatusSpec,
@@ -19,10 +20,9 @@ pub use self::{
     },
     request::{CycleNodeRequest, CycleNodeRequestList, CycleNodeRequestSpec},
     request_status::{
-        CycleNodeRequestPhase, CycleNodeRequestStatus, HealthCheckStatus, PreTerminationCheckStatus,
-        PreTerminationStatus, Scope, conditions,
+        CycleNodeRequestPhase, CycleNodeRequestStatus, HealthCheckStatus,
+        PreTerminationCheckStatus, PreTerminationStatus, Scope, conditions,
     },
-    ledger::{GroupChange, GroupChangeKind, GroupLedger},
     settings::{CycleMethod, CycleSettings, ValidationOptions},
     wait::{Wait, WaitReason},
 };

@@ -140,6 +140,8 @@ pub struct CycleNodeStatusStatus {
     pub timeline: Vec<StepRecord>,
     /// What the node waits for.
     pub wait: Option<Wait>,
+    /// The instance was already outside its group, so its replacement was launched earlier.
+    pub inherited: bool,
     /// New instances that were in the group before this node asked for one, and so cannot be it.
     pub bystanders: Vec<String>,
     /// The new capacity that stands in for the node.
@@ -196,7 +198,8 @@ impl Validate for CycleNodeStatus {
     fn validate(&self) -> Result<(), FieldErrors> {
         validation::collect(|root| {
             let mut at = root.field("spec");
-            at.field("nodeName").require(!self.spec.node_name.is_empty(), "a node name is required");
+            at.field("nodeName")
+                .require(!self.spec.node_name.is_empty(), "a node name is required");
             at.check("cycleSettings", &self.spec.cycle_settings);
         })
     }

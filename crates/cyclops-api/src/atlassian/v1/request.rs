@@ -103,7 +103,8 @@ pub(super) fn group_names<'a>(name: &'a str, list: &'a [String]) -> BTreeSet<&'a
 }
 
 pub(super) fn check_group_names(names: &BTreeSet<&str>, at: &mut Field<'_>) {
-    at.field("nodeGroupName").require(!names.is_empty(), "name a cloud group here or in nodeGroupsList");
+    at.field("nodeGroupName")
+        .require(!names.is_empty(), "name a cloud group here or in nodeGroupsList");
 }
 
 pub(super) fn read_node_selector(stored: &LabelSelector, at: &mut Field<'_>) -> Selector {

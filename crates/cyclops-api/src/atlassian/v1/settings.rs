@@ -58,7 +58,8 @@ impl CycleSettings {
 impl Check for CycleSettings {
     fn check(&self, at: &mut Field<'_>) {
         let method = self.method.as_str();
-        at.field("method").require(self.method.is_known(), format!("{method:?} is not Drain or Wait"));
+        at.field("method")
+            .require(self.method.is_known(), format!("{method:?} is not Drain or Wait"));
         for (index, key) in self.labels_to_remove.iter().enumerate() {
             at.field("labelsToRemove").item(index).accept(check_label_key(key));
         }

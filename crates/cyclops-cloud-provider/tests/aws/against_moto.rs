@@ -1,0 +1,109 @@
+//! moto verifies each signature with its own code, and applies the IAM policy of the docs.
+
+use cyclops_cloud_provider::{CloudProvider, ErrorKind, InstanceState, MemberState};
+use cyclops_lab::moto::Moto;
+
+const POLICY: &str = include_str!("../../../../docs/examples/iam-policy.json");
+const SET_UP_CALLS: usize = 5;
+
+/// moto routes by the scope of the credential, and does not check these first calls.
+async fn unchecked(moto: &Moto, service: &str, params: &[(&str, &str)]) -> String {
+    let scope = format!(
+        "AWS4-HMAC-SHA256 Credential=set-up/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+    );
+    let request = reqwest::Client::new()
+        .post(moto.endpoint())
+        .timeout(std::time::Duration::from_mins(2))
+        .header("authorization", scope)
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body(form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish());
+    request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
+}
+
+/// A group of 2, and the keys of a user who has the documented policy.
+async fn set_up(moto: &Moto) -> [String; 2] {
+    let user = ("UserName", "cyclops");
+    unchecked(moto, "iam", &[("Action", "CreateUser"), user]).await;
+    unchecked(
+        moto,
+        "iam",
+        &[("Action", "PutUserPolicy"), user, ("PolicyName", "cyclops"), ("PolicyDocument", POLICY)],
+    )
+    .await;
+    let keys = unchecked(moto, "iam", &[("Action", "CreateAccessKey"), user]).await;
+
+    let configuration = ("LaunchConfigurationName", "workers");
+    let image = [
+        ("Action", "CreateLaunchConfiguration"),
+        configuration,
+        ("ImageId", "ami-12c6146b"),
+        ("InstanceType", "m5.large"),
+    ];
+    unchecked(moto, "autoscaling", &image).await;
+    let group = [
+        ("Action", "CreateAutoScalingGroup"),
+        ("AutoScalingGroupName", "workers"),
+        configuration,
+        ("AvailabilityZones.member.1", "us-east-1a"),
+        ("MinSize", "1"),
+        ("DesiredCapacity", "2"),
+        ("MaxSize", "3"),
+    ];
+    unchecked(moto, "autoscaling", &group).await;
+
+    ["AccessKeyId", "SecretAccessKey"].map(|tag| {
+        keys.split(&format!("<{tag}>")).nth(1).unwrap().split('<').next().unwrap().to_owned()
+    })
+}
+
+#[tokio::test]
+async fn every_call_is_signed_and_does_what_the_trait_says() {
+    let moto = Moto::start(SET_UP_CALLS).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    let read = async || aws.groups(&["workers".into(), "unknown".into()]).await.unwrap().remove(0);
+    let members = async || {
+        read().await.members.into_iter().map(|member| member.provider_id).collect::<Vec<_>>()
+    };
+
+    let group = read().await;
+    assert_eq!((group.min_size, group.size, group.max_size), (1, 2, 3));
+    assert!(
+        group
+            .members
+            .iter()
+            .all(|member| member.state == MemberState::InService && member.zone == "us-east-1a")
+    );
+    let before = members().await;
+    let old = &before[0];
+
+    aws.request_replacements("workers", &before[..1]).await.unwrap();
+    let new = members().await.into_iter().find(|member| !before.contains(member)).unwrap();
+    assert!(!members().await.contains(old));
+    assert_eq!(read().await.size, 2);
+
+    aws.reinstate("workers", old).await.unwrap();
+    assert_eq!(read().await.size, 3);
+    aws.withdraw("workers", &new).await.unwrap();
+    assert_eq!(read().await.size, 2);
+
+    aws.terminate(&new).await.unwrap();
+    let states = aws
+        .instance_states(&[old.clone(), new.clone(), "aws:///us-east-1a/i-0123".into()])
+        .await
+        .unwrap();
+    assert_eq!(
+        states,
+        [(old.clone(), InstanceState::Running), (new, InstanceState::Terminated)].into()
+    );
+
+    aws.set_max_size("workers", 5).await.unwrap();
+    aws.set_size("workers", 4).await.unwrap();
+    let group = read().await;
+    assert_eq!((group.size, group.max_size), (4, 5));
+
+    // The signatures above were checked: with another secret, both services refuse.
+    let impostor = crate::provider(&moto.endpoint(), &key, "another secret");
+    assert_eq!(impostor.groups(&["workers".into()]).await.unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(impostor.terminate(old).await.unwrap_err().kind(), ErrorKind::Denied);
+}

@@ -1,0 +1,45 @@
+//! The connection to the API server.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, Config, client::ClientBuilder};
+use tower::timeout::TimeoutLayer;
+
+/// The name under which we write objects and Events.
+pub(crate) const COMPONENT: &str = "cyclops";
+
+/// How long a call may take, but for the stream of a watch.
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Longer than a watch lasts, so it only ends a connection that has silently died.
+const LONGEST_SILENCE: Duration = Duration::from_secs(310);
+
+/// Connects with `KUBECONFIG`, or as the pod's service account.
+pub async fn connect() -> Result<Client, kube::Error> {
+    let mut config = Config::infer().await.map_err(kube::Error::InferConfig)?;
+    // kube would retry a 429 for minutes, and that is how a disruption budget says no.
+    config.default_retry = false;
+    config.read_timeout = Some(LONGEST_SILENCE);
+    Ok(ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(CALL_DEADLINE)).build())
+}
+
+/// The node of the pod with this name in the client's own namespace, if there is such a pod.
+pub async fn node_of_pod(client: &Client, name: &str) -> Result<Option<String>, kube::Error> {
+    let pod = Api::<Pod>::default_namespaced(client.clone()).get_opt(name).await?;
+    Ok(pod.and_then(|pod| pod.spec?.node_name))
+}
+
+/// The API server's own words where it answered, without kube's dump of the whole reply.
+pub(crate) fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => {
+            let causes = status.details.iter().flat_map(|details| &details.causes);
+            let budget = causes
+                .filter(|cause| cause.reason == "DisruptionBudget")
+                .map(|cause| &*cause.message);
+            [&*status.message].into_iter().chain(budget).collect::<Vec<_>>().join(" ")
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,116 @@
+//! The plan's calls to the cloud.
+
+use std::sync::Arc;
+
+use cyclops_cloud_provider::{self as provider, CloudProvider, ErrorKind, SharedView};
+use cyclops_plan::{
+    Timestamp,
+    record::{Group, InstanceState, Member, MemberState},
+    snapshot::Observation,
+    task::{CloudChange, Failure, FailureKind},
+};
+
+use crate::clock::Clock;
+
+pub(super) struct Cloud {
+    provider: Arc<dyn CloudProvider>,
+    view: SharedView,
+    clock: Clock,
+}
+
+impl Cloud {
+    pub(super) fn new(provider: Arc<dyn CloudProvider>, clock: Clock) -> Self {
+        Self { view: SharedView::new(provider.clone()), provider, clock }
+    }
+
+    pub(super) async fn read_groups(
+        &self,
+        names: &[String],
+        since: Timestamp,
+    ) -> Result<Observation, Failure> {
+        let found = self.view.groups(names, self.clock.instant_of(since)).await.map_err(failure)?;
+        let read = |name: &String| {
+            found.iter().find(|group| group.name == *name).map(|group| group_record(group))
+        };
+        let groups =
+            names.iter().map(|name| (name.clone(), read(name).unwrap_or_default())).collect();
+        Ok(Observation::Groups { groups, at: since })
+    }
+
+    pub(super) async fn read_instances(
+        &self,
+        instances: &[String],
+        since: Timestamp,
+    ) -> Result<Observation, Failure> {
+        let found = self.provider.instance_states(instances).await.map_err(failure)?;
+        let state_of = |instance: &String| match found.get(instance) {
+            None => InstanceState::Unlisted,
+            Some(provider::InstanceState::Stopped) => InstanceState::Stopped,
+            Some(provider::InstanceState::Terminating) => InstanceState::Terminating,
+            Some(provider::InstanceState::Terminated) => InstanceState::Terminated,
+            Some(_) => InstanceState::Running,
+        };
+        let states =
+            instances.iter().map(|instance| (instance.clone(), state_of(instance))).collect();
+        Ok(Observation::Instances { states, at: since })
+    }
+
+    pub(super) async fn change(&self, change: &CloudChange) -> Result<(), Failure> {
+        tracing::info!(?change, "calling the cloud");
+        let provider = &self.provider;
+        let result = match change {
+            CloudChange::RequestReplacements { group, instances } => {
+                provider.request_replacements(group, instances).await
+            }
+            CloudChange::Terminate { instance } => provider.terminate(instance).await,
+            CloudChange::Reinstate { group, instance } => provider.reinstate(group, instance).await,
+            CloudChange::Withdraw { group, instance } => provider.withdraw(group, instance).await,
+            CloudChange::SetSize { group, size } => {
+                provider.set_size(group, unsigned(*size)?).await
+            }
+            CloudChange::SetMaxSize { group, max_size } => {
+                provider.set_max_size(group, unsigned(*max_size)?).await
+            }
+        };
+        result.map_err(failure)
+    }
+}
+
+fn unsigned(size: i64) -> Result<u32, Failure> {
+    size.try_into().map_err(|_| Failure {
+        kind: FailureKind::Refused,
+        message: format!("{size} is not a size"),
+    })
+}
+
+fn group_record(group: &provider::Group) -> Group {
+    let member = |member: &provider::Member| {
+        let state = match member.state {
+            provider::MemberState::InService => MemberState::InService,
+            provider::MemberState::SetAside => MemberState::SetAside,
+            provider::MemberState::Terminating => MemberState::Terminating,
+            _ => MemberState::Launching,
+        };
+        (member.provider_id.clone(), Member { state, zone: member.zone.clone() })
+    };
+    Group {
+        exists: true,
+        size: group.size.into(),
+        min_size: group.min_size.into(),
+        max_size: group.max_size.into(),
+        members: group.members.iter().map(member).collect(),
+        max_awaiting_replacement: group
+            .max_awaiting_replacement
+            .and_then(|most| most.try_into().ok()),
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "for map_err")]
+fn failure(error: provider::Error) -> Failure {
+    let kind = match error.kind() {
+        ErrorKind::Throttled => FailureKind::Throttled,
+        ErrorKind::Denied | ErrorKind::Refused => FailureKind::Refused,
+        _ => FailureKind::Unknown,
+    };
+    Failure { kind, message: error.to_string() }
+}

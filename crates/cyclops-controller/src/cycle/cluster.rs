@@ -1,0 +1,233 @@
+//! The plan's calls to the API server.
+
+use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus};
+use cyclops_plan::{
+    record::{self, Meta, Name},
+    snapshot::{Change, Observation},
+    task::{ClusterCall, Failure, FailureKind, Kind},
+};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams,
+        PostParams, Preconditions,
+    },
+};
+use serde_json::{Map, Value, json};
+use tokio::{sync::Semaphore, time};
+
+use super::merge_patch;
+use crate::{
+    client::{CALL_DEADLINE, COMPONENT, describe},
+    clock::Clock,
+    watch::untyped,
+};
+
+/// A request for every node at once must not become a flood of calls.
+const CALLS_AT_ONCE: usize = 32;
+
+pub(super) struct Cluster {
+    client: Client,
+    namespace: String,
+    clock: Clock,
+    permits: Semaphore,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{}", describe(.0))]
+    Kube(#[from] kube::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("{0}")]
+    Unconfirmed(String),
+    #[error("the API server did not answer within {CALL_DEADLINE:?}")]
+    TimedOut(#[from] time::error::Elapsed),
+}
+
+type Reply = Result<Option<Observation>, Error>;
+
+impl Cluster {
+    pub(super) fn new(client: Client, namespace: &str, clock: Clock) -> Self {
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+            clock,
+            permits: Semaphore::new(CALLS_AT_ONCE),
+        }
+    }
+
+    pub(super) async fn call(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {
+        let _permit = self.permits.acquire().await;
+        let reply = time::timeout(CALL_DEADLINE, self.send(call))
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()));
+        reply.map_err(|error| Failure { kind: error.kind(), message: error.to_string() })
+    }
+
+    async fn send(&self, call: &ClusterCall) -> Reply {
+        match call {
+            ClusterCall::WriteRequestStatus { request, from, to } => {
+                self.patch_status(Kind::Request, request, merge_patch::of_status(from, to)?).await
+            }
+            ClusterCall::WriteCycleStatus { cycle, from, to } => {
+                self.patch_status(Kind::Cycle, cycle, merge_patch::of_status(from, to)?).await
+            }
+            ClusterCall::CreateCycle(cycle) => {
+                let params =
+                    PostParams { field_manager: Some(COMPONENT.into()), ..PostParams::default() };
+                let object = serde_json::from_value(serde_json::to_value(cycle)?)?;
+                replied(Kind::Cycle, self.api(Kind::Cycle).create(&params, &object).await?)
+            }
+            ClusterCall::SetFinalizers { kind, object, finalizers } => {
+                self.patch(*kind, object, json!({ "metadata": { "finalizers": finalizers } })).await
+            }
+            ClusterCall::Mark { node, from, to } => {
+                self.patch(Kind::Node, node, from.patch_to(to)).await
+            }
+            ClusterCall::Delete { kind, object } => {
+                let reply = unless_gone(self.api(*kind).delete(&object.name, &only(object)).await)?;
+                match reply.and_then(|reply| reply.either(Some, |_status| None)) {
+                    Some(held) if held.metadata.deletion_timestamp.is_some() => {
+                        replied(*kind, held)
+                    }
+                    _ => {
+                        Ok(Some(Observation::gone(*kind, object.name.clone(), object.uid.clone())))
+                    }
+                }
+            }
+            ClusterCall::Reread { kind, name, uid } => match self.api(*kind).get_opt(name).await? {
+                Some(object) => replied(*kind, object),
+                None => Ok(uid.clone().map(|uid| Observation::gone(*kind, name.clone(), uid))),
+            },
+            ClusterCall::ConfirmUsable { node } => self.confirm_usable(node).await,
+            ClusterCall::ConfirmEmpty { node, reachable } => {
+                self.confirm_empty(node, *reachable).await
+            }
+            ClusterCall::Evict { namespace, pod, dry_run } => {
+                let params = EvictParams {
+                    delete_options: Some(DeleteParams { dry_run: *dry_run, ..only(pod) }),
+                    ..EvictParams::default()
+                };
+                unless_gone(self.pods(namespace).evict(&pod.name, &params).await)?;
+                Ok(None)
+            }
+            ClusterCall::RemoveLabels { namespace, pod, keys } => {
+                let labels: Map<_, _> = keys.iter().map(|key| (key.clone(), Value::Null)).collect();
+                // A UID cannot be changed, so the patch fails on a later pod of the same name.
+                let patch =
+                    Patch::Merge(json!({ "metadata": { "uid": pod.uid, "labels": labels } }));
+                let patched =
+                    unless_gone(self.pods(namespace).patch(&pod.name, &ours(), &patch).await)?;
+                Ok(patched.map(|pod| Observation::Pod(Change::Replied(pod.into()))))
+            }
+        }
+    }
+
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        match kind {
+            Kind::Request => untyped::<CycleNodeRequest>(&self.client, &self.namespace),
+            Kind::Cycle => untyped::<CycleNodeStatus>(&self.client, &self.namespace),
+            Kind::Node => Api::all_with(self.client.clone(), &ApiResource::erase::<Node>(&())),
+        }
+    }
+
+    fn pods(&self, namespace: &str) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    async fn patch(&self, kind: Kind, object: &Meta, patch: Value) -> Reply {
+        let patched =
+            self.api(kind).patch(&object.name, &ours(), &at_version(object, patch)).await?;
+        // Without its last finalizer a deleted object is gone, though the reply still shows it.
+        if patched.metadata.deletion_timestamp.is_some()
+            && patched.metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
+        {
+            return Ok(Some(Observation::gone(kind, object.name.clone(), object.uid.clone())));
+        }
+        replied(kind, patched)
+    }
+
+    async fn patch_status(&self, kind: Kind, object: &Meta, status: Value) -> Reply {
+        let patch = at_version(object, json!({ "status": status }));
+        replied(kind, self.api(kind).patch_status(&object.name, &ours(), &patch).await?)
+    }
+
+    async fn confirm_usable(&self, node: &Meta) -> Reply {
+        let live = record::Node::from(Api::<Node>::all(self.client.clone()).get(&node.name).await?);
+        if live.meta.uid != node.uid || !live.takes_pods() {
+            return Err(Error::Unconfirmed(format!("node {} no longer takes pods", node.name)));
+        }
+        Ok(None)
+    }
+
+    async fn confirm_empty(&self, node: &Name, reachable: bool) -> Reply {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?;
+        match pods
+            .into_iter()
+            .map(record::Pod::from)
+            .find(|pod| pod.holds_node(reachable, self.clock.now()))
+        {
+            Some(pod) => Err(Error::Unconfirmed(format!("pod {pod} is still on the node"))),
+            None => Ok(None),
+        }
+    }
+}
+
+impl Error {
+    fn kind(&self) -> FailureKind {
+        let status = match self {
+            Self::Kube(kube::Error::Api(status)) => status,
+            Self::Unconfirmed(_) => return FailureKind::Stale,
+            _ => return FailureKind::Unknown,
+        };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        match status.code {
+            404 | 409 => FailureKind::Stale,
+            429 if causes.any(|cause| cause.reason == "DisruptionBudget") => FailureKind::Refused,
+            // Overload comes with a time to retry. A webhook that says "not now" has none.
+            429 if status
+                .details
+                .as_ref()
+                .is_some_and(|details| details.retry_after_seconds > 0) =>
+            {
+                FailureKind::Throttled
+            }
+            401 | 408 | 500.. => FailureKind::Unknown,
+            _ => FailureKind::Refused,
+        }
+    }
+}
+
+fn ours() -> PatchParams {
+    PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() }
+}
+
+fn at_version(object: &Meta, mut patch: Value) -> Patch<Value> {
+    patch["metadata"]["resourceVersion"] = object.version.to_string().into();
+    Patch::Merge(patch)
+}
+
+fn only(object: &Meta) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(object.uid.to_string()), resource_version: None })
+}
+
+fn unless_gone<T>(result: Result<T, kube::Error>) -> Result<Option<T>, kube::Error> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn replied(kind: Kind, object: DynamicObject) -> Reply {
+    Ok(Some(match kind {
+        Kind::Request => Observation::Request(Box::new(Change::Replied(object.into()))),
+        Kind::Cycle => Observation::Cycle(Box::new(Change::Replied(object.into()))),
+        Kind::Node => Observation::Node(Change::Replied(
+            serde_json::from_value::<Node>(serde_json::to_value(object)?)?.into(),
+        )),
+    }))
+}

@@ -1,0 +1,122 @@
+//! The `cycle` controller: observe, plan, and run the plan's tasks side by side.
+
+mod cloud;
+mod cluster;
+mod events;
+mod merge_patch;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use cyclops_cloud_provider::CloudProvider;
+use cyclops_plan::{
+    Settings, Snapshot, cycle,
+    snapshot::Observation,
+    task::{Action, FailureKind, Outcome, Task},
+};
+use futures::{FutureExt, StreamExt};
+use kube::Client;
+use tokio::{task::JoinSet, time};
+
+use self::{cloud::Cloud, cluster::Cluster, events::Events};
+use crate::{clock::Clock, metrics::Metrics, watch};
+
+/// Observations that are taken in before one plan. A flood of them cannot starve the planner.
+const OBSERVATIONS_PER_PLAN: usize = 1000;
+
+const LONGEST_SLEEP: Duration = Duration::from_hours(1);
+
+/// Runs until it is dropped, which also ends every call in flight.
+pub async fn run(
+    client: Client,
+    provider: Arc<dyn CloudProvider>,
+    settings: Settings,
+    metrics: &Metrics,
+) -> Infallible {
+    let clock = Clock::start();
+    let mut snapshot = Snapshot::new(clock.now());
+    let mut observations = watch::everything(&client, &settings.namespace);
+    let mut running = JoinSet::new();
+    let executor = Arc::new(Executor {
+        events: Events::start(&client, &settings.namespace),
+        cluster: Cluster::new(client, &settings.namespace, clock),
+        cloud: Cloud::new(provider, clock),
+    });
+
+    loop {
+        let now = clock.now();
+        let plan = cycle::plan(&snapshot, &settings, now);
+        metrics.update(&snapshot);
+        for task in plan.tasks {
+            snapshot.begin(&task);
+            running.spawn(executor.clone().carry_out(task));
+        }
+
+        let sleep = plan
+            .wake_at
+            .and_then(|time| time.duration_since(now).try_into().ok())
+            .unwrap_or(LONGEST_SLEEP);
+        let mut ended = None;
+        tokio::select! {
+            Some(observation) = observations.next() => snapshot.observe(observation, clock.now()),
+            Some(joined) = running.join_next() => ended = Some(joined),
+            () = time::sleep(sleep.min(LONGEST_SLEEP)) => {}
+        }
+        for joined in ended.into_iter().chain(std::iter::from_fn(|| running.try_join_next())) {
+            // A task that never ends would hold its subject for ever. A restart loses nothing.
+            let Ended { task, replies, outcome } =
+                joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            for reply in replies {
+                snapshot.observe(reply, clock.now());
+            }
+            snapshot.finish(&task, outcome, clock.now());
+        }
+        for observation in
+            std::iter::from_fn(|| observations.next().now_or_never()?).take(OBSERVATIONS_PER_PLAN)
+        {
+            snapshot.observe(observation, clock.now());
+        }
+    }
+}
+
+struct Executor {
+    cluster: Cluster,
+    cloud: Cloud,
+    events: Events,
+}
+
+struct Ended {
+    task: Task,
+    replies: Vec<Observation>,
+    outcome: Outcome,
+}
+
+impl Executor {
+    async fn carry_out(self: Arc<Self>, task: Task) -> Ended {
+        let mut replies = Vec::new();
+        for (index, action) in task.actions.iter().enumerate() {
+            let result = match action {
+                Action::Cluster(call) => self.cluster.call(call).await,
+                Action::ReadGroups { names, since } => {
+                    self.cloud.read_groups(names, *since).await.map(Some)
+                }
+                Action::ReadInstances { instances, since } => {
+                    self.cloud.read_instances(instances, *since).await.map(Some)
+                }
+                Action::Cloud(change) => self.cloud.change(change).await.map(|()| None),
+            };
+            match result {
+                Ok(reply) => replies.extend(reply),
+                Err(failure) => {
+                    if failure.kind == FailureKind::Stale {
+                        tracing::debug!(subject = ?task.subject, error = failure.message, "call overtaken");
+                    } else {
+                        tracing::warn!(subject = ?task.subject, error = failure.message, "call failed");
+                    }
+                    return Ended { task, replies, outcome: Err((index, failure)) };
+                }
+            }
+        }
+        task.events.iter().for_each(|event| self.events.publish(event));
+        Ended { task, replies, outcome: Ok(()) }
+    }
+}

@@ -1,0 +1,224 @@
+//! The model behind AWS's Query protocol, on loopback.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
+};
+
+use axum::{Form, Router, http::StatusCode};
+use futures::future::BoxFuture;
+use quick_xml::escape::escape;
+use tokio::{net::TcpListener, task::JoinSet};
+
+use super::{
+    calls::{Call, Refusal, is_ec2, require},
+    model::{Cloud, Group, Instance, Power},
+};
+use crate::{Result, lock};
+
+/// Smaller than AWS's, so that every test of several groups or instances also tests paging.
+const PAGE: usize = 3;
+
+/// Runs before each change, which waits for it.
+type Hook = Arc<dyn Fn(&Call) -> BoxFuture<'static, ()> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Endpoint {
+    cloud: Arc<Mutex<Cloud>>,
+    started: Instant,
+    url: String,
+    before_change: Arc<Mutex<Option<Hook>>>,
+    _server: Arc<JoinSet<std::io::Result<()>>>,
+}
+
+impl Endpoint {
+    pub async fn start(cloud: Cloud) -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let endpoint = Self {
+            cloud: Arc::new(Mutex::new(cloud)),
+            started: Instant::now(),
+            url: format!("http://{}", listener.local_addr()?),
+            before_change: Arc::default(),
+            _server: Arc::default(),
+        };
+        let shared = endpoint.clone();
+        let handler = move |Form(params)| shared.clone().answer(Params(params));
+        let mut server = JoinSet::new();
+        server.spawn(axum::serve(listener, Router::new().fallback(handler)).into_future());
+        Ok(Self { _server: Arc::new(server), ..endpoint })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The cloud as it is now.
+    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        let mut cloud = lock(&self.cloud);
+        cloud.advance(self.started.elapsed());
+        cloud
+    }
+
+    pub(crate) fn before_each_change(&self, hook: Hook) {
+        *lock(&self.before_change) = Some(hook);
+    }
+
+    async fn answer(self, params: Params) -> (StatusCode, String) {
+        let action = params.text("Action");
+        let result = match (params.change(), action.as_str()) {
+            (Some(call), _) => {
+                let hook = lock(&self.before_change).clone();
+                if let Some(hook) = hook {
+                    hook(&call).await;
+                }
+                self.cloud().call(&call).map(|()| String::new())
+            }
+            (None, "DescribeAutoScalingGroups") => describe_groups(&mut self.cloud(), &params),
+            (None, "DescribeInstances") => describe_instances(&mut self.cloud(), &params),
+            (None, _) => {
+                Err(Refusal::new(400, "InvalidAction", format!("the lab does not serve {action}")))
+            }
+        };
+        match result {
+            Ok(body) if is_ec2(&action) => {
+                (StatusCode::OK, tag(&format!("{action}Response"), &body))
+            }
+            Ok(body) => (
+                StatusCode::OK,
+                tag(&format!("{action}Response"), &tag(&format!("{action}Result"), &body)),
+            ),
+            Err(Refusal { status, code, message }) => {
+                let error = tag("Error", &(text("Code", code) + &text("Message", message)));
+                let body = if is_ec2(&action) {
+                    tag("Response", &tag("Errors", &error))
+                } else {
+                    tag("ErrorResponse", &error)
+                };
+                (StatusCode::from_u16(status).unwrap_or_default(), body)
+            }
+        }
+    }
+}
+
+struct Params(BTreeMap<String, String>);
+
+impl Params {
+    fn text(&self, name: &str) -> String {
+        self.0.get(name).cloned().unwrap_or_default()
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.0.get(name)?.parse().ok()
+    }
+
+    fn list(&self, prefix: &str) -> Vec<String> {
+        (1..=self.0.len())
+            .map_while(|index| self.0.get(&format!("{prefix}.{index}")).cloned())
+            .collect()
+    }
+
+    fn change(&self) -> Option<Call> {
+        let (group, instances) =
+            (self.text("AutoScalingGroupName"), self.list("InstanceIds.member"));
+        Some(match self.text("Action").as_str() {
+            "DetachInstances" => Call::Detach {
+                group,
+                instances,
+                decrement: self.text("ShouldDecrementDesiredCapacity") == "true",
+            },
+            "AttachInstances" => Call::Attach { group, instances },
+            "UpdateAutoScalingGroup" => Call::Update {
+                group,
+                size: self.number("DesiredCapacity"),
+                max_size: self.number("MaxSize"),
+            },
+            "TerminateInstances" => Call::Terminate { instances: self.list("InstanceId") },
+            _ => return None,
+        })
+    }
+
+    /// The page that `NextToken` asks for, and the element that leads to the next.
+    fn page(&self, items: impl Iterator<Item = String>, token_name: &str) -> (String, String) {
+        let start = self.number("NextToken").unwrap_or(0);
+        let mut rest = items.skip(start);
+        let page = rest.by_ref().take(PAGE).collect();
+        (page, rest.next().map(|_| text(token_name, start + PAGE)).unwrap_or_default())
+    }
+}
+
+fn describe_groups(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeAutoScalingGroups")?;
+    let names = params.list("AutoScalingGroupNames.member");
+    require(
+        names.len() <= params.number("MaxRecords").unwrap_or(50).min(100),
+        "too many group names",
+    )?;
+    let groups =
+        cloud.groups.values().filter(|group| names.is_empty() || names.contains(&group.name));
+    let (page, token) =
+        params.page(groups.map(|group| tag("member", &group_xml(cloud, group))), "NextToken");
+    Ok(tag("AutoScalingGroups", &page) + &token)
+}
+
+fn group_xml(cloud: &Cloud, group: &Group) -> String {
+    let member = |instance: &Instance| {
+        let lifecycle =
+            instance.lifecycle.map(|lifecycle| format!("{lifecycle:?}")).unwrap_or_default();
+        let fields = [
+            text("InstanceId", &instance.id),
+            text("AvailabilityZone", &instance.zone),
+            text("LifecycleState", lifecycle),
+        ];
+        tag("member", &fields.concat())
+    };
+    let load_balancers =
+        if group.has_load_balancer { text("member", &group.name) } else { String::new() };
+    [
+        text("AutoScalingGroupName", &group.name),
+        text("DesiredCapacity", group.size),
+        text("MinSize", group.min_size),
+        text("MaxSize", group.max_size),
+        tag("LoadBalancerNames", &load_balancers),
+        tag("Instances", &cloud.members(&group.name).map(member).collect::<String>()),
+    ]
+    .concat()
+}
+
+fn describe_instances(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeInstances")?;
+    require(
+        params.text("Filter.1.Name") == "instance-id",
+        "the lab serves only the instance-id filter",
+    )?;
+    let ids = params.list("Filter.1.Value");
+    if ids.len() > 200 {
+        return Err(Refusal::new(
+            400,
+            "FilterLimitExceeded",
+            "at most 200 filter values are allowed",
+        ));
+    }
+    let reservation = |instance: &Instance| {
+        let state = match instance.power {
+            Power::Booting | Power::Running => "running",
+            Power::Stopped => "stopped",
+            Power::ShuttingDown => "shutting-down",
+            Power::Terminated => "terminated",
+        };
+        let fields = text("instanceId", &instance.id) + &tag("instanceState", &text("name", state));
+        tag("item", &tag("instancesSet", &tag("item", &fields)))
+    };
+    let (page, token) = params
+        .page(ids.iter().filter_map(|id| cloud.instances.get(id)).map(reservation), "nextToken");
+    Ok(tag("reservationSet", &page) + &token)
+}
+
+fn tag(name: &str, xml: &str) -> String {
+    format!("<{name}>{xml}</{name}>")
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "takes numbers and references alike")]
+fn text(name: &str, value: impl ToString) -> String {
+    tag(name, &escape(value.to_string()))
+}

@@ -1,0 +1,321 @@
+//! Groups and instances, and what they do by themselves as time passes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use super::REGION;
+
+pub struct Cloud {
+    pub groups: BTreeMap<String, Group>,
+    /// By instance ID.
+    pub instances: BTreeMap<String, Instance>,
+    /// Images that have been deregistered, whose instances cannot be attached to a group.
+    pub deleted_images: BTreeSet<u32>,
+    /// IAM actions that the caller lacks, such as `UpdateAutoScalingGroup`.
+    pub denied: BTreeSet<&'static str>,
+    /// The share of calls that are throttled.
+    pub throttled_share: f64,
+    /// The share of changes that are made, but answered with a server error.
+    pub unanswered_share: f64,
+    pub shutdown_time: Duration,
+    /// By action.
+    pub calls: BTreeMap<&'static str, usize>,
+    pub(super) now: Duration,
+    pub(super) rng: fastrand::Rng,
+    pub(super) facts: Facts,
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub name: String,
+    pub size: u32,
+    pub min_size: u32,
+    pub max_size: u32,
+    pub zones: Vec<String>,
+    /// For the instances that it launches from now on.
+    pub image: Image,
+    pub boot_time: RangeInclusive<Duration>,
+    /// False while EC2 has no capacity for it.
+    pub can_launch: bool,
+    pub has_load_balancer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Image {
+    pub version: u32,
+    pub machine: Machine,
+}
+
+/// What becomes of an instance once it has booted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Machine {
+    Healthy,
+    NeverReady,
+    NeverJoins,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: String,
+    /// The count of launches up to its own.
+    pub number: u32,
+    pub zone: String,
+    /// The group that launched it.
+    pub group: String,
+    /// `None` while it is not a member.
+    pub lifecycle: Option<Lifecycle>,
+    pub power: Power,
+    pub image: Image,
+    launched: Duration,
+    /// When its power changes next.
+    due: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    Pending,
+    InService,
+    Standby,
+    Terminating,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Booting,
+    Running,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor {
+    Operator,
+    /// The group, to get down to its size.
+    ScaleIn,
+    /// A person, an autoscaler, or EC2 itself.
+    Other,
+}
+
+/// Something that has happened in the cloud. Instances are named by provider ID.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CloudFact {
+    Launched { instance: String, group: String },
+    Booted { instance: String },
+    Membership { instance: String, is_member: bool },
+    Sized { group: String, size: u32, max_size: u32, by: Actor },
+    Stopped { instance: String },
+    Terminating { instance: String, by: Actor },
+    Terminated { instance: String },
+}
+
+type Witness = Box<dyn Fn(&CloudFact) + Send>;
+
+#[derive(Default)]
+pub(super) struct Facts {
+    queue: Vec<CloudFact>,
+    /// Hears each fact at once, before anyone can act on it.
+    witness: Option<Witness>,
+}
+
+impl Facts {
+    pub(super) fn push(&mut self, fact: CloudFact) {
+        self.witness.iter().for_each(|witness| witness(&fact));
+        self.queue.push(fact);
+    }
+}
+
+impl Group {
+    /// A group across three zones, with room to grow and shrink.
+    pub fn new(name: &str, size: u32) -> Self {
+        Self {
+            name: name.to_owned(),
+            size,
+            min_size: 0,
+            max_size: size * 2,
+            zones: ["a", "b", "c"].map(|letter| format!("{REGION}{letter}")).into(),
+            image: Image { version: 1, machine: Machine::Healthy },
+            boot_time: Duration::from_millis(500)..=Duration::from_millis(1500),
+            can_launch: true,
+            has_load_balancer: false,
+        }
+    }
+
+    #[must_use]
+    pub fn with_limits(self, min_size: u32, max_size: u32) -> Self {
+        Self { min_size, max_size, ..self }
+    }
+}
+
+impl Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.id)
+    }
+
+    pub fn node_name(&self) -> String {
+        format!("{}-{}", self.group, self.number)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.power, Power::ShuttingDown | Power::Terminated)
+    }
+
+    /// Whether it counts towards its group's size.
+    pub fn counts(&self) -> bool {
+        matches!(self.lifecycle, Some(Lifecycle::Pending | Lifecycle::InService))
+    }
+}
+
+impl Cloud {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            groups: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            deleted_images: BTreeSet::new(),
+            denied: BTreeSet::new(),
+            throttled_share: 0.0,
+            unanswered_share: 0.0,
+            shutdown_time: Duration::from_millis(200),
+            calls: BTreeMap::new(),
+            now: Duration::ZERO,
+            rng: fastrand::Rng::with_seed(seed),
+            facts: Facts::default(),
+        }
+    }
+
+    /// Adds a group whose instances are up already.
+    pub fn add_group(&mut self, group: Group) {
+        let (name, size, max_size) = (group.name.clone(), group.size, group.max_size);
+        let at_once = Group { boot_time: Duration::ZERO..=Duration::ZERO, ..group.clone() };
+        self.groups.insert(name.clone(), group);
+        self.resize(&name, size, max_size, Actor::Other);
+        (0..size).for_each(|_| self.launch(&at_once));
+        self.advance(self.now);
+    }
+
+    pub fn edit_group(&mut self, name: &str, edit: impl FnOnce(&mut Group)) {
+        self.groups.get_mut(name).map(edit);
+    }
+
+    /// Gives the group a new image, which is the usual reason to replace its nodes.
+    pub fn release_image(&mut self, group: &str, machine: Machine) {
+        self.edit_group(group, |group| {
+            group.image = Image { version: group.image.version + 1, machine }
+        });
+    }
+
+    pub fn resize(&mut self, name: &str, size: u32, max_size: u32, by: Actor) {
+        self.edit_group(name, |group| (group.size, group.max_size) = (size, max_size));
+        self.facts.push(CloudFact::Sized { group: name.to_owned(), size, max_size, by });
+    }
+
+    pub fn members<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Instance> {
+        self.instances
+            .values()
+            .filter(move |instance| instance.group == group && instance.lifecycle.is_some())
+    }
+
+    /// By instance ID or provider ID.
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.instances.get(id.rsplit('/').next()?)
+    }
+
+    pub fn terminate(&mut self, id: &str, by: Actor) {
+        if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
+            (instance.power, instance.due) = (Power::ShuttingDown, self.now + self.shutdown_time);
+            instance.lifecycle = instance.lifecycle.map(|_| Lifecycle::Terminating);
+            self.facts.push(CloudFact::Terminating { instance: instance.provider_id(), by });
+        }
+    }
+
+    /// Turns an instance off. The group is taken not to check its members' health.
+    pub fn stop(&mut self, id: &str) {
+        if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
+            instance.power = Power::Stopped;
+            self.facts.push(CloudFact::Stopped { instance: instance.provider_id() });
+        }
+    }
+
+    pub fn take_facts(&mut self) -> Vec<CloudFact> {
+        mem::take(&mut self.facts.queue)
+    }
+
+    pub(crate) fn set_witness(&mut self, witness: impl Fn(&CloudFact) + Send + 'static) {
+        self.facts.witness = Some(Box::new(witness));
+    }
+
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        for instance in self.instances.values_mut() {
+            // A group puts an instance in service once EC2 runs it, well before a kubelet starts.
+            if instance.lifecycle == Some(Lifecycle::Pending)
+                && now >= instance.launched + instance.due.saturating_sub(instance.launched) / 4
+            {
+                instance.lifecycle = Some(Lifecycle::InService);
+            }
+            match instance.power {
+                Power::Booting if now >= instance.due => {
+                    instance.power = Power::Running;
+                    self.facts.push(CloudFact::Booted { instance: instance.provider_id() });
+                }
+                Power::ShuttingDown if now >= instance.due => {
+                    (instance.power, instance.lifecycle) = (Power::Terminated, None);
+                    self.facts.push(CloudFact::Terminated { instance: instance.provider_id() });
+                }
+                _ => {}
+            }
+        }
+        let is_off_size = |group: &&Group| self.capacity(&group.name) != group.size;
+        for group in self.groups.values().filter(is_off_size).cloned().collect::<Vec<_>>() {
+            while group.can_launch && self.capacity(&group.name) < group.size {
+                self.launch(&group);
+            }
+            while self.capacity(&group.name) > group.size {
+                // The default policy: the oldest image first, whatever runs on it.
+                let victim = self
+                    .members(&group.name)
+                    .filter(|instance| instance.counts())
+                    .min_by_key(|instance| instance.image.version);
+                self.terminate(
+                    &victim.map(|instance| instance.id.clone()).unwrap_or_default(),
+                    Actor::ScaleIn,
+                );
+            }
+        }
+    }
+
+    fn capacity(&self, group: &str) -> u32 {
+        self.members(group).map(|instance| u32::from(instance.counts())).sum()
+    }
+
+    fn launch(&mut self, group: &Group) {
+        let population = |zone: &&String| {
+            self.members(&group.name)
+                .filter(|member| member.counts() && member.zone == **zone)
+                .count()
+        };
+        let zone = group.zones.iter().min_by_key(population).cloned().unwrap_or_default();
+        let (shortest, longest) = (*group.boot_time.start(), *group.boot_time.end());
+        let number = self.instances.values().next_back().map_or(1, |last| last.number + 1);
+        let instance = Instance {
+            id: format!("i-{number:017x}"),
+            number,
+            zone,
+            group: group.name.clone(),
+            lifecycle: Some(Lifecycle::Pending),
+            power: Power::Booting,
+            image: group.image,
+            launched: self.now,
+            due: self.now + shortest + longest.saturating_sub(shortest).mul_f64(self.rng.f64()),
+        };
+        self.facts.push(CloudFact::Launched {
+            instance: instance.provider_id(),
+            group: group.name.clone(),
+        });
+        self.instances.insert(instance.id.clone(), instance);
+    }
+}

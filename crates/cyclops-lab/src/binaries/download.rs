@@ -1,0 +1,159 @@
+//! The Kubernetes and etcd projects' own release downloads, checked against their checksums.
+
+use std::{
+    fs::{self, Permissions},
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use flate2::read::GzDecoder;
+use sha2::{Digest, Sha256};
+
+use super::{ETCD_VERSION, INSTALL_LIMIT, KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use crate::{Error, Result};
+
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub(super) struct Releases {
+    kubernetes: String,
+    etcd: String,
+}
+
+impl Releases {
+    pub(super) fn official() -> Self {
+        Self {
+            kubernetes: "https://dl.k8s.io/release".into(),
+            etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+        }
+    }
+
+    pub(super) async fn download(&self, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        for program in KUBERNETES_PROGRAMS {
+            let url = format!(
+                "{}/v{KUBERNETES_VERSION}/bin/linux/{ARCHITECTURE}/{program}",
+                self.kubernetes
+            );
+            let checksum = get(&format!("{url}.sha256")).await?;
+            install(
+                &folder.join(program),
+                &get_checked(&url, &String::from_utf8_lossy(&checksum)).await?,
+            )?;
+        }
+
+        let release = format!("{}/v{ETCD_VERSION}", self.etcd);
+        let name = format!("etcd-v{ETCD_VERSION}-linux-{ARCHITECTURE}");
+        let file = format!("{name}.tar.gz");
+        let checksums =
+            String::from_utf8_lossy(&get(&format!("{release}/SHA256SUMS")).await?).into_owned();
+        let checksum =
+            checksums.lines().find(|line| line.trim_end().ends_with(&file)).unwrap_or_default();
+        let archive = get_checked(&format!("{release}/{file}"), checksum).await?;
+        for entry in tar::Archive::new(GzDecoder::new(&*archive)).entries()? {
+            let mut entry = entry?;
+            if entry.path()? == Path::new(&name).join("etcd") {
+                let mut program = Vec::new();
+                entry.read_to_end(&mut program)?;
+                return install(&folder.join("etcd"), &program);
+            }
+        }
+        Err(Error::Setup(format!("{file} has no etcd in it")))
+    }
+}
+
+async fn get(url: &str) -> Result<Vec<u8>> {
+    let response =
+        reqwest::Client::builder().timeout(INSTALL_LIMIT).build()?.get(url).send().await?;
+    Ok(response.error_for_status()?.bytes().await?.into())
+}
+
+async fn get_checked(url: &str, checksum_line: &str) -> Result<Vec<u8>> {
+    let bytes = get(url).await?;
+    let (found, expected) =
+        (hex::encode(Sha256::digest(&bytes)), checksum_line.split_whitespace().next());
+    if Some(found.as_str()) != expected {
+        let expected = expected.unwrap_or("none");
+        return Err(Error::Setup(format!(
+            "{url} has the checksum {found}, but its project publishes {expected}"
+        )));
+    }
+    Ok(bytes)
+}
+
+fn install(path: &Path, program: &[u8]) -> Result<()> {
+    fs::write(path, program)?;
+    Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use axum::http::{StatusCode, Uri};
+    use flate2::{Compression, write::GzEncoder};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// Lays files out as the two projects do. Each program's content is its name.
+    async fn serve_releases(corrupt: &str) -> Releases {
+        let checksum = |bytes: &[u8]| hex::encode(Sha256::digest(bytes));
+        let mut files = BTreeMap::<String, Vec<u8>>::new();
+        for program in KUBERNETES_PROGRAMS {
+            let path = format!("/k8s/v1.34.3/bin/linux/{ARCHITECTURE}/{program}");
+            files.insert(format!("{path}.sha256"), checksum(program.as_bytes()).into());
+            files.insert(path, program.into());
+        }
+        let name = format!("etcd-v3.4.16-linux-{ARCHITECTURE}");
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        for program in ["etcdctl", "etcd"] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(program.len() as u64);
+            archive
+                .append_data(&mut header, format!("{name}/{program}"), program.as_bytes())
+                .unwrap();
+        }
+        let archive = archive.into_inner().unwrap().finish().unwrap();
+        let checksums =
+            format!("{}  other.zip\n{}  {name}.tar.gz\n", checksum(b""), checksum(&archive));
+        files.insert("/etcd/v3.4.16/SHA256SUMS".into(), checksums.into());
+        files.insert(format!("/etcd/v3.4.16/{name}.tar.gz"), archive);
+        files
+            .iter_mut()
+            .filter(|(path, _)| path.ends_with(corrupt))
+            .for_each(|(_, bytes)| bytes.push(0));
+
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let serve = move |uri: Uri| {
+            std::future::ready(files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND))
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
+        Releases {
+            kubernetes: format!("http://{address}/k8s"),
+            etcd: format!("http://{address}/etcd"),
+        }
+    }
+
+    #[tokio::test]
+    async fn every_program_is_installed_and_executable() {
+        let folder = tempfile::tempdir().unwrap();
+        serve_releases("nothing").await.download(folder.path()).await.unwrap();
+        for program in KUBERNETES_PROGRAMS.into_iter().chain(["etcd"]) {
+            let path = folder.path().join(program);
+            assert_eq!(fs::read_to_string(&path).unwrap(), program);
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o111, 0o111);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_download_that_fails_its_checksum_is_not_installed() {
+        for (corrupt, program) in [("kube-scheduler", "kube-scheduler"), (".tar.gz", "etcd")] {
+            let folder = tempfile::tempdir().unwrap();
+            let error = serve_releases(corrupt).await.download(folder.path()).await.unwrap_err();
+            assert!(error.to_string().contains(&format!("{corrupt} has the checksum")), "{error}");
+            assert!(!folder.path().join(program).exists());
+        }
+    }
+}

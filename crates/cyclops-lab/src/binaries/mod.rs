@@ -1,0 +1,114 @@
+//! The pinned programs of the control plane: found, or fetched once and cached.
+
+mod download;
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use self::download::Releases;
+use crate::{Error, Result, process::output_of};
+
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+pub const ETCD_VERSION: &str = "3.4.16";
+
+/// A folder that already holds the programs.
+const FOLDER_VARIABLE: &str = "CYCLOPS_LAB_BINARIES";
+/// Where to keep what is fetched.
+const CACHE_VARIABLE: &str = "CYCLOPS_LAB_CACHE";
+
+const KUBERNETES_PROGRAMS: [&str; 4] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+
+pub(crate) const INSTALL_LIMIT: Duration = Duration::from_mins(20);
+
+/// The folder that holds `etcd` and the Kubernetes programs.
+pub async fn folder() -> Result<PathBuf> {
+    if !cfg!(target_os = "linux") {
+        return Err(Error::Setup(
+            "the lab runs on Linux only, as the Kubernetes control plane does".into(),
+        ));
+    }
+    if let Some(folder) = path_variable(FOLDER_VARIABLE) {
+        return match KUBERNETES_PROGRAMS
+            .iter()
+            .chain(&["etcd"])
+            .find(|program| !folder.join(program).is_file())
+        {
+            Some(missing) => Err(Error::Setup(format!(
+                "{FOLDER_VARIABLE} is {}, which has no {missing}",
+                folder.display()
+            ))),
+            None => Ok(std::path::absolute(folder)?),
+        };
+    }
+    let name = format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}");
+    let prefix = cached(&name, async |prefix| match on_path("micromamba") {
+        Some(micromamba) => install_from_conda_forge(&micromamba, prefix).await,
+        None => Releases::official().download(&prefix.join("bin")).await,
+    });
+    Ok(prefix.await?.join("bin"))
+}
+
+async fn install_from_conda_forge(micromamba: &Path, prefix: &Path) -> Result<()> {
+    let args = [
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel=conda-forge",
+        &format!("--prefix={}", prefix.display()),
+        &format!("kubernetes-server={KUBERNETES_VERSION}"),
+        &format!("kubernetes-client={KUBERNETES_VERSION}"),
+        &format!("etcd={ETCD_VERSION}"),
+    ];
+    output_of(micromamba, args, "", INSTALL_LIMIT).await.map(drop)
+}
+
+/// A folder of the cache, which `fill` makes unless an earlier run has done so to the end.
+pub(crate) async fn cached(
+    name: &str,
+    fill: impl AsyncFnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let in_home = || {
+        Some(
+            path_variable("XDG_CACHE_HOME")
+                .or(env::home_dir().map(|home| home.join(".cache")))?
+                .join("cyclops-lab"),
+        )
+    };
+    let cache = path_variable(CACHE_VARIABLE)
+        .or_else(in_home)
+        .ok_or_else(|| Error::Setup(format!("set HOME or {CACHE_VARIABLE}")))?;
+    fs::create_dir_all(&cache)?;
+
+    // Tests start labs side by side, and in several processes.
+    let lock = File::create(cache.join(format!("{name}.lock")))?;
+    while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let folder = std::path::absolute(cache.join(name))?;
+    let complete = folder.join(".complete");
+    if !complete.exists() {
+        eprintln!("Fetching {name} into {}, once.", cache.display());
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fill(&folder).await?;
+        File::create(complete)?;
+    }
+    Ok(folder)
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}

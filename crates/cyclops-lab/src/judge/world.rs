@@ -1,0 +1,242 @@
+//! The state of things, as the facts so far tell it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cyclops_plan::{
+    Timestamp,
+    record::{Budget, Cycle, Name, Node, Pod, Request},
+};
+
+use super::Fact;
+use crate::aws::{Actor, CloudFact};
+
+#[derive(Default)]
+pub(super) struct World {
+    pub(super) nodes: BTreeMap<Name, Node>,
+    pub(super) residue: BTreeMap<Name, Vec<String>>,
+    pub(super) pods: BTreeMap<Name, Pod>,
+    pub(super) evicted: BTreeSet<Name>,
+    pub(super) budgets: BTreeMap<Name, Budget>,
+    pub(super) requests: BTreeMap<Name, Run>,
+    pub(super) cycles: BTreeMap<Name, Cycle>,
+    pub(super) instances: BTreeMap<String, Instance>,
+    pub(super) groups: BTreeMap<String, Sizes>,
+    pub(super) meddled: BTreeSet<Name>,
+    /// Since when the operator has been able to work, if it is.
+    pub(super) available_since: Option<Timestamp>,
+    operators: i32,
+}
+
+/// A request, and what the judge has worked out about it.
+pub(super) struct Run {
+    pub(super) request: Request,
+    /// The instances of the nodes that it selected when it was first taken up.
+    pub(super) targets: BTreeSet<String>,
+    pub(super) greatest_concurrency: usize,
+    /// Since when it has named no wait.
+    pub(super) silent_since: Option<Timestamp>,
+}
+
+#[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about an instance")]
+pub(super) struct Instance {
+    pub(super) group: String,
+    pub(super) node: Option<Name>,
+    pub(super) is_member: bool,
+    pub(super) is_stopped: bool,
+    pub(super) is_terminated: bool,
+    pub(super) terminated_by: Option<Actor>,
+    /// Launched after the first request, and has been Ready: capacity that can stand in.
+    pub(super) is_credit: bool,
+    pub(super) is_new: bool,
+    /// A target that has lost pods to its cycle, which has not been rolled back.
+    pub(super) is_drained: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Sizes {
+    pub(super) actual: (u32, u32),
+    /// As its owners last set them.
+    pub(super) owners: (u32, u32),
+    pub(super) last_shrunk_by: Option<Actor>,
+    /// The owners changed them while a change of ours stood.
+    pub(super) was_raced: bool,
+}
+
+impl World {
+    pub(super) fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.values().filter(move |pod| pod.node.as_deref() == Some(node))
+    }
+
+    pub(super) fn node_of(&self, instance: &str) -> Option<&Node> {
+        self.nodes.get(self.instances.get(instance)?.node.as_ref()?)
+    }
+
+    pub(super) fn instance_under(&self, pod: &Name) -> Option<&str> {
+        let node = self.pods.get(pod)?.node.as_ref();
+        self.instances
+            .iter()
+            .find(|(_, instance)| instance.node.as_ref() == node)
+            .map(|(id, _)| id.as_str())
+    }
+
+    /// The cycle that is replacing this instance, and has not given up.
+    pub(super) fn cycle_replacing(&self, instance: &str) -> Option<&Cycle> {
+        self.cycles
+            .values()
+            .find(|cycle| cycle.instance() == instance && cycle.status.reason.is_none())
+    }
+
+    pub(super) fn is_surplus(&self, instance: &str) -> bool {
+        let rolling_back = self.cycles.values().filter(|cycle| cycle.status.reason.is_some());
+        rolling_back
+            .flat_map(|cycle| &cycle.status.replacements)
+            .any(|replacement| replacement.provider_id == instance)
+    }
+
+    pub(super) fn available(&self, covers: impl Fn(&Pod) -> bool) -> usize {
+        self.pods
+            .values()
+            .filter(|pod| {
+                pod.is_available() && !self.evicted.contains(&pod.meta.uid) && covers(pod)
+            })
+            .count()
+    }
+
+    pub(super) fn apply(&mut self, now: Timestamp, fact: &Fact) {
+        match fact {
+            Fact::Node { node, residue } => {
+                if let Some(instance) = self.instances.get_mut(&*node.provider_id) {
+                    instance.node = Some(node.meta.name.clone());
+                    instance.is_credit |= instance.is_new && node.ready;
+                }
+                self.meddled.remove(&node.meta.name);
+                self.residue.insert(node.meta.name.clone(), residue.clone());
+                self.nodes.insert(node.meta.name.clone(), (**node).clone());
+            }
+            Fact::NodeGone(name) => {
+                self.nodes.remove(name);
+                self.residue.remove(name);
+            }
+            Fact::Pod(pod) => drop(self.pods.insert(pod.meta.uid.clone(), (**pod).clone())),
+            Fact::Evicted(uid) => {
+                let target = self
+                    .instance_under(uid)
+                    .filter(|instance| self.cycle_replacing(instance).is_some());
+                if let Some(instance) =
+                    target.map(str::to_owned).and_then(|id| self.instances.get_mut(&id))
+                {
+                    instance.is_drained = true;
+                }
+                self.evicted.insert(uid.clone());
+            }
+            Fact::PodGone(uid) => drop(self.pods.remove(uid)),
+            Fact::Budget(budget) => {
+                drop(self.budgets.insert(budget.meta.uid.clone(), (**budget).clone()))
+            }
+            Fact::BudgetGone(uid) => drop(self.budgets.remove(uid)),
+            Fact::Request(request) => self.apply_request(now, request),
+            Fact::RequestGone(name) => drop(self.requests.remove(name)),
+            Fact::Cycle(cycle) => {
+                if let Some(instance) = self
+                    .instances
+                    .get_mut(cycle.instance())
+                    .filter(|_| cycle.status.reason.is_some() && !cycle.has_ended())
+                {
+                    instance.is_drained = false;
+                }
+                self.cycles.insert(cycle.meta.name.clone(), (**cycle).clone());
+            }
+            Fact::CycleGone(name) => drop(self.cycles.remove(name)),
+            Fact::Cloud(fact) => self.apply_cloud(fact),
+            Fact::Meddled(node) => drop(self.meddled.insert(node.clone())),
+            Fact::Available(is_up) => {
+                self.operators += if *is_up { 1 } else { -1 };
+                self.available_since = (self.operators > 0).then_some(now);
+            }
+            Fact::SpecWritten(_) | Fact::Warning(_) => {}
+        }
+    }
+
+    fn apply_request(&mut self, now: Timestamp, request: &Request) {
+        let run = self.requests.entry(request.meta.name.clone()).or_insert_with(|| Run {
+            request: request.clone(),
+            targets: BTreeSet::new(),
+            greatest_concurrency: 0,
+            silent_since: None,
+        });
+        if let Ok(order) = &request.order {
+            let concurrency =
+                order.spec.cycle_settings.concurrency_limit().map_or(usize::MAX, Into::into);
+            run.greatest_concurrency = run.greatest_concurrency.max(concurrency);
+            if run.request.admitted_scope().is_none() {
+                let cut_off = request
+                    .status
+                    .scope
+                    .as_ref()
+                    .and_then(|scope| scope.cut_off.as_ref())
+                    .map_or(now, |time| time.0);
+                let is_named =
+                    |node: &Node| order.names.is_empty() || order.names.contains(&*node.meta.name);
+                let selected = self
+                    .nodes
+                    .values()
+                    .filter(|node| order.selector.matches(&node.labels) && is_named(node));
+                run.targets = selected
+                    .filter(|node| node.meta.created <= cut_off)
+                    .map(|node| node.provider_id.to_string())
+                    .collect();
+            }
+        }
+        let has_moved_on = run.request.status.num_nodes_cycled != request.status.num_nodes_cycled;
+        let is_silent = !request.has_ended() && request.status.waits.is_empty();
+        run.silent_since =
+            is_silent.then(|| run.silent_since.filter(|_| !has_moved_on).unwrap_or(now));
+        run.request = request.clone();
+    }
+
+    fn apply_cloud(&mut self, fact: &CloudFact) {
+        let mut edit = |id: &str, edit: &dyn Fn(&mut Instance)| {
+            edit(self.instances.entry(id.to_owned()).or_default())
+        };
+        match fact {
+            CloudFact::Launched { instance, group } => {
+                let is_new = !self.requests.is_empty();
+                edit(instance, &|instance| {
+                    *instance = Instance {
+                        group: group.clone(),
+                        is_member: true,
+                        is_new,
+                        ..Instance::default()
+                    }
+                });
+            }
+            CloudFact::Membership { instance, is_member } => {
+                edit(instance, &|instance| instance.is_member = *is_member)
+            }
+            CloudFact::Stopped { instance } => {
+                edit(instance, &|instance| instance.is_stopped = true)
+            }
+            CloudFact::Terminating { instance, by } => {
+                edit(instance, &|instance| instance.terminated_by = Some(*by))
+            }
+            CloudFact::Terminated { instance } => {
+                edit(instance, &|instance| instance.is_terminated = true)
+            }
+            CloudFact::Sized { group, size, max_size, by } => {
+                let sizes = self.groups.entry(group.clone()).or_default();
+                if *by != Actor::Operator {
+                    sizes.was_raced |= self.cycles.values().any(|cycle| {
+                        cycle.group() == group && cycle.status.reason.is_some() && !cycle.is_done()
+                    });
+                    sizes.owners = (*size, *max_size);
+                }
+                if *size < sizes.actual.0 {
+                    sizes.last_shrunk_by = Some(*by);
+                }
+                sizes.actual = (*size, *max_size);
+            }
+            CloudFact::Booted { .. } => {}
+        }
+    }
+}

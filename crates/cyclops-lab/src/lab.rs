@@ -1,0 +1,266 @@
+//! The parts of the lab, put together.
+
+use std::{
+    path::Path,
+    sync::{Arc, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use cyclops_api::atlassian::v1::{
+    CycleMethod, CycleNodeRequest, CycleNodeRequestSpec, CycleNodeStatus, CycleSettings,
+};
+use futures::FutureExt;
+use k8s_openapi::{
+    api::{
+        core::v1::{Node, Pod},
+        policy::v1::PodDisruptionBudget,
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, PostParams},
+};
+use serde_json::Value;
+use tokio::{task::JoinSet, time::sleep};
+
+use crate::{
+    ControlPlane, Error, GROUP_LABEL, Operator, PodTimes, Result,
+    aws::{Cloud, CloudFact, Endpoint, Group},
+    judge::{Fact, Judge, Verdict},
+    machines::{Machines, NEVER_READY},
+    recorder::Recorder,
+};
+
+/// Where the operator serves requests by default.
+pub const NAMESPACE: &str = "kube-system";
+
+/// Far longer than anything in the lab takes. It only turns a hang into an error.
+const PATIENCE: Duration = Duration::from_mins(3);
+
+/// Dropping it ends every process and task, and removes its files.
+pub struct Lab {
+    _tasks: JoinSet<()>,
+    pub plane: ControlPlane,
+    aws: Endpoint,
+    machines: Machines,
+    recorder: Recorder,
+}
+
+impl Lab {
+    /// Returns once the groups' nodes have joined.
+    pub async fn start(
+        groups: impl IntoIterator<Item = Group>,
+        pod_times: PodTimes,
+    ) -> Result<Self> {
+        let mut plane = ControlPlane::start().await?;
+        plane.start_controllers()?;
+        let (client, recorder) = (plane.client(), Recorder::default());
+        let machines = Machines::new(client.clone(), pod_times);
+
+        let mut cloud = Cloud::new(1);
+        let witness = recorder.clone();
+        cloud.set_witness(move |fact| witness.note(Fact::Cloud(fact.clone())));
+        groups.into_iter().for_each(|group| cloud.add_group(group));
+        let size = cloud.instances.len();
+        let aws = Endpoint::start(cloud).await?;
+        let catch_up = (recorder.clone(), client.clone());
+        aws.before_each_change(Arc::new(move |_| {
+            catch_up.0.clone().catch_up(catch_up.1.clone()).boxed()
+        }));
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(recorder.clone().record(client));
+        tasks.spawn(machines.clone().run_pods());
+        tasks.spawn(run_instances(aws.clone(), machines.clone()));
+        let lab = Self { _tasks: tasks, plane, aws, machines, recorder };
+        eventually("the nodes to join", async || {
+            Ok((lab.nodes().await?.len() == size).then_some(()))
+        })
+        .await?;
+        Ok(lab)
+    }
+
+    /// The simulated AWS, to look at or to meddle with.
+    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        self.aws.cloud()
+    }
+
+    pub fn aws_url(&self) -> &str {
+        self.aws.url()
+    }
+
+    /// Applies manifests, and returns once every pod that can be Ready is.
+    pub async fn deploy(&mut self, manifests: impl IntoIterator<Item = Value>) -> Result<()> {
+        let manifests = Vec::from_iter(manifests);
+        self.plane.apply(manifests.clone()).await?;
+        let nodes = self.nodes().await?.len() as u64;
+        let wanted = |manifest: &Value| match manifest["kind"].as_str() {
+            Some("Pod") => 1,
+            Some("DaemonSet") => nodes,
+            _ => manifest["spec"]["replicas"].as_u64().unwrap_or(0),
+        };
+        eventually("the applications to start", async || {
+            self.plane.check()?;
+            let pods = self.pods().await?;
+            let is_running = |pod: &&Pod| {
+                pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
+            };
+            let running = |name: &Value| {
+                pods.iter()
+                    .filter(is_running)
+                    .filter(|pod| pod.labels().get("app").is_some_and(|app| name == app))
+                    .count() as u64
+            };
+            let budgets = Api::<PodDisruptionBudget>::all(self.plane.client())
+                .list(&ListParams::default())
+                .await?;
+            let is_counted = |budget: &PodDisruptionBudget| {
+                let is_broken = |pod: &Pod| {
+                    pod.labels().get("app") == budget.metadata.name.as_ref()
+                        && pod.annotations().contains_key(NEVER_READY)
+                };
+                pods.iter().any(is_broken)
+                    || budget.status.as_ref().is_some_and(|status| {
+                        status.observed_generation.is_some()
+                            && status.current_healthy >= status.expected_pods
+                    })
+            };
+            let all_run = manifests
+                .iter()
+                .all(|manifest| running(&manifest["metadata"]["name"]) >= wanted(manifest));
+            Ok((all_run && budgets.iter().all(is_counted)).then_some(()))
+        })
+        .await
+    }
+
+    /// Starts the operator without its default pause after each surge, and waits until it is ready.
+    pub async fn start_operator(&self, binary: &Path, flags: &[&str]) -> Result<Operator> {
+        let sets_pause = flags.iter().any(|flag| flag.starts_with("--cnr-scale-up-wait"));
+        let flags =
+            [if sets_pause { &[][..] } else { &["--cnr-scale-up-wait=0s"] }, flags].concat();
+        Operator::spawn(binary, &self.plane, self.aws.url(), &flags)?
+            .await_ready(self.recorder.clone())
+            .await
+    }
+
+    /// A request that drains every node of the group.
+    pub fn request(name: &str, group: &str, concurrency: i64) -> CycleNodeRequest {
+        let selector = LabelSelector {
+            match_labels: Some([(GROUP_LABEL.into(), group.into())].into()),
+            match_expressions: None,
+        };
+        let settings = CycleSettings::new(CycleMethod::Drain).with_concurrency(concurrency);
+        let spec =
+            CycleNodeRequestSpec::default().with_node_group_name(group).with_selector(selector);
+        CycleNodeRequest::new(name, spec.with_cycle_settings(settings))
+    }
+
+    pub async fn submit(&self, request: &CycleNodeRequest) -> Result<()> {
+        self.requests().create(&PostParams::default(), request).await?;
+        Ok(())
+    }
+
+    /// Waits for the request to be Successful or Failed.
+    pub async fn outcome(&self, name: &str) -> Result<CycleNodeRequest> {
+        self.await_request(name, "to end", |request| request.phase().is_terminal()).await
+    }
+
+    pub async fn await_request(
+        &self,
+        name: &str,
+        what: &str,
+        holds: impl Fn(&CycleNodeRequest) -> bool,
+    ) -> Result<CycleNodeRequest> {
+        let mut last = None;
+        let found = eventually("", async || {
+            last = self.requests().get(name).await.ok().or(last.take());
+            Ok(last.clone().filter(&holds))
+        })
+        .await;
+        found.map_err(|_| {
+            let status = serde_json::to_string_pretty(&last.and_then(|request| request.status))
+                .unwrap_or_default();
+            Error::TimedOut {
+                what: format!("request {name} {what}; its status is {status}"),
+                limit: PATIENCE,
+            }
+        })
+    }
+
+    pub fn requests(&self) -> Api<CycleNodeRequest> {
+        Api::namespaced(self.plane.client(), NAMESPACE)
+    }
+
+    pub async fn cycles(&self) -> Result<Vec<CycleNodeStatus>> {
+        Ok(Api::namespaced(self.plane.client(), NAMESPACE)
+            .list(&ListParams::default())
+            .await?
+            .items)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        Ok(Api::all(self.plane.client()).list(&ListParams::default()).await?.items)
+    }
+
+    pub async fn pods(&self) -> Result<Vec<Pod>> {
+        Ok(Api::all(self.plane.client()).list(&ListParams::default()).await?.items)
+    }
+
+    /// The node's kubelet stops answering, while its instance runs on.
+    pub async fn silence(&self, node: &str) {
+        self.machines.fall_silent(node).await;
+    }
+
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.recorder.note(Fact::Available(false));
+        self.plane.restart_api_server().await?;
+        self.recorder.note(Fact::Available(true));
+        Ok(())
+    }
+
+    /// Judges all that has happened so far.
+    pub async fn verdict(&self) -> Verdict {
+        // Lets the watches deliver what the caller has just seen by a direct read.
+        sleep(Duration::from_millis(500)).await;
+        let mut judge = Judge::default();
+        for (at, fact) in self.recorder.facts() {
+            judge.hear(at, &fact);
+        }
+        judge.into_verdict()
+    }
+}
+
+async fn run_instances(aws: Endpoint, machines: Machines) {
+    let mut reactions = JoinSet::new();
+    loop {
+        let facts = aws.cloud().take_facts();
+        for fact in facts {
+            if let CloudFact::Booted { instance }
+            | CloudFact::Stopped { instance }
+            | CloudFact::Terminating { instance, .. }
+            | CloudFact::Terminated { instance } = &fact
+                && let Some(instance) = aws.cloud().instance(instance).cloned()
+            {
+                reactions.spawn(machines.clone().react(fact.clone(), instance));
+            }
+        }
+        while reactions.try_join_next().is_some() {}
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Asks again and again until the answer is `Some`.
+pub async fn eventually<T>(
+    what: &str,
+    mut ask: impl AsyncFnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(answer) = ask().await? {
+            return Ok(answer);
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    Err(Error::TimedOut { what: what.to_owned(), limit: PATIENCE })
+}

@@ -1,0 +1,37 @@
+//! A cluster on loopback, for the demo and the tests.
+//!
+//! Real: etcd, the API server, the controller manager, the scheduler, and the `cyclops` binary.
+//! Simulated: the [`aws`] endpoint, and the machines, whose pods run no containers. The lab
+//! records all that happens, and a [`judge`] says which of the engine's promises were broken.
+//!
+//! This crate is internal, and is never linked into the product.
+
+#![allow(missing_docs, reason = "internal: items are documented where the name is not enough")]
+
+pub mod apps;
+pub mod aws;
+pub mod binaries;
+mod control_plane;
+mod error;
+pub mod judge;
+mod lab;
+mod machines;
+pub mod moto;
+mod operator;
+mod process;
+mod recorder;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use crate::{
+    control_plane::ControlPlane,
+    error::{Error, Result},
+    lab::{Lab, NAMESPACE, eventually},
+    machines::{GROUP_LABEL, PodTimes},
+    operator::Operator,
+};
+
+/// A test that has panicked must not hide its message behind a second panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

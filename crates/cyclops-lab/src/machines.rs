@@ -1,0 +1,222 @@
+//! What kubelets and a cloud's controllers would do for the simulated instances.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cyclops_plan::Timestamp;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::{Value, json};
+use tokio::{task::JoinSet, time::sleep};
+
+use crate::{
+    aws::{CloudFact, Instance, Machine},
+    lock,
+    recorder::watch,
+};
+
+/// Each node has this label, with its group's name.
+pub const GROUP_LABEL: &str = "node-group";
+
+/// A pod with this annotation runs, but never turns Ready.
+pub(crate) const NEVER_READY: &str = "lab.cyclops.atlassian.com/never-ready";
+
+/// How long a cloud controller takes to delete the Node of a terminated instance.
+const NODE_COLLECTED_AFTER: Duration = Duration::from_secs(5);
+
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodTimes {
+    pub start: Duration,
+    pub stop: Duration,
+}
+
+impl Default for PodTimes {
+    fn default() -> Self {
+        Self { start: Duration::from_millis(300), stop: Duration::from_millis(300) }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Machines {
+    client: Client,
+    times: PodTimes,
+    /// The nodes whose kubelet works.
+    alive: Arc<Mutex<BTreeSet<String>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Duty {
+    Start,
+    Stop,
+}
+
+impl Machines {
+    pub(crate) fn new(client: Client, times: PodTimes) -> Self {
+        Self { client, times, alive: Arc::default() }
+    }
+
+    pub(crate) async fn react(self, fact: CloudFact, instance: Instance) {
+        let name = instance.node_name();
+        match fact {
+            CloudFact::Booted { .. } if instance.image.machine != Machine::NeverJoins => {
+                self.register(&instance).await
+            }
+            CloudFact::Stopped { .. } => self.fall_silent(&name).await,
+            CloudFact::Terminating { .. } => drop(lock(&self.alive).remove(&name)),
+            CloudFact::Terminated { .. } => {
+                self.fall_silent(&name).await;
+                sleep(NODE_COLLECTED_AFTER).await;
+                let (nodes, params) = (self.nodes(), DeleteParams::default());
+                persist(|| nodes.delete(&name, &params)).await;
+            }
+            _ => {}
+        }
+    }
+
+    async fn register(&self, instance: &Instance) {
+        let (name, is_ready) = (instance.node_name(), instance.image.machine == Machine::Healthy);
+        let resources = json!({ "cpu": "16", "memory": "64Gi", "pods": "110" });
+        let [_, high, middle, low] = instance.number.to_be_bytes();
+        let node = json!({
+            "metadata": {
+                "name": name,
+                "labels": {
+                    GROUP_LABEL: instance.group,
+                    "image": format!("v{}", instance.image.version),
+                    "kubernetes.io/hostname": name,
+                    "kubernetes.io/os": "linux",
+                    "topology.kubernetes.io/zone": instance.zone,
+                },
+            },
+            "spec": {
+                "providerID": instance.provider_id(),
+                "taints": (!is_ready).then(|| [json!({ "key": "node.kubernetes.io/not-ready", "effect": "NoSchedule" })]),
+            },
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "addresses": [{ "type": "InternalIP", "address": format!("127.{}.{middle}.{low}", high + 1) }],
+                "conditions": [condition("Ready", if is_ready { "True" } else { "False" })],
+            },
+        });
+        if is_ready {
+            lock(&self.alive).insert(name);
+        }
+        let (nodes, params, node) =
+            (self.nodes(), PostParams::default(), serde_json::from_value(node).unwrap_or_default());
+        persist(|| nodes.create(&params, &node)).await;
+    }
+
+    /// The node's kubelet stops answering, and the node lifecycle controller notices.
+    pub(crate) async fn fall_silent(&self, name: &str) {
+        lock(&self.alive).remove(name);
+        let (nodes, params) = (self.nodes(), PatchParams::default());
+        let status = Patch::Strategic(
+            json!({ "status": { "conditions": [condition("Ready", "Unknown")] } }),
+        );
+        persist(|| nodes.patch_status(name, &params, &status)).await;
+        persist(|| async {
+            let mut node = nodes.get(name).await?;
+            let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+            taints.retain(|taint| taint.key != UNREACHABLE);
+            taints.extend(serde_json::from_value(
+                json!({ "key": UNREACHABLE, "effect": "NoSchedule" }),
+            ));
+            nodes.replace(name, &PostParams::default(), &node).await
+        })
+        .await;
+
+        let (pods, on_node) = (
+            Api::<Pod>::all(self.client.clone()),
+            ListParams::default().fields(&format!("spec.nodeName={name}")),
+        );
+        for pod in persist(|| pods.list(&on_node)).await.into_iter().flatten() {
+            self.patch_status(&pod, json!({ "conditions": [condition("Ready", "False")] })).await;
+        }
+    }
+
+    /// Starts and stops the pods of every node, for ever.
+    pub(crate) async fn run_pods(self) {
+        let mut duties = BTreeMap::new();
+        let mut running = JoinSet::new();
+        let mut pods = watch(Api::<Pod>::all(self.client.clone()));
+        while let Some((pod, is_gone)) = pods.next().await {
+            while running.try_join_next().is_some() {}
+            let duty =
+                if pod.metadata.deletion_timestamp.is_some() { Duty::Stop } else { Duty::Start };
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+            match (pod.uid(), node) {
+                (Some(uid), _) if is_gone => drop(duties.remove(&uid)),
+                (Some(uid), Some(node)) if duties.insert(uid.clone(), duty) < Some(duty) => {
+                    running.spawn(self.clone().carry_out(duty, pod, node));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn carry_out(self, duty: Duty, pod: Pod, node: String) {
+        sleep(if duty == Duty::Start { self.times.start } else { self.times.stop }).await;
+        if !lock(&self.alive).contains(&node) {
+            return;
+        }
+        if duty == Duty::Start {
+            let ready = if pod.annotations().contains_key(NEVER_READY) { "False" } else { "True" };
+            return self
+                .patch_status(
+                    &pod,
+                    json!({ "phase": "Running", "conditions": [condition("Ready", ready)] }),
+                )
+                .await;
+        }
+        let params = DeleteParams::default()
+            .grace_period(0)
+            .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+        let (pods, name) = (self.pods_beside(&pod), pod.name_any());
+        persist(|| pods.delete(&name, &params)).await;
+    }
+
+    async fn patch_status(&self, pod: &Pod, status: Value) {
+        let patch = Patch::Strategic(json!({ "metadata": { "uid": pod.uid() }, "status": status }));
+        let (pods, name, params) = (self.pods_beside(pod), pod.name_any(), PatchParams::default());
+        persist(|| pods.patch_status(&name, &params, &patch)).await;
+    }
+
+    fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+
+    fn pods_beside(&self, pod: &Pod) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default())
+    }
+}
+
+fn condition(r#type: &str, status: &str) -> Value {
+    json!({ "type": r#type, "status": status, "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string() })
+}
+
+/// Repeats a call through a restart of the API server. `None` if its object has gone or changed.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> Option<T> {
+    for _ in 0..300 {
+        match call().await {
+            Ok(reply) => return Some(reply),
+            Err(kube::Error::Api(status))
+                if matches!(status.code, 404 | 422) || status.is_already_exists() =>
+            {
+                break;
+            }
+            Err(kube::Error::Api(status)) if status.message.contains("UID") => break,
+            Err(_) => sleep(Duration::from_millis(200)).await,
+        }
+    }
+    None
+}

@@ -1,0 +1,97 @@
+//! The real `cyclops` binary, pointed at the lab.
+
+use std::{net::SocketAddr, path::Path, process::ExitStatus};
+
+use rustix::process::Signal;
+
+use crate::{
+    ControlPlane, Result, aws, eventually,
+    judge::Fact,
+    process::{Process, free_address},
+    recorder::Recorder,
+};
+
+/// Dropping it is a `kill -9`.
+pub struct Operator {
+    process: Process,
+    address: SocketAddr,
+    recorder: Recorder,
+}
+
+impl Operator {
+    /// Starts it with no flag but `--address` and those given.
+    pub fn spawn(
+        binary: &Path,
+        plane: &ControlPlane,
+        aws_url: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let address = free_address()?;
+        let mut command = Process::command(binary);
+        command
+            .arg(format!("--address={address}"))
+            .args(flags)
+            .env("KUBECONFIG", plane.kubeconfig())
+            .envs(aws::environment(aws_url));
+        let process = Process::spawn(
+            &mut command,
+            plane.folder().join(format!("cyclops-{}.log", address.port())),
+        )?;
+        Ok(Self { process, address, recorder: Recorder::default() })
+    }
+
+    pub(crate) async fn await_ready(mut self, recorder: Recorder) -> Result<Self> {
+        eventually("the operator to be ready", async || {
+            self.process.check()?;
+            Ok(self.get("/readyz").await.ok())
+        })
+        .await?;
+        recorder.note(Fact::Available(true));
+        self.recorder = recorder;
+        Ok(self)
+    }
+
+    /// A page of its admin port.
+    pub async fn get(&self, path: &str) -> Result<String> {
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(std::time::Duration::from_secs(10))
+            .build()?;
+        Ok(client
+            .get(format!("http://{}{path}", self.address))
+            .send()
+            .await?
+            .error_for_status()?
+            .text()
+            .await?)
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Fails if it has exited.
+    pub fn check(&mut self) -> Result<()> {
+        self.process.check()
+    }
+
+    /// Sends SIGTERM, and waits for it to exit.
+    pub async fn stop(mut self) -> Result<ExitStatus> {
+        self.process.signal(Signal::TERM)?;
+        eventually("the operator to exit", async || Ok(self.process.exit_status())).await
+    }
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        self.recorder.note(Fact::Available(false));
+        if std::thread::panicking() {
+            eprintln!("--- the operator's log ---\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Watches from outside, and keeps all that it sees.
+//!
+//! Each kind has a watch of its own, so their news arrives in no set order. But all resource
+//! versions count the revisions of one etcd, which gives the true order back. A change in the
+//! cloud takes the revision at which the API server stood when it was made.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus};
+use cyclops_plan::Timestamp;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::api::{
+    core::v1::{Event, Namespace, Node, Pod},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::{
+    Api, Client, CustomResourceExt, Resource, ResourceExt,
+    api::{DynamicObject, ListParams},
+    runtime::watcher,
+};
+use serde::de::DeserializeOwned;
+
+use crate::{NAMESPACE, judge::Fact, lock};
+
+#[derive(Clone, Default)]
+pub(crate) struct Recorder(Arc<Mutex<History>>);
+
+#[derive(Default)]
+struct History {
+    entries: Vec<Entry>,
+    revision: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    revision: u64,
+    is_from_outside: bool,
+    at: Timestamp,
+    fact: Fact,
+}
+
+impl Recorder {
+    /// Records something that the API server does not know of.
+    pub(crate) fn note(&self, fact: Fact) {
+        let mut history = lock(&self.0);
+        let revision = history.revision;
+        history.entries.push(Entry { revision, is_from_outside: true, at: Timestamp::now(), fact });
+    }
+
+    /// Makes the next note follow all that the API server has stored so far.
+    pub(crate) async fn catch_up(self, client: Client) {
+        if let Ok(list) =
+            Api::<Namespace>::all(client).list_metadata(&ListParams::default().limit(1)).await
+        {
+            let mut history = lock(&self.0);
+            history.revision = history.revision.max(revision(list.metadata.resource_version));
+        }
+    }
+
+    pub(crate) fn facts(&self) -> Vec<(Timestamp, Fact)> {
+        let mut entries = lock(&self.0).entries.clone();
+        entries.sort_by_key(|entry| (entry.revision, entry.is_from_outside));
+        entries.into_iter().map(|entry| (entry.at, entry.fact)).collect()
+    }
+
+    pub(crate) async fn record(self, client: Client) {
+        let ours =
+            |resource| Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &resource);
+        let mut sightings = stream::select_all([
+            facts_of(Api::<Node>::all(client.clone()), Fact::of_node),
+            facts_of(Api::<Pod>::all(client.clone()), Fact::of_pod),
+            facts_of(Api::<PodDisruptionBudget>::all(client.clone()), Fact::of_budget),
+            facts_of(Api::<Event>::namespaced(client.clone(), NAMESPACE), Fact::of_event),
+            facts_of(ours(CycleNodeRequest::api_resource()), Fact::of_request),
+            facts_of(ours(CycleNodeStatus::api_resource()), Fact::of_cycle),
+        ]);
+        while let Some((revision, facts)) = sightings.next().await {
+            let mut history = lock(&self.0);
+            history.revision = history.revision.max(revision);
+            let at = Timestamp::now();
+            history.entries.extend(facts.into_iter().map(|fact| Entry {
+                revision,
+                is_from_outside: false,
+                at,
+                fact,
+            }));
+        }
+    }
+}
+
+fn revision(resource_version: Option<String>) -> u64 {
+    resource_version.and_then(|version| version.parse().ok()).unwrap_or_default()
+}
+
+fn facts_of<K>(api: Api<K>, read: fn(K, bool) -> Vec<Fact>) -> BoxStream<'static, (u64, Vec<Fact>)>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    watch(api)
+        .map(move |(object, is_gone)| (revision(object.resource_version()), read(object, is_gone)))
+        .boxed()
+}
+
+/// Each version of each object, and whether that is its deletion. One that was deleted while the
+/// watch was broken is reported as it was last seen.
+pub(crate) fn watch<K>(api: Api<K>) -> BoxStream<'static, (K, bool)>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let (mut known, mut unlisted) = (BTreeMap::new(), BTreeMap::new());
+    let events = watcher(api, watcher::Config::default()).then(|event| async {
+        if event.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        event
+    });
+    let changes = events.flat_map(move |event| {
+        stream::iter(match event {
+            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
+                unlisted.remove(&object.uid());
+                known.insert(object.uid(), object.clone());
+                vec![(object, false)]
+            }
+            Ok(watcher::Event::Delete(object)) => {
+                known.remove(&object.uid());
+                vec![(object, true)]
+            }
+            Ok(watcher::Event::Init) => {
+                unlisted.append(&mut known);
+                vec![]
+            }
+            Ok(watcher::Event::InitDone) => {
+                std::mem::take(&mut unlisted).into_values().map(|object| (object, true)).collect()
+            }
+            Err(_) => vec![],
+        })
+    });
+    changes.boxed()
+}

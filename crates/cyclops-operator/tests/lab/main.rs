@@ -1,0 +1,10 @@
+//! The real binary against a real control plane. Each test starts a lab of its own.
+
+#![cfg(test)]
+
+mod bad_input;
+mod draining;
+mod process;
+mod replacing;
+mod rollback;
+mod support;

@@ -1,0 +1,165 @@
+//! Requests that succeed.
+
+use cyclops_api::atlassian::v1::{CycleNodeStatusPhase, ValidationOptions, WaitReason, keys};
+use cyclops_lab::{GROUP_LABEL, aws::Machine};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_full_cycle_replaces_every_node_within_the_budgets() -> Result<()> {
+    let mut lab = lab([Group::new("workers", 6).with_limits(6, 6)]).await?;
+    lab.deploy([
+        apps::deployment("web", 6),
+        apps::budget("web", 1),
+        apps::stateful_set("db", 3),
+        apps::budget("db", 1),
+        apps::daemon_set("agent"),
+    ])
+    .await?;
+    lab.cloud().release_image("workers", Machine::Healthy);
+    let _operator = operator(&lab, &[]).await?;
+
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/examples/request.yaml");
+    lab.plane.kubectl(&["apply", "--filename", example]).await?;
+    lab.plane
+        .kubectl(&[
+            "wait",
+            "--namespace=kube-system",
+            "--for=condition=Complete",
+            "--timeout=3m",
+            "cnr/new-image",
+        ])
+        .await?;
+
+    let status = succeeds(&lab, "new-image").await?;
+    assert_eq!(
+        (status.num_nodes_cycled, status.nodes_to_terminate.len(), status.nodes_available.len()),
+        (Some(6), 6, 0)
+    );
+    let nodes = lab.nodes().await?;
+    assert_eq!(
+        nodes.iter().map(|node| node.labels()["image"].as_str()).collect::<Vec<_>>(),
+        ["v2"; 6]
+    );
+    assert!(nodes.iter().all(|node| node.annotations().is_empty()), "a mark is left");
+    let phases: Vec<_> =
+        lab.cycles().await?.into_iter().map(|cycle| cycle.status.unwrap().phase).collect();
+    assert_eq!(phases, vec![CycleNodeStatusPhase::Successful; 6]);
+
+    let verdict = kept_promises(&lab).await;
+    assert_eq!((verdict.widest, verdict.apps["web"].lowest, verdict.apps["db"].lowest), (3, 5, 2));
+    let actions: Vec<_> = lab.cloud().calls.keys().copied().collect();
+    assert_eq!(
+        actions,
+        ["DescribeAutoScalingGroups", "DescribeInstances", "DetachInstances", "TerminateInstances"]
+    );
+    let described =
+        lab.plane.kubectl(&["describe", "--namespace=kube-system", "cnr/new-image"]).await?;
+    assert_mentions(&described, &["DetachingNodes", "CordoningNodes", "Successful"]);
+
+    // A request that has ended holds nothing up, and takes its records with it.
+    lab.plane.kubectl(&["delete", "--filename", example]).await?;
+    eventually("the records to go", async || Ok(lab.cycles().await?.is_empty().then_some(()))).await
+}
+
+#[tokio::test]
+async fn named_nodes_of_several_groups_go_in_their_order() -> Result<()> {
+    let lab = lab([Group::new("a", 2), Group::new("b", 2)]).await?;
+    let _operator = operator(&lab, &[]).await?;
+    let mut request = Lab::request("named", "a", 1);
+    request.spec = (request.spec.with_node_groups_list(["b".into(), String::new(), "a".into()]))
+        .with_selector(
+            format!("{GROUP_LABEL} in (a,b)")
+                .parse::<cyclops_api::Selector>()
+                .unwrap()
+                .to_label_selector()
+                .unwrap(),
+        )
+        .with_node_names(["b-4", "long-gone", "a-1"].map(String::from))
+        .with_validation_options(ValidationOptions::default().with_skip_missing_named_nodes(true));
+    lab.submit(&request).await?;
+
+    succeeds(&lab, "named").await?;
+    let terminated = kept_promises(&lab).await.terminated;
+    let names: Vec<_> =
+        terminated.iter().map(|id| lab.cloud().instance(id).unwrap().node_name()).collect();
+    assert_eq!(names, ["b-4", "a-1"]);
+    assert_eq!(node_names(&lab).await?, ["a-2", "a-6", "b-3", "b-5"].map(String::from).into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn targets_that_are_not_ready_are_replaced_too() -> Result<()> {
+    let mut lab = lab([Group::new("workers", 3)]).await?;
+    lab.deploy([apps::deployment("web", 6), apps::daemon_set("agent")]).await?;
+    lab.silence("workers-2").await;
+    let stopped = lab.cloud().members("workers").last().unwrap().id.clone();
+    lab.cloud().stop(&stopped);
+    let _operator = operator(&lab, &[]).await?;
+    lab.submit(&Lab::request("broken", "workers", 3)).await?;
+
+    succeeds(&lab, "broken").await?;
+    assert_eq!(
+        node_names(&lab).await?,
+        ["workers-4", "workers-5", "workers-6"].map(String::from).into()
+    );
+    kept_promises(&lab).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_is_shielded_from_the_autoscaler_unless_its_node_group_opts_out() -> Result<()>
+{
+    let lab = lab([Group::new("workers", 1), Group::new("others", 1)]).await?;
+    lab.plane
+        .kubectl(&[
+            "apply",
+            "--filename",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/examples/node-group.yaml"),
+        ])
+        .await?;
+    let _operator = operator(&lab, &["--cnr-scale-up-wait=1h"]).await?;
+
+    for (group, is_shielded) in [("others", true), ("workers", false)] {
+        lab.submit(&Lab::request(group, group, 1)).await?;
+        waits(&lab, group, WaitReason::Replacement, "--cnr-scale-up-wait is 1h").await?;
+        let replacement = node(&lab, state_of(&lab, group).members.first().unwrap()).await?;
+        assert_eq!(
+            replacement.annotations().contains_key(keys::SCALE_DOWN_DISABLED),
+            is_shielded,
+            "{group}"
+        );
+    }
+    assert!(!lab.nodes().await?.iter().any(is_cordoned));
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_a_load_balanced_group_a_quarter_awaits_replacement_at_once() -> Result<()> {
+    let lab = lab([Group { has_load_balancer: true, ..Group::new("workers", 8) }]).await?;
+    lab.cloud().edit_group("workers", |group| group.can_launch = false);
+    let _operator = operator(&lab, &[]).await?;
+    lab.submit(&Lab::request("all", "workers", 0)).await?;
+
+    waits(&lab, "all", WaitReason::Replacement, "no replacement has joined").await?;
+    assert_eq!(state_of(&lab, "workers").outside.len(), 2);
+    lab.cloud().edit_group("workers", |group| group.can_launch = true);
+    succeeds(&lab, "all").await?;
+    assert_eq!(kept_promises(&lab).await.terminated.len(), 8);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_second_request_for_a_group_waits_its_turn_and_spares_the_new_nodes() -> Result<()> {
+    let lab = lab([Group::new("workers", 3)]).await?;
+    lab.submit(&Lab::request("first", "workers", 1)).await?;
+    lab.submit(&Lab::request("second", "workers", 1)).await?;
+    let _operator = operator(&lab, &[]).await?;
+
+    waits(&lab, "second", WaitReason::OtherRequest, "request first is working on group workers")
+        .await?;
+    succeeds(&lab, "first").await?;
+    succeeds(&lab, "second").await?;
+    assert_eq!(kept_promises(&lab).await.terminated.len(), 3);
+    Ok(())
+}

@@ -1,0 +1,100 @@
+use std::{collections::BTreeSet, path::Path};
+
+use cyclops_api::atlassian::v1::{
+    CycleNodeRequest, CycleNodeRequestPhase, CycleNodeRequestStatus, Wait, WaitReason,
+};
+pub(crate) use cyclops_lab::{Lab, Operator, Result, apps, aws::Group, eventually};
+use cyclops_lab::{PodTimes, aws::Instance, judge::Verdict};
+use k8s_openapi::api::core::v1::Node;
+pub(crate) use kube::ResourceExt;
+
+pub(crate) fn binary() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_cyclops"))
+}
+
+pub(crate) async fn lab(groups: impl IntoIterator<Item = Group>) -> Result<Lab> {
+    Lab::start(groups, PodTimes::default()).await
+}
+
+pub(crate) async fn operator(lab: &Lab, flags: &[&str]) -> Result<Operator> {
+    lab.start_operator(binary(), &[&["--no-leader-elect"], flags].concat()).await
+}
+
+pub(crate) async fn succeeds(lab: &Lab, name: &str) -> Result<CycleNodeRequestStatus> {
+    let status = lab.outcome(name).await?.status.unwrap();
+    assert_eq!(status.phase, CycleNodeRequestPhase::Successful, "{}", status.message);
+    Ok(status)
+}
+
+/// Checks that the request fails, with a message that has each of these parts.
+pub(crate) async fn fails(lab: &Lab, name: &str, parts: &[&str]) -> Result<CycleNodeRequestStatus> {
+    let status = lab.outcome(name).await?.status.unwrap();
+    assert_eq!(status.phase, CycleNodeRequestPhase::Failed, "{name}");
+    assert_mentions(&status.message, parts);
+    Ok(status)
+}
+
+#[track_caller]
+pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}
+
+/// Waits until the request says that it waits for something that mentions `part`.
+pub(crate) async fn waits(lab: &Lab, name: &str, reason: WaitReason, part: &str) -> Result<Wait> {
+    let find = |request: &CycleNodeRequest| {
+        request
+            .status
+            .as_ref()?
+            .waits
+            .iter()
+            .find(|wait| wait.reason == reason && wait.message.contains(part))
+            .cloned()
+    };
+    let what = format!("to wait for {reason}: {part}");
+    Ok(find(&lab.await_request(name, &what, |request| find(request).is_some()).await?).unwrap())
+}
+
+pub(crate) async fn kept_promises(lab: &Lab) -> Verdict {
+    let verdict = lab.verdict().await;
+    assert!(verdict.breaches.is_empty(), "{:#?}", verdict.breaches);
+    verdict
+}
+
+pub(crate) async fn node(lab: &Lab, name: &str) -> Result<Node> {
+    Ok(kube::Api::all(lab.plane.client()).get(name).await?)
+}
+
+pub(crate) async fn node_names(lab: &Lab) -> Result<BTreeSet<String>> {
+    Ok(lab.nodes().await?.iter().map(ResourceExt::name_any).collect())
+}
+
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+/// All that a rollback must restore.
+#[derive(Debug, PartialEq)]
+pub(crate) struct GroupState {
+    pub(crate) size: u32,
+    pub(crate) max_size: u32,
+    pub(crate) members: BTreeSet<String>,
+    pub(crate) outside: BTreeSet<String>,
+}
+
+pub(crate) fn state_of(lab: &Lab, name: &str) -> GroupState {
+    let cloud = lab.cloud();
+    let alive = |is_member| {
+        let instances = cloud
+            .instances
+            .values()
+            .filter(|instance| instance.group == name && instance.is_alive());
+        instances
+            .filter(|instance| instance.lifecycle.is_some() == is_member)
+            .map(Instance::node_name)
+            .collect()
+    };
+    let Group { size, max_size, .. } = cloud.groups[name];
+    GroupState { size, max_size, members: alive(true), outside: alive(false) }
+}

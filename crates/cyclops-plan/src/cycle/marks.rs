@@ -1,0 +1,96 @@
+//! The marks on nodes follow from the recorded steps, and from nothing else. So one rule puts them
+//! on, takes them off, and collects those whose owner is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cyclops_api::atlassian::v1::Step;
+
+use super::pass::Pass;
+use crate::{
+    record::{Cycle, Marks, Name, Node},
+    task::{ClusterCall, Subject},
+};
+
+/// By request name: the nodes whose marks are not yet as they should be.
+pub(super) type Unsettled = BTreeMap<String, BTreeSet<Name>>;
+
+pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
+    let prefix = format!("{}/", pass.settings.namespace);
+    let mut wanted: BTreeMap<&str, (&Node, Marks)> = BTreeMap::new();
+    for node in pass.seen.marked_nodes() {
+        // Another operator may serve another namespace.
+        if node.marks.owner.as_ref().is_some_and(|owner| owner.starts_with(&prefix)) {
+            wanted.insert(&node.meta.name, (node, Marks::default()));
+        }
+    }
+    // Oldest first, so a request that has taken over a stranded instance has the last word.
+    for cycle in &pass.cycles {
+        let replacements = cycle.status.replacements.iter();
+        let instances =
+            replacements.map(|new| (new.provider_id.as_str(), on_replacement(pass, cycle)));
+        for (instance, marks) in instances.chain([(cycle.instance(), on_old_node(cycle))]) {
+            if let Some(node) = pass.seen.node_of(instance).filter(|_| marks != Marks::default()) {
+                let owner = Some(format!("{prefix}{}", cycle.request).into());
+                wanted.insert(&node.meta.name, (node, Marks { owner, ..marks }));
+            }
+        }
+    }
+
+    let mut unsettled = Unsettled::new();
+    for (node, wanted) in wanted.into_values() {
+        let to = Marks {
+            cordon: wanted.cordon && (node.marks.cordon || !node.unschedulable),
+            shield: wanted.shield && (node.marks.shield || !node.scale_down_disabled),
+            ..wanted
+        };
+        let was_undone =
+            (to.cordon && !node.unschedulable) || (to.shield && !node.scale_down_disabled);
+        let subject = Subject::Node(node.meta.name.clone());
+        if to != node.marks || was_undone || pass.is_busy(&subject) {
+            for owner in [&node.marks.owner, &to.owner].into_iter().flatten() {
+                let request = owner.strip_prefix(&prefix).unwrap_or(owner);
+                unsettled.entry(request.to_owned()).or_default().insert(node.meta.name.clone());
+            }
+            pass.run(
+                subject,
+                vec![
+                    ClusterCall::Mark { node: node.meta.clone(), from: node.marks.clone(), to }
+                        .into(),
+                ],
+            );
+        }
+    }
+    unsettled
+}
+
+fn on_old_node(cycle: &Cycle) -> Marks {
+    let Some(step) = &cycle.status.step else { return Marks::default() };
+    let leaving = matches!(step, Step::Cordoning | Step::Draining | Step::Terminating);
+    let may_be_outside = !matches!(step, Step::Recovering | Step::TerminatingSurplus);
+    let group = Some(cycle.group().to_owned()).filter(|group| may_be_outside && !group.is_empty());
+    Marks { group, leaving, cordon: leaving, ..Marks::default() }
+}
+
+fn on_replacement(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
+    let leaving = match &cycle.status.step {
+        Some(Step::DrainingSurplus | Step::TerminatingSurplus) => true,
+        // It stays closed between its drain and its termination.
+        Some(Step::Restoring) => super::node::has_drained_surplus(cycle),
+        _ => false,
+    };
+    let is_needed = cycle.status.reason.is_none();
+    Marks {
+        leaving,
+        cordon: leaving,
+        shield: is_needed && wants_shields(pass, cycle),
+        ..Marks::default()
+    }
+}
+
+fn wants_shields(pass: &Pass<'_>, cycle: &Cycle) -> bool {
+    let scope = pass.seen.owner_of(cycle).and_then(|request| request.status.scope.as_ref());
+    let mut node_groups = pass.seen.node_groups.iter();
+    !node_groups.any(|group| {
+        !group.wants_shields && scope.is_some_and(|scope| scope.groups == group.groups)
+    })
+}

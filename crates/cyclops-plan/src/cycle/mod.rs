@@ -1,0 +1,28 @@
+//! The engine that takes nodes away.
+//!
+//! Each pass looks at everything that is unfinished and says what to do next. A step is recorded
+//! in one pass and acted on in a later one, so the record is never behind the world.
+
+mod cloud_reads;
+mod marks;
+mod node;
+mod pass;
+mod request;
+
+use self::pass::Pass;
+use crate::{Settings, Snapshot, Timestamp, task::Plan};
+
+/// Decides what to do next.
+pub fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Plan {
+    if !snapshot.is_complete() {
+        return Plan::default();
+    }
+    let mut pass = Pass::new(snapshot, settings, now);
+    pass.settle_doubts();
+    let unsettled = marks::plan(&mut pass);
+    node::plan(&mut pass);
+    for request in snapshot.requests.iter() {
+        request::plan(&mut pass, request, &unsettled);
+    }
+    pass.into_plan()
+}

@@ -1,0 +1,166 @@
+//! Changes to a group, each made exactly once: record it, make it, see it, record that.
+
+use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, WaitReason};
+
+use super::{Progress, work::Work};
+use crate::{
+    Timestamp,
+    cycle::pass::{Pass, Waiting},
+    record::{Group, InstanceState, MemberState},
+    snapshot::Call,
+    task::{Action, CloudChange},
+    time::TimeExt,
+};
+
+/// The group, from a read made since our last write and just before our next attempt.
+pub(super) fn read_group<'a>(pass: &mut Pass<'a>, work: &Work<'_>) -> Result<&'a Group, Waiting> {
+    let subject = work.cloud_change();
+    let written = pass.seen.calls.get(&work.record()).map_or(work.step_began(), |call| call.ended);
+    let retry_at = pass.seen.calls.get(&subject).and_then(Call::retry_at).unwrap_or_default();
+    if !pass.has_come(retry_at) {
+        return Err(pass.waiting_for(&subject, WaitReason::Cloud, "changing the group"));
+    }
+    pass.settled_group(work.cycle.group(), written.max(retry_at))
+}
+
+/// The group's size and maximum size as they would be had no cycle changed them.
+fn owners_sizes(pass: &Pass<'_>, work: &Work<'_>, group: &Group) -> (i64, i64) {
+    let cycles = pass.seen.cycles.iter().filter(|cycle| cycle.group() == work.cycle.group());
+    cycles.filter_map(|cycle| cycle.status.ledger.as_ref()).fold(
+        (group.size, group.max_size),
+        |(size, max), ledger| {
+            (size.saturating_sub(ledger.size_change), max.saturating_sub(ledger.max_size_offset))
+        },
+    )
+}
+
+/// A size that the owners have set since our change is theirs, and we no longer undo ours.
+/// Returns whether it changed the status.
+pub(super) fn yield_to_owners(pass: &Pass<'_>, work: &mut Work<'_>, group: &Group) -> bool {
+    let (size, max_size) = owners_sizes(pass, work, group);
+    let ledger = work.ledger();
+    if ledger.size_offset != 0 && ledger.owners_size != Some(size) {
+        ledger.size_offset = 0;
+    } else if ledger.max_size_offset != 0 && ledger.owners_max_size != Some(max_size) {
+        ledger.max_size_offset = 0;
+    } else {
+        return false;
+    }
+    report_race(work, group);
+    true
+}
+
+fn report_race(work: &mut Work<'_>, group: &Group) {
+    let Group { size, max_size, .. } = group;
+    let name = work.cycle.group();
+    let message = format!(
+        "someone else resized group {name} while we did; their size of {size}, at most {max_size}, stands"
+    );
+    work.warn("ResizeRaced", &message);
+}
+
+pub(super) fn intend(pass: &Pass<'_>, work: &mut Work<'_>, group: &Group, change: GroupChange) {
+    let (size, max_size) = owners_sizes(pass, work, group);
+    let ledger = work.ledger();
+    (ledger.owners_size, ledger.owners_max_size) = (Some(size), Some(max_size));
+    ledger.pending = Some(change.with_at(pass.now.to_micro_time()));
+}
+
+/// Takes a recorded change one step on.
+pub(super) fn follow(
+    pass: &mut Pass<'_>,
+    work: &mut Work<'_>,
+    group: &Group,
+    change: &GroupChange,
+) -> Progress {
+    let decided = change.at.as_ref().map_or(work.step_began(), |at| at.0);
+    let instance = change.provider_id.as_deref().unwrap_or_default();
+    let value = if change.kind == Kind::MoveMaximum { group.max_size } else { group.size };
+    let (is_made, is_possible) = match (&change.kind, group.state_of(instance)) {
+        (Kind::Withdraw, Some(state)) => {
+            (false, matches!(state, MemberState::InService | MemberState::Launching))
+        }
+        // An instance that has died is outside the group whatever we did, so only the size can tell.
+        (Kind::Reinstate | Kind::Withdraw, None) if is_gone(pass, work, instance, decided)? => {
+            (value == change.to, false)
+        }
+        (Kind::Reinstate, None) => (false, true),
+        (Kind::Reinstate, Some(_)) | (Kind::Withdraw, None) => (true, false),
+        // Shrinking a full group would let it pick a node to terminate.
+        (Kind::Resize, _) => (value == change.to, change.to > change.from || group.shortfall() > 0),
+        _ => (value == change.to, true),
+    };
+
+    let subject = work.cloud_change();
+    if is_made {
+        book(work, group, change);
+    } else if !is_possible || value != change.from {
+        work.ledger().pending = None;
+    } else if let Some(refusal) = pass.refusal(&subject, decided) {
+        refuse(work, change, refusal);
+    } else if change.kind == Kind::Withdraw
+        && group.state_of(instance) == Some(MemberState::Launching)
+    {
+        let problem = format!(
+            "replacement {instance} must be in service before it can be taken out of the group"
+        );
+        if !pass.has_expired(decided, pass.settings.equilibrium_limit) {
+            pass.poll_group(work.cycle.group(), decided);
+            return Err(Waiting::new(WaitReason::Rollback, problem));
+        }
+        refuse(work, change, &problem);
+    } else {
+        pass.run(subject.clone(), vec![Action::Cloud(call_for(work.cycle.group(), change))]);
+        return Err(pass.waiting_for(&subject, WaitReason::Cloud, "changing the group"));
+    }
+    Ok(())
+}
+
+pub(super) fn is_gone(
+    pass: &mut Pass<'_>,
+    work: &Work<'_>,
+    instance: &str,
+    since: Timestamp,
+) -> Result<bool, Waiting> {
+    let state = pass.instance(instance, since, work.cycle.meta.created)?;
+    Ok(matches!(state, InstanceState::Terminating | InstanceState::Terminated))
+}
+
+fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange) {
+    let by = change.to.saturating_sub(change.from);
+    for replacement in &mut work.status.replacements {
+        if change.provider_id.as_ref() == Some(&replacement.provider_id) {
+            replacement.withdrawn = change.kind == Kind::Withdraw;
+        }
+    }
+    let ledger = work.ledger();
+    ledger.pending = None;
+    if change.kind == Kind::MoveMaximum {
+        ledger.max_size_offset += by;
+    } else {
+        ledger.size_change += by;
+        ledger.size_offset += by;
+    }
+    // The launch that we called off happened after all. Make room for it before the group does.
+    if change.kind == Kind::Resize && by < 0 && group.shortfall() < 0 {
+        ledger.pending = Some(change.clone().with_from(change.to).with_to(change.from));
+    }
+}
+
+fn refuse(work: &mut Work<'_>, change: &GroupChange, refusal: &str) {
+    let is_old = change.provider_id.as_deref() == Some(work.cycle.instance());
+    let ledger = work.ledger();
+    ledger.pending = None;
+    ledger.reinstatement_refused |= is_old;
+    ledger.refused.push(change.clone().with_refusal(refusal));
+}
+
+fn call_for(group: &str, change: &GroupChange) -> CloudChange {
+    let (group, instance) = (group.to_owned(), change.provider_id.clone().unwrap_or_default());
+    match change.kind {
+        Kind::Reinstate => CloudChange::Reinstate { group, instance },
+        Kind::Withdraw => CloudChange::Withdraw { group, instance },
+        Kind::MoveMaximum => CloudChange::SetMaxSize { group, max_size: change.to },
+        _ => CloudChange::SetSize { group, size: change.to },
+    }
+}

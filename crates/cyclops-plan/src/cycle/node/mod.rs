@@ -1,0 +1,107 @@
+//! One node's way.
+//!
+//! ```text
+//! Surging > Proving > Cordoning > Draining > Terminating > Recovering > Done
+//!    └─────────┴──────────┴──────────┴> RollingBack > Restoring > TerminatingSurplus > Done
+//!                                                      ^v    ^v
+//!                                         DrainingSurplus    Stranded
+//! ```
+
+mod claims;
+mod drain;
+mod forward;
+mod ledger;
+mod moves;
+mod proof;
+mod recovery;
+mod rollback;
+mod surge;
+mod terminate;
+mod work;
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{FailureReason, Step, WaitReason};
+
+pub(super) use self::rollback::has_drained_surplus;
+use self::{claims::Claims, surge::Surges, work::Work};
+use super::pass::{Pass, Waiting};
+use crate::task::{Kind, Subject};
+
+/// `Ok` means that the status has changed, and must be recorded before anything more is done.
+type Progress = Result<(), Waiting>;
+
+/// Keeps a wait whose wording changes often from costing a write each time.
+const PAUSE_BETWEEN_WAITS: Duration = Duration::from_secs(2);
+
+pub(super) fn plan(pass: &mut Pass<'_>) {
+    let mut claims = Claims::default();
+    let mut surges = Surges::default();
+    for cycle in pass.cycles.clone() {
+        let mut work = Work::new(pass.seen, cycle, pass.now);
+        if pass.is_busy(&work.record()) || pass.is_busy(&work.cloud_change()) {
+            continue;
+        }
+        // A record of ours that we cannot read may come from a later version. Leave it be.
+        if cycle.malformed.is_some() && !cycle.finalizers.is_empty() {
+            continue;
+        }
+        match advance(pass, &mut work, &mut claims, &mut surges) {
+            Ok(()) => work.write(pass),
+            Err(waiting) => {
+                work.wait(waiting);
+                if work.has_changed() && pass.has_rested(&work.record(), PAUSE_BETWEEN_WAITS) {
+                    work.write(pass);
+                }
+            }
+        }
+    }
+    surges.request(pass);
+
+    for cycle in
+        pass.seen.cycles.iter().filter(|cycle| cycle.is_done() && !cycle.finalizers.is_empty())
+    {
+        if !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
+            pass.hold(Kind::Cycle, &cycle.meta, &cycle.finalizers, false);
+        }
+    }
+}
+
+fn advance<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    claims: &mut Claims<'a>,
+    surges: &mut Surges,
+) -> Progress {
+    let Some(step) = &work.cycle.status.step else {
+        return surge::begin(pass, work);
+    };
+    if matches!(step, Step::Surging | Step::Proving | Step::Cordoning | Step::Draining) {
+        if work.is_abandoned() {
+            return work.roll_back(
+                FailureReason::Deleted,
+                "the request, or this record of it, was deleted",
+            );
+        }
+        if terminate::is_going_anyway(pass, work) {
+            return work.enter(Step::Terminating);
+        }
+    }
+    match step {
+        Step::Surging => surge::surge(pass, work, surges),
+        Step::Proving => forward::prove(pass, work, claims),
+        Step::Cordoning => forward::cordon(pass, work, claims),
+        Step::Draining => forward::drain(pass, work, claims),
+        Step::Terminating => forward::terminate(pass, work),
+        Step::Recovering => recovery::recover(pass, work),
+        Step::RollingBack => rollback::reopen(pass, work),
+        Step::Restoring => rollback::restore(pass, work, claims),
+        Step::DrainingSurplus => rollback::drain_surplus(pass, work),
+        Step::TerminatingSurplus => rollback::terminate_surplus(pass, work),
+        Step::Stranded => rollback::retry(pass, work),
+        _ => Err(Waiting::new(
+            WaitReason::Validation,
+            format!("this version does not know the step {step}"),
+        )),
+    }
+}

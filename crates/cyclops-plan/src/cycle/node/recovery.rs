@@ -1,0 +1,97 @@
+//! A node is done only when the workloads that it displaced are whole again.
+
+use std::collections::BTreeMap;
+
+use cyclops_api::atlassian::v1::{DisplacedWorkload, FailureReason, Step, WaitReason};
+
+use super::{Progress, work::Work};
+use crate::{
+    cycle::pass::{Pass, Waiting},
+    record::{Owner, Pod, PodPhase},
+    text,
+    time::TimeExt,
+};
+
+/// The workloads that a drain of the old node is about to disturb, and how they stand.
+pub(super) fn workloads_on(pass: &Pass<'_>, work: &Work<'_>) -> Vec<DisplacedWorkload> {
+    let pods = work.node.into_iter().flat_map(|node| pass.seen.pods_on(&node.meta.name));
+    let owners: BTreeMap<_, _> = pods
+        .filter(|pod| pod.must_leave())
+        .filter_map(|pod| {
+            Some((pod.owner.as_deref().filter(|owner| owner.kind != "Job")?, &pod.namespace))
+        })
+        .collect();
+    let describe = |(owner, namespace): (&Owner, _)| {
+        let ready_now = count(pass.seen.pods_of(&owner.uid), Pod::is_available);
+        // An earlier drain may have it short at this moment.
+        let ready = recorded_by_others(pass, work, &owner.uid).fold(ready_now, u32::max);
+        let name = format!("{} {namespace}/{}", owner.kind, owner.name);
+        DisplacedWorkload::default().with_uid(&*owner.uid).with_name(name).with_ready(ready)
+    };
+    owners.into_iter().map(describe).collect()
+}
+
+pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
+    let short =
+        work.cycle.status.displaced.iter().filter_map(|workload| shortage(pass, work, workload));
+    let held = work
+        .node
+        .map(|node| format!("a finalizer keeps Node {} from being deleted", node.meta.name));
+    let problems = text::some_of(short.chain(held), "; ");
+    if problems.is_empty() {
+        work.tell("NodeReplaced", "it is gone");
+        return work.enter(Step::Done);
+    }
+    if work.is_abandoned() {
+        return work.fail(
+            FailureReason::Deleted,
+            format!("the request was deleted while it waited: {problems}"),
+        );
+    }
+    let limit = pass.settings.recovery_limit;
+    if pass.has_expired(work.step_began(), limit) {
+        let cause = format!("{} after its instance was terminated, {problems}", text::span(limit));
+        return work.fail(FailureReason::NotRecovered, cause);
+    }
+    Err(Waiting::new(WaitReason::Recovery, problems))
+}
+
+fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
+    let (seen, uid) = (pass.seen, workload.uid.as_str());
+    let wanted = match seen.replica_sets.get(uid).or(seen.stateful_sets.get(uid)) {
+        Some(known) => known.wanted,
+        // Of any other controller, all we know is how many pods it keeps.
+        None => {
+            count(seen.pods_of(uid), |pod| !pod.is_terminating() && pod.phase != PodPhase::Finished)
+        }
+    };
+    let needed = workload.ready.min(wanted);
+    let ready = count(seen.pods_of(uid), Pod::is_available);
+
+    // Under a stream of drains a large workload is never whole. Pods that a later drain has set
+    // moving are that drain's concern, and it will wait for them in its turn.
+    let emptied = work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).to_time().0;
+    let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
+    let is_shared = recorded_by_others(pass, work, uid).next().is_some();
+    let excused = if is_shared { count(seen.pods_of(uid), is_moving_since) } else { 0 };
+
+    (ready.saturating_add(excused) < needed)
+        .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
+}
+
+fn recorded_by_others<'p>(
+    pass: &'p Pass<'_>,
+    work: &'p Work<'_>,
+    uid: &'p str,
+) -> impl Iterator<Item = u32> {
+    let others = pass
+        .cycles
+        .iter()
+        .filter(|other| other.meta.uid != work.cycle.meta.uid && other.status.reason.is_none());
+    let workloads = others.flat_map(|other| &other.status.displaced);
+    workloads.filter(move |workload| workload.uid == uid).map(|workload| workload.ready)
+}
+
+fn count<'a>(pods: impl Iterator<Item = &'a Pod>, wanted: impl Fn(&Pod) -> bool) -> u32 {
+    pods.map(|pod| u32::from(wanted(pod))).sum()
+}

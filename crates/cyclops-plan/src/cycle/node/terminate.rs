@@ -1,0 +1,113 @@
+//! The one place where an instance is terminated.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::WaitReason;
+
+use super::{drain::Drain, work::Work};
+use crate::{
+    Timestamp,
+    cycle::pass::{Pass, Waiting},
+    record::InstanceState,
+    task::{Action, CloudChange, ClusterCall, Kind, Subject},
+};
+
+pub(super) enum Disposal {
+    /// The cloud has confirmed it, and the Node has been deleted.
+    Gone,
+    /// It still runs, for this reason, and the limit has passed.
+    Failed(String),
+}
+
+/// The cloud is asked only once the instance's kubelet has fallen silent.
+fn state_if_silent(pass: &mut Pass<'_>, work: &Work<'_>, instance: &str) -> Option<InstanceState> {
+    if pass.seen.node_of(instance).is_some_and(|node| node.ready) {
+        return None;
+    }
+    pass.instance(instance, work.step_began(), work.cycle.meta.created).ok()
+}
+
+/// Whether someone else is terminating the old instance.
+pub(super) fn is_going_anyway(pass: &mut Pass<'_>, work: &Work<'_>) -> bool {
+    let state = state_if_silent(pass, work, work.cycle.instance());
+    matches!(state, Some(InstanceState::Terminating | InstanceState::Terminated))
+}
+
+/// Whether the cloud confirms that no pod can be running on the instance.
+pub(super) fn is_off(pass: &mut Pass<'_>, work: &Work<'_>, instance: &str) -> bool {
+    matches!(
+        state_if_silent(pass, work, instance),
+        Some(InstanceState::Stopped | InstanceState::Terminated)
+    )
+}
+
+/// Terminates a drained instance, and deletes its Node once the cloud has confirmed that.
+pub(super) fn dispose<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    drain: &Drain<'a>,
+    limit: Duration,
+    began: Timestamp,
+) -> Result<Disposal, Waiting> {
+    let (instance, subject) = (drain.instance, work.cloud_change());
+    let node = pass.seen.node_of(instance);
+    let is_surely_running = node.is_some_and(|node| node.ready)
+        && pass.seen.calls.failure(&subject).is_none()
+        && pass
+            .seen
+            .cloud
+            .instance(instance)
+            .is_none_or(|read| read.value == InstanceState::Running);
+    let state = if is_surely_running {
+        InstanceState::Running
+    } else {
+        pass.instance(instance, began, work.cycle.meta.created)?
+    };
+
+    match (state, node.filter(|node| !node.deleting)) {
+        (InstanceState::Terminated, None) => Ok(Disposal::Gone),
+        (InstanceState::Terminated, Some(node)) => {
+            let subject = Subject::Node(node.meta.name.clone());
+            pass.run(
+                subject.clone(),
+                vec![ClusterCall::Delete { kind: Kind::Node, object: node.meta.clone() }.into()],
+            );
+            Err(pass.waiting_for(
+                &subject,
+                WaitReason::ApiServer,
+                format!("deleting Node {}", node.meta.name),
+            ))
+        }
+        (InstanceState::Terminating, _) => Err(Waiting::new(
+            WaitReason::Termination,
+            format!("instance {instance} is shutting down"),
+        )),
+        (InstanceState::Running | InstanceState::Stopped | InstanceState::Unlisted, _) => {
+            // A pod that tolerates the cordon may have arrived since the drain.
+            let obstacle = match drain.run(pass) {
+                Err(waiting) if waiting.is_passing() => return Err(waiting),
+                Err(waiting) if !pass.has_expired(began, limit) => return Err(waiting),
+                Err(waiting) => Some(waiting.message),
+                Ok(()) => pass
+                    .refusal(&subject, began)
+                    .filter(|_| pass.has_expired(began, limit))
+                    .map(str::to_owned),
+            };
+            if let Some(obstacle) = obstacle {
+                return Ok(Disposal::Failed(format!(
+                    "instance {instance} could not be terminated: {obstacle}"
+                )));
+            }
+            let terminate = Action::Cloud(CloudChange::Terminate { instance: instance.to_owned() });
+            pass.run(
+                subject.clone(),
+                drain.confirmation().into_iter().chain([terminate]).collect(),
+            );
+            Err(pass.waiting_for(
+                &subject,
+                WaitReason::Cloud,
+                format!("terminating instance {instance}"),
+            ))
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! One cycle during one pass: its stored record, and the status that is to replace it.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{
+    CycleMethod, CycleNodeStatusPhase as Phase, CycleNodeStatusStatus, FailureReason, GroupLedger,
+    Step, StepRecord, WaitReason,
+};
+
+use super::Progress;
+use crate::{
+    Snapshot, Timestamp,
+    cycle::pass::{Pass, Waiting},
+    record::{Cycle, Node, Request},
+    task::{Action, ClusterCall, Event, Kind, Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+pub(super) struct Work<'a> {
+    pub(super) cycle: &'a Cycle,
+    pub(super) request: Option<&'a Request>,
+    /// The old instance's Node, if it has one.
+    pub(super) node: Option<&'a Node>,
+    pub(super) status: CycleNodeStatusStatus,
+    /// Calls that must succeed before the new status is written.
+    pub(super) guards: Vec<Action>,
+    events: Vec<Event>,
+    now: Timestamp,
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "a step ends by returning one of these")]
+impl<'a> Work<'a> {
+    pub(super) fn new(seen: &'a Snapshot, cycle: &'a Cycle, now: Timestamp) -> Self {
+        Self {
+            cycle,
+            request: seen.owner_of(cycle),
+            node: seen.node_of(cycle.instance()),
+            status: cycle.status.clone(),
+            guards: Vec::new(),
+            events: Vec::new(),
+            now,
+        }
+    }
+
+    pub(super) fn record(&self) -> Subject {
+        Subject::Cycle(self.cycle.meta.name.clone())
+    }
+
+    pub(super) fn cloud_change(&self) -> Subject {
+        Subject::CloudChange(self.cycle.meta.name.clone())
+    }
+
+    pub(super) fn node_name(&self) -> &'a str {
+        &self.cycle.spec.node_name
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.cycle.deleting || self.request.is_none_or(|request| request.deleting)
+    }
+
+    /// When the stored step began.
+    pub(super) fn step_began(&self) -> Timestamp {
+        let step = self.cycle.status.step.as_ref();
+        step.and_then(|step| self.cycle.began(step)).unwrap_or(self.cycle.meta.created)
+    }
+
+    pub(super) fn cycling_timeout(&self, pass: &Pass<'_>) -> Duration {
+        self.cycle.spec.cycle_settings.cycling_timeout_or(pass.settings.default_cycling_timeout)
+    }
+
+    pub(super) fn ledger(&mut self) -> &mut GroupLedger {
+        self.status.ledger.get_or_insert_default()
+    }
+
+    pub(super) fn enter(&mut self, step: Step) -> Progress {
+        if !self.status.phase.is_terminal() {
+            self.status.phase = self.phase_at(&step);
+        }
+        self.status.wait = first_wait(&step).map(|waiting| waiting.after(None, self.now));
+        self.status.timeline.retain(|record| record.step != step);
+        self.status
+            .timeline
+            .push(StepRecord::default().with_step(step.clone()).with_at(self.now.to_micro_time()));
+        if step == Step::Done {
+            self.status.bystanders.clear();
+            self.status.displaced.clear();
+        }
+        self.status.step = Some(step);
+        Ok(())
+    }
+
+    fn phase_at(&self, step: &Step) -> Phase {
+        match step {
+            Step::Cordoning if self.cycle.spec.cycle_settings.method == CycleMethod::Wait => {
+                Phase::WaitingPods
+            }
+            Step::Surging | Step::Proving | Step::Cordoning => Phase::Pending,
+            Step::Draining => Phase::DrainingPods,
+            Step::Terminating | Step::Recovering => Phase::TerminatingNode,
+            Step::Done if self.status.reason.is_none() => Phase::Successful,
+            Step::Done | Step::Stranded => Phase::Failed,
+            _ => Phase::Healing,
+        }
+    }
+
+    pub(super) fn roll_back(
+        &mut self,
+        reason: FailureReason,
+        cause: impl Into<String>,
+    ) -> Progress {
+        self.blame(reason, cause.into(), "HealingNodes");
+        self.enter(Step::RollingBack)
+    }
+
+    /// For a failure that leaves nothing to undo.
+    pub(super) fn fail(&mut self, reason: FailureReason, cause: impl Into<String>) -> Progress {
+        self.blame(reason, cause.into(), "NodeFailed");
+        self.enter(Step::Done)
+    }
+
+    fn blame(&mut self, reason: FailureReason, cause: String, event: &'static str) {
+        self.warn(event, &cause);
+        self.status.reason = Some(reason);
+        self.status.message = text::clipped(cause);
+    }
+
+    pub(super) fn wait(&mut self, waiting: Waiting) {
+        self.status.wait = Some(waiting.after(self.cycle.status.wait.as_ref(), self.now));
+    }
+
+    pub(super) fn tell(&mut self, reason: &'static str, message: &str) {
+        self.event(Severity::Normal, reason, message);
+    }
+
+    pub(super) fn warn(&mut self, reason: &'static str, message: &str) {
+        self.event(Severity::Warning, reason, message);
+    }
+
+    /// Events go on the request, where people look for them.
+    fn event(&mut self, severity: Severity, reason: &'static str, message: &str) {
+        let (kind, object) = self
+            .request
+            .map_or((Kind::Cycle, &self.cycle.meta), |request| (Kind::Request, &request.meta));
+        let message = format!("{}: {message}", self.node_name());
+        self.events.push(Event { kind, object: object.clone(), severity, reason, message });
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        self.status != self.cycle.status
+    }
+
+    pub(super) fn write(self, pass: &mut Pass<'_>) {
+        let (subject, mut actions) = (self.record(), self.guards);
+        actions.push(
+            ClusterCall::WriteCycleStatus {
+                cycle: self.cycle.meta.clone(),
+                from: Box::new(self.cycle.status.clone()),
+                to: Box::new(self.status),
+            }
+            .into(),
+        );
+        pass.run_and_tell(subject, actions, self.events);
+    }
+}
+
+/// What a step waits for, until something more exact is known.
+fn first_wait(step: &Step) -> Option<Waiting> {
+    let (reason, message) = match step {
+        Step::Surging => (WaitReason::Cloud, "requesting a replacement"),
+        Step::Proving => (WaitReason::Replacement, super::proof::NONE_HAS_JOINED),
+        Step::Cordoning => (WaitReason::ApiServer, "cordoning the node"),
+        Step::Draining => (WaitReason::PodShutdown, "evicting the node's pods"),
+        Step::Terminating => (WaitReason::Termination, "terminating the instance"),
+        Step::Recovering => (WaitReason::Recovery, "checking the displaced workloads"),
+        Step::RollingBack | Step::Restoring | Step::Stranded => {
+            (WaitReason::Rollback, "putting the group back as it was")
+        }
+        Step::DrainingSurplus => (WaitReason::PodShutdown, "draining the surplus replacement"),
+        Step::TerminatingSurplus => {
+            (WaitReason::Termination, "terminating the surplus replacement")
+        }
+        _ => return None,
+    };
+    Some(Waiting::new(reason, message))
+}

@@ -1,0 +1,211 @@
+//! From a new request to one that may touch nodes.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{
+    CycleNodeRequestPhase as Phase, FailureReason, Scope, Step, WaitReason,
+};
+
+use super::{
+    report::Report,
+    summary::LONGEST_LIST,
+    targets::{Place, Targets, describe, last_group_of, place_of},
+};
+use crate::{
+    cycle::pass::{Pass, Waiting},
+    record::{Order, Request},
+    task::{Kind, Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+/// A complaint must stand for this long, since caches lag and new nodes get some labels late.
+const COMPLAINT_STANDS: Duration = Duration::from_secs(5);
+
+const NOTHING_TOUCHED: &str = "no node was touched";
+
+fn complaint(message: String) -> Waiting {
+    Waiting::new(WaitReason::Validation, message)
+}
+
+pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
+    let request = report.request;
+    let order = match &request.order {
+        Ok(order) => order,
+        Err(problem) => return report.fail(&FailureReason::Invalid, problem, NOTHING_TOUCHED),
+    };
+    let first_seen = report.status.equilibrium_wait_started.get_or_insert(pass.now.to_time()).0;
+    report.progress(Phase::Pending, "the request is being checked");
+    let outcome = match Targets::of(request) {
+        None => fix_scope(pass, report, order),
+        Some(targets) => admit(pass, report, targets),
+    };
+    let Err(waiting) = outcome else { return report.status.waits.clear() };
+
+    let is_denied = [Subject::GroupReads, Subject::InstanceReads]
+        .iter()
+        .any(|reads| pass.refusal(reads, first_seen).is_some());
+    let limit = match waiting.reason {
+        WaitReason::Validation => Some(COMPLAINT_STANDS.min(pass.settings.equilibrium_limit)),
+        WaitReason::Cloud if is_denied && !waiting.is_brief => {
+            Some(pass.settings.equilibrium_limit)
+        }
+        _ => None,
+    };
+    let wait = report.continued(waiting);
+    if let (Some(limit), Some(since)) = (limit, &wait.since)
+        && pass.has_expired(since.0, limit)
+    {
+        return report.fail(&FailureReason::Invalid, &wait.message, NOTHING_TOUCHED);
+    }
+    report.status.waits = vec![wait];
+}
+
+/// Fixes the targets as soon as the request is seen, even if it must then wait for its turn.
+fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, order: &Order) -> Result<(), Waiting> {
+    let selected = pass.seen.nodes.iter().filter(|node| order.selector.matches(&node.labels));
+    let Some(cut_off) = selected.map(|node| node.meta.created).max() else {
+        return Err(complaint(format!("no node matches the selector {}", order.selector)));
+    };
+    let is_missing = |name: &&String| {
+        pass.seen.nodes.get(name).is_none_or(|node| !order.selector.matches(&node.labels))
+    };
+    let missing = text::some_of(order.names.iter().filter(is_missing), ", ");
+    if !missing.is_empty() {
+        let message =
+            format!("spec.nodeNames has names of no node that the selector matches: {missing}");
+        if !order.spec.skips_missing_named_nodes() {
+            return Err(complaint(message));
+        }
+        report.tell(Severity::Normal, "SkipMissingNamedNode", message);
+    }
+    let scope = Scope::default().with_cut_off(cut_off.to_time()).with_groups(order.groups.clone());
+    report.status.scope = Some(scope.with_digest(&order.digest));
+    report.tell(
+        Severity::Normal,
+        "Initialising",
+        format!("comparing the nodes with {}", order.groups.join(", ")),
+    );
+    Ok(())
+}
+
+fn admit<'a>(
+    pass: &mut Pass<'a>,
+    report: &mut Report<'a>,
+    targets: Targets<'a>,
+) -> Result<(), Waiting> {
+    let request = report.request;
+    await_turn(pass, request, targets.groups())?;
+    check_groups(pass, report, targets)?;
+
+    let subject = Subject::Request(request.meta.name.clone());
+    // Creation times have whole seconds, and no replacement may share the cut-off's.
+    let second_is_over = pass.has_come(targets.cut_off.plus(Duration::from_secs(1)));
+    if !second_is_over || !pass.hold(Kind::Request, &request.meta, &request.finalizers, true) {
+        return Err(pass.waiting_for(&subject, WaitReason::ApiServer, "accepting the request"));
+    }
+
+    let nodes: Vec<_> = targets.nodes(pass.seen).collect();
+    report.status.node_lists_omitted = nodes.len() > LONGEST_LIST;
+    if !report.status.node_lists_omitted {
+        let described = nodes
+            .iter()
+            .map(|node| describe(node, last_group_of(pass.seen, node, targets.groups())));
+        report.status.nodes_to_terminate = described.collect();
+    }
+    report.status.num_nodes = nodes.len().try_into().ok();
+    report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));
+    report.tell(
+        Severity::Normal,
+        "SelectingNodes",
+        format!("{} nodes are to be replaced", nodes.len()),
+    );
+    Ok(())
+}
+
+/// One request at a time works on a group, in the order of their creation. That keeps a node out
+/// of two requests, and lets each tell its own replacements from the other's.
+fn await_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(), Waiting> {
+    let is_ahead = |other: &Request| {
+        other.admitted_scope().is_some()
+            || (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name)
+            // Its admission may be on its way to the API server.
+            || pass.is_busy(&Subject::Request(other.meta.name.clone()))
+    };
+    for group in groups {
+        let others = pass.seen.requests.iter().filter(|other| other.meta.uid != request.meta.uid);
+        let running = others
+            .filter(|other| other.wants_group(group) && is_ahead(other))
+            .map(|other| &other.meta.name);
+        let rolling_back = pass.cycles.iter().filter(|cycle| {
+            let is_resting = cycle.is_at(&Step::Stranded)
+                && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone()));
+            cycle.group() == group && !is_resting
+        });
+        if let Some(other) = running.chain(rolling_back.map(|cycle| &cycle.request)).next() {
+            return Err(Waiting::new(
+                WaitReason::OtherRequest,
+                format!("request {other} is working on group {group}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The selector must select the groups' nodes, all of them and no others. Instances that have not
+/// joined and nodes that came after the request are left out of it, so a busy group is no obstacle.
+fn check_groups<'a>(
+    pass: &mut Pass<'a>,
+    report: &Report<'a>,
+    targets: Targets<'a>,
+) -> Result<(), Waiting> {
+    let (seen, selector) = (pass.seen, &targets.order.selector);
+    let complained = report
+        .own_wait()
+        .filter(|wait| wait.reason == WaitReason::Validation)
+        .and_then(|wait| wait.since.as_ref());
+    // A read from before the scope was recorded may lack the newest targets.
+    let written =
+        seen.calls.get(&Subject::Request(report.request.meta.name.clone())).map(|call| call.ended);
+    let since = written.unwrap_or(seen.started).max(pass.oldest_usable_read());
+    let reads: Vec<_> =
+        targets.groups().iter().map(|name| pass.group_read_since(name, since)).collect();
+
+    for (name, group) in targets.groups().iter().zip(reads) {
+        if let Some(complained) = complained {
+            pass.poll_group(name, complained.0);
+        }
+        let group = group?;
+        if !group.exists {
+            return Err(complaint(format!("the cloud has no group named {name:?}")));
+        }
+        let members = group.members.keys().filter_map(|instance| seen.node_of(instance));
+        let unselected = members.filter(|node| {
+            node.ready && node.meta.created <= report.request.meta.created && !targets.selects(node)
+        });
+        let unselected = text::some_of(unselected.map(|node| &node.meta.name), ", ");
+        if !unselected.is_empty() {
+            return Err(complaint(format!(
+                "the selector {selector} misses nodes of group {name}: {unselected}"
+            )));
+        }
+    }
+
+    let selected =
+        seen.nodes.iter().filter(|node| targets.selects(node) && targets.is_old_enough(node));
+    let places: Vec<_> =
+        selected.map(|node| (node, place_of(pass, node, targets.groups()))).collect();
+    let mut foreign = Vec::new();
+    for (node, place) in places {
+        if matches!(place?, Place::Foreign) {
+            foreign.push(&node.meta.name);
+        }
+    }
+    if foreign.is_empty() {
+        return Ok(());
+    }
+    let (groups, foreign) = (targets.groups().join(", "), text::some_of(foreign, ", "));
+    Err(complaint(format!(
+        "the selector {selector} matches nodes that are not in {groups}: {foreign}"
+    )))
+}

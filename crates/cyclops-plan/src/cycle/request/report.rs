@@ -1,0 +1,109 @@
+//! A request's next status, and when it is worth writing.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{
+    CycleNodeRequestPhase as Phase, CycleNodeRequestStatus, FailureReason, Wait, conditions,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{
+    Timestamp,
+    cycle::pass::{Pass, Waiting},
+    record::Request,
+    task::{ClusterCall, Event, Kind, Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+/// Progress that no decision depends on is written at most this often.
+const PAUSE_BETWEEN_REPORTS: Duration = Duration::from_secs(2);
+
+pub(super) struct Report<'a> {
+    pub(super) request: &'a Request,
+    pub(super) status: CycleNodeRequestStatus,
+    events: Vec<Event>,
+    now: Timestamp,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(request: &'a Request, now: Timestamp) -> Self {
+        Self { request, status: request.status.clone(), events: Vec::new(), now }
+    }
+
+    pub(super) fn set_condition(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = self.status.condition(type_).filter(|old| old.status == status);
+        let condition = Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: text::clipped(message.to_owned()),
+            last_transition_time: unchanged
+                .map_or(self.now.to_time(), |old| old.last_transition_time.clone()),
+            observed_generation: None,
+        };
+        match self.status.conditions.iter_mut().find(|old| old.type_ == type_) {
+            Some(old) => *old = condition,
+            None => self.status.conditions.push(condition),
+        }
+    }
+
+    pub(super) fn progress(&mut self, phase: Phase, message: &str) {
+        self.set_condition(conditions::PROGRESSING, !phase.is_terminal(), phase.as_str(), message);
+        self.set_condition(conditions::COMPLETE, phase == Phase::Successful, phase.as_str(), "");
+        self.status.phase = phase;
+    }
+
+    pub(super) fn fail(&mut self, reason: &FailureReason, cause: &str, progress: &str) {
+        self.progress(Phase::Failed, progress);
+        self.set_condition(conditions::FAILED, true, reason.as_str(), cause);
+        self.status.message = text::clipped(cause.to_owned());
+        self.status.waits.clear();
+        self.tell(Severity::Warning, "Failed", cause.to_owned());
+    }
+
+    /// The stored wait of the request as a whole.
+    pub(super) fn own_wait(&self) -> Option<&'a Wait> {
+        self.request.status.waits.iter().find(|wait| wait.node.is_none())
+    }
+
+    pub(super) fn continued(&self, waiting: Waiting) -> Wait {
+        waiting.after(self.own_wait(), self.now)
+    }
+
+    pub(super) fn tell(&mut self, severity: Severity, reason: &'static str, message: String) {
+        self.events.push(Event {
+            kind: Kind::Request,
+            object: self.request.meta.clone(),
+            severity,
+            reason,
+            message,
+        });
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        self.status != self.request.status
+    }
+
+    pub(super) fn write(self, pass: &mut Pass<'_>) {
+        let (from, to) = (&self.request.status, &self.status);
+        let subject = Subject::Request(self.request.meta.name.clone());
+        let is_urgent =
+            !self.events.is_empty() || from.scope != to.scope || from.message != to.message;
+        // Each write would hold up the next start, and the start will change the status anyway.
+        let is_starting = pass.is_busy(&Subject::Starts(self.request.meta.name.clone()));
+        if self.has_changed()
+            && !is_starting
+            && (is_urgent || pass.has_rested(&subject, PAUSE_BETWEEN_REPORTS))
+        {
+            let write = ClusterCall::WriteRequestStatus {
+                request: self.request.meta.clone(),
+                from: Box::new(from.clone()),
+                to: Box::new(self.status),
+            }
+            .into();
+            pass.run_and_tell(subject, vec![write], self.events);
+        }
+    }
+}

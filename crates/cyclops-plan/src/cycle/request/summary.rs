@@ -1,0 +1,249 @@
+//! A request's status, summed up from its nodes.
+
+use std::collections::BTreeSet;
+
+use cyclops_api::atlassian::v1::{
+    CycleNodeRequestPhase as Phase, CycleNodeStatusPhase, FailureReason, Step, Wait, WaitReason,
+    conditions,
+};
+
+use super::{
+    report::Report,
+    targets::{Targets, cycle_name},
+};
+use crate::{
+    cycle::pass::{Pass, Waiting},
+    record::{Cycle, Name, Node, Request},
+    task::{Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+/// With more targets than this, the lists of nodes would make the request too large to write often.
+pub(super) const LONGEST_LIST: usize = 500;
+const WAITS_SHOWN: usize = 20;
+
+pub(super) struct Progress<'a> {
+    cycles: Vec<&'a Cycle>,
+    /// The targets that have not been started.
+    pub(super) remaining: Vec<&'a Node>,
+    /// Why no more nodes are to start.
+    pub(super) halt: Option<Halt>,
+}
+
+pub(super) enum Halt {
+    Request(FailureReason, String),
+    /// A failure that the next node would only repeat.
+    Node,
+}
+
+impl<'a> Progress<'a> {
+    pub(super) fn of(pass: &Pass<'a>, request: &'a Request) -> Self {
+        // A record that someone else made and gave this owner is refused, and counts for nothing.
+        let is_ours =
+            |cycle: &&Cycle| *cycle.meta.name == cycle_name(request, &cycle.spec.node_name);
+        let cycles: Vec<_> = pass.seen.cycles_of(request).filter(is_ours).collect();
+        let started: BTreeSet<_> =
+            cycles.iter().map(|cycle| cycle.spec.node_name.as_str()).collect();
+        let targets = Targets::of(request);
+        let nodes = targets.into_iter().flat_map(|targets| targets.nodes(pass.seen));
+        let would_repeat = |cycle: &&Cycle| {
+            matches!(
+                cycle.status.reason,
+                Some(FailureReason::ReplacementFailed | FailureReason::NotRecovered)
+            )
+        };
+        let halt = if request.deleting {
+            Some(Halt::Request(FailureReason::Deleted, "the request was deleted".to_owned()))
+        } else if targets.is_none() {
+            let change = request
+                .order
+                .as_ref()
+                .err()
+                .map_or("its groups, selector or node names changed", String::as_str);
+            Some(Halt::Request(
+                FailureReason::SpecChanged,
+                format!("the request was edited in flight: {change}"),
+            ))
+        } else {
+            cycles.iter().any(would_repeat).then_some(Halt::Node)
+        };
+        Self {
+            remaining: nodes.filter(|node| !started.contains(&*node.meta.name)).collect(),
+            cycles,
+            halt,
+        }
+    }
+
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = &'a Cycle> {
+        self.cycles.iter().copied().filter(|cycle| cycle.is_in_flight())
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = &'a Cycle> {
+        self.cycles.iter().copied().filter(|cycle| !cycle.has_ended())
+    }
+
+    fn phase(&self) -> Phase {
+        let any_at = |steps: &[Step]| {
+            self.unfinished().any(|cycle| steps.iter().any(|step| cycle.is_at(step)))
+        };
+        if self.unfinished().any(|cycle| cycle.status.reason.is_some()) {
+            Phase::Healing
+        } else if any_at(&[Step::Draining, Step::Terminating]) {
+            Phase::WaitingTermination
+        } else if any_at(&[Step::Cordoning]) {
+            Phase::CordoningNode
+        } else if any_at(&[Step::Surging, Step::Proving]) {
+            Phase::ScalingUp
+        } else if any_at(&[Step::Recovering]) {
+            Phase::WaitingTermination
+        } else {
+            Phase::Initialised
+        }
+    }
+
+    /// The first reason for failure, and every cause.
+    fn failure(&self) -> Option<(FailureReason, String)> {
+        let own = match &self.halt {
+            Some(Halt::Request(reason, cause)) => Some((reason, cause.clone())),
+            _ => None,
+        };
+        let is_news = |reason: &&FailureReason| own.as_ref().is_none_or(|(own, _)| own != reason);
+        let of_nodes = self.cycles.iter().filter_map(|cycle| {
+            let reason = cycle.status.reason.as_ref().filter(is_news)?;
+            Some((reason, format!("{}: {}", cycle.spec.node_name, cycle.status.message)))
+        });
+        let mut failures = own.clone().into_iter().chain(of_nodes).peekable();
+        let reason = failures.peek()?.0.clone();
+        Some((reason, text::some_of(failures.map(|(_, cause)| cause), "; ")))
+    }
+}
+
+pub(super) fn summarise(
+    pass: &Pass<'_>,
+    report: &mut Report<'_>,
+    progress: &Progress<'_>,
+    starting: Option<Waiting>,
+    unsettled: Option<&Name>,
+) {
+    let counts = count_nodes(report, progress);
+    if !report.status.node_lists_omitted {
+        list_nodes(pass, report, progress);
+    }
+    let failure = progress.failure();
+    let is_over = progress.unfinished().next().is_none()
+        && (progress.halt.is_some() || progress.remaining.is_empty());
+
+    if is_over && unsettled.is_none() {
+        report.status.waits.clear();
+        if let Some((reason, cause)) = failure {
+            report.fail(&reason, &cause, &counts);
+        } else {
+            report.progress(Phase::Successful, &counts);
+            report.status.message.clear();
+            report.tell(Severity::Normal, "Successful", counts);
+        }
+    } else {
+        // Between the last node's end and the removal of its marks, the phase is as it was.
+        report.progress(
+            if is_over { report.status.phase.clone() } else { progress.phase() },
+            &counts,
+        );
+        report.status.message = text::clipped(failure.map(|(_, cause)| cause).unwrap_or_default());
+        let unmarking = unsettled.map(|node| {
+            pass.waiting_for(
+                &Subject::Node(node.clone()),
+                WaitReason::ApiServer,
+                format!("updating our marks on {node}"),
+            )
+        });
+        let own = starting
+            .or(unmarking)
+            .filter(|waiting| !waiting.is_brief)
+            .map(|waiting| report.continued(waiting));
+        report.status.waits = waits(pass, progress, own);
+    }
+    note_leftovers(pass, report);
+}
+
+fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {
+    let replaced = progress
+        .cycles
+        .iter()
+        .filter(|cycle| cycle.status.phase == CycleNodeStatusPhase::Successful)
+        .count();
+    let status = &mut report.status;
+    if Targets::of(report.request).is_some() {
+        status.num_nodes = (progress.cycles.len() + progress.remaining.len()).try_into().ok();
+    }
+    status.num_nodes_cycled = replaced.try_into().ok();
+    status.active_children = progress.in_flight().count().try_into().ok();
+    let surged = progress.cycles.iter().filter_map(|cycle| cycle.began(&Step::Proving)).max();
+    status.scale_up_started = surged.map(TimeExt::to_time);
+    format!("{replaced} of {} nodes replaced", status.num_nodes.unwrap_or_default())
+}
+
+fn list_nodes(pass: &Pass<'_>, report: &mut Report<'_>, progress: &Progress<'_>) {
+    let remaining: BTreeSet<_> = progress.remaining.iter().map(|node| &*node.meta.name).collect();
+    let status = &mut report.status;
+    status.nodes_available = status
+        .nodes_to_terminate
+        .iter()
+        .filter(|node| remaining.contains(&*node.name))
+        .cloned()
+        .collect();
+    let surging = progress
+        .unfinished()
+        .filter(|cycle| [Step::Surging, Step::Proving].iter().any(|step| cycle.is_at(step)));
+    status.current_nodes = surging.map(|cycle| cycle.status.current_node.clone()).collect();
+    let replacements = progress.unfinished().flat_map(|cycle| &cycle.status.replacements);
+    let shielded = replacements
+        .filter_map(|new| pass.seen.node_of(&new.provider_id))
+        .filter(|node| node.marks.shield);
+    status.annotated_nodes = shielded.map(|node| node.meta.name.to_string()).collect();
+}
+
+fn waits(pass: &Pass<'_>, progress: &Progress<'_>, own: Option<Wait>) -> Vec<Wait> {
+    let of_node = |cycle: &Cycle| {
+        // A record that cannot be written cannot say so itself.
+        let subject = Subject::Cycle(cycle.meta.name.clone());
+        let writing = pass.waiting_for(
+            &subject,
+            WaitReason::ApiServer,
+            format!("updating CycleNodeStatus {}", cycle.meta.name),
+        );
+        let since = cycle
+            .status
+            .wait
+            .as_ref()
+            .and_then(|wait| wait.since.clone())
+            .unwrap_or(cycle.meta.created.to_time());
+        writing
+            .after(cycle.status.wait.as_ref(), pass.now)
+            .with_since(since)
+            .with_node(&cycle.spec.node_name)
+    };
+    let mut waits: Vec<_> = progress.unfinished().map(of_node).chain(own).collect();
+    waits.sort_by(|a, b| (a.node.is_some(), &a.since).cmp(&(b.node.is_some(), &b.since)));
+    waits.truncate(WAITS_SHOWN);
+    waits
+}
+
+/// Keeps the status true to what rollbacks have left, also after the request has ended.
+pub(super) fn note_leftovers(pass: &Pass<'_>, report: &mut Report<'_>) {
+    let left = pass
+        .seen
+        .cycles_of(report.request)
+        .filter_map(|cycle| Some(format!("{}: {}", cycle.spec.node_name, cycle.leftover()?)));
+    let left = text::some_of(left, "; ");
+    if !left.is_empty() {
+        report.set_condition(conditions::STRANDED, true, "RollbackIncomplete", &left);
+    } else if report.status.condition(conditions::STRANDED).is_some() {
+        report.set_condition(conditions::STRANDED, false, "Mended", "");
+    }
+    if let Some(failed) = report.status.condition(conditions::FAILED) {
+        let parts = [failed.message.as_str(), &left];
+        report.status.message =
+            parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
+    }
+}

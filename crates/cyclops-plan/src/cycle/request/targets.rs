@@ -1,0 +1,109 @@
+//! Which nodes a request is to replace.
+
+use cyclops_api::atlassian::v1::{CycleNode, Scope};
+
+use crate::{
+    Snapshot, Timestamp,
+    cycle::pass::{Pass, Waiting},
+    record::{InstanceState, Node, Order, Request},
+    text,
+};
+
+const LONGEST_NAME: usize = 253;
+
+#[derive(Clone, Copy)]
+pub(in crate::cycle) struct Targets<'a> {
+    pub(super) order: &'a Order,
+    pub(super) cut_off: Timestamp,
+}
+
+impl<'a> Targets<'a> {
+    /// `None` until the request has a scope, and again if its spec no longer agrees with that.
+    pub(in crate::cycle) fn of(request: &'a Request) -> Option<Self> {
+        let Scope { cut_off, digest, .. } = request.status.scope.as_ref()?;
+        let order = request.order.as_ref().ok().filter(|order| order.digest == *digest)?;
+        Some(Self { order, cut_off: cut_off.as_ref()?.0 })
+    }
+
+    pub(in crate::cycle) fn groups(self) -> &'a [String] {
+        &self.order.groups
+    }
+
+    pub(in crate::cycle) fn selects(self, node: &Node) -> bool {
+        self.order.selector.matches(&node.labels)
+    }
+
+    pub(in crate::cycle) fn is_old_enough(self, node: &Node) -> bool {
+        node.meta.created <= self.cut_off
+    }
+
+    pub(in crate::cycle) fn contains(self, node: &Node) -> bool {
+        let names = &self.order.names;
+        self.is_old_enough(node)
+            && (names.is_empty() || names.contains(&*node.meta.name))
+            && self.selects(node)
+    }
+
+    pub(super) fn nodes(self, seen: &'a Snapshot) -> impl Iterator<Item = &'a Node> {
+        seen.nodes.iter().filter(move |node| self.contains(node))
+    }
+}
+
+/// Where a node's instance is.
+pub(in crate::cycle) enum Place<'a> {
+    Member(&'a str),
+    /// An earlier request took it out of this group, and did not finish with it.
+    LeftOutside(&'a str),
+    Gone,
+    Foreign,
+}
+
+pub(in crate::cycle) fn place_of<'a>(
+    pass: &mut Pass<'_>,
+    node: &Node,
+    groups: &'a [String],
+) -> Result<Place<'a>, Waiting> {
+    let reads: Vec<_> = groups.iter().map(|name| pass.group(name)).collect();
+    for (name, group) in groups.iter().zip(reads) {
+        if group?.members.contains_key(&*node.provider_id) {
+            return Ok(Place::Member(name));
+        }
+    }
+    if !node.provider_id.is_empty() {
+        let state =
+            pass.instance(&node.provider_id, pass.oldest_usable_read(), node.meta.created)?;
+        if matches!(state, InstanceState::Terminating | InstanceState::Terminated) {
+            return Ok(Place::Gone);
+        }
+    }
+    let marked = groups.iter().find(|name| node.marks.group.as_ref() == Some(name));
+    Ok(marked.map_or(Place::Foreign, |name| Place::LeftOutside(name)))
+}
+
+/// The group that last listed the node, without asking the cloud.
+pub(super) fn last_group_of<'a>(seen: &Snapshot, node: &Node, groups: &'a [String]) -> &'a str {
+    let lists_it = |name: &&String| {
+        let read = seen.cloud.group(name).and_then(|view| view.read.as_ref());
+        read.is_some_and(|read| read.value.members.contains_key(&*node.provider_id))
+    };
+    groups.iter().find(lists_it).map_or("", String::as_str)
+}
+
+pub(in crate::cycle) fn describe(node: &Node, group: &str) -> CycleNode {
+    let mut described = CycleNode::default()
+        .with_name(&*node.meta.name)
+        .with_provider_id(&*node.provider_id)
+        .with_node_group_name(group);
+    described.private_ip.clone_from(&node.private_ip);
+    described
+}
+
+/// Always the same for one request and node, so that the node cannot be chosen twice.
+pub(in crate::cycle) fn cycle_name(request: &Request, node: &str) -> String {
+    let name = format!("{}-{node}", request.meta.name);
+    if name.len() <= LONGEST_NAME {
+        name
+    } else {
+        format!("{}-{}", request.meta.name, text::digest(node))
+    }
+}

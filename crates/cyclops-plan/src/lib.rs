@@ -1,0 +1,22 @@
+//! Every decision of Cyclops, as plain functions: no I/O, no clock, no async.
+//!
+//! ```text
+//! watches, replies ──> Snapshot ──> cycle::plan ──> Tasks ──> the caller carries them out
+//!        ^──────────────────────────────────────────────────────────────┘
+//! ```
+//!
+//! This crate is internal. Its API may change in any release.
+
+#![allow(missing_docs, reason = "internal: fields are documented where the name is not enough")]
+
+pub mod cycle;
+pub mod record;
+mod settings;
+pub mod snapshot;
+pub mod task;
+mod text;
+mod time;
+
+pub use k8s_openapi::jiff::Timestamp;
+
+pub use crate::{settings::Settings, snapshot::Snapshot};

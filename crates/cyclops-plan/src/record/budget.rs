@@ -1,0 +1,106 @@
+//! What applications declare: how many pods they want, and how many they can spare.
+
+use std::fmt;
+
+use cyclops_api::Selector;
+use k8s_openapi::api::{
+    apps::v1::{ReplicaSet, StatefulSet},
+    policy::v1::PodDisruptionBudget,
+};
+
+use super::{Meta, Name, Pod, Record, name};
+
+/// A PodDisruptionBudget. The API server enforces it; we read it to know when to ask.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub meta: Meta,
+    pub namespace: Name,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
+    pub disruptions_allowed: i32,
+    pub healthy: i32,
+    pub needed_healthy: i32,
+    pub expected: i32,
+}
+
+impl Budget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.meta.name)
+    }
+}
+
+impl From<PodDisruptionBudget> for Budget {
+    fn from(budget: PodDisruptionBudget) -> Self {
+        let status = budget.status.unwrap_or_default();
+        let is_current = status.observed_generation >= budget.metadata.generation;
+        Self {
+            meta: (&budget.metadata).into(),
+            namespace: name(budget.metadata.namespace.as_ref()),
+            selector: budget.spec.and_then(|spec| Selector::try_from(&spec.selector?).ok()),
+            disruptions_allowed: if is_current { status.disruptions_allowed } else { 0 },
+            healthy: status.current_healthy,
+            needed_healthy: status.desired_healthy,
+            expected: status.expected_pods,
+        }
+    }
+}
+
+impl Record for Budget {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [Some(&self.namespace), None]
+    }
+}
+
+/// A ReplicaSet or StatefulSet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub meta: Meta,
+    pub wanted: u32,
+}
+
+fn wanted(replicas: Option<i32>) -> u32 {
+    replicas.map_or(1, |replicas| replicas.try_into().unwrap_or(0))
+}
+
+impl From<ReplicaSet> for Workload {
+    fn from(set: ReplicaSet) -> Self {
+        Self {
+            meta: (&set.metadata).into(),
+            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
+        }
+    }
+}
+
+impl From<StatefulSet> for Workload {
+    fn from(set: StatefulSet) -> Self {
+        Self {
+            meta: (&set.metadata).into(),
+            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
+        }
+    }
+}
+
+impl Record for Workload {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+}

@@ -1,0 +1,76 @@
+//! How our marks are stored on a Node.
+
+use cyclops_api::atlassian::v1::keys;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::{Name, annotation};
+
+/// What we have put on a node. A cordon or shield that someone else put there is not among them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// The `namespace/name` of the request.
+    pub owner: Option<Name>,
+    /// The group of an instance that may be outside it.
+    pub group: Option<String>,
+    /// The label that says that the node is being emptied.
+    pub leaving: bool,
+    pub cordon: bool,
+    /// Against the cluster autoscaler.
+    pub shield: bool,
+}
+
+impl Marks {
+    pub(super) fn read(meta: &ObjectMeta) -> Self {
+        let group = annotation(meta, keys::NODE_GROUP).map(str::to_owned);
+        let Some(owner) = annotation(meta, keys::MARKED_BY) else {
+            // The Go Cyclops records an instance's group in the same way.
+            return Self { group, ..Self::default() };
+        };
+        Self {
+            owner: Some(owner.into()),
+            group,
+            leaving: meta
+                .labels
+                .as_ref()
+                .is_some_and(|labels| labels.contains_key(keys::TERMINATE)),
+            cordon: annotation(meta, keys::CORDONED).is_some(),
+            shield: annotation(meta, keys::ANNOTATION_MANAGED).is_some(),
+        }
+    }
+
+    /// A merge patch from these marks to `to`. Each mark goes on and off together with the
+    /// annotation that says that it is ours, so no crash can leave one without the other.
+    pub fn patch_to(&self, to: &Self) -> Value {
+        let flag = |on: bool| json!(on.then_some("true"));
+        let request = to.owner.as_deref().and_then(|owner| owner.rsplit('/').next());
+        let mut patch = json!({
+            "metadata": {
+                "annotations": { keys::MARKED_BY: to.owner, keys::NODE_GROUP: to.group },
+                "labels": { keys::TERMINATE: request.filter(|_| to.leaving) },
+            },
+        });
+        if self.shield || to.shield {
+            patch["metadata"]["annotations"][keys::ANNOTATION_MANAGED] = flag(to.shield);
+            patch["metadata"]["annotations"][keys::SCALE_DOWN_DISABLED] = flag(to.shield);
+        }
+        if self.cordon || to.cordon {
+            patch["metadata"]["annotations"][keys::CORDONED] = flag(to.cordon);
+            patch["spec"] = json!({ "unschedulable": to.cordon.then_some(true) });
+        }
+        patch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lifting_our_marks_leaves_a_cordon_and_a_shield_that_are_not_ours() {
+        let ours = Marks { owner: Some("ns/a".into()), leaving: true, ..Marks::default() };
+        let patch = ours.patch_to(&Marks::default());
+        assert_eq!(patch.get("spec"), None);
+        assert_eq!(patch["metadata"]["annotations"].get(keys::SCALE_DOWN_DISABLED), None);
+    }
+}

@@ -1,0 +1,73 @@
+//! The few fields of each object that decisions read. Whole objects are never kept.
+
+mod budget;
+mod cloud;
+mod marks;
+mod node;
+mod pod;
+mod request;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub use self::{
+    budget::{Budget, Workload},
+    cloud::{Group, InstanceState, Member, MemberState},
+    marks::Marks,
+    node::{Node, Taint},
+    pod::{Owner, Pod, PodPhase, Residence},
+    request::{Cycle, NodeGroup, Order, Request},
+};
+use crate::Timestamp;
+
+pub type Name = Arc<str>;
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    pub name: Name,
+    pub uid: Name,
+    /// The resource version. Those of one kind are ordered.
+    pub version: u64,
+    /// By the API server's clock, in whole seconds.
+    pub created: Timestamp,
+}
+
+impl From<&ObjectMeta> for Meta {
+    fn from(meta: &ObjectMeta) -> Self {
+        Self {
+            name: name(meta.name.as_ref()),
+            uid: name(meta.uid.as_ref()),
+            version: meta
+                .resource_version
+                .as_ref()
+                .and_then(|version| version.parse().ok())
+                .unwrap_or(0),
+            created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+        }
+    }
+}
+
+/// What a table needs to know of its rows.
+pub trait Record {
+    fn meta(&self) -> &Meta;
+
+    /// Unique in the table.
+    fn key(&self) -> &Name {
+        &self.meta().name
+    }
+
+    /// The record's key in each of the table's two indexes.
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [None, None]
+    }
+}
+
+fn name(text: Option<&String>) -> Name {
+    text.map_or("", String::as_str).into()
+}
+
+fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.annotations.as_ref()?.get(key).map(String::as_str)
+}

@@ -1,0 +1,93 @@
+use std::fmt;
+
+use cyclops_api::atlassian::v1::keys;
+use k8s_openapi::api::core::v1 as core;
+
+use super::{Labels, Marks, Meta, Name, Record, annotation, name};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
+pub struct Node {
+    pub meta: Meta,
+    /// Empty until the cloud's controller has set it.
+    pub provider_id: Name,
+    pub labels: Labels,
+    pub private_ip: Option<String>,
+    pub ready: bool,
+    pub unschedulable: bool,
+    pub deleting: bool,
+    /// Those that keep pods away.
+    pub taints: Vec<Taint>,
+    /// Such as GPUs, where it has any to allocate.
+    pub extended_resources: Vec<String>,
+    /// By us or anyone else.
+    pub scale_down_disabled: bool,
+    pub marks: Marks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.key, self.effect)
+    }
+}
+
+impl Node {
+    pub fn takes_pods(&self) -> bool {
+        self.ready && !self.unschedulable && !self.deleting
+    }
+
+    pub(crate) fn zone(&self) -> &str {
+        self.labels.get("topology.kubernetes.io/zone").map_or("", String::as_str)
+    }
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let addresses = status.addresses.into_iter().flatten();
+        let is_extended =
+            |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
+        Self {
+            meta: (&node.metadata).into(),
+            provider_id: name(spec.provider_id.as_ref()),
+            private_ip: addresses
+                .rev()
+                .find(|address| address.type_ == "InternalIP")
+                .map(|address| address.address),
+            ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|c| c.type_ == "Ready" && c.status == "True"),
+            unschedulable: spec.unschedulable == Some(true),
+            deleting: node.metadata.deletion_timestamp.is_some(),
+            taints: (spec.taints.into_iter().flatten())
+                .filter(|taint| taint.effect != "PreferNoSchedule")
+                .map(|taint| Taint { key: taint.key, effect: taint.effect })
+                .collect(),
+            extended_resources: (status.allocatable.into_iter().flatten())
+                .filter(|(resource, amount)| is_extended(resource) && amount.0 != "0")
+                .map(|(resource, _)| resource)
+                .collect(),
+            scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
+            marks: Marks::read(&node.metadata),
+            labels: node.metadata.labels.unwrap_or_default(),
+        }
+    }
+}
+
+impl Record for Node {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [Some(&self.provider_id).filter(|id| !id.is_empty()), self.marks.owner.as_ref()]
+    }
+}

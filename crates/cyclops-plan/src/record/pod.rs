@@ -1,0 +1,144 @@
+use std::{fmt, sync::Arc};
+
+use cyclops_api::atlassian::v1::keys;
+use k8s_openapi::api::core::v1 as core;
+
+use super::{Labels, Meta, Name, Record, annotation, name};
+use crate::Timestamp;
+
+/// The priority of `system-cluster-critical`.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub namespace: Name,
+    pub node: Option<Name>,
+    pub labels: Arc<Labels>,
+    pub owner: Option<Arc<Owner>>,
+    pub phase: PodPhase,
+    pub residence: Residence,
+    pub ready: bool,
+    /// Once it is being deleted: the end of its grace period.
+    pub deletion_deadline: Option<Timestamp>,
+    /// It asks the Wait method to wait for it.
+    pub protected: bool,
+    pub critical: bool,
+    pub drain_order: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+/// Whether a pod belongs to its node, and so stays through a drain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Residence {
+    #[default]
+    Movable,
+    Daemon,
+    Mirror,
+}
+
+/// A pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub uid: Name,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Pod {
+    pub fn is_terminating(&self) -> bool {
+        self.deletion_deadline.is_some()
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.ready && !self.is_terminating()
+    }
+
+    /// Whether a drain must move it.
+    pub fn must_leave(&self) -> bool {
+        self.residence == Residence::Movable && self.phase != PodPhase::Finished
+    }
+
+    /// Whether its instance may not be terminated yet.
+    ///
+    /// Only a kubelet can confirm that a pod has stopped. Where there is none to be reached, an
+    /// eviction that was granted and has had its grace period is as much as can be had, and
+    /// terminating the instance is what makes the pod's end certain.
+    pub fn holds_node(&self, reachable: bool, now: Timestamp) -> bool {
+        self.must_leave()
+            && (reachable || self.deletion_deadline.is_none_or(|deadline| now < deadline))
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.meta.name)
+    }
+}
+
+impl From<core::Pod> for Pod {
+    fn from(pod: core::Pod) -> Self {
+        let (meta, spec, status) =
+            (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let controller =
+            meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let is_mirror = annotation(&meta, "kubernetes.io/config.mirror").is_some()
+            || annotation(&meta, "kubernetes.io/config.source") == Some("file");
+        Self {
+            meta: (&meta).into(),
+            namespace: name(meta.namespace.as_ref()),
+            node: spec.node_name.filter(|node| !node.is_empty()).map(Name::from),
+            owner: controller.map(|owner| {
+                Arc::new(Owner {
+                    uid: owner.uid.as_str().into(),
+                    kind: owner.kind.clone(),
+                    name: owner.name.clone(),
+                })
+            }),
+            phase: match status.phase.as_deref() {
+                Some("Succeeded" | "Failed") => PodPhase::Finished,
+                Some("Pending") | None => PodPhase::Pending,
+                Some(_) => PodPhase::Running,
+            },
+            residence: match controller {
+                _ if is_mirror => Residence::Mirror,
+                Some(owner) if owner.kind == "DaemonSet" => Residence::Daemon,
+                _ => Residence::Movable,
+            },
+            ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|c| c.type_ == "Ready" && c.status == "True"),
+            deletion_deadline: meta.deletion_timestamp.as_ref().map(|time| time.0),
+            protected: annotation(&meta, keys::DO_NOT_DISRUPT) == Some("true"),
+            critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
+            drain_order: annotation(&meta, keys::DRAIN_ORDER)
+                .and_then(|order| order.trim().parse().ok())
+                .unwrap_or(0),
+            labels: Arc::new(meta.labels.unwrap_or_default()),
+        }
+    }
+}
+
+impl Record for Pod {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// A StatefulSet's next pod has the same name.
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [self.node.as_ref(), self.owner.as_ref().map(|owner| &owner.uid)]
+    }
+}

@@ -1,0 +1,20 @@
+use std::time::Duration;
+
+/// What the operator's flags decide.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Where requests are served.
+    pub namespace: String,
+    /// The least time from surge to cordon.
+    pub scale_up_wait: Duration,
+    /// How long a replacement may take to be proven.
+    pub scale_up_limit: Duration,
+    /// How long a group may be in a state that nothing can be done with.
+    pub equilibrium_limit: Duration,
+    /// For requests that set no `cyclingTimeout`.
+    pub default_cycling_timeout: Duration,
+    /// How long displaced workloads may take to recover.
+    pub recovery_limit: Duration,
+    /// The node that the operator runs on, which goes last.
+    pub own_node: Option<String>,
+}

@@ -1,0 +1,86 @@
+//! The tasks that are running, and how the last ones ended.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    Timestamp,
+    task::{Action, Failure, Outcome, Subject, Task},
+    time::TimeExt,
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const REMEMBERED_FOR: Duration = Duration::from_mins(2);
+
+#[derive(Debug, Default)]
+pub(crate) struct Calls {
+    by_subject: BTreeMap<Subject, Call>,
+    next_pruning: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Call {
+    pub(crate) is_running: bool,
+    /// A failed write may have landed. Nothing is decided for its subject until this has been read.
+    pub(crate) doubt: Option<Action>,
+    pub(crate) failure: Option<Failure>,
+    pub(crate) ended: Timestamp,
+    failures_in_a_row: u32,
+}
+
+impl Call {
+    pub(crate) fn is_busy(&self) -> bool {
+        self.is_running || self.doubt.is_some()
+    }
+
+    pub(crate) fn retry_at(&self) -> Option<Timestamp> {
+        let doublings = self.failures_in_a_row.checked_sub(1)?.min(16);
+        Some(self.ended.plus((FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF)))
+    }
+}
+
+impl Calls {
+    pub(crate) fn get(&self, subject: &Subject) -> Option<&Call> {
+        self.by_subject.get(subject)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Subject, &Call)> {
+        self.by_subject.iter()
+    }
+
+    pub(crate) fn is_busy(&self, subject: &Subject) -> bool {
+        self.get(subject).is_some_and(Call::is_busy)
+    }
+
+    pub(crate) fn failure(&self, subject: &Subject) -> Option<&Failure> {
+        self.get(subject)?.failure.as_ref()
+    }
+
+    pub(super) fn begin(&mut self, task: &Task) {
+        self.by_subject.entry(task.subject.clone()).or_default().is_running = true;
+    }
+
+    pub(super) fn finish(&mut self, task: &Task, outcome: Outcome, now: Timestamp) {
+        let call = self.by_subject.entry(task.subject.clone()).or_default();
+        call.is_running = false;
+        match outcome {
+            // The write that was in doubt still counts as failed, so that its repeats back off.
+            Ok(()) if call.doubt.is_some() => call.doubt = None,
+            Ok(()) => *call = Call { ended: now, ..Call::default() },
+            Err((index, failure)) => {
+                call.doubt = match task.actions.get(index) {
+                    Some(Action::Cluster(call)) => call.reread().map(Action::from),
+                    _ => None,
+                };
+                call.failure = Some(failure);
+                call.failures_in_a_row = call.failures_in_a_row.saturating_add(1);
+                call.ended = now;
+            }
+        }
+        if now >= self.next_pruning {
+            self.next_pruning = now.plus(REMEMBERED_FOR);
+            self.by_subject
+                .retain(|_, call| call.is_busy() || now < call.ended.plus(REMEMBERED_FOR));
+        }
+    }
+}

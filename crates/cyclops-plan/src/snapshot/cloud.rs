@@ -1,0 +1,152 @@
+//! What we have read of the cloud, and whether it can still be believed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    Timestamp,
+    record::{Group, InstanceState},
+    task::{CloudChange, FailureKind},
+    time::TimeExt,
+};
+
+/// How long reads of a group are assumed to lag behind a change to it.
+pub const CLOUD_LAG: Duration = Duration::from_secs(5);
+
+const KEPT_FOR: Duration = Duration::from_mins(15);
+
+#[derive(Debug)]
+pub(crate) struct Read<T> {
+    pub(crate) value: T,
+    /// When the read began.
+    pub(crate) at: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cloud {
+    groups: BTreeMap<String, GroupView>,
+    instances: BTreeMap<String, Read<InstanceState>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct GroupView {
+    pub(crate) read: Option<Read<Group>>,
+    pub(crate) changes_running: usize,
+    /// When our last change ended.
+    pub(crate) changed: Timestamp,
+    /// When a change last ended without our knowing what it did.
+    pub(crate) doubted: Timestamp,
+    /// What our recent changes must show in a read that has caught up with them.
+    expected: BTreeMap<Fact, (i64, Timestamp)>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fact {
+    IsMember(String),
+    Size,
+    MaxSize,
+}
+
+impl GroupView {
+    /// The last read, if it reflects every change that we know we made.
+    pub(crate) fn current(&self) -> Option<&Read<Group>> {
+        let read = self
+            .read
+            .as_ref()
+            .filter(|read| self.changes_running == 0 && read.at > self.changed)?;
+        let agrees = self.expected.iter().all(|(fact, &(expected, changed))| {
+            let found = match fact {
+                Fact::IsMember(instance) => read.value.members.contains_key(instance).into(),
+                Fact::Size => read.value.size,
+                Fact::MaxSize => read.value.max_size,
+            };
+            found == expected || read.at >= changed.plus(CLOUD_LAG)
+        });
+        agrees.then_some(read)
+    }
+
+    fn expect(&mut self, change: &CloudChange, now: Timestamp) {
+        let membership = |instance: &String, is_member: bool| {
+            (Fact::IsMember(instance.clone()), i64::from(is_member))
+        };
+        let facts = match change {
+            CloudChange::RequestReplacements { instances, .. } => {
+                instances.iter().map(|instance| membership(instance, false)).collect()
+            }
+            CloudChange::Reinstate { instance, .. } => vec![membership(instance, true)],
+            CloudChange::Withdraw { instance, .. } => vec![membership(instance, false)],
+            CloudChange::SetSize { size, .. } => vec![(Fact::Size, *size)],
+            CloudChange::SetMaxSize { max_size, .. } => vec![(Fact::MaxSize, *max_size)],
+            CloudChange::Terminate { .. } => vec![],
+        };
+        // Any later change may move the size again.
+        self.expected
+            .retain(|fact, (_, changed)| *fact != Fact::Size && now < changed.plus(CLOUD_LAG));
+        self.expected.extend(facts.into_iter().map(|(fact, value)| (fact, (value, now))));
+    }
+}
+
+impl Cloud {
+    pub(crate) fn group(&self, name: &str) -> Option<&GroupView> {
+        self.groups.get(name)
+    }
+
+    pub(crate) fn instance(&self, id: &str) -> Option<&Read<InstanceState>> {
+        self.instances.get(id)
+    }
+
+    pub(super) fn read_groups(&mut self, groups: Vec<(String, Group)>, at: Timestamp) {
+        for (name, value) in groups {
+            self.groups.entry(name).or_default().read = Some(Read { value, at });
+        }
+        self.groups.retain(|_, view| {
+            let last_used =
+                view.read.as_ref().map_or(view.changed, |read| read.at.max(view.changed));
+            view.changes_running > 0 || at < last_used.plus(KEPT_FOR)
+        });
+    }
+
+    pub(super) fn read_instances(&mut self, states: Vec<(String, InstanceState)>, at: Timestamp) {
+        use InstanceState::{Running, Stopped, Terminated, Terminating};
+        self.instances.retain(|_, read| at < read.at.plus(KEPT_FOR));
+        for (id, state) in states {
+            // Termination cannot be undone, so a read that says otherwise is a late one.
+            let value = match (self.instances.get(&id).map(|read| read.value), state) {
+                (Some(Terminated), _) => Terminated,
+                (Some(Terminating), Running | Stopped) => Terminating,
+                _ => state,
+            };
+            self.instances.insert(id, Read { value, at });
+        }
+    }
+
+    pub(super) fn begin(&mut self, change: &CloudChange) {
+        if let Some(group) = change.group() {
+            self.groups.entry(group.to_owned()).or_default().changes_running += 1;
+        }
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        change: &CloudChange,
+        result: Result<(), FailureKind>,
+        now: Timestamp,
+    ) {
+        if let (CloudChange::Terminate { instance }, Ok(())) = (change, result) {
+            self.read_instances(vec![(instance.clone(), InstanceState::Terminating)], now);
+        }
+        let Some(view) = change.group().and_then(|group| self.groups.get_mut(group)) else {
+            return;
+        };
+        view.changes_running = view.changes_running.saturating_sub(1);
+        view.changed = now;
+        match result {
+            Ok(()) => view.expect(change, now),
+            // A batch takes several calls, and only the last of them need have failed.
+            Err(_) if matches!(change, CloudChange::RequestReplacements { .. }) => {
+                view.doubted = now;
+            }
+            Err(FailureKind::Unknown) => view.doubted = now,
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! All that the engine knows. It is a cache: the API server and the cloud hold the truth, and a
+//! new process rebuilds it from them.
+
+mod calls;
+mod cloud;
+mod table;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub(crate) use self::{
+    calls::{Call, Calls},
+    cloud::Cloud,
+};
+pub use self::{
+    cloud::CLOUD_LAG,
+    table::{Change, Table},
+};
+use crate::{
+    Timestamp,
+    record::{Budget, Cycle, Group, InstanceState, Name, Node, NodeGroup, Pod, Request, Workload},
+    task::{Action, FailureKind, Kind, Outcome, Task},
+    time::TimeExt,
+};
+
+const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub nodes: Table<Node>,
+    pub pods: Table<Pod>,
+    pub budgets: Table<Budget>,
+    pub replica_sets: Table<Workload>,
+    pub stateful_sets: Table<Workload>,
+    pub requests: Table<Request>,
+    pub cycles: Table<Cycle>,
+    pub node_groups: Table<NodeGroup>,
+    pub(crate) cloud: Cloud,
+    pub(crate) calls: Calls,
+    /// When the instances that joined lately did so, by our own clock.
+    pub(crate) arrivals: BTreeMap<Name, Timestamp>,
+    /// When this process began to act.
+    pub(crate) started: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub enum Observation {
+    Node(Change<Node>),
+    Pod(Change<Pod>),
+    Budget(Change<Budget>),
+    ReplicaSet(Change<Workload>),
+    StatefulSet(Change<Workload>),
+    Request(Box<Change<Request>>),
+    Cycle(Box<Change<Cycle>>),
+    NodeGroup(Change<NodeGroup>),
+    Groups { groups: Vec<(String, Group)>, at: Timestamp },
+    Instances { states: Vec<(String, InstanceState)>, at: Timestamp },
+}
+
+impl Observation {
+    /// A reply has shown that this object no longer exists.
+    pub fn gone(kind: Kind, key: Name, uid: Name) -> Self {
+        match kind {
+            Kind::Request => Self::Request(Box::new(Change::FoundGone { key, uid })),
+            Kind::Cycle => Self::Cycle(Box::new(Change::FoundGone { key, uid })),
+            Kind::Node => Self::Node(Change::FoundGone { key, uid }),
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn new(started: Timestamp) -> Self {
+        Self { started, ..Self::default() }
+    }
+
+    /// Whether every kind has been listed. Nothing is decided on a part of the truth.
+    pub fn is_complete(&self) -> bool {
+        self.nodes.is_complete()
+            && self.pods.is_complete()
+            && self.budgets.is_complete()
+            && self.replica_sets.is_complete()
+            && self.stateful_sets.is_complete()
+            && self.requests.is_complete()
+            && self.cycles.is_complete()
+            && self.node_groups.is_complete()
+    }
+
+    pub fn observe(&mut self, observation: Observation, now: Timestamp) {
+        match observation {
+            Observation::Node(change) => {
+                if let Change::Watched(node) = &change
+                    && self.node_of(&node.provider_id).is_none()
+                {
+                    self.arrivals.retain(|_, arrived| now < arrived.plus(ARRIVALS_KEPT_FOR));
+                    self.arrivals.insert(node.provider_id.clone(), now);
+                }
+                self.nodes.apply(change);
+            }
+            Observation::Pod(change) => self.pods.apply(change),
+            Observation::Budget(change) => self.budgets.apply(change),
+            Observation::ReplicaSet(change) => self.replica_sets.apply(change),
+            Observation::StatefulSet(change) => self.stateful_sets.apply(change),
+            Observation::Request(change) => self.requests.apply(*change),
+            Observation::Cycle(change) => self.cycles.apply(*change),
+            Observation::NodeGroup(change) => self.node_groups.apply(change),
+            Observation::Groups { groups, at } => self.cloud.read_groups(groups, at),
+            Observation::Instances { states, at } => self.cloud.read_instances(states, at),
+        }
+    }
+
+    /// Call this for each task of a plan before planning again.
+    pub fn begin(&mut self, task: &Task) {
+        self.calls.begin(task);
+        for action in &task.actions {
+            if let Action::Cloud(change) = action {
+                self.cloud.begin(change);
+            }
+        }
+    }
+
+    /// Call this after observing what the task's replies held.
+    pub fn finish(&mut self, task: &Task, outcome: Outcome, now: Timestamp) {
+        for (index, action) in task.actions.iter().enumerate() {
+            let Action::Cloud(change) = action else { continue };
+            let result = match &outcome {
+                Err((failed, failure)) if *failed == index => Err(failure.kind),
+                Err((failed, _)) if *failed < index => Err(FailureKind::Stale),
+                _ => Ok(()),
+            };
+            self.cloud.finish(change, result, now);
+        }
+        self.calls.finish(task, outcome, now);
+    }
+
+    /// If a kubelet has registered under two names, the later one.
+    pub(crate) fn node_of(&self, instance: &str) -> Option<&Node> {
+        self.nodes.find(0, instance).max_by_key(|node| node.meta.created)
+    }
+
+    pub(crate) fn marked_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.indexed(1)
+    }
+
+    pub(crate) fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods.find(0, node)
+    }
+
+    pub(crate) fn pods_of<'a>(
+        &'a self,
+        owner_uid: &str,
+    ) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods.find(1, owner_uid)
+    }
+
+    pub(crate) fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
+        self.budgets.find(0, &pod.namespace).filter(|budget| budget.covers(pod))
+    }
+
+    pub(crate) fn cycles_of<'a>(
+        &'a self,
+        request: &Request,
+    ) -> impl Iterator<Item = &'a Cycle> + use<'a> {
+        self.cycles.find(0, &request.meta.uid)
+    }
+
+    pub(crate) fn owner_of(&self, cycle: &Cycle) -> Option<&Request> {
+        self.requests.iter().find(|request| Some(&request.meta.uid) == cycle.owner.as_ref())
+    }
+}

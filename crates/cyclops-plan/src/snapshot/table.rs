@@ -1,0 +1,214 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::record::{Meta, Name, Record};
+
+/// News of one kind of object.
+#[derive(Clone, Debug)]
+pub enum Change<T> {
+    /// The watch starts over, and will list every object again.
+    ListBegan,
+    Listed(T),
+    ListEnded,
+    Watched(T),
+    Deleted(T),
+    /// From the reply to a call of ours, which may overtake the watch or trail it.
+    Replied(T),
+    /// A reply said that the object with this key and UID no longer exists.
+    FoundGone {
+        key: Name,
+        uid: Name,
+    },
+}
+
+/// The cache of one kind. It never goes back in time, so the engine reads its own writes.
+#[derive(Debug)]
+pub struct Table<T> {
+    rows: BTreeMap<Name, Row<T>>,
+    indexes: [BTreeMap<Name, Vec<Arc<T>>>; 2],
+    /// The watch has delivered everything up to this version.
+    watched_version: u64,
+    /// Objects that are gone, although the watch has yet to say so.
+    buried: BTreeSet<Name>,
+    /// Counts lists. A row that the latest one has not touched is gone.
+    list: u32,
+    is_complete: bool,
+}
+
+#[derive(Debug)]
+struct Row<T> {
+    record: Arc<T>,
+    list: u32,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self {
+            rows: BTreeMap::new(),
+            indexes: Default::default(),
+            watched_version: 0,
+            buried: BTreeSet::new(),
+            list: 0,
+            is_complete: false,
+        }
+    }
+}
+
+impl<T: Record> Table<T> {
+    pub fn get(&self, key: &str) -> Option<&T> {
+        self.rows.get(key).map(|row| &*row.record)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.rows.values().map(|row| &*row.record)
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub(super) fn find<'a>(
+        &'a self,
+        index: usize,
+        key: &str,
+    ) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        self.indexes[index].get(key).into_iter().flatten().map(AsRef::as_ref)
+    }
+
+    pub(super) fn indexed(&self, index: usize) -> impl Iterator<Item = &T> {
+        self.indexes[index].values().flatten().map(AsRef::as_ref)
+    }
+
+    pub(super) fn apply(&mut self, change: Change<T>) {
+        match change {
+            Change::ListBegan => {
+                self.list = self.list.wrapping_add(1);
+                self.is_complete = false;
+                // A list is never behind our replies, and after a restore of etcd versions restart.
+                self.watched_version = 0;
+                self.buried.clear();
+            }
+            Change::ListEnded => {
+                let unlisted = self.rows.iter().filter(|(_, row)| row.list != self.list);
+                for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                    self.remove(&key);
+                }
+                self.is_complete = true;
+            }
+            Change::Listed(record) => self.put(record),
+            Change::Watched(record) => {
+                self.watched_version = record.meta().version;
+                self.put(record);
+            }
+            Change::Replied(record) => {
+                if record.meta().version > self.watched_version {
+                    self.put(record);
+                }
+            }
+            Change::Deleted(record) => {
+                let Meta { uid, version, .. } = record.meta();
+                self.watched_version = *version;
+                self.buried.remove(uid);
+                self.remove_if_same(record.key(), uid);
+            }
+            Change::FoundGone { key, uid } => {
+                if self.remove_if_same(&key, &uid) {
+                    self.buried.insert(uid);
+                }
+            }
+        }
+    }
+
+    fn put(&mut self, record: T) {
+        let is_newer = |row: &Row<T>| {
+            row.list == self.list && row.record.meta().version > record.meta().version
+        };
+        if self.buried.contains(&record.meta().uid)
+            || self.rows.get(record.key()).is_some_and(is_newer)
+        {
+            return;
+        }
+        self.remove(record.key());
+        let record = Arc::new(record);
+        for (index, key) in self.indexes.iter_mut().zip(record.index_keys()) {
+            if let Some(key) = key {
+                index.entry(key.clone()).or_default().push(record.clone());
+            }
+        }
+        self.rows.insert(record.key().clone(), Row { record, list: self.list });
+    }
+
+    fn remove_if_same(&mut self, key: &str, uid: &Name) -> bool {
+        let is_same = self.get(key).is_some_and(|record| record.meta().uid == *uid);
+        if is_same {
+            self.remove(key);
+        }
+        is_same
+    }
+
+    fn remove(&mut self, key: &str) {
+        let Some(Row { record, .. }) = self.rows.remove(key) else { return };
+        for (index, key) in self.indexes.iter_mut().zip(record.index_keys()) {
+            let Some((key, records)) = key.and_then(|key| Some((key, index.get_mut(key)?))) else {
+                continue;
+            };
+            records.retain(|other| !Arc::ptr_eq(other, &record));
+            if records.is_empty() {
+                index.remove(key);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Change::*, *};
+    use crate::record::Node;
+
+    fn node(version: u64) -> Node {
+        let meta = Meta { name: "a".into(), uid: "uid".into(), version, ..Meta::default() };
+        Node { meta, provider_id: "id".into(), ..Node::default() }
+    }
+
+    fn version_after(changes: impl IntoIterator<Item = Change<Node>>) -> Option<u64> {
+        let mut table = Table::default();
+        changes.into_iter().for_each(|change| table.apply(change));
+        assert_eq!(table.find(0, "id").count(), table.iter().count());
+        table.get("a").map(|node| node.meta.version)
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_write() {
+        assert_eq!(version_after([Replied(node(5)), Watched(node(4))]), Some(5));
+    }
+
+    #[test]
+    fn a_late_reply_does_not_revive_a_deleted_object() {
+        assert_eq!(version_after([Watched(node(4)), Deleted(node(6)), Replied(node(5))]), None);
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_revive_what_we_deleted() {
+        let gone = FoundGone { key: "a".into(), uid: "uid".into() };
+        assert_eq!(version_after([Watched(node(4)), gone, Watched(node(5))]), None);
+    }
+
+    #[test]
+    fn a_new_list_drops_what_it_lacks_but_keeps_what_we_wrote_meanwhile() {
+        assert_eq!(version_after([Watched(node(4)), ListBegan, ListEnded]), None);
+        assert_eq!(
+            version_after([ListBegan, Replied(node(5)), Listed(node(4)), ListEnded]),
+            Some(5)
+        );
+    }
+
+    #[test]
+    fn a_new_list_is_believed_when_versions_have_gone_back() {
+        assert_eq!(
+            version_after([Watched(node(9)), ListBegan, Listed(node(2)), ListEnded]),
+            Some(2)
+        );
+    }
+}

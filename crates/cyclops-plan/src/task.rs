@@ -1,0 +1,210 @@
+//! What a plan asks its caller to do, and how the caller answers.
+
+use cyclops_api::atlassian::v1::{CycleNodeRequestStatus, CycleNodeStatus, CycleNodeStatusStatus};
+
+use crate::{
+    Timestamp,
+    record::{Marks, Meta, Name},
+};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Independent of each other, and of the tasks that are still running.
+    pub tasks: Vec<Task>,
+    /// When to plan again if nothing is observed before then.
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub subject: Subject,
+    /// Carried out in order, up to the first that fails.
+    pub actions: Vec<Action>,
+    /// Published once all of them have succeeded.
+    pub events: Vec<Event>,
+}
+
+/// What a task works on. A subject has one task at a time, and backs off after a failure.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    /// A request's own object.
+    Request(Name),
+    /// The choice of that request's next nodes.
+    Starts(Name),
+    /// A CycleNodeStatus.
+    Cycle(Name),
+    /// The changes in the cloud that one CycleNodeStatus makes.
+    CloudChange(Name),
+    /// The requests for replacements in a group.
+    Surge(String),
+    Node(Name),
+    /// By UID.
+    Pod(Name),
+    GroupReads,
+    InstanceReads,
+}
+
+/// The kinds that the engine writes and then relies on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Request,
+    Cycle,
+    Node,
+}
+
+/// One call.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Cluster(ClusterCall),
+    /// Answered by reads that begin at `since` or later.
+    ReadGroups {
+        names: Vec<String>,
+        since: Timestamp,
+    },
+    ReadInstances {
+        instances: Vec<String>,
+        since: Timestamp,
+    },
+    Cloud(CloudChange),
+}
+
+impl From<ClusterCall> for Action {
+    fn from(call: ClusterCall) -> Self {
+        Self::Cluster(call)
+    }
+}
+
+/// A call to the API server. Each write is conditional on the version or UID in its `Meta`.
+#[derive(Clone, Debug)]
+pub enum ClusterCall {
+    WriteRequestStatus {
+        request: Meta,
+        from: Box<CycleNodeRequestStatus>,
+        to: Box<CycleNodeRequestStatus>,
+    },
+    CreateCycle(Box<CycleNodeStatus>),
+    WriteCycleStatus {
+        cycle: Meta,
+        from: Box<CycleNodeStatusStatus>,
+        to: Box<CycleNodeStatusStatus>,
+    },
+    SetFinalizers {
+        kind: Kind,
+        object: Meta,
+        finalizers: Vec<String>,
+    },
+    Delete {
+        kind: Kind,
+        object: Meta,
+    },
+    /// Learns what became of a write that failed.
+    Reread {
+        kind: Kind,
+        name: Name,
+        uid: Option<Name>,
+    },
+    Mark {
+        node: Meta,
+        from: Marks,
+        to: Marks,
+    },
+    /// Fails unless the API server itself, not the cache, says that the node takes pods.
+    ConfirmUsable {
+        node: Meta,
+    },
+    /// Fails if the API server itself lists a pod that holds the node.
+    ConfirmEmpty {
+        node: Name,
+        reachable: bool,
+    },
+    Evict {
+        namespace: Name,
+        pod: Meta,
+        dry_run: bool,
+    },
+    RemoveLabels {
+        namespace: Name,
+        pod: Meta,
+        keys: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CloudChange {
+    RequestReplacements { group: String, instances: Vec<String> },
+    Terminate { instance: String },
+    Reinstate { group: String, instance: String },
+    Withdraw { group: String, instance: String },
+    SetSize { group: String, size: i64 },
+    SetMaxSize { group: String, max_size: i64 },
+}
+
+impl CloudChange {
+    pub(crate) fn group(&self) -> Option<&str> {
+        match self {
+            Self::Terminate { .. } => None,
+            Self::RequestReplacements { group, .. }
+            | Self::Reinstate { group, .. }
+            | Self::Withdraw { group, .. }
+            | Self::SetSize { group, .. }
+            | Self::SetMaxSize { group, .. } => Some(group),
+        }
+    }
+}
+
+impl ClusterCall {
+    /// The read that settles whether this call took effect, where later decisions depend on it.
+    pub(crate) fn reread(&self) -> Option<Self> {
+        let (kind, object) = match self {
+            Self::WriteRequestStatus { request, .. } => (Kind::Request, request),
+            Self::WriteCycleStatus { cycle, .. } => (Kind::Cycle, cycle),
+            Self::Mark { node, .. } | Self::ConfirmUsable { node } => (Kind::Node, node),
+            Self::SetFinalizers { kind, object, .. } | Self::Delete { kind, object } => {
+                (*kind, object)
+            }
+            Self::CreateCycle(cycle) => {
+                let name = cycle.metadata.name.as_deref()?.into();
+                return Some(Self::Reread { kind: Kind::Cycle, name, uid: None });
+            }
+            Self::Reread { .. } => return Some(self.clone()),
+            _ => return None,
+        };
+        Some(Self::Reread { kind, name: object.name.clone(), uid: Some(object.uid.clone()) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub kind: Kind,
+    pub object: Meta,
+    pub severity: Severity,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+/// How a task ended: well, or at the action with this index.
+pub type Outcome = Result<(), (usize, Failure)>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// Nothing was done, and time will cure it.
+    Throttled,
+    /// No usable answer: it may or may not have been done.
+    Unknown,
+    /// Nothing was done, because the decision rested on an old view.
+    Stale,
+    /// Nothing was done, and asking again is unlikely to help.
+    Refused,
+}

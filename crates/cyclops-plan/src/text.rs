@@ -1,0 +1,59 @@
+//! Text for statuses, which must stay small whatever goes into them.
+
+use std::{fmt::Display, time::Duration};
+
+use cyclops_api::GoDuration;
+use sha2::{Digest, Sha256};
+
+const LISTED: usize = 5;
+const LONGEST_MESSAGE: usize = 4096;
+
+/// The first few items, and a count of the rest.
+pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(LISTED).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => {}
+        rest => shown.push(format!("and {rest} more")),
+    }
+    shown.join(separator)
+}
+
+/// For text that others wrote, such as a webhook's refusal.
+pub(crate) fn clipped(mut text: String) -> String {
+    if text.len() > LONGEST_MESSAGE {
+        text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
+        text.push('…');
+    }
+    text
+}
+
+pub(crate) fn span(duration: Duration) -> GoDuration {
+    duration.into()
+}
+
+/// Stored in requests, so it must give the same answer in every release.
+pub(crate) fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_counted() {
+        assert_eq!(some_of(1..=5, ", "), "1, 2, 3, 4, 5");
+        assert_eq!(some_of(1..=7, ", "), "1, 2, 3, 4, 5, and 2 more");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(clipped("€".repeat(2000)), "€".repeat(1365) + "…");
+    }
+
+    #[test]
+    fn the_digest_is_the_start_of_sha_256() {
+        assert_eq!(digest("abc"), "ba7816bf8f01cfea");
+    }
+}

@@ -1,0 +1,108 @@
+//! `cargo xtask demo`: one request from start to end, and what the lab saw of it.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeRequestPhase, Step};
+use cyclops_lab::{Lab, Operator, eventually, judge::Verdict};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::lab::{GROUP, NODES};
+
+const REQUEST: &str = "new-image";
+const CONCURRENCY: i64 = 4;
+
+pub(crate) async fn run() -> Result<()> {
+    let (lab, mut operator) = crate::lab::start().await?;
+    eprintln!("Replacing all {NODES} nodes, {CONCURRENCY} at a time.\n");
+    let began = Instant::now();
+    lab.submit(&Lab::request(REQUEST, GROUP, CONCURRENCY)).await?;
+    let request = follow(&lab, &mut operator).await?;
+    let took = began.elapsed();
+
+    let verdict = lab.verdict().await;
+    print_summary(&verdict, took);
+    let outdated = lab
+        .cloud()
+        .instances
+        .values()
+        .filter(|instance| instance.is_alive() && instance.image.version == 1)
+        .count();
+    let status = request.status.unwrap_or_default();
+    ensure!(verdict.breaches.is_empty(), "a promise was broken");
+    ensure!(
+        verdict.apps.values().all(|app| app.needed <= Some(app.lowest)),
+        "an application fell below its budget"
+    );
+    ensure!(
+        status.phase == CycleNodeRequestPhase::Successful,
+        "the request is {}: {}",
+        status.phase,
+        status.message
+    );
+    ensure!(outdated == 0, "{outdated} machines still run the old image");
+    Ok(())
+}
+
+/// A live view on a terminal, and a line for each step elsewhere.
+async fn follow(lab: &Lab, operator: &mut Operator) -> Result<CycleNodeRequest> {
+    let style =
+        ProgressStyle::with_template("{bar:36.green/dim} {pos}/{len} nodes  {elapsed}\n{msg}")?;
+    let bar = ProgressBar::new(NODES.into()).with_style(style);
+    let mut steps = BTreeMap::new();
+    let request = eventually("the request to end", async || {
+        operator.check()?;
+        let request = lab.requests().get(REQUEST).await?;
+        let mut in_flight = Vec::new();
+        for cycle in lab.cycles().await? {
+            let status = cycle.status.unwrap_or_default();
+            let Some(step) = status.step else { continue };
+            let line = format!(
+                "{:<12}{step:<13}{}",
+                cycle.spec.node_name,
+                status.wait.unwrap_or_default().message
+            );
+            if steps.insert(cycle.spec.node_name, step.clone()).as_ref() != Some(&step)
+                && bar.is_hidden()
+            {
+                eprintln!("{:5.1}s  {}", bar.elapsed().as_secs_f32(), line.trim_end());
+            }
+            in_flight.extend((step != Step::Done).then_some(line));
+        }
+        bar.set_position((steps.len() - in_flight.len()) as u64);
+        bar.set_message(in_flight.join("\n"));
+        Ok(Some(request).filter(|request| request.phase().is_terminal()))
+    })
+    .await?;
+    bar.finish_with_message("");
+    Ok(request)
+}
+
+#[expect(clippy::cast_precision_loss, reason = "the counts are small")]
+fn print_summary(verdict: &Verdict, took: Duration) {
+    let movable: usize = verdict.apps.values().map(|app| app.movable).sum();
+    println!("\nWhat the lab saw from outside:\n");
+    println!(
+        "  Nodes replaced    {} of {NODES}, at most {} at once",
+        verdict.terminated.len(),
+        verdict.widest
+    );
+    println!("  Time              {:.1} s", took.as_secs_f32());
+    println!(
+        "  Moves a pod       {:.2} ({} evictions of {movable} pods)",
+        verdict.evictions as f64 / movable as f64,
+        verdict.evictions
+    );
+    println!("  Broken promises   {}", verdict.breaches.len());
+    for breach in &verdict.breaches {
+        println!("    {breach}");
+    }
+    println!("\n  Application   Ready at start   Lowest   Its budget needs");
+    for (name, app) in &verdict.apps {
+        let needed = app.needed.map_or("-".to_owned(), |needed| needed.to_string());
+        println!("  {name:<14}{:>14}{:>9}{needed:>19}", app.at_start, app.lowest);
+    }
+}

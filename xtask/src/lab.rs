@@ -1,0 +1,63 @@
+//! The cluster of the demo, and `cargo xtask lab`, which leaves it up.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cyclops_lab::{
+    Lab, Operator, PodTimes, apps,
+    aws::{Group, Machine},
+    binaries::KUBERNETES_VERSION,
+};
+
+use crate::workspace;
+
+pub(crate) const GROUP: &str = "workers";
+pub(crate) const NODES: u32 = 12;
+
+/// Twelve nodes in three zones, with applications on them, and a newer image to move to.
+pub(crate) async fn start() -> Result<(Lab, Operator)> {
+    let binary = workspace::build_operator().await?;
+    eprintln!("Starting Kubernetes {KUBERNETES_VERSION} with {NODES} simulated machines.");
+    let group = Group {
+        boot_time: Duration::from_secs(1)..=Duration::from_secs(3),
+        ..Group::new(GROUP, NODES)
+    };
+    let mut lab = Lab::start([group], PodTimes::default()).await?;
+    lab.deploy([
+        apps::deployment("web", 12),
+        apps::budget("web", 3),
+        apps::deployment("api", 6),
+        apps::budget("api", 1),
+        apps::deployment("checkout", 2),
+        apps::budget("checkout", 1),
+        apps::stateful_set("database", 3),
+        apps::budget("database", 1),
+        apps::daemon_set("log-agent"),
+    ])
+    .await?;
+    lab.cloud().release_image(GROUP, Machine::Healthy);
+    let operator = lab.start_operator(&binary, &[]).await?;
+    Ok((lab, operator))
+}
+
+pub(crate) async fn run() -> Result<()> {
+    let (lab, mut operator) = start().await?;
+    println!("export KUBECONFIG={}", lab.plane.kubeconfig().display());
+    eprintln!(
+        "
+The cluster is up, with the operator running. In another shell, set the variable above and try:
+
+    kubectl get nodes --label-columns=image
+    kubectl apply --filename docs/examples/request.yaml
+    kubectl --namespace kube-system get cnr,cns --output wide
+
+If you have no kubectl, there is one at {}.
+The logs are in {}. Ctrl-C takes it all down.",
+        lab.plane.kubectl_path().display(),
+        lab.plane.folder().display(),
+    );
+    loop {
+        operator.check()?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

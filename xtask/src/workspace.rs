@@ -1,0 +1,41 @@
+//! The checkout that the tasks work on.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tokio::process::Command;
+
+pub(crate) fn root() -> PathBuf {
+    // Cargo's value at run time comes first, in case the checkout has moved since the build.
+    let xtask =
+        env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
+    xtask.parent().map_or(xtask.clone(), Path::to_owned)
+}
+
+/// Builds the operator, and returns where it is.
+pub(crate) async fn build_operator() -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // Build scripts watch the variables that Cargo has set for this program, and would run again.
+    for (name, _) in env::vars_os().filter(|(name, _)| {
+        name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        })
+    }) {
+        cargo.env_remove(name);
+    }
+    let build = cargo
+        .args(["build", "--bin=cyclops", "--message-format=json-render-diagnostics"])
+        .current_dir(root());
+    let output =
+        build.stdout(Stdio::piped()).kill_on_drop(true).spawn()?.wait_with_output().await?;
+    ensure!(output.status.success(), "the operator does not build");
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    messages
+        .find_map(|message| message.ok()?["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no program")
+}
