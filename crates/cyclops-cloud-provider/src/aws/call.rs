@@ -45,6 +45,7 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
             return Error::new(ErrorKind::Denied, code);
         }
 
+        "" if status == 403 => ErrorKind::Denied,
         "" | "ExpiredToken" | "RequestExpired" | "ScalingActivityInProgress" => {
             ErrorKind::Unavailable
         }

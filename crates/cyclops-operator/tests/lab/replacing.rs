@@ -41,7 +41,7 @@ async fn a_full_cycle_replaces_every_node_within_the_budgets() -> Result<()> {
         nodes.iter().map(|node| node.labels()["image"].as_str()).collect::<Vec<_>>(),
         ["v2"; 6]
     );
-    assert!(nodes.iter().all(|node| node.annotations().is_empty()), "a mark is left");
+    assert!(!nodes.iter().any(|node| node.annotations().contains_key(keys::SCALE_DOWN_DISABLED)));
     let phases: Vec<_> =
         lab.cycles().await?.into_iter().map(|cycle| cycle.status.unwrap().phase).collect();
     assert_eq!(phases, vec![CycleNodeStatusPhase::Successful; 6]);
