@@ -1,10 +1,15 @@
 //! The files that are generated from the Rust types.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::workspace;
+use crate::{api_reference, workspace};
 
 const CRD_FOLDER: &str = "charts/cyclops/crds";
 const HEADER: &str =
@@ -15,6 +20,10 @@ pub(crate) struct Options {
     /// Write nothing, and fail if the files are not up to date
     #[arg(long)]
     check: bool,
+
+    /// Write nothing, and print the definitions instead
+    #[arg(long, conflicts_with = "check")]
+    print: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -27,6 +36,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         ));
         wanted.insert(path, Some(format!("{HEADER}{}", serde_saphyr::to_string(&crd)?)));
     }
+    if options.print {
+        let documents: Vec<_> = wanted.into_values().flatten().collect();
+        return Ok(io::stdout().write_all(documents.join("---\n").as_bytes())?);
+    }
+    wanted.insert("docs/api.md".into(), Some(api_reference::render(&cyclops_api::crds())));
     for entry in fs::read_dir(root.join(CRD_FOLDER)).into_iter().flatten() {
         wanted.entry(PathBuf::from(CRD_FOLDER).join(entry?.file_name())).or_insert(None);
     }

@@ -1,5 +1,7 @@
 //! Development tasks.
 
+mod api_reference;
+mod conform;
 mod crdgen;
 mod demo;
 mod lab;
@@ -19,8 +21,10 @@ enum Task {
     Demo,
     /// Start the demo's cluster with the operator, and leave it up to try things on
     Lab,
-    /// Write the CustomResourceDefinitions to charts/cyclops/crds
+    /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
+    /// Check our definitions against manifests and definitions from elsewhere, on a real API server
+    Conform(conform::Options),
 }
 
 #[tokio::main]
@@ -33,6 +37,7 @@ async fn main() -> Result<ExitCode> {
             Task::Demo => demo::run().await,
             Task::Lab => lab::run().await,
             Task::Crdgen(options) => crdgen::run(options),
+            Task::Conform(options) => conform::run(options).await,
         }
     };
     // Dropping the task is what takes its cluster down.

@@ -43,6 +43,7 @@ spec:
             type: string
           clusterName:
             description: The cluster's name, for notifications.
+            nullable: true
             type: string
           kind:
             type: string
@@ -59,12 +60,14 @@ spec:
                       How many nodes are replaced at once. On a request, absent or less than 1 means
                       all of them. On a NodeGroup it means that the group is not cycled.
                     format: int64
+                    nullable: true
                     type: integer
                   cyclingTimeout:
                     description: >-
                       How long a node may take from its cordon to being empty, such as `2h`. Absent,
                       zero or negative means the operator's default.
                     maxLength: 64
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: >-
@@ -77,6 +80,7 @@ spec:
                     description: Namespaces whose pods the Wait method does not wait for.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   ignorePodsLabels:
                     additionalProperties:
@@ -84,11 +88,13 @@ spec:
                         type: string
                       type: array
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
+                    nullable: true
                     type: object
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   method:
                     description: "`Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation `cyclops.atlassian.com/do-not-disrupt: \"true\"` to end."
@@ -111,26 +117,39 @@ spec:
                       type: string
                     regexMatch:
                       description: A regular expression that must match somewhere in the body.
+                      nullable: true
                       type: string
                     tls:
                       description: Certificates for an `https` endpoint.
+                      nullable: true
                       properties:
                         crt:
                           description: The variable with the client certificate. It needs `key` and `rootCA`.
+                          nullable: true
                           type: string
                         key:
                           description: The variable with the client certificate's key.
+                          nullable: true
                           type: string
                         rootCA:
                           description: The variable with the authorities to trust instead of the system's.
+                          nullable: true
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "crt and key go together: set both or neither"
+                        rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                      - message: a client certificate needs rootCA as well
+                        rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                     validStatusCodes:
                       description: The status codes that pass. The default is 200 alone.
                       items:
-                        maximum: 4294967295.0
-                        minimum: 0.0
                         type: integer
+                        x-kubernetes-validations:
+                        - message: write an HTTP status code, such as 200
+                          rule: self >= 0 && self <= 999
+                      maxItems: 1000
+                      nullable: true
                       type: array
                     waitPeriod:
                       description: How long the check may take to pass for the first time, such as `5m`.
@@ -143,11 +162,14 @@ spec:
                         rule: >-
                           self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
                           duration(self) == duration(self)
+                      - message: write a duration above zero, such as 5m, or the check can never pass
+                        rule: "!self.startsWith('-') && self.matches('[1-9]')"
                   required:
                   - endpoint
                   - waitPeriod
                   type: object
                 maxItems: 64
+                nullable: true
                 type: array
               nodeGroupName:
                 description: >-
@@ -158,11 +180,13 @@ spec:
                 description: The names of more cloud groups.
                 items:
                   type: string
+                nullable: true
                 type: array
               nodeNames:
                 description: Replace only these nodes, in this order. Empty means all of them.
                 items:
                   type: string
+                nullable: true
                 type: array
               preTerminationChecks:
                 description: Checks that run on each node between its cordon and its drain.
@@ -179,26 +203,39 @@ spec:
                           type: string
                         regexMatch:
                           description: A regular expression that must match somewhere in the body.
+                          nullable: true
                           type: string
                         tls:
                           description: Certificates for an `https` endpoint.
+                          nullable: true
                           properties:
                             crt:
                               description: The variable with the client certificate. It needs `key` and `rootCA`.
+                              nullable: true
                               type: string
                             key:
                               description: The variable with the client certificate's key.
+                              nullable: true
                               type: string
                             rootCA:
                               description: The variable with the authorities to trust instead of the system's.
+                              nullable: true
                               type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: "crt and key go together: set both or neither"
+                            rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                          - message: a client certificate needs rootCA as well
+                            rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                         validStatusCodes:
                           description: The status codes that pass. The default is 200 alone.
                           items:
-                            maximum: 4294967295.0
-                            minimum: 0.0
                             type: integer
+                            x-kubernetes-validations:
+                            - message: write an HTTP status code, such as 200
+                              rule: self >= 0 && self <= 999
+                          maxItems: 1000
+                          nullable: true
                           type: array
                         waitPeriod:
                           description: How long the check may take to pass for the first time, such as `5m`.
@@ -211,38 +248,53 @@ spec:
                             rule: >-
                               self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
                               duration(self) == duration(self)
+                          - message: write a duration above zero, such as 5m, or the check can never pass
+                            rule: "!self.startsWith('-') && self.matches('[1-9]')"
                       required:
                       - endpoint
                       - waitPeriod
                       type: object
                     tls:
                       description: Certificates for an `https` trigger.
+                      nullable: true
                       properties:
                         crt:
                           description: The variable with the client certificate. It needs `key` and `rootCA`.
+                          nullable: true
                           type: string
                         key:
                           description: The variable with the client certificate's key.
+                          nullable: true
                           type: string
                         rootCA:
                           description: The variable with the authorities to trust instead of the system's.
+                          nullable: true
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "crt and key go together: set both or neither"
+                        rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                      - message: a client certificate needs rootCA as well
+                        rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                     triggerEndpoint:
                       description: The URL to post to. `{{ .NodeIP }}` stands for the node's address.
                       type: string
                     validStatusCodes:
                       description: The status codes with which the trigger may answer. The default is 200 alone.
                       items:
-                        maximum: 4294967295.0
-                        minimum: 0.0
                         type: integer
+                        x-kubernetes-validations:
+                        - message: write an HTTP status code, such as 200
+                          rule: self >= 0 && self <= 999
+                      maxItems: 1000
+                      nullable: true
                       type: array
                   required:
                   - triggerEndpoint
                   - healthCheck
                   type: object
                 maxItems: 64
+                nullable: true
                 type: array
               selector:
                 description: >-
@@ -273,11 +325,13 @@ spec:
                             array must be empty. This array is replaced during a strategic merge patch.
                           items:
                             type: string
+                          nullable: true
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                    nullable: true
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -287,21 +341,27 @@ spec:
                       matchLabels map is equivalent to an element of matchExpressions, whose key field is
                       "key", the operator is "In", and the values array contains only "value". The
                       requirements are ANDed.
+                    nullable: true
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
               skipInitialHealthChecks:
                 description: Do not run `healthChecks` on the old nodes.
+                nullable: true
                 type: boolean
               skipPreTerminationChecks:
                 description: Do not run `preTerminationChecks`.
+                nullable: true
                 type: boolean
               validationOptions:
                 description: Which doubts about the request are tolerated.
+                nullable: true
                 properties:
                   skipMissingNamedNodes:
                     description: >-
                       Pass over an entry of `nodeNames` that names no selected node, instead of
                       failing.
+                    nullable: true
                     type: boolean
                 type: object
             required:
@@ -311,15 +371,18 @@ spec:
             type: object
           status:
             description: What the operator last observed and did.
+            nullable: true
             properties:
               activeChildren:
                 description: How many of them are in flight.
                 format: int64
+                nullable: true
                 type: integer
               annotatedNodes:
                 description: The replacements that the request now shields from the cluster autoscaler.
                 items:
                   type: string
+                nullable: true
                 type: array
               conditions:
                 description: Complete, Failed, Progressing and Stranded.
@@ -347,6 +410,7 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      nullable: true
                       type: integer
                     reason:
                       description: >-
@@ -368,6 +432,7 @@ spec:
                   - status
                   - type
                   type: object
+                nullable: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -385,6 +450,7 @@ spec:
                       type: string
                     privateIp:
                       description: The last of the node's internal addresses.
+                      nullable: true
                       type: string
                     providerId:
                       description: The instance, such as `aws:///us-east-1a/i-0abc`.
@@ -394,10 +460,12 @@ spec:
                   - providerId
                   - nodeGroupName
                   type: object
+                nullable: true
                 type: array
               equilibriumWaitStarted:
                 description: When the operator first saw the request.
                 format: date-time
+                nullable: true
                 type: string
               healthChecks:
                 additionalProperties:
@@ -407,16 +475,20 @@ spec:
                       description: Whether each check has passed, in the order of the spec.
                       items:
                         type: boolean
+                      nullable: true
                       type: array
                     ready:
                       description: When the checks were first tried.
                       format: date-time
+                      nullable: true
                       type: string
                     skip:
                       description: The node is older than the request, so it is not checked as a new one.
+                      nullable: true
                       type: boolean
                   type: object
                 description: The progress of `healthChecks`, by `providerId/name` of the node.
+                nullable: true
                 type: object
               message:
                 description: What has gone wrong. Empty if nothing has.
@@ -425,6 +497,7 @@ spec:
                 description: >-
                   The four lists of nodes are left out, since the request has more than 500
                   targets. Its CycleNodeStatus objects are the full record.
+                nullable: true
                 type: boolean
               nodesAvailable:
                 description: The targets that have not been started.
@@ -439,6 +512,7 @@ spec:
                       type: string
                     privateIp:
                       description: The last of the node's internal addresses.
+                      nullable: true
                       type: string
                     providerId:
                       description: The instance, such as `aws:///us-east-1a/i-0abc`.
@@ -448,6 +522,7 @@ spec:
                   - providerId
                   - nodeGroupName
                   type: object
+                nullable: true
                 type: array
               nodesToTerminate:
                 description: Every target.
@@ -462,6 +537,7 @@ spec:
                       type: string
                     privateIp:
                       description: The last of the node's internal addresses.
+                      nullable: true
                       type: string
                     providerId:
                       description: The instance, such as `aws:///us-east-1a/i-0abc`.
@@ -471,14 +547,17 @@ spec:
                   - providerId
                   - nodeGroupName
                   type: object
+                nullable: true
                 type: array
               numNodes:
                 description: How many nodes the request is to replace.
                 format: int64
+                nullable: true
                 type: integer
               numNodesCycled:
                 description: How many of them are gone.
                 format: int64
+                nullable: true
                 type: integer
               phase:
                 description: "A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Healing, and at last Successful or Failed."
@@ -494,26 +573,33 @@ spec:
                         properties:
                           check:
                             description: Whether the health check has passed since.
+                            nullable: true
                             type: boolean
                           trigger:
                             description: When the trigger was sent.
                             format: date-time
+                            nullable: true
                             type: string
                         type: object
+                      nullable: true
                       type: array
                   type: object
                 description: The progress of `preTerminationChecks`, by `providerId/name` of the node.
+                nullable: true
                 type: object
               scaleUpStarted:
                 description: When a replacement was last asked for.
                 format: date-time
+                nullable: true
                 type: string
               scope:
                 description: What the request was accepted for.
+                nullable: true
                 properties:
                   cutOff:
                     description: A node that was created after this time is not a target.
                     format: date-time
+                    nullable: true
                     type: string
                   digest:
                     description: >-
@@ -524,6 +610,7 @@ spec:
                     description: The cloud groups. No other request works on them meanwhile.
                     items:
                       type: string
+                    nullable: true
                     type: array
                 required:
                 - digest
@@ -532,9 +619,11 @@ spec:
                 additionalProperties:
                   type: boolean
                 description: The nodes that have been announced in Slack.
+                nullable: true
                 type: object
               threadTimestamp:
                 description: The Slack message that heads this request's thread.
+                nullable: true
                 type: string
               waits:
                 description: "What the request waits for: the 20 longest waits."
@@ -546,6 +635,7 @@ spec:
                       type: string
                     node:
                       description: The node that waits. Absent if the request as a whole does.
+                      nullable: true
                       type: string
                     reason:
                       description: The sort of thing that is waited for, such as Replacement or DisruptionBudget.
@@ -553,19 +643,25 @@ spec:
                     since:
                       description: When the wait began.
                       format: date-time
+                      nullable: true
                       type: string
                   required:
                   - reason
                   - message
                   type: object
+                nullable: true
                 type: array
             required:
             - phase
             - message
             type: object
-        required:
-        - spec
         type: object
+        x-kubernetes-validations:
+        - message: "metadata.name: write up to 63 lower-case letters, digits or '-', starting with a letter"
+          optionalOldSelf: true
+          rule: >-
+            oldSelf.hasValue() ||
+            self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
     served: true
     storage: true
     subresources:

@@ -62,12 +62,14 @@ spec:
                       How many nodes are replaced at once. On a request, absent or less than 1 means
                       all of them. On a NodeGroup it means that the group is not cycled.
                     format: int64
+                    nullable: true
                     type: integer
                   cyclingTimeout:
                     description: >-
                       How long a node may take from its cordon to being empty, such as `2h`. Absent,
                       zero or negative means the operator's default.
                     maxLength: 64
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: >-
@@ -80,6 +82,7 @@ spec:
                     description: Namespaces whose pods the Wait method does not wait for.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   ignorePodsLabels:
                     additionalProperties:
@@ -87,11 +90,13 @@ spec:
                         type: string
                       type: array
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
+                    nullable: true
                     type: object
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   method:
                     description: "`Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation `cyclops.atlassian.com/do-not-disrupt: \"true\"` to end."
@@ -111,6 +116,7 @@ spec:
             type: object
           status:
             description: What the operator last observed and did.
+            nullable: true
             properties:
               bystanders:
                 description: >-
@@ -118,6 +124,7 @@ spec:
                   cannot be it.
                 items:
                   type: string
+                nullable: true
                 type: array
               currentNode:
                 description: The node that is being replaced.
@@ -130,6 +137,7 @@ spec:
                     type: string
                   privateIp:
                     description: The last of the node's internal addresses.
+                    nullable: true
                     type: string
                   providerId:
                     description: The instance, such as `aws:///us-east-1a/i-0abc`.
@@ -160,17 +168,21 @@ spec:
                   - name
                   - ready
                   type: object
+                nullable: true
                 type: array
               inherited:
                 description: >-
                   The instance was already outside its group, so its replacement was launched
                   earlier.
+                nullable: true
                 type: boolean
               ledger:
                 description: What has been done to the cloud group's size, and so must be undone.
+                nullable: true
                 properties:
                   leftover:
                     description: What could not be put back, and how to mend it.
+                    nullable: true
                     type: string
                   maxSizeOffset:
                     description: How far we have raised the group's maximum size.
@@ -179,19 +191,23 @@ spec:
                   ownersMaxSize:
                     description: The same for its maximum size.
                     format: int64
+                    nullable: true
                     type: integer
                   ownersSize:
                     description: >-
                       The group's size without any change of ours. When this moves, the owners have
                       resized it.
                     format: int64
+                    nullable: true
                     type: integer
                   pending:
                     description: The change that is being made.
+                    nullable: true
                     properties:
                       at:
                         description: When it was decided on.
                         format: date-time
+                        nullable: true
                         type: string
                       from:
                         description: The size, or the maximum size, before the change.
@@ -202,9 +218,11 @@ spec:
                         type: string
                       providerId:
                         description: The instance that is reinstated or withdrawn.
+                        nullable: true
                         type: string
                       refusal:
                         description: The cloud's reason for refusing it.
+                        nullable: true
                         type: string
                       to:
                         description: The same number after it.
@@ -223,6 +241,7 @@ spec:
                         at:
                           description: When it was decided on.
                           format: date-time
+                          nullable: true
                           type: string
                         from:
                           description: The size, or the maximum size, before the change.
@@ -233,9 +252,11 @@ spec:
                           type: string
                         providerId:
                           description: The instance that is reinstated or withdrawn.
+                          nullable: true
                           type: string
                         refusal:
                           description: The cloud's reason for refusing it.
+                          nullable: true
                           type: string
                         to:
                           description: The same number after it.
@@ -246,12 +267,43 @@ spec:
                       - from
                       - to
                       type: object
+                    nullable: true
                     type: array
-                  reinstatementRefused:
+                  refusedReinstatement:
                     description: >-
-                      The cloud has refused to take the old instance back, so no more room is made
-                      for it.
-                    type: boolean
+                      The cloud's last refusal to take the old instance back. While it is recent, no
+                      room is made for another try.
+                    nullable: true
+                    properties:
+                      at:
+                        description: When it was decided on.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      from:
+                        description: The size, or the maximum size, before the change.
+                        format: int64
+                        type: integer
+                      kind:
+                        description: Reinstate, Withdraw, Resize or MoveMaximum.
+                        type: string
+                      providerId:
+                        description: The instance that is reinstated or withdrawn.
+                        nullable: true
+                        type: string
+                      refusal:
+                        description: The cloud's reason for refusing it.
+                        nullable: true
+                        type: string
+                      to:
+                        description: The same number after it.
+                        format: int64
+                        type: integer
+                    required:
+                    - kind
+                    - from
+                    - to
+                    type: object
                   sizeChange:
                     description: The sum of our changes to the group's size.
                     format: int64
@@ -262,6 +314,7 @@ spec:
                     type: integer
                   surplusKept:
                     description: The surplus replacement could not be drained, so it stays while it has pods.
+                    nullable: true
                     type: boolean
                 required:
                 - sizeChange
@@ -276,6 +329,7 @@ spec:
                 type: string
               reason:
                 description: The sort of failure, such as ReplacementFailed or Blocked.
+                nullable: true
                 type: string
               replacements:
                 description: The new capacity that stands in for the node.
@@ -287,17 +341,21 @@ spec:
                       type: string
                     withdrawn:
                       description: A rollback has taken it out of the group, and must terminate it or put it back.
+                      nullable: true
                       type: boolean
                   required:
                   - providerId
                   type: object
+                nullable: true
                 type: array
               startedTimestamp:
                 description: When the node was started.
                 format: date-time
+                nullable: true
                 type: string
               step:
                 description: The step that the node is at.
+                nullable: true
                 type: string
               timeline:
                 description: Each step so far, with the time at which it last began.
@@ -307,6 +365,7 @@ spec:
                     at:
                       description: When it began.
                       format: date-time
+                      nullable: true
                       type: string
                     step:
                       description: The step.
@@ -314,19 +373,23 @@ spec:
                   required:
                   - step
                   type: object
+                nullable: true
                 type: array
               timeoutTimestamp:
                 description: When the node is rolled back if it is not empty. Set at its cordon.
                 format: date-time
+                nullable: true
                 type: string
               wait:
                 description: What the node waits for.
+                nullable: true
                 properties:
                   message:
                     description: Exactly what is waited for.
                     type: string
                   node:
                     description: The node that waits. Absent if the request as a whole does.
+                    nullable: true
                     type: string
                   reason:
                     description: The sort of thing that is waited for, such as Replacement or DisruptionBudget.
@@ -334,6 +397,7 @@ spec:
                   since:
                     description: When the wait began.
                     format: date-time
+                    nullable: true
                     type: string
                 required:
                 - reason
@@ -344,8 +408,6 @@ spec:
             - message
             - currentNode
             type: object
-        required:
-        - spec
         type: object
     served: true
     storage: true

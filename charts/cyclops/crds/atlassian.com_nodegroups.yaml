@@ -48,12 +48,14 @@ spec:
                       How many nodes are replaced at once. On a request, absent or less than 1 means
                       all of them. On a NodeGroup it means that the group is not cycled.
                     format: int64
+                    nullable: true
                     type: integer
                   cyclingTimeout:
                     description: >-
                       How long a node may take from its cordon to being empty, such as `2h`. Absent,
                       zero or negative means the operator's default.
                     maxLength: 64
+                    nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: >-
@@ -66,6 +68,7 @@ spec:
                     description: Namespaces whose pods the Wait method does not wait for.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   ignorePodsLabels:
                     additionalProperties:
@@ -73,11 +76,13 @@ spec:
                         type: string
                       type: array
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
+                    nullable: true
                     type: object
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   method:
                     description: "`Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation `cyclops.atlassian.com/do-not-disrupt: \"true\"` to end."
@@ -98,26 +103,39 @@ spec:
                       type: string
                     regexMatch:
                       description: A regular expression that must match somewhere in the body.
+                      nullable: true
                       type: string
                     tls:
                       description: Certificates for an `https` endpoint.
+                      nullable: true
                       properties:
                         crt:
                           description: The variable with the client certificate. It needs `key` and `rootCA`.
+                          nullable: true
                           type: string
                         key:
                           description: The variable with the client certificate's key.
+                          nullable: true
                           type: string
                         rootCA:
                           description: The variable with the authorities to trust instead of the system's.
+                          nullable: true
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "crt and key go together: set both or neither"
+                        rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                      - message: a client certificate needs rootCA as well
+                        rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                     validStatusCodes:
                       description: The status codes that pass. The default is 200 alone.
                       items:
-                        maximum: 4294967295.0
-                        minimum: 0.0
                         type: integer
+                        x-kubernetes-validations:
+                        - message: write an HTTP status code, such as 200
+                          rule: self >= 0 && self <= 999
+                      maxItems: 1000
+                      nullable: true
                       type: array
                     waitPeriod:
                       description: How long the check may take to pass for the first time, such as `5m`.
@@ -130,11 +148,14 @@ spec:
                         rule: >-
                           self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
                           duration(self) == duration(self)
+                      - message: write a duration above zero, such as 5m, or the check can never pass
+                        rule: "!self.startsWith('-') && self.matches('[1-9]')"
                   required:
                   - endpoint
                   - waitPeriod
                   type: object
                 maxItems: 64
+                nullable: true
                 type: array
               maxFailedCycleNodeRequests:
                 description: >-
@@ -142,6 +163,7 @@ spec:
                   default is 0.
                 maximum: 4294967295.0
                 minimum: 0.0
+                nullable: true
                 type: integer
               nodeGroupName:
                 description: >-
@@ -152,6 +174,7 @@ spec:
                 description: The names of more cloud groups.
                 items:
                   type: string
+                nullable: true
                 type: array
               nodeSelector:
                 description: Must select exactly the nodes of the cloud groups.
@@ -172,6 +195,11 @@ spec:
                           description: >-
                             operator represents a key's relationship to a set of values. Valid operators
                             are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
                           description: >-
@@ -180,11 +208,19 @@ spec:
                             array must be empty. This array is replaced during a strategic merge patch.
                           items:
                             type: string
+                          nullable: true
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 1000
+                    nullable: true
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -194,8 +230,10 @@ spec:
                       matchLabels map is equivalent to an element of matchExpressions, whose key field is
                       "key", the operator is "In", and the values array contains only "value". The
                       requirements are ANDed.
+                    nullable: true
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
               preTerminationChecks:
                 description: Copied into the group's requests.
                 items:
@@ -211,26 +249,39 @@ spec:
                           type: string
                         regexMatch:
                           description: A regular expression that must match somewhere in the body.
+                          nullable: true
                           type: string
                         tls:
                           description: Certificates for an `https` endpoint.
+                          nullable: true
                           properties:
                             crt:
                               description: The variable with the client certificate. It needs `key` and `rootCA`.
+                              nullable: true
                               type: string
                             key:
                               description: The variable with the client certificate's key.
+                              nullable: true
                               type: string
                             rootCA:
                               description: The variable with the authorities to trust instead of the system's.
+                              nullable: true
                               type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: "crt and key go together: set both or neither"
+                            rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                          - message: a client certificate needs rootCA as well
+                            rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                         validStatusCodes:
                           description: The status codes that pass. The default is 200 alone.
                           items:
-                            maximum: 4294967295.0
-                            minimum: 0.0
                             type: integer
+                            x-kubernetes-validations:
+                            - message: write an HTTP status code, such as 200
+                              rule: self >= 0 && self <= 999
+                          maxItems: 1000
+                          nullable: true
                           type: array
                         waitPeriod:
                           description: How long the check may take to pass for the first time, such as `5m`.
@@ -243,56 +294,76 @@ spec:
                             rule: >-
                               self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
                               duration(self) == duration(self)
+                          - message: write a duration above zero, such as 5m, or the check can never pass
+                            rule: "!self.startsWith('-') && self.matches('[1-9]')"
                       required:
                       - endpoint
                       - waitPeriod
                       type: object
                     tls:
                       description: Certificates for an `https` trigger.
+                      nullable: true
                       properties:
                         crt:
                           description: The variable with the client certificate. It needs `key` and `rootCA`.
+                          nullable: true
                           type: string
                         key:
                           description: The variable with the client certificate's key.
+                          nullable: true
                           type: string
                         rootCA:
                           description: The variable with the authorities to trust instead of the system's.
+                          nullable: true
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "crt and key go together: set both or neither"
+                        rule: (has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')
+                      - message: a client certificate needs rootCA as well
+                        rule: "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')"
                     triggerEndpoint:
                       description: The URL to post to. `{{ .NodeIP }}` stands for the node's address.
                       type: string
                     validStatusCodes:
                       description: The status codes with which the trigger may answer. The default is 200 alone.
                       items:
-                        maximum: 4294967295.0
-                        minimum: 0.0
                         type: integer
+                        x-kubernetes-validations:
+                        - message: write an HTTP status code, such as 200
+                          rule: self >= 0 && self <= 999
+                      maxItems: 1000
+                      nullable: true
                       type: array
                   required:
                   - triggerEndpoint
                   - healthCheck
                   type: object
                 maxItems: 64
+                nullable: true
                 type: array
               priority:
                 description: Groups with a smaller number are cycled first. The default is 0.
                 format: int32
+                nullable: true
                 type: integer
               skipInitialHealthChecks:
                 description: Copied into the group's requests.
+                nullable: true
                 type: boolean
               skipPreTerminationChecks:
                 description: Copied into the group's requests.
+                nullable: true
                 type: boolean
               validationOptions:
                 description: Copied into the group's requests.
+                nullable: true
                 properties:
                   skipMissingNamedNodes:
                     description: >-
                       Pass over an entry of `nodeNames` that names no selected node, instead of
                       failing.
+                    nullable: true
                     type: boolean
                 type: object
             required:
@@ -302,9 +373,8 @@ spec:
             type: object
           status:
             description: What the operator last observed and did.
+            nullable: true
             type: object
-        required:
-        - spec
         type: object
     served: true
     storage: true

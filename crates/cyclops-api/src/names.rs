@@ -44,6 +44,15 @@ pub fn check_dns_1035_label(name: &str) -> Result<(), InvalidName> {
     )
 }
 
+/// Checks a DNS subdomain, the form that most object names have.
+pub fn check_dns_subdomain(name: &str) -> Result<(), InvalidName> {
+    require(
+        is_dns_subdomain(name),
+        name,
+        "an object name: up to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end",
+    )
+}
+
 fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_part)
 }

@@ -1,11 +1,21 @@
 //! Validation that names the field at fault.
 
-use std::fmt::{self, Display};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+};
+
+use crate::names::{check_label_key, check_label_value};
 
 /// A value that can say what is wrong with it.
 pub trait Validate {
     /// Returns every problem found, not only the first.
     fn validate(&self) -> Result<(), FieldErrors>;
+
+    /// What is allowed, but has no effect or is probably not what was meant.
+    fn warnings(&self) -> Vec<FieldError> {
+        Vec::new()
+    }
 }
 
 /// One problem with one field.
@@ -39,6 +49,15 @@ impl Display for FieldErrors {
 
 impl std::error::Error for FieldErrors {}
 
+impl IntoIterator for FieldErrors {
+    type Item = FieldError;
+    type IntoIter = std::vec::IntoIter<FieldError>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 /// A part of an object that reports its problems at whatever path it sits.
 pub(crate) trait Check {
     fn check(&self, at: &mut Field<'_>);
@@ -68,9 +87,19 @@ pub(crate) struct Field<'a> {
 
 /// Runs `check` at the root of an object.
 pub(crate) fn collect(check: impl FnOnce(&mut Field<'_>)) -> Result<(), FieldErrors> {
+    let errors = list(check);
+    if errors.is_empty() { Ok(()) } else { Err(FieldErrors(errors)) }
+}
+
+/// The same, as a plain list.
+pub(crate) fn list(check: impl FnOnce(&mut Field<'_>)) -> Vec<FieldError> {
     let mut errors = Vec::new();
     check(&mut Field { path: String::new(), errors: &mut errors });
-    if errors.is_empty() { Ok(()) } else { Err(FieldErrors(errors)) }
+    errors
+}
+
+pub(crate) fn error(path: &str, message: impl Display) -> FieldError {
+    FieldError { path: path.to_owned(), message: message.to_string() }
 }
 
 impl Field<'_> {
@@ -87,8 +116,15 @@ impl Field<'_> {
         value.check(&mut self.field(name));
     }
 
+    pub(crate) fn check_labels(&mut self, labels: &BTreeMap<String, String>) {
+        for (key, value) in labels {
+            self.accept(check_label_key(key));
+            self.item(key).accept(check_label_value(value));
+        }
+    }
+
     pub(crate) fn refuse(&mut self, message: impl Display) {
-        self.errors.push(FieldError { path: self.path.clone(), message: message.to_string() });
+        self.errors.push(error(&self.path, message));
     }
 
     pub(crate) fn require(&mut self, holds: bool, message: impl Display) {

@@ -54,6 +54,9 @@ pub enum MemberState {
     InService,
     /// Someone has set it aside. It does not count towards the size, and the group leaves it be.
     SetAside,
+    /// It has stopped being a member, but the group is still letting go of it, as when load
+    /// balancers drain its connections. It cannot be reinstated yet.
+    Leaving,
     /// The group is terminating it.
     Terminating,
 }

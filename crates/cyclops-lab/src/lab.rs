@@ -10,12 +10,9 @@ use cyclops_api::atlassian::v1::{
     CycleMethod, CycleNodeRequest, CycleNodeRequestSpec, CycleNodeStatus, CycleSettings,
 };
 use futures::FutureExt;
-use k8s_openapi::{
-    api::{
-        core::v1::{Node, Pod},
-        policy::v1::PodDisruptionBudget,
-    },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+use k8s_openapi::api::{
+    core::v1::{Node, Pod},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{
     Api, ResourceExt,
@@ -146,10 +143,7 @@ impl Lab {
 
     /// A request that drains every node of the group.
     pub fn request(name: &str, group: &str, concurrency: i64) -> CycleNodeRequest {
-        let selector = LabelSelector {
-            match_labels: Some([(GROUP_LABEL.into(), group.into())].into()),
-            match_expressions: None,
-        };
+        let selector = cyclops_api::selector::match_labels([(GROUP_LABEL, group)]);
         let settings = CycleSettings::new(CycleMethod::Drain).with_concurrency(concurrency);
         let spec =
             CycleNodeRequestSpec::default().with_node_group_name(group).with_selector(selector);

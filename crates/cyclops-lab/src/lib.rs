@@ -16,6 +16,7 @@ mod error;
 pub mod judge;
 mod lab;
 mod machines;
+pub mod manifest;
 pub mod moto;
 mod operator;
 mod process;

@@ -115,10 +115,10 @@ impl Selector {
     /// Reads what is valid of `stored`, and reports the rest.
     pub(crate) fn read(stored: &LabelSelector, at: &mut Field<'_>) -> Self {
         let mut requirements = Vec::new();
+        if let Some(labels) = &stored.match_labels {
+            at.field("matchLabels").check_labels(labels);
+        }
         for (key, value) in stored.match_labels.iter().flatten() {
-            let mut labels = at.field("matchLabels");
-            labels.accept(check_label_key(key));
-            labels.item(key).accept(check_label_value(value));
             let (key, values) = (key.clone(), vec![value.clone()]);
             requirements.push(Requirement { key, operator: Operator::Equals, values });
         }
@@ -170,6 +170,14 @@ impl Requirement {
             Operator::LessThan => numbers().is_some_and(|(label, bound)| label < bound),
         }
     }
+}
+
+/// The stored form of a selector for objects that have all of these labels.
+pub fn match_labels(
+    labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+) -> LabelSelector {
+    let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into()));
+    LabelSelector { match_labels: Some(labels.collect()), match_expressions: None }
 }
 
 impl Check for LabelSelector {

@@ -96,8 +96,15 @@ impl<'a> Parser<'a> {
     fn value_set(&mut self) -> Result<BTreeSet<&'a str>, Problem> {
         self.expect("(", "'(' before the values")?;
         let mut values = BTreeSet::from([self.word().unwrap_or_default()]);
+        let mut trailing_commas = 0;
         while self.eat(",") {
-            values.insert(self.word().unwrap_or_default());
+            let value = self.word();
+            trailing_commas = if value.is_some() { 0 } else { trailing_commas + 1 };
+            values.insert(value.unwrap_or_default());
+        }
+        // Kubernetes takes commas in pairs, and wants something after a pair: `(a,)` but not `(a,,)`.
+        if trailing_commas > 0 && trailing_commas % 2 == 0 {
+            return Err(self.unexpected("a value"));
         }
         self.expect(")", "',' or ')' after a value")?;
         Ok(values)
@@ -161,6 +168,7 @@ mod tests {
         for (text, message) in [
             ("a,", "expected a label key, found the end of the selector"),
             ("!a=1", "expected ',' between requirements, found \"=\""),
+            ("a in (b,,)", "expected a value, found \")\""),
             ("a in b", "expected '(' before the values, found \"b\""),
             ("a>x", "'<' and '>' compare with a whole number, which \"x\" is not"),
         ] {

@@ -82,6 +82,8 @@ fn schema_of<K: JsonSchema>() -> Value {
         .into_generator()
         .into_root_schema_for::<K>()
         .to_value();
+    // `spec` reads as empty when it is absent, but that is no default for the API server to store.
+    schema["properties"]["spec"].as_object_mut().and_then(|spec| spec.remove("default"));
     for (field, r#type) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
         schema["properties"][field] = json!({ "type": r#type });
     }
@@ -95,7 +97,7 @@ fn make_structural(schema: &mut Schema) {
     };
     fields.remove("title");
 
-    // A field that is not nullable has its `null` pruned, which is how `null` comes to mean absent.
+    // A field has one type. Whether it may be null is said apart, below.
     if let Some(Value::Array(choices)) = fields.remove("anyOf") {
         let present = choices.into_iter().find(|choice| choice["type"] != "null");
         if let Some(Value::Object(inner)) = present {
@@ -112,6 +114,27 @@ fn make_structural(schema: &mut Schema) {
         values.retain(|value| !value.is_null());
     }
 
+    // Server-side apply refuses a `null` that it is not told to expect, where other writes drop it.
+    let required = fields.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    if let Some(Value::Object(properties)) = fields.get_mut("properties") {
+        for (name, field) in
+            properties.iter_mut().filter_map(|(name, field)| Some((name, field.as_object_mut()?)))
+        {
+            if !required.iter().any(|required| required == name) && !field.contains_key("default") {
+                field.insert("nullable".into(), true.into());
+            }
+        }
+    }
+
+    // A quantity may also be a bare fraction, as in `cpu: 0.5`, which is neither of those.
+    if fields
+        .get("description")
+        .and_then(Value::as_str)
+        .is_some_and(|text| text.starts_with("Quantity is"))
+    {
+        fields.clear();
+        fields.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+    }
     // The API server knows no unsigned formats, so the range is spelt out.
     if fields.get("format").is_some_and(|format| format == "uint32") {
         fields.remove("format");

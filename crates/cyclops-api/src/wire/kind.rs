@@ -10,8 +10,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 /// Declares a kind: its root struct, list alias, resource traits and definition.
 macro_rules! kind {
+    (@ClusterResourceScope) => {};
+    (@NamespaceResourceScope) => {
+        /// Sets the namespace.
+        #[must_use]
+        pub fn with_namespace(mut self, namespace: impl Into<String>) -> Self {
+            self.metadata.namespace = Some(namespace.into());
+            self
+        }
+    };
     (
-        $(#[doc = $doc:literal])*
+        $(#[$meta:meta])*
         pub struct $name:ident {
             spec: $spec:ty,
             status: $status:ty,
@@ -23,17 +32,17 @@ macro_rules! kind {
         short_names: $short_names:expr,
         columns: $columns:expr $(,)?
     ) => {
-        $(#[doc = $doc])*
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[derive(schemars::JsonSchema)]
         #[serde(rename_all = "camelCase")]
         #[non_exhaustive]
+        $(#[$meta])*
         pub struct $name {
             #[serde(flatten)]
             #[schemars(skip)]
             type_tag: $crate::wire::kind::TypeTag<Self>,
             /// Standard object metadata.
-            #[serde(default, deserialize_with = "crate::wire::null_as_default")]
+            #[serde(default, deserialize_with = "crate::wire::null::as_default")]
             #[schemars(skip)]
             pub metadata: kube::core::ObjectMeta,
             $(
@@ -42,8 +51,7 @@ macro_rules! kind {
                 pub $extra: Option<$extra_type>,
             )*
             /// What is asked for.
-            #[serde(default, deserialize_with = "crate::wire::null_as_default")]
-            #[schemars(!default)]
+            #[serde(default, deserialize_with = "crate::wire::null::as_default")]
             pub spec: $spec,
             /// What the operator last observed and did.
             #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,6 +68,10 @@ macro_rules! kind {
                 object.metadata.name = Some(name.into());
                 object
             }
+
+            $crate::wire::kind!(@$scope);
+            $($crate::wire::setter!($extra: Option<$extra_type>);)*
+            $crate::wire::setter!(status: Option<$status>);
         }
 
         impl k8s_openapi::Resource for $name {

@@ -139,7 +139,8 @@ fn read_group(group: &AutoScalingGroup, share_percent: u8) -> Group {
 fn read_member(instance: &Instance) -> Option<Member> {
     let lifecycle = instance.lifecycle_state()?.as_str();
     let state = match lifecycle.split(':').next()? {
-        "Warmed" | "Detaching" | "Detached" => return None,
+        "Warmed" | "Detached" => return None,
+        "Detaching" => MemberState::Leaving,
         "InService" => MemberState::InService,
         "EnteringStandby" | "Standby" => MemberState::SetAside,
         "Terminating" | "Terminated" => MemberState::Terminating,

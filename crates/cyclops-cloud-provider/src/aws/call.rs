@@ -51,6 +51,14 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
         }
         // A new instance is unknown to some of EC2's servers for a while.
         "InvalidInstanceID.NotFound" => ErrorKind::Unavailable,
+        // An earlier call has done it already, and reads will come to show that.
+        "ValidationError"
+            if ["is already part of", "is not part of"]
+                .iter()
+                .any(|text| message.contains(text)) =>
+        {
+            ErrorKind::Unavailable
+        }
         _ if status >= 500 => ErrorKind::Unavailable,
         _ => ErrorKind::Refused,
     };

@@ -93,12 +93,15 @@ fn group_record(group: &provider::Group) -> Group {
         };
         (member.provider_id.clone(), Member { state, zone: member.zone.clone() })
     };
+    let (leaving, members): (Vec<_>, Vec<_>) =
+        group.members.iter().partition(|member| member.state == provider::MemberState::Leaving);
     Group {
         exists: true,
         size: group.size.into(),
         min_size: group.min_size.into(),
         max_size: group.max_size.into(),
-        members: group.members.iter().map(member).collect(),
+        members: members.into_iter().map(member).collect(),
+        leaving: leaving.into_iter().map(|member| member.provider_id.clone()).collect(),
         max_awaiting_replacement: group
             .max_awaiting_replacement
             .and_then(|most| most.try_into().ok()),

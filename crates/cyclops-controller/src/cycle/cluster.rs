@@ -63,7 +63,7 @@ impl Cluster {
         let reply = time::timeout(CALL_DEADLINE, self.send(call))
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()));
-        reply.map_err(|error| Failure { kind: error.kind(), message: error.to_string() })
+        reply.map_err(|error| Failure { kind: error.kind(call), message: error.to_string() })
     }
 
     async fn send(&self, call: &ClusterCall) -> Reply {
@@ -177,7 +177,7 @@ impl Cluster {
 }
 
 impl Error {
-    fn kind(&self) -> FailureKind {
+    fn kind(&self, call: &ClusterCall) -> FailureKind {
         let status = match self {
             Self::Kube(kube::Error::Api(status)) => status,
             Self::Unconfirmed(_) => return FailureKind::Stale,
@@ -195,6 +195,8 @@ impl Error {
             {
                 FailureKind::Throttled
             }
+            // How it answers for a pod under two budgets, or when a webhook for evictions is down.
+            500 if matches!(call, ClusterCall::Evict { .. }) => FailureKind::Refused,
             401 | 408 | 500.. => FailureKind::Unknown,
             _ => FailureKind::Refused,
         }

@@ -155,7 +155,7 @@ impl Cloud {
             )?;
             self.resize(&group.name, group.size - count, group.max_size, by);
         }
-        self.set_lifecycle(ids, None);
+        self.set_lifecycle(ids, group.has_load_balancer.then_some(Lifecycle::Detaching));
         Ok(())
     }
 
@@ -166,6 +166,10 @@ impl Cloud {
             "please update the AutoScalingGroup sizes appropriately",
         )?;
         for Instance { id, group: home, lifecycle, power, image, .. } in instances {
+            require(
+                *lifecycle != Some(Lifecycle::Detaching),
+                format!("Instance {id} is not in correct state"),
+            )?;
             require(
                 lifecycle.is_none(),
                 format!("Instance {id} is already part of AutoScalingGroup {home}"),
@@ -186,10 +190,11 @@ impl Cloud {
 
     fn set_lifecycle(&mut self, ids: &[String], lifecycle: Option<Lifecycle>) {
         for instance in self.instances.values_mut().filter(|instance| ids.contains(&instance.id)) {
-            instance.lifecycle = lifecycle;
+            (instance.lifecycle, instance.detached) =
+                (lifecycle, self.now + self.connection_draining);
             self.facts.push(CloudFact::Membership {
                 instance: instance.provider_id(),
-                is_member: lifecycle.is_some(),
+                is_member: instance.counts(),
             });
         }
     }

@@ -22,6 +22,8 @@ pub struct Cloud {
     /// The share of changes that are made, but answered with a server error.
     pub unanswered_share: f64,
     pub shutdown_time: Duration,
+    /// How long load balancers keep an instance Detaching.
+    pub connection_draining: Duration,
     /// By action.
     pub calls: BTreeMap<&'static str, usize>,
     pub(super) now: Duration,
@@ -73,6 +75,8 @@ pub struct Instance {
     launched: Duration,
     /// When its power changes next.
     due: Duration,
+    /// When it has been, or will be, let go of.
+    pub(super) detached: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +84,7 @@ pub enum Lifecycle {
     Pending,
     InService,
     Standby,
+    Detaching,
     Terminating,
 }
 
@@ -180,6 +185,7 @@ impl Cloud {
             throttled_share: 0.0,
             unanswered_share: 0.0,
             shutdown_time: Duration::from_millis(200),
+            connection_draining: Duration::from_secs(3),
             calls: BTreeMap::new(),
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
@@ -257,6 +263,9 @@ impl Cloud {
             {
                 instance.lifecycle = Some(Lifecycle::InService);
             }
+            instance.lifecycle.take_if(|lifecycle| {
+                *lifecycle == Lifecycle::Detaching && now >= instance.detached
+            });
             match instance.power {
                 Power::Booting if now >= instance.due => {
                     instance.power = Power::Running;
@@ -310,6 +319,7 @@ impl Cloud {
             power: Power::Booting,
             image: group.image,
             launched: self.now,
+            detached: Duration::ZERO,
             due: self.now + shortest + longest.saturating_sub(shortest).mul_f64(self.rng.f64()),
         };
         self.facts.push(CloudFact::Launched {

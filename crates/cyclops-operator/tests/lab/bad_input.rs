@@ -32,7 +32,6 @@ async fn bad_input_fails_with_its_cause_and_touches_nothing() -> Result<()> {
             edited("no-group", |spec| spec["nodeGroupName"] = "".into()),
             "spec.nodeGroupName: name a cloud group",
         ),
-        (edited("dotted.name", |_| {}), "is not a DNS-1035 label"),
         (
             edited("checks", |spec| spec["healthChecks"] = json!([check])),
             "cannot run spec.healthChecks",

@@ -29,8 +29,8 @@ async fn the_wait_method_waits_for_protected_pods_but_not_for_ignored_ones() -> 
     let _operator = operator(&lab, &[]).await?;
     let mut request = Lab::request("patient", "workers", 3);
     request.spec.cycle_settings = (request.spec.cycle_settings.with_method(CycleMethod::Wait))
-        .with_ignore_namespaces(["kube-public".into()])
-        .with_ignore_pods_labels([("app".into(), vec!["preview".into()])]);
+        .with_ignore_namespaces(["kube-public"])
+        .with_ignore_pods_labels([("app", vec!["preview".into()])]);
     lab.submit(&request).await?;
 
     lab.await_request("patient", "to replace two nodes", |request| {

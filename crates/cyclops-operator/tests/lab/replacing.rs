@@ -67,7 +67,7 @@ async fn named_nodes_of_several_groups_go_in_their_order() -> Result<()> {
     let lab = lab([Group::new("a", 2), Group::new("b", 2)]).await?;
     let _operator = operator(&lab, &[]).await?;
     let mut request = Lab::request("named", "a", 1);
-    request.spec = (request.spec.with_node_groups_list(["b".into(), String::new(), "a".into()]))
+    request.spec = (request.spec.with_node_groups_list(["b", "", "a"]))
         .with_selector(
             format!("{GROUP_LABEL} in (a,b)")
                 .parse::<cyclops_api::Selector>()
@@ -75,7 +75,7 @@ async fn named_nodes_of_several_groups_go_in_their_order() -> Result<()> {
                 .to_label_selector()
                 .unwrap(),
         )
-        .with_node_names(["b-4", "long-gone", "a-1"].map(String::from))
+        .with_node_names(["b-4", "long-gone", "a-1"])
         .with_validation_options(ValidationOptions::default().with_skip_missing_named_nodes(true));
     lab.submit(&request).await?;
 

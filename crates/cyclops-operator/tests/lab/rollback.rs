@@ -167,3 +167,16 @@ async fn deleting_a_request_in_flight_rolls_it_back() -> Result<()> {
     assert_eq!(kept_promises(&lab).await.apps["web"].lowest, 3);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_load_balanced_instance_is_attached_only_after_it_has_been_let_go_of() -> Result<()> {
+    let group = Group { has_load_balancer: true, ..Group::new("workers", 3).with_limits(0, 3) };
+    let (lab, _operator, before) = doomed(group, |cloud| {
+        cloud.release_image("workers", Machine::NeverJoins);
+        cloud.connection_draining = std::time::Duration::from_secs(12);
+    })
+    .await?;
+    let status = fails(&lab, "doomed", &["has not joined"]).await?;
+    assert_eq!(status.condition(conditions::STRANDED), None);
+    assert_restored(&lab, &before).await
+}

@@ -71,7 +71,7 @@ pub(crate) async fn node_names(lab: &Lab) -> Result<BTreeSet<String>> {
 }
 
 pub(crate) fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+    cyclops_api::node::NodeSpecExt::is_cordoned(node)
 }
 
 /// All that a rollback must restore.
@@ -91,7 +91,7 @@ pub(crate) fn state_of(lab: &Lab, name: &str) -> GroupState {
             .values()
             .filter(|instance| instance.group == name && instance.is_alive());
         instances
-            .filter(|instance| instance.lifecycle.is_some() == is_member)
+            .filter(|instance| instance.counts() == is_member)
             .map(Instance::node_name)
             .collect()
     };

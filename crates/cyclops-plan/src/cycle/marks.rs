@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclops_api::atlassian::v1::Step;
+use cyclops_api::atlassian::v1::{Replacement, Step};
 
 use super::pass::Pass;
 use crate::{
@@ -27,7 +27,7 @@ pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
     for cycle in &pass.cycles {
         let replacements = cycle.status.replacements.iter();
         let instances =
-            replacements.map(|new| (new.provider_id.as_str(), on_replacement(pass, cycle)));
+            replacements.map(|new| (new.provider_id.as_str(), on_replacement(pass, cycle, new)));
         for (instance, marks) in instances.chain([(cycle.instance(), on_old_node(cycle))]) {
             if let Some(node) = pass.seen.node_of(instance).filter(|_| marks != Marks::default()) {
                 let owner = Some(format!("{prefix}{}", cycle.request).into());
@@ -71,9 +71,10 @@ fn on_old_node(cycle: &Cycle) -> Marks {
     Marks { group, leaving, cordon: leaving, ..Marks::default() }
 }
 
-fn on_replacement(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
+fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> Marks {
     let leaving = match &cycle.status.step {
-        Some(Step::DrainingSurplus | Step::TerminatingSurplus) => true,
+        _ if replacement.withdrawn => true,
+        Some(Step::DrainingSurplus) => true,
         // It stays closed between its drain and its termination.
         Some(Step::Restoring) => super::node::has_drained_surplus(cycle),
         _ => false,

@@ -182,7 +182,14 @@ impl<'a> Pass<'a> {
         doing: impl Into<String>,
     ) -> Waiting {
         match self.seen.calls.failure(subject) {
-            Some(failure) => Waiting::new(reason, format!("{}: {}", doing.into(), failure.message)),
+            Some(failure) => {
+                let is_refused =
+                    reason == WaitReason::ApiServer && failure.kind == FailureKind::Refused;
+                Waiting::new(
+                    if is_refused { WaitReason::Refused } else { reason },
+                    format!("{}: {}", doing.into(), failure.message),
+                )
+            }
             None => Waiting { is_brief: true, ..Waiting::new(reason, doing) },
         }
     }

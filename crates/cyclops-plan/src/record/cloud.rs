@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A cloud group. One that the cloud does not know is the default.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -9,6 +9,8 @@ pub struct Group {
     pub max_size: i64,
     /// By provider ID.
     pub members: BTreeMap<String, Member>,
+    /// No longer members, but the group has yet to let go of them.
+    pub leaving: BTreeSet<String>,
     pub max_awaiting_replacement: Option<usize>,
 }
 

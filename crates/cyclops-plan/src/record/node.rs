@@ -1,6 +1,9 @@
 use std::fmt;
 
-use cyclops_api::atlassian::v1::keys;
+use cyclops_api::{
+    atlassian::v1::keys,
+    node::{NodeExt, NodeSpecExt, TaintEffect},
+};
 use k8s_openapi::api::core::v1 as core;
 
 use super::{Labels, Marks, Meta, Name, Record, annotation, name};
@@ -49,26 +52,20 @@ impl Node {
 
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
+        let (ready, unschedulable) = (node.is_ready(), node.is_cordoned());
+        let private_ip = node.internal_ip().map(str::to_owned);
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-        let addresses = status.addresses.into_iter().flatten();
         let is_extended =
             |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
         Self {
             meta: (&node.metadata).into(),
             provider_id: name(spec.provider_id.as_ref()),
-            private_ip: addresses
-                .rev()
-                .find(|address| address.type_ == "InternalIP")
-                .map(|address| address.address),
-            ready: status
-                .conditions
-                .iter()
-                .flatten()
-                .any(|c| c.type_ == "Ready" && c.status == "True"),
-            unschedulable: spec.unschedulable == Some(true),
+            private_ip,
+            ready,
+            unschedulable,
             deleting: node.metadata.deletion_timestamp.is_some(),
             taints: (spec.taints.into_iter().flatten())
-                .filter(|taint| taint.effect != "PreferNoSchedule")
+                .filter(|taint| TaintEffect::from(&*taint.effect).keeps_pods_away())
                 .map(|taint| Taint { key: taint.key, effect: taint.effect })
                 .collect(),
             extended_resources: (status.allocatable.into_iter().flatten())

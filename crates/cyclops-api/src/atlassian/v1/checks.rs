@@ -1,7 +1,9 @@
+use schemars::{Schema, json_schema, transform::Transform};
+
 use crate::{
     GoDuration,
     validation::{Check, Field},
-    wire::{apply, object},
+    wire::{apply, null, object, schema},
 };
 
 /// The most checks of one sort that an object may list. The API server needs a bound before it
@@ -14,9 +16,11 @@ pub struct HealthCheck {
     /// The URL. `{{ .NodeIP }}` stands for the node's address.
     pub endpoint: String,
     /// How long the check may take to pass for the first time, such as `5m`.
+    #[schemars(transform = schema::rule("!self.startsWith('-') && self.matches('[1-9]')", "write a duration above zero, such as 5m, or the check can never pass"))]
     pub wait_period: GoDuration,
     /// The status codes that pass. The default is 200 alone.
-    pub valid_status_codes: Vec<u32>,
+    #[schemars(transform = status_codes)]
+    pub valid_status_codes: Vec<u16>,
     /// A regular expression that must match somewhere in the body.
     pub regex_match: Option<String>,
     /// Certificates for an `https` endpoint.
@@ -36,7 +40,8 @@ pub struct PreTerminationCheck {
     /// The URL to post to. `{{ .NodeIP }}` stands for the node's address.
     pub trigger_endpoint: String,
     /// The status codes with which the trigger may answer. The default is 200 alone.
-    pub valid_status_codes: Vec<u32>,
+    #[schemars(transform = status_codes)]
+    pub valid_status_codes: Vec<u16>,
     /// Polled after the trigger until it passes. It inherits nothing from the trigger.
     pub health_check: HealthCheck,
     /// Certificates for an `https` trigger.
@@ -52,6 +57,14 @@ impl PreTerminationCheck {
 
 /// Names of environment variables of the operator that hold PEM text.
 #[apply(object)]
+#[schemars(transform = schema::rule(
+    "(has(self.crt) && self.crt != '') == (has(self.key) && self.key != '')",
+    "crt and key go together: set both or neither",
+))]
+#[schemars(transform = schema::rule(
+    "!has(self.crt) || self.crt == '' || (has(self.rootCA) && self.rootCA != '')",
+    "a client certificate needs rootCA as well",
+))]
 pub struct TlsConfig {
     /// The variable with the authorities to trust instead of the system's.
     #[serde(rename = "rootCA")]
@@ -62,8 +75,16 @@ pub struct TlsConfig {
     pub key: Option<String>,
 }
 
-fn is_accepted(listed: &[u32], code: u16) -> bool {
-    if listed.is_empty() { code == 200 } else { listed.contains(&code.into()) }
+fn status_codes(list: &mut Schema) {
+    let mut code = json_schema!({ "type": "integer" });
+    schema::rule("self >= 0 && self <= 999", "write an HTTP status code, such as 200")
+        .transform(&mut code);
+    list.insert("items".into(), code.into());
+    list.insert("maxItems".into(), 1000.into());
+}
+
+fn is_accepted(listed: &[u16], code: u16) -> bool {
+    if listed.is_empty() { code == 200 } else { listed.contains(&code) }
 }
 
 impl Check for HealthCheck {
@@ -87,8 +108,8 @@ impl Check for PreTerminationCheck {
 
 impl Check for TlsConfig {
     fn check(&self, at: &mut Field<'_>) {
-        let [root_ca, crt, key] = [&self.root_ca, &self.crt, &self.key]
-            .map(|name| name.as_ref().is_some_and(|name| !name.is_empty()));
+        let [root_ca, crt, key] =
+            [&self.root_ca, &self.crt, &self.key].map(|name| null::text(name.as_ref()).is_some());
         at.require(crt == key, "crt and key go together: set both or neither");
         at.require(root_ca || !crt, "a client certificate needs rootCA as well");
     }

@@ -20,8 +20,9 @@ pub struct GroupLedger {
     pub pending: Option<GroupChange>,
     /// The changes that the cloud has refused in this attempt.
     pub refused: Vec<GroupChange>,
-    /// The cloud has refused to take the old instance back, so no more room is made for it.
-    pub reinstatement_refused: bool,
+    /// The cloud's last refusal to take the old instance back. While it is recent, no room is made
+    /// for another try.
+    pub refused_reinstatement: Option<GroupChange>,
     /// The surplus replacement could not be drained, so it stays while it has pods.
     pub surplus_kept: bool,
     /// What could not be put back, and how to mend it.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     FieldErrors, Selector, Validate,
     validation::{self, Field},
-    wire::{apply, crd::Column, kind, object},
+    wire::{apply, crd::Column, kind, object, schema},
 };
 
 kind! {
@@ -39,6 +39,7 @@ pub struct NodeGroupSpec {
     /// The names of more cloud groups.
     pub node_groups_list: Vec<String>,
     /// Must select exactly the nodes of the cloud groups.
+    #[schemars(transform = schema::checked_selector)]
     pub node_selector: LabelSelector,
     /// How the nodes are replaced.
     pub cycle_settings: CycleSettings,

@@ -109,8 +109,10 @@ open_enum! {
         SpecChanged = "SpecChanged",
         /// No replacement became fit for use in time.
         ReplacementFailed = "ReplacementFailed",
-        /// The node could not be emptied or terminated in time.
+        /// The node could not be emptied in time.
         Blocked = "Blocked",
+        /// The cloud would not terminate the instance.
+        TerminationRefused = "TerminationRefused",
         /// A displaced workload did not recover in time.
         NotRecovered = "NotRecovered",
         /// The request, or the node's record, was deleted.

@@ -7,14 +7,18 @@ use super::{
     PreTerminationCheck, ValidationOptions, checks::MAX_CHECKS,
 };
 use crate::{
-    FieldErrors, Selector, Validate,
+    FieldError, FieldErrors, Selector, Validate,
     names::check_dns_1035_label,
     validation::{self, Check, Field},
-    wire::{apply, crd::Column, kind, object},
+    wire::{apply, crd::Column, kind, object, schema},
 };
 
 kind! {
     /// A request to replace the nodes of one or more cloud groups.
+    #[schemars(transform = schema::rule_on_creation(
+        "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",
+        "metadata.name: write up to 63 lower-case letters, digits or '-', starting with a letter",
+    ))]
     pub struct CycleNodeRequest {
         spec: CycleNodeRequestSpec,
         status: CycleNodeRequestStatus,
@@ -44,6 +48,7 @@ pub struct CycleNodeRequestSpec {
     /// The names of more cloud groups.
     pub node_groups_list: Vec<String>,
     /// Must select exactly the nodes of the cloud groups, even when `nodeNames` is given.
+    #[schemars(transform = schema::atomic)]
     pub selector: LabelSelector,
     /// Replace only these nodes, in this order. Empty means all of them.
     pub node_names: Vec<String>,
@@ -132,6 +137,16 @@ impl Validate for CycleNodeRequest {
                 at.field("metadata.name").accept(check_dns_1035_label(name));
             }
             at.check("spec", &self.spec);
+        })
+    }
+
+    fn warnings(&self) -> Vec<FieldError> {
+        validation::list(|at| {
+            let settings = &self.spec.cycle_settings;
+            at.field("spec.cycleSettings.concurrency").require(
+                settings.concurrency_limit().is_some(),
+                "is not set, so every node is replaced at once",
+            );
         })
     }
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{CycleNode, Wait};
-use crate::wire::{apply, object, open_enum};
+use crate::wire::{apply, object, open_enum, schema};
 
 /// The condition types of a request.
 pub mod conditions {
@@ -58,7 +58,7 @@ pub struct CycleNodeRequestStatus {
     /// What has gone wrong. Empty if nothing has.
     pub message: String,
     /// Complete, Failed, Progressing and Stranded.
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    #[schemars(transform = schema::keyed_by("type"))]
     pub conditions: Vec<Condition>,
     /// What the request waits for: the 20 longest waits.
     pub waits: Vec<Wait>,

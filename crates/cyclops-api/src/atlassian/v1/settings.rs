@@ -18,6 +18,8 @@ open_enum! {
     }
 }
 
+type LabelValues = Vec<String>;
+
 /// How nodes are replaced.
 #[apply(object)]
 pub struct CycleSettings {
@@ -30,7 +32,7 @@ pub struct CycleSettings {
     /// Label keys to take off each pod as it is evicted.
     pub labels_to_remove: Vec<String>,
     /// Pods that the Wait method does not wait for: a label key, and the values that exempt a pod.
-    pub ignore_pods_labels: BTreeMap<String, Vec<String>>,
+    pub ignore_pods_labels: BTreeMap<String, LabelValues>,
     /// Namespaces whose pods the Wait method does not wait for.
     pub ignore_namespaces: Vec<String>,
     /// How long a node may take from its cordon to being empty, such as `2h`. Absent, zero or

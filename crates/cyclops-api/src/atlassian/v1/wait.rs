@@ -13,6 +13,8 @@ open_enum! {
         Cloud = "Cloud",
         /// The API server has yet to take a change.
         ApiServer = "ApiServer",
+        /// The API server refuses a change, as for want of a permission or because of a webhook.
+        Refused = "Refused",
         /// The replacement has not joined, or is not fit for use yet.
         Replacement = "Replacement",
         /// The Wait method is waiting for a pod to end.

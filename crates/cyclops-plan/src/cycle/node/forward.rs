@@ -83,11 +83,13 @@ pub(super) fn drain<'a>(
 }
 
 pub(super) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
-    let (began, limit) = (work.step_began(), work.cycling_timeout(pass));
     let drain = Drain::of_old_node(pass, work);
-    match terminate::dispose(pass, work, &drain, limit, began)? {
+    match terminate::dispose(pass, work, &drain)? {
         terminate::Disposal::Gone => work.enter(Step::Recovering),
-        terminate::Disposal::Failed(cause) => work.roll_back(FailureReason::Blocked, cause),
+        terminate::Disposal::Blocked(cause) => work.roll_back(FailureReason::Blocked, cause),
+        terminate::Disposal::Refused(cause) => {
+            work.roll_back(FailureReason::TerminationRefused, cause)
+        }
     }
 }
 
@@ -137,7 +139,7 @@ fn stand_in(
 ) -> Result<Option<Action>, Waiting> {
     look_for_arrivals(pass, work, group);
     if work.status.inherited {
-        return proof::of_whole_group(pass, work, group).map(|()| None);
+        return proof::of_whole_group(pass, work, group, rigour).map(|()| None);
     }
     let Some(instance) = claims::claimed(work.cycle) else {
         return Err(Waiting::new(WaitReason::Replacement, proof::NONE_HAS_JOINED));

@@ -96,6 +96,12 @@ pub(super) fn follow(
         book(work, group, change);
     } else if !is_possible || value != change.from {
         work.ledger().pending = None;
+    } else if group.leaving.contains(instance) {
+        pass.poll_group(work.cycle.group(), decided);
+        return Err(Waiting::new(
+            WaitReason::Rollback,
+            format!("the group is still letting go of {instance}"),
+        ));
     } else if let Some(refusal) = pass.refusal(&subject, decided) {
         refuse(work, change, refusal);
     } else if change.kind == Kind::Withdraw
@@ -151,8 +157,11 @@ fn refuse(work: &mut Work<'_>, change: &GroupChange, refusal: &str) {
     let is_old = change.provider_id.as_deref() == Some(work.cycle.instance());
     let ledger = work.ledger();
     ledger.pending = None;
-    ledger.reinstatement_refused |= is_old;
-    ledger.refused.push(change.clone().with_refusal(refusal));
+    let refused = change.clone().with_refusal(refusal);
+    if is_old {
+        ledger.refused_reinstatement = Some(refused.clone());
+    }
+    ledger.refused.push(refused);
 }
 
 fn call_for(group: &str, change: &GroupChange) -> CloudChange {

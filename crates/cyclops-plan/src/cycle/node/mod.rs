@@ -11,6 +11,7 @@ mod claims;
 mod drain;
 mod forward;
 mod ledger;
+mod leftover;
 mod moves;
 mod proof;
 mod recovery;

@@ -24,6 +24,8 @@ pub(super) enum Surplus<'a> {
         id: &'a str,
         is_drained: bool,
     },
+    /// A replacement that could not be drained.
+    Kept,
     /// The group has failed to launch anything.
     Vacancy,
     /// Nothing that may be given up. Shrinking the group would let it pick a node to terminate.
@@ -46,7 +48,7 @@ impl Position<'_> {
             self.outside.and_then(|old| self.change(Kind::Reinstate, Some(old), 1))
         {
             // Making room for an instance that will be refused again would only disturb the group.
-            let may_prepare = !ledger.reinstatement_refused && ledger.size_offset >= 0;
+            let may_prepare = ledger.refused_reinstatement.is_none() && ledger.size_offset >= 0;
             // Growing the group first would prompt a launch just as we shrink it again.
             let shrinks_first = !has_room || self.surplus == Surplus::Vacancy;
             let shrink = self.give_up_surplus().filter(|_| may_prepare);
@@ -56,7 +58,8 @@ impl Position<'_> {
             if has_room {
                 return Some(reinstate);
             }
-            if shrink.is_some() && ledger.max_size_offset == 0 {
+            let is_worth_it = shrink.is_some() || (may_prepare && self.surplus == Surplus::Kept);
+            if is_worth_it && ledger.max_size_offset == 0 {
                 return self.change(Kind::MoveMaximum, None, 1);
             }
         }
@@ -82,7 +85,7 @@ impl Position<'_> {
                 Some(if is_drained { withdraw } else { Move::DrainSurplus })
             }
             Surplus::Vacancy => self.change(Kind::Resize, None, -1),
-            Surplus::None => None,
+            Surplus::Kept | Surplus::None => None,
         }
     }
 
@@ -197,5 +200,10 @@ mod tests {
     fn a_group_with_nothing_to_spare_is_never_shrunk() {
         assert_eq!(play(0, 9, Surplus::None, &[]), "Reinstate old");
         assert_eq!(play(0, 3, Surplus::None, &[]), "");
+    }
+
+    #[test]
+    fn the_old_instance_returns_even_if_its_replacement_must_stay() {
+        assert_eq!(play(0, 3, Surplus::Kept, &[]), "MoveMaximum +1, Reinstate old");
     }
 }

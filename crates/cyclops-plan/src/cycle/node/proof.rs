@@ -53,11 +53,12 @@ pub(super) fn of_instance<'a>(
 }
 
 /// For an instance that was left outside its group earlier. Nobody knows which member replaced it,
-/// so all of them must be there.
+/// so all of them must be there, and all that are newer must be fit.
 pub(super) fn of_whole_group(
     pass: &Pass<'_>,
     work: &Work<'_>,
     group: &Group,
+    rigour: Rigour,
 ) -> Result<(), Waiting> {
     let name = work.cycle.group();
     let members =
@@ -73,6 +74,16 @@ pub(super) fn of_whole_group(
     }
     if group.shortfall() > 0 || group.size == 0 {
         return Err(unfit(format!("group {name} has not launched a replacement")));
+    }
+    let is_younger =
+        |node: &&Node| work.node.is_none_or(|old| node.meta.created > old.meta.created);
+    let nodes = group.members.keys().filter_map(|instance| pass.seen.node_of(instance));
+    let mut candidates = nodes.filter(|node| node.takes_pods()).filter(is_younger).peekable();
+    if candidates.peek().is_none() {
+        return Err(unfit(format!("no newer node of group {name} takes pods")));
+    }
+    for node in candidates {
+        of_instance(pass.seen, work, group, &node.provider_id, rigour)?;
     }
     Ok(())
 }

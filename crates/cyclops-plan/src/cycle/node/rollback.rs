@@ -8,7 +8,7 @@ use super::{
     Progress,
     claims::{self, Claims},
     drain::Drain,
-    ledger,
+    ledger, leftover,
     moves::{Move, Position, Surplus},
     terminate::{self, Disposal},
     work::Work,
@@ -17,7 +17,6 @@ use crate::{
     cycle::pass::{Pass, Waiting},
     record::{Cycle, Group, Node, Pod},
     task::Subject,
-    text,
     time::TimeExt,
 };
 
@@ -89,7 +88,7 @@ pub(super) fn restore<'a>(
     match (Position { group, ledger: &ledger, outside, surplus, withdrawn }).next_move() {
         Some(Move::Change(change)) => ledger::intend(pass, work, group, change),
         Some(Move::DrainSurplus) => return work.enter(Step::DrainingSurplus),
-        None => return conclude(work, leftover(work, group, &ledger, outside)),
+        None => return conclude(work, leftover::describe(cycle, group, &ledger, outside)),
     }
     Ok(())
 }
@@ -104,7 +103,7 @@ fn surplus<'a>(
     if let Some(id) = claims::claimed(cycle) {
         let is_drained = pass.seen.node_of(id).is_none() || has_drained_surplus(cycle);
         return Ok(if ledger.surplus_kept {
-            Surplus::None
+            Surplus::Kept
         } else {
             Surplus::Instance { id, is_drained }
         });
@@ -171,32 +170,32 @@ pub(super) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Pro
 pub(super) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     if let Some(instance) = withdrawn(work.cycle) {
         let drain = Drain::of(pass, work, instance, None);
-        match terminate::dispose(
-            pass,
-            work,
-            &drain,
-            pass.settings.equilibrium_limit,
-            work.step_began(),
-        )? {
-            Disposal::Gone => {
-                work.status.replacements.retain(|replacement| replacement.provider_id != instance);
-            }
-            Disposal::Failed(cause) => {
-                let leftover = format!(
-                    "{cause}. It is surplus and in no group. To mend this, drain and terminate it"
-                );
-                return strand(work, Some(leftover));
-            }
+        if let Disposal::Blocked(cause) | Disposal::Refused(cause) =
+            terminate::dispose(pass, work, &drain)?
+        {
+            let leftover = format!(
+                "{cause}. It is surplus and in no group. To mend this, drain and terminate it"
+            );
+            return strand(work, Some(leftover));
         }
     }
-    strand(work, work.cycle.leftover().map(str::to_owned))
+    // What was left over may have been that very instance.
+    if work.cycle.leftover().is_some() {
+        take_turn(pass, work)?
+    } else {
+        strand(work, None)?
+    }
+    work.status.replacements.retain(|replacement| !replacement.withdrawn);
+    Ok(())
 }
 
 fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Progress {
     if withdrawn(work.cycle).is_none() {
         return strand(work, leftover);
     }
-    note(work, leftover);
+    if leftover.is_some() {
+        note(work, leftover);
+    }
     work.enter(Step::TerminatingSurplus)
 }
 
@@ -219,59 +218,6 @@ fn note(work: &mut Work<'_>, leftover: Option<String>) {
         work.warn("Stranded", leftover);
     }
     work.ledger().leftover = leftover;
-}
-
-/// What is not as it was, why, and how to mend it.
-fn leftover(
-    work: &Work<'_>,
-    group: &Group,
-    ledger: &GroupLedger,
-    outside: Option<&str>,
-) -> Option<String> {
-    let name = work.cycle.group();
-    let mut left = Vec::new();
-    let mut remedies = Vec::new();
-    if let Some(old) = outside {
-        left.push(format!("instance {old} still runs outside group {name}"));
-        remedies.push(
-            "attach it to the group, or replace it with a new request once the group is healthy"
-                .to_owned(),
-        );
-    }
-    if ledger.size_offset != 0 {
-        let owners_size = group.size - ledger.size_offset;
-        left.push(format!("group {name} has size {} instead of {owners_size}", group.size));
-        remedies.push(if ledger.size_offset > 0 && group.shortfall() <= 0 {
-            "drain a node and remove its instance with a decrement".to_owned()
-        } else {
-            format!("set the group's size to {owners_size}")
-        });
-    }
-    if ledger.max_size_offset != 0 {
-        let owners_max_size = group.max_size - ledger.max_size_offset;
-        left.push(format!(
-            "group {name} has maximum size {} instead of {owners_max_size}",
-            group.max_size
-        ));
-        remedies.push(format!("set the group's maximum size to {owners_max_size}"));
-    }
-    let mut causes: Vec<_> =
-        ledger.refused.iter().filter_map(|change| change.refusal.as_deref()).collect();
-    causes.extend(ledger.surplus_kept.then_some("the replacement could not be drained"));
-    if causes.is_empty() {
-        causes.push(if group.exists {
-            "the group has no instance to spare"
-        } else {
-            "the group no longer exists"
-        });
-    }
-    let message = format!(
-        "{} ({}). To mend this, {}",
-        left.join(", and "),
-        causes.join("; "),
-        remedies.join(", and ")
-    );
-    (!left.is_empty()).then(|| text::clipped(message))
 }
 
 pub(super) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
@@ -305,5 +251,11 @@ pub(super) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     };
     work.ledger().surplus_kept &= claims::claimed(cycle).is_some_and(has_pods);
     work.ledger().refused.clear();
+    // Making room disturbs the group, so each such try waits as long again as all before it.
+    let began = cycle.began(&Step::RollingBack).unwrap_or(stranded);
+    work.ledger().refused_reinstatement.take_if(|refused| {
+        let at = refused.at.as_ref().map_or(began, |at| at.0);
+        pass.now >= at.plus(at.elapsed_since(began).max(SOONEST_RETRY * 4))
+    });
     Ok(())
 }

@@ -1,12 +1,9 @@
 //! The one place where an instance is terminated.
 
-use std::time::Duration;
-
 use cyclops_api::atlassian::v1::WaitReason;
 
 use super::{drain::Drain, work::Work};
 use crate::{
-    Timestamp,
     cycle::pass::{Pass, Waiting},
     record::InstanceState,
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
@@ -15,8 +12,10 @@ use crate::{
 pub(super) enum Disposal {
     /// The cloud has confirmed it, and the Node has been deleted.
     Gone,
-    /// It still runs, for this reason, and the limit has passed.
-    Failed(String),
+    /// It has had pods on it for too long.
+    Blocked(String),
+    /// The cloud has been refusing for too long.
+    Refused(String),
 }
 
 /// The cloud is asked only once the instance's kubelet has fallen silent.
@@ -46,10 +45,9 @@ pub(super) fn dispose<'a>(
     pass: &mut Pass<'a>,
     work: &Work<'a>,
     drain: &Drain<'a>,
-    limit: Duration,
-    began: Timestamp,
 ) -> Result<Disposal, Waiting> {
     let (instance, subject) = (drain.instance, work.cloud_change());
+    let began = work.step_began();
     let node = pass.seen.node_of(instance);
     let is_surely_running = node.is_some_and(|node| node.ready)
         && pass.seen.calls.failure(&subject).is_none()
@@ -84,19 +82,29 @@ pub(super) fn dispose<'a>(
         )),
         (InstanceState::Running | InstanceState::Stopped | InstanceState::Unlisted, _) => {
             // A pod that tolerates the cordon may have arrived since the drain.
-            let obstacle = match drain.run(pass) {
-                Err(waiting) if waiting.is_passing() => return Err(waiting),
-                Err(waiting) if !pass.has_expired(began, limit) => return Err(waiting),
-                Err(waiting) => Some(waiting.message),
-                Ok(()) => pass
-                    .refusal(&subject, began)
-                    .filter(|_| pass.has_expired(began, limit))
-                    .map(str::to_owned),
-            };
-            if let Some(obstacle) = obstacle {
-                return Ok(Disposal::Failed(format!(
-                    "instance {instance} could not be terminated: {obstacle}"
-                )));
+            let cause =
+                |obstacle: &str| format!("instance {instance} could not be terminated: {obstacle}");
+            match drain.run(pass) {
+                Err(waiting)
+                    if !waiting.is_passing()
+                        && pass.has_expired(began, work.cycling_timeout(pass)) =>
+                {
+                    return Ok(Disposal::Blocked(cause(&waiting.message)));
+                }
+                drained => drained?,
+            }
+            if let Some(refusal) = pass.refusal(&subject, began)
+                && pass.has_expired(began, pass.settings.equilibrium_limit)
+            {
+                return Ok(Disposal::Refused(cause(refusal)));
+            }
+            let group = work.cycle.group();
+            if !group.is_empty() && pass.last_group(group)?.leaving.contains(instance) {
+                pass.poll_group(group, began);
+                return Err(Waiting::new(
+                    WaitReason::Cloud,
+                    format!("the load balancers of group {group} are still draining {instance}"),
+                ));
             }
             let terminate = Action::Cloud(CloudChange::Terminate { instance: instance.to_owned() });
             pass.run(

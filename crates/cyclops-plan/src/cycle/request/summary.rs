@@ -50,7 +50,11 @@ impl<'a> Progress<'a> {
         let would_repeat = |cycle: &&Cycle| {
             matches!(
                 cycle.status.reason,
-                Some(FailureReason::ReplacementFailed | FailureReason::NotRecovered)
+                Some(
+                    FailureReason::ReplacementFailed
+                        | FailureReason::TerminationRefused
+                        | FailureReason::NotRecovered
+                )
             )
         };
         let halt = if request.deleting {
@@ -120,21 +124,28 @@ impl<'a> Progress<'a> {
 }
 
 pub(super) fn summarise(
-    pass: &Pass<'_>,
+    pass: &mut Pass<'_>,
     report: &mut Report<'_>,
     progress: &Progress<'_>,
-    starting: Option<Waiting>,
+    mut starting: Option<Waiting>,
     unsettled: Option<&Name>,
 ) {
     let counts = count_nodes(report, progress);
     if !report.status.node_lists_omitted {
         list_nodes(pass, report, progress);
     }
-    let failure = progress.failure();
+    let mut failure = progress.failure();
     let is_over = progress.unfinished().next().is_none()
         && (progress.halt.is_some() || progress.remaining.is_empty());
 
-    if is_over && unsettled.is_none() {
+    if is_over && failure.is_none() {
+        match slipped_away(pass, report, progress) {
+            Ok(slipped) => failure = slipped.map(|cause| (FailureReason::Blocked, cause)),
+            Err(waiting) => starting = Some(waiting),
+        }
+    }
+
+    if is_over && unsettled.is_none() && starting.is_none() {
         report.status.waits.clear();
         if let Some((reason, cause)) = failure {
             report.fail(&reason, &cause, &counts);
@@ -164,6 +175,30 @@ pub(super) fn summarise(
         report.status.waits = waits(pass, progress, own);
     }
     note_leftovers(pass, report);
+}
+
+/// A node stops being a target when it is relabelled or deleted, but its instance may run on.
+fn slipped_away(
+    pass: &mut Pass<'_>,
+    report: &Report<'_>,
+    progress: &Progress<'_>,
+) -> Result<Option<String>, Waiting> {
+    let started: BTreeSet<_> = progress.cycles.iter().map(|cycle| cycle.instance()).collect();
+    let mut running = Vec::new();
+    for target in report
+        .status
+        .nodes_to_terminate
+        .iter()
+        .filter(|target| !started.contains(&*target.provider_id))
+    {
+        if !target.node_group_name.is_empty()
+            && pass.group(&target.node_group_name)?.counts(&target.provider_id)
+        {
+            running.push(&target.name);
+        }
+    }
+    let running = text::some_of(running, ", ");
+    Ok((!running.is_empty()).then(|| format!("these Nodes were relabelled or deleted before their turn, and their instances still run: {running}")))
 }
 
 fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {

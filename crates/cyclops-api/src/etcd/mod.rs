@@ -1,0 +1,3 @@
+//! The `etcd.database.coreos.com` API group: etcd clusters, as CoreOS's etcd-operator declared them.
+
+pub mod v1beta2;

@@ -1,0 +1,25 @@
+//! Version `v1alpha1` of `nodedisruption.criteo.com`.
+//!
+//! Whoever wants to disturb nodes creates a [`NodeDisruption`], waits until it is granted, does the
+//! work, and deletes it.
+//!
+//! In this group **a selector that is absent or empty matches nothing**, the opposite of the rule
+//! elsewhere in Kubernetes. The methods that return a selector give `None` for it.
+
+mod application_budget;
+mod budget;
+mod disruption;
+mod node_budget;
+
+pub use self::{
+    application_budget::{
+        ApplicationDisruptionBudget, ApplicationDisruptionBudgetList,
+        ApplicationDisruptionBudgetSpec, Hook,
+    },
+    budget::{Disruption, DisruptionBudgetStatus, Freeze},
+    disruption::{
+        BudgetReference, DisruptedBudgetStatus, NodeDisruption, NodeDisruptionList,
+        NodeDisruptionSpec, NodeDisruptionState, NodeDisruptionStatus, Retry,
+    },
+    node_budget::{NodeDisruptionBudget, NodeDisruptionBudgetList, NodeDisruptionBudgetSpec},
+};

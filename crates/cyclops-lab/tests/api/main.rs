@@ -1,0 +1,7 @@
+//! `cyclops-api` with a real API server as the judge.
+
+#![cfg(test)]
+
+mod definitions;
+mod examples;
+mod properties;
