@@ -10,6 +10,12 @@ const INTRODUCTION: &str = "# API reference
 
 Every field of every kind. `kubectl explain` shows the same text, and [examples/](examples) has manifests.
 A *duration* is written as in Go: `90s`, `5m`, `1h30m`. A type in capitals is Kubernetes's own.
+
+The operator acts on the `atlassian.com` kinds alone. The others can be stored and validated, but this version has no
+controller for them, and a cycle does not consult their budgets.
+
+Most mistakes are refused by `kubectl apply`. Two sorts are left for the status to report: a request's selector and
+groups, which the operator must compare with the cluster anyway, and a pool's name, so that one bad pool fails alone.
 ";
 
 /// Kubernetes's own types are named, not spelt out. Each is known by a field that only it has.

@@ -345,6 +345,8 @@ spec:
               priority:
                 description: Groups with a smaller number are cycled first. The default is 0.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 nullable: true
                 type: integer
               skipInitialHealthChecks:

@@ -35,8 +35,45 @@ spec:
           spec:
             description: What is asked for.
             properties:
+              bootstrapTemplateRef:
+                description: "For Cluster API pools: the template that bootstraps their machines."
+                nullable: true
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    nullable: true
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    nullable: true
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    nullable: true
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    nullable: true
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    nullable: true
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    nullable: true
+                    type: string
+                type: object
               cloudCredentialSecretName:
                 description: The Secret with the cloud credentials of pools that name none of their own.
+                nullable: true
+                type: string
+              clusterName:
+                description: "For Cluster API pools: the Cluster that their machines belong to."
                 nullable: true
                 type: string
               encryptionConfigSecretRef:
@@ -61,6 +98,10 @@ spec:
                 required:
                 - name
                 type: object
+              kubernetesVersion:
+                description: "For Cluster API pools: the version of Kubernetes on their machines."
+                nullable: true
+                type: string
               rkeConfig:
                 description: Exactly what Rancher takes in `spec.rkeConfig`.
                 properties:
@@ -405,7 +446,7 @@ spec:
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
                               - message: write a count or a percentage, such as 2 or "25%"
-                                rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%?$')"
+                                rule: "type(self) == int ? self >= 0 && self <= 999999999 : self.matches('^[0-9]{1,9}%?$')"
                             maxUnavailable:
                               description: "How many may be missing: a count, or a percentage that is rounded down. The default is 0."
                               maxLength: 64
@@ -413,13 +454,13 @@ spec:
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
                               - message: write a count or a percentage, such as 2 or "25%"
-                                rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%?$')"
+                                rule: "type(self) == int ? self >= 0 && self <= 999999999 : self.matches('^[0-9]{1,9}%?$')"
                           type: object
                           x-kubernetes-validations:
                           - message: >-
                               maxSurge and maxUnavailable cannot both be 0, or no machine could ever be
                               replaced
-                            rule: "!has(self.maxSurge) || string(self.maxSurge) != '0' || (has(self.maxUnavailable) && string(self.maxUnavailable) != '0')"
+                            rule: "!has(self.maxSurge) || !has(self.maxUnavailable) || string(self.maxSurge) != '0' || string(self.maxUnavailable) != '0'"
                         taints:
                           description: Kept on the nodes.
                           items:
@@ -431,6 +472,10 @@ spec:
                                 description: >-
                                   Required. The effect of the taint on pods that do not tolerate the taint. Valid
                                   effects are NoSchedule, PreferNoSchedule and NoExecute.
+                                enum:
+                                - NoSchedule
+                                - PreferNoSchedule
+                                - NoExecute
                                 type: string
                               key:
                                 description: Required. The taint key to be applied to a node.

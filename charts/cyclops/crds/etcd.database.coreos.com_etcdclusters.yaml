@@ -52,14 +52,46 @@ spec:
                 description: Certificates. Whether peers and clients use them is fixed at creation.
                 nullable: true
                 properties:
+                  Static:
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: write static
+                      rule: "false"
                   static:
                     description: Certificates that you provide in Secrets.
                     nullable: true
                     properties:
+                      Member:
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write member
+                          rule: "false"
+                      OperatorSecret:
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write operatorSecret
+                          rule: "false"
                       member:
                         description: The members' certificates.
                         nullable: true
                         properties:
+                          PeerSecret:
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write peerSecret
+                              rule: "false"
+                          ServerSecret:
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write serverSecret
+                              rule: "false"
                           peerSecret:
                             description: "For traffic between members: `peer.crt`, `peer.key` and `peer-ca.crt`."
                             nullable: true
@@ -80,6 +112,13 @@ spec:
                         (self.?operatorSecret.orValue('') == '') ==
                         (self.?member.?serverSecret.orValue('') == '')
                 type: object
+              Tls:
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: "write TLS in capitals: as tls it would be passed over, and the cluster would run unencrypted"
+                  rule: "false"
               backup:
                 description: "Obsolete: it is kept, and has no effect."
                 nullable: true
@@ -98,7 +137,7 @@ spec:
                 nullable: true
                 properties:
                   ClusterDomain:
-                    description: "Appended as it is to the members' host names, so it needs its leading dot: `.cluster.local`."
+                    description: "The end of each member's host name, dot included: `.cluster.local`."
                     maxLength: 253
                     nullable: true
                     type: string
@@ -209,6 +248,8 @@ spec:
                                     Weight associated with matching the corresponding nodeSelectorTerm, in the
                                     range 1-100.
                                   format: int32
+                                  maximum: 2147483647.0
+                                  minimum: -2147483648.0
                                   type: integer
                               required:
                               - preference
@@ -481,6 +522,8 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm, in the range
                                     1-100.
                                   format: int32
+                                  maximum: 2147483647.0
+                                  minimum: -2147483648.0
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -834,6 +877,8 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm, in the range
                                     1-100.
                                   format: int32
+                                  maximum: 2147483647.0
+                                  minimum: -2147483648.0
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1212,12 +1257,22 @@ spec:
                         properties:
                           limits:
                             additionalProperties:
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
                             description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                             nullable: true
                             type: object
                           requests:
                             additionalProperties:
+                              not:
+                                enum:
+                                - true
+                                - false
+                              pattern: ^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                               x-kubernetes-preserve-unknown-fields: true
                             description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                             nullable: true
@@ -1295,7 +1350,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   resources:
-                    description: For the etcd container and the init containers.
+                    description: What each container of a member requests, and is limited to.
                     nullable: true
                     properties:
                       claims:
@@ -1327,12 +1382,22 @@ spec:
                         type: array
                       limits:
                         additionalProperties:
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         nullable: true
                         type: object
                       requests:
                         additionalProperties:
+                          not:
+                            enum:
+                            - true
+                            - false
+                          pattern: ^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         nullable: true
@@ -1633,7 +1698,6 @@ spec:
                 - message: write a size from 1 to 7
                   rule: self >= 1 && self <= 7
               tls:
-                description: "Refused: write `TLS`."
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -1672,6 +1736,8 @@ spec:
               clientPort:
                 description: Its port.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 nullable: true
                 type: integer
               conditions:
@@ -1761,6 +1827,8 @@ spec:
         - message: "metadata.name: write at most 52 characters"
           optionalOldSelf: true
           rule: oldSelf.hasValue() || size(self.metadata.name) <= 52
+        - message: "spec cannot be removed: delete the cluster instead"
+          rule: has(self.spec) || !has(oldSelf.spec)
     served: true
     storage: true
     subresources:

@@ -99,8 +99,8 @@ spec:
                 type: integer
               podSelector:
                 description: >-
-                  The pods of this namespace whose nodes are protected. Absent or empty selects
-                  none.
+                  Protects the nodes that these pods, in the budget's namespace, run on. Absent
+                  or empty selects none.
                 nullable: true
                 properties:
                   matchExpressions:

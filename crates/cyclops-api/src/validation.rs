@@ -29,6 +29,19 @@ pub struct FieldError {
     pub message: String,
 }
 
+impl FieldError {
+    /// A problem with the field at `path`.
+    pub fn new(path: &str, message: impl Display) -> Self {
+        Self { path: path.to_owned(), message: message.to_string() }
+    }
+}
+
+impl From<FieldError> for FieldErrors {
+    fn from(error: FieldError) -> Self {
+        Self(vec![error])
+    }
+}
+
 /// One or more problems with a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldErrors(Vec<FieldError>);
@@ -98,10 +111,6 @@ pub(crate) fn list(check: impl FnOnce(&mut Field<'_>)) -> Vec<FieldError> {
     errors
 }
 
-pub(crate) fn error(path: &str, message: impl Display) -> FieldError {
-    FieldError { path: path.to_owned(), message: message.to_string() }
-}
-
 impl Field<'_> {
     pub(crate) fn field(&mut self, name: &str) -> Field<'_> {
         let separator = if self.path.is_empty() { "" } else { "." };
@@ -124,7 +133,7 @@ impl Field<'_> {
     }
 
     pub(crate) fn refuse(&mut self, message: impl Display) {
-        self.errors.push(error(&self.path, message));
+        self.errors.push(FieldError::new(&self.path, message));
     }
 
     pub(crate) fn require(&mut self, holds: bool, message: impl Display) {

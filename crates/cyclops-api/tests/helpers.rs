@@ -358,3 +358,9 @@ fn pod_cidrs_agree_on_the_first_and_have_one_of_each_family() {
         json!({ "podCIDR": "fd00::/64", "podCIDRs": ["fd00::/64", "10.0.0.0/24"] })
     );
 }
+
+#[test]
+fn a_deadline_at_the_end_of_time_reads() {
+    let retry: Retry = read(json!({ "deadline": "9999-12-31T23:59:59Z" }));
+    assert_eq!(retry.deadline.unwrap().0.to_string(), "9999-12-30T22:00:00Z");
+}

@@ -29,7 +29,20 @@ use crate::{
 /// assert!(selector.matches(&labels));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// It serializes as its text.
+#[derive(
+    Clone,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(try_from = "String", into = "String")]
 pub struct Selector {
     /// Sorted by key.
     requirements: Vec<Requirement>,
@@ -202,6 +215,20 @@ impl FromStr for Selector {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         parse::requirements(text).map(Self::new)
+    }
+}
+
+impl TryFrom<String> for Selector {
+    type Error = ParseSelectorError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.to_string()
     }
 }
 

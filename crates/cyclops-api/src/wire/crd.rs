@@ -133,7 +133,16 @@ fn make_structural(schema: &mut Schema) {
         .is_some_and(|text| text.starts_with("Quantity is"))
     {
         fields.clear();
-        fields.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+        fields.extend([
+    ("x-kubernetes-preserve-unknown-fields", json!(true)),
+    ("pattern", json!("^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$")),
+    // A schema without a type can rule the other types out only by what none of them can meet.
+    ("not", json!({ "anyOf": [{ "enum": [true, false] }, { "not": { "minProperties": 1, "maxProperties": 0, "minItems": 1, "maxItems": 0 } }] })),
+].map(|(key, value)| (key.to_owned(), value)));
+    }
+    if fields.get("format").is_some_and(|format| format == "int32") {
+        fields.entry("minimum").or_insert(i32::MIN.into());
+        fields.entry("maximum").or_insert(i32::MAX.into());
     }
     // The API server knows no unsigned formats, so the range is spelt out.
     if fields.get("format").is_some_and(|format| format == "uint32") {

@@ -6,6 +6,7 @@ pub(crate) mod null;
 mod object;
 mod open_enum;
 pub(crate) mod schema;
+pub(crate) mod time;
 
 pub(crate) use macro_rules_attribute::apply;
 

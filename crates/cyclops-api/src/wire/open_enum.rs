@@ -1,11 +1,11 @@
 /// Declares a string with known values that also keeps the values it does not know.
 ///
-/// The default is the empty string. With `#[closed]` the schema admits only the known values.
+/// The default is the text after the name, or else empty. With `#[closed]` the schema admits only the known values.
 macro_rules! open_enum {
     (#[closed] $($rest:tt)*) => { $crate::wire::open_enum!(@declare true, $($rest)*); };
     (@declare $closed:literal,
         $(#[doc = $doc:literal])*
-        pub enum $name:ident {
+        pub enum $name:ident $(= $default:literal)? {
             $($(#[doc = $variant_doc:literal])* $variant:ident = $text:literal,)*
         }
     ) => {
@@ -62,7 +62,7 @@ macro_rules! open_enum {
 
         impl Default for $name {
             fn default() -> Self {
-                "".into()
+                concat!("", $($default)?).into()
             }
         }
 

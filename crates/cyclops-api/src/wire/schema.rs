@@ -71,3 +71,14 @@ pub(crate) fn keeps_unknown_fields(schema: &mut Schema) {
     schema.remove("additionalProperties");
     schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
 }
+
+/// Refuses a key that Go would have read as another, and that would otherwise be dropped unseen. A
+/// rule can only see a field that the schema declares.
+pub(crate) fn refuses(key: &str, r#type: &str, message: &str) -> impl Transform + use<> {
+    let mut field = json!({ "type": r#type, "x-kubernetes-validations": [{ "rule": "false", "message": message }] });
+    if r#type == "object" {
+        field["x-kubernetes-preserve-unknown-fields"] = true.into();
+    }
+    let key = key.to_owned();
+    move |schema: &mut Schema| schema.ensure_object()["properties"][&key] = field.clone()
+}

@@ -6,7 +6,7 @@ pub mod rke;
 pub use self::{
     pool_set::{
         MachinePoolSet, MachinePoolSetList, MachinePoolSetSpec, MachinePoolSetStatus,
-        MachinePoolStatus, NameReference,
+        MachinePoolStatus, NameReference, OperationPhase,
     },
     rke::{RKEConfig, RKEMachinePool, RKEMachinePoolDefaults, RKEMachinePoolRollingUpdate},
 };

@@ -1,9 +1,9 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Condition};
 
 use super::rke::{ETCDSnapshotCreate, ETCDSnapshotRestore, RKEConfig, RotateEncryptionKeys};
 use crate::{
     FieldError, FieldErrors, Validate, validation,
-    wire::{apply, crd::Column, kind, object, schema},
+    wire::{apply, crd::Column, kind, object, open_enum, schema},
 };
 
 kind! {
@@ -33,6 +33,12 @@ pub struct MachinePoolSetSpec {
     pub encryption_config_secret_ref: Option<NameReference>,
     /// The Secret with the cloud credentials of pools that name none of their own.
     pub cloud_credential_secret_name: Option<String>,
+    /// For Cluster API pools: the Cluster that their machines belong to.
+    pub cluster_name: Option<String>,
+    /// For Cluster API pools: the version of Kubernetes on their machines.
+    pub kubernetes_version: Option<String>,
+    /// For Cluster API pools: the template that bootstraps their machines.
+    pub bootstrap_template_ref: Option<ObjectReference>,
 }
 
 /// Names an object in the same namespace.
@@ -56,17 +62,31 @@ pub struct MachinePoolSetStatus {
     /// The last request for a snapshot that was taken up.
     pub etcd_snapshot_create: Option<ETCDSnapshotCreate>,
     /// How far it has come: Started, and at last Finished or Failed.
-    pub etcd_snapshot_create_phase: Option<String>,
+    pub etcd_snapshot_create_phase: Option<OperationPhase>,
     /// The last request for a restore that was taken up.
     pub etcd_snapshot_restore: Option<ETCDSnapshotRestore>,
     /// How far it has come: Started, Restore, and at last Finished or Failed.
-    pub etcd_snapshot_restore_phase: Option<String>,
+    pub etcd_snapshot_restore_phase: Option<OperationPhase>,
     /// The last generation of `rotateCertificates` that was carried out.
     pub certificate_rotation_generation: Option<i64>,
     /// The last request to rotate the encryption keys that was taken up.
     pub rotate_encryption_keys: Option<RotateEncryptionKeys>,
     /// How far it has come: at last Done or Failed.
-    pub rotate_encryption_keys_phase: Option<String>,
+    pub rotate_encryption_keys_phase: Option<OperationPhase>,
+}
+
+open_enum! {
+    /// How far a one-off operation has come. The phases in between differ by operation.
+    pub enum OperationPhase {
+        /// It has been taken up.
+        Started = "Started",
+        /// A snapshot or a restore has succeeded.
+        Finished = "Finished",
+        /// A rotation of keys has succeeded.
+        Done = "Done",
+        /// It has failed.
+        Failed = "Failed",
+    }
 }
 
 /// What is known of one pool.

@@ -1,6 +1,3 @@
-use schemars::Schema;
-use serde_json::json;
-
 use super::{ClusterStatus, PodPolicy, TLSPolicy};
 use crate::{
     FieldError, FieldErrors, FreeMap, Validate,
@@ -22,6 +19,7 @@ kind! {
         &format!("size(self.metadata.name) <= {LONGEST_NAME}"),
         &format!("metadata.name: write at most {LONGEST_NAME} characters"),
     ))]
+    #[schemars(transform = schema::rule("has(self.spec) || !has(oldSelf.spec)", "spec cannot be removed: delete the cluster instead"))]
     pub struct EtcdCluster {
         spec: ClusterSpec,
         status: ClusterStatus,
@@ -41,7 +39,8 @@ kind! {
 
 /// The cluster that is wanted.
 #[apply(object)]
-#[schemars(transform = schema::keeps_unknown_fields, transform = refuse_lower_case_tls)]
+#[schemars(transform = schema::keeps_unknown_fields, )]
+#[schemars(transform = schema::refuses("tls", "object", WRITE_TLS), transform = schema::refuses("Tls", "object", WRITE_TLS))]
 #[schemars(transform = schema::rule(
     "has(self.selfHosted) == has(oldSelf.selfHosted)",
     "selfHosted is fixed at creation: make a new cluster instead",
@@ -85,16 +84,6 @@ pub struct SelfHostedPolicy {
     pub boot_member_client_endpoint: Option<String>,
     /// Leave that member in the cluster, for you to remove.
     pub skip_boot_member_removal: bool,
-}
-
-/// A rule can only see a field that the schema declares.
-fn refuse_lower_case_tls(spec: &mut Schema) {
-    spec.ensure_object()["properties"]["tls"] = json!({
-        "description": "Refused: write `TLS`.",
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": true,
-        "x-kubernetes-validations": [{ "rule": "false", "message": WRITE_TLS }],
-    });
 }
 
 impl EtcdCluster {
@@ -181,6 +170,10 @@ impl Validate for EtcdCluster {
             }
             at.field("pod.pv")
                 .require(pod.is_none_or(|pod| pod.pv.is_none()), "is obsolete, and has no effect");
+            let sets_version = pod.is_some_and(|pod| pod.annotations.contains_key("etcd.version"));
+            at.field("pod.annotations")
+                .item("etcd.version")
+                .require(!sets_version, "is the operator's to set");
             let in_pod = pod
                 .iter()
                 .flat_map(|pod| pod.unknown_fields.keys())

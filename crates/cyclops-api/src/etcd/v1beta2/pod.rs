@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 use crate::{
     FreeMap,
     validation::{Check, Field},
-    wire::{apply, object, schema},
+    wire::{apply, null, object, schema},
 };
 
 const RESERVED_LABEL: &str =
@@ -46,7 +46,7 @@ pub struct PodPolicy {
     pub anti_affinity: bool,
     /// Copied to the pods.
     pub affinity: Option<Affinity>,
-    /// For the etcd container and the init containers.
+    /// What each container of a member requests, and is limited to.
     pub resources: Option<ResourceRequirements>,
     /// Added to the etcd container's environment.
     #[schemars(length(max = 256))]
@@ -63,7 +63,7 @@ pub struct PodPolicy {
     /// How many seconds a member waits for its own name to resolve. 0, the default, is for ever.
     #[serde(rename = "DNSTimeoutInSecond")]
     pub dns_timeout_in_second: Option<i64>,
-    /// Appended as it is to the members' host names, so it needs its leading dot: `.cluster.local`.
+    /// The end of each member's host name, dot included: `.cluster.local`.
     #[serde(rename = "ClusterDomain")]
     #[schemars(length(max = 253))]
     #[schemars(transform = schema::pattern("[.].+", "write the domain with its leading dot, such as .cluster.local"))]
@@ -74,6 +74,13 @@ pub struct PodPolicy {
     #[serde(flatten)]
     #[schemars(skip)]
     pub unknown_fields: FreeMap,
+}
+
+impl PodPolicy {
+    /// The image of the init container that waits for DNS, with its default.
+    pub fn init_image(&self) -> &str {
+        null::text(self.busybox_image.as_ref()).unwrap_or("busybox:1.28.0-glibc")
+    }
 }
 
 impl Check for PodPolicy {

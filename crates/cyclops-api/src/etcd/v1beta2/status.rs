@@ -46,7 +46,7 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
-    /// Whether membership, size and version all match the spec.
+    /// Whether the cluster is as its spec asks.
     pub fn is_available(&self) -> bool {
         self.conditions
             .iter()

@@ -9,6 +9,7 @@ const TOGETHER: &str = "operatorSecret and member.serverSecret go together: set 
 
 /// How a cluster's traffic is encrypted.
 #[apply(object)]
+#[schemars(transform = schema::refuses("Static", "object", "write static"))]
 pub struct TLSPolicy {
     /// Certificates that you provide in Secrets.
     pub r#static: Option<StaticTLS>,
@@ -21,6 +22,8 @@ pub struct TLSPolicy {
     "(self.?operatorSecret.orValue('') == '') == (self.?member.?serverSecret.orValue('') == '')",
     TOGETHER,
 ))]
+#[schemars(transform = schema::refuses("Member", "object", "write member"))]
+#[schemars(transform = schema::refuses("OperatorSecret", "string", "write operatorSecret"))]
 pub struct StaticTLS {
     /// The members' certificates.
     pub member: Option<MemberSecret>,
@@ -31,6 +34,8 @@ pub struct StaticTLS {
 
 /// The Secrets that hold the members' certificates.
 #[apply(object)]
+#[schemars(transform = schema::refuses("PeerSecret", "string", "write peerSecret"))]
+#[schemars(transform = schema::refuses("ServerSecret", "string", "write serverSecret"))]
 pub struct MemberSecret {
     /// For traffic between members: `peer.crt`, `peer.key` and `peer-ca.crt`.
     pub peer_secret: Option<String>,

@@ -30,7 +30,7 @@ pub struct ApplicationDisruptionBudgetSpec {
     /// How many granted disruptions may touch the application at once, however many nodes each
     /// has. 0 blocks all.
     pub max_disruptions: i64,
-    /// The pods of this namespace whose nodes are protected. Absent or empty selects none.
+    /// Protects the nodes that these pods, in the budget's namespace, run on. Absent or empty selects none.
     #[schemars(transform = schema::checked_selector)]
     pub pod_selector: Option<LabelSelector>,
     /// The claims of this namespace whose volumes' nodes are protected. It is meant for local

@@ -32,6 +32,7 @@ pub struct NodeDisruptionSpec {
     /// A category of your choice, such as `decommission`.
     pub r#type: Option<String>,
     /// When the work is expected to begin. It is passed to v2 hooks, and delays nothing.
+    #[serde(deserialize_with = "crate::wire::time::saturating")]
     pub start_date: Option<Time>,
     /// How long the work is expected to take. It is passed to v2 hooks, and ends nothing.
     pub duration: Option<GoDuration>,
@@ -43,13 +44,14 @@ pub struct Retry {
     /// Stay pending and ask again, instead of being rejected.
     pub enabled: bool,
     /// When to give up. It has no effect unless `enabled` is true.
+    #[serde(deserialize_with = "crate::wire::time::saturating")]
     pub deadline: Option<Time>,
 }
 
 open_enum! {
     #[closed]
     /// The answer to a [`NodeDisruption`].
-    pub enum NodeDisruptionState {
+    pub enum NodeDisruptionState = "pending" {
         /// There is none yet.
         Pending = "pending",
         /// The nodes may be disturbed.
@@ -110,10 +112,7 @@ pub struct BudgetReference {
 impl NodeDisruption {
     /// The state, which is pending until one is written.
     pub fn state(&self) -> NodeDisruptionState {
-        self.status
-            .as_ref()
-            .and_then(|status| status.state.clone())
-            .unwrap_or(NodeDisruptionState::Pending)
+        self.status.as_ref().and_then(|status| status.state.clone()).unwrap_or_default()
     }
 }
 

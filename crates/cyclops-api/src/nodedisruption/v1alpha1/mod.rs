@@ -1,7 +1,6 @@
 //! Version `v1alpha1` of `nodedisruption.criteo.com`.
 //!
-//! Whoever wants to disturb nodes creates a [`NodeDisruption`], waits until it is granted, does the
-//! work, and deletes it.
+//! A [`NodeDisruption`] is a permit: ask by creating one, and give it back by deleting it.
 //!
 //! In this group **a selector that is absent or empty matches nothing**, the opposite of the rule
 //! elsewhere in Kubernetes. The methods that return a selector give `None` for it.

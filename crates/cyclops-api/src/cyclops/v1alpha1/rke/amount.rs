@@ -51,3 +51,27 @@ impl Amount {
 pub(super) fn whole_number(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|_| digits.len() <= 9 && !digits.starts_with('+'))
 }
+
+/// Lets a setter take `2` or `"25%"`.
+pub trait ToIntOrString {
+    /// The value as it is stored.
+    fn to_int_or_string(self) -> IntOrString;
+}
+
+impl ToIntOrString for i32 {
+    fn to_int_or_string(self) -> IntOrString {
+        IntOrString::Int(self)
+    }
+}
+
+impl ToIntOrString for &str {
+    fn to_int_or_string(self) -> IntOrString {
+        IntOrString::String(self.to_owned())
+    }
+}
+
+impl ToIntOrString for IntOrString {
+    fn to_int_or_string(self) -> IntOrString {
+        self
+    }
+}

@@ -10,6 +10,7 @@ mod short_name;
 mod upgrade;
 
 pub use self::{
+    amount::ToIntOrString,
     config::{RKEConfig, RKEMachinePoolDefaults},
     distribution::{
         DataDirectories, K8sObjectFileSource, KeyToPath, Mirror, Networking,

@@ -66,7 +66,7 @@ pub struct ETCDSnapshotRestore {
 
 open_enum! {
     /// What a restore brings back besides etcd's data.
-    pub enum RestoreScope {
+    pub enum RestoreScope = "none" {
         /// Nothing.
         None = "none",
         /// The version of Kubernetes.
@@ -82,7 +82,7 @@ impl ETCDSnapshotRestore {
         self.restore_rke_config
             .clone()
             .filter(|scope| !scope.as_str().is_empty())
-            .unwrap_or(RestoreScope::None)
+            .unwrap_or_default()
     }
 }
 

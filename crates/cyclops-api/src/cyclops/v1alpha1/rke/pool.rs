@@ -13,8 +13,9 @@ use super::{
     health,
 };
 use crate::{
-    FieldError, GoDuration,
+    FieldError, FieldErrors, GoDuration, Validate,
     names::check_dns_subdomain,
+    node::TaintEffect,
     validation::{self, Check, Field},
     wire::{apply, null, object, open_enum, schema},
 };
@@ -63,6 +64,7 @@ pub struct RKEMachinePool {
     /// Kept on the nodes.
     pub labels: BTreeMap<String, String>,
     /// Kept on the nodes.
+    #[schemars(transform = known_effects)]
     pub taints: Vec<Taint>,
     /// The Secret with the cloud credentials for this pool.
     pub cloud_credential_secret_name: Option<String>,
@@ -109,7 +111,7 @@ pub struct RKEMachinePool {
 
 open_enum! {
     /// The operating system of a pool's machines.
-    pub enum MachineOs {
+    pub enum MachineOs = "linux" {
         /// Linux.
         Linux = "linux",
         /// Windows.
@@ -127,7 +129,7 @@ pub struct Userdata {
 /// How many machines may be added or missing during a rollout.
 #[apply(object)]
 #[schemars(transform = schema::rule(
-    "!has(self.maxSurge) || string(self.maxSurge) != '0' || (has(self.maxUnavailable) && string(self.maxUnavailable) != '0')",
+    "!has(self.maxSurge) || !has(self.maxUnavailable) || string(self.maxSurge) != '0' || string(self.maxUnavailable) != '0'",
     NOT_BOTH_ZERO,
 ))]
 pub struct RKEMachinePoolRollingUpdate {
@@ -139,9 +141,16 @@ pub struct RKEMachinePoolRollingUpdate {
     pub max_unavailable: Option<IntOrString>,
 }
 
+fn known_effects(taints: &mut Schema) {
+    taints.ensure_object()["items"]["properties"]["effect"]["enum"] = TaintEffect::KNOWN.into();
+}
+
 fn count_or_percentage(field: &mut Schema) {
     field.insert("maxLength".into(), 64.into());
-    let rule = format!("type(self) == int ? self >= 0 : self.matches('^{}$')", amount::PATTERN);
+    let rule = format!(
+        "type(self) == int ? self >= 0 && self <= 999999999 : self.matches('^{}$')",
+        amount::PATTERN
+    );
     schema::rule(&rule, "write a count or a percentage, such as 2 or \"25%\"").transform(field);
 }
 
@@ -159,10 +168,9 @@ impl RKEMachinePoolRollingUpdate {
     /// The limits for a pool of `quantity` machines.
     ///
     /// ```
-    /// use cyclops_api::{cyclops::v1alpha1::RKEMachinePoolRollingUpdate, k8s_openapi::apimachinery::pkg::util::intstr::IntOrString};
+    /// use cyclops_api::cyclops::v1alpha1::RKEMachinePoolRollingUpdate;
     ///
-    /// let quarter = IntOrString::String("25%".into());
-    /// let update = RKEMachinePoolRollingUpdate::default().with_max_surge(quarter.clone()).with_max_unavailable(quarter);
+    /// let update = RKEMachinePoolRollingUpdate::default().with_max_surge("25%").with_max_unavailable(1);
     /// let limits = update.resolve(5)?;
     /// assert_eq!((limits.surge, limits.unavailable), (2, 1));
     /// # Ok::<(), cyclops_api::FieldError>(())
@@ -171,7 +179,7 @@ impl RKEMachinePoolRollingUpdate {
         let read = |path, value: Option<&IntOrString>, default| {
             value
                 .map_or(Ok(Amount::Count(default)), Amount::read)
-                .map_err(|error| validation::error(path, error))
+                .map_err(|error| FieldError::new(path, error))
         };
         let surge = read("maxSurge", self.max_surge.as_ref(), 1)?.rounded_up(quantity);
         let unavailable = read("maxUnavailable", self.max_unavailable.as_ref(), 0)?
@@ -189,7 +197,7 @@ impl RKEMachinePool {
     pub fn rollout_limits(&self, quantity: u32) -> Result<RolloutLimits, FieldError> {
         let limits = self.rolling_update.clone().unwrap_or_default().resolve(quantity);
         limits.map_err(|error| {
-            validation::error(&format!("rollingUpdate.{}", error.path), error.message)
+            FieldError::new(&format!("rollingUpdate.{}", error.path), error.message)
         })
     }
 
@@ -197,12 +205,12 @@ impl RKEMachinePool {
     pub fn repair_limit(&self, machines: u32) -> Result<RepairLimit, FieldError> {
         if let Some(range) = null::text(self.unhealthy_range.as_ref()) {
             return RepairLimit::from_range(range)
-                .map_err(|error| validation::error("unhealthyRange", error));
+                .map_err(|error| FieldError::new("unhealthyRange", error));
         }
         let most =
             null::text(self.max_unhealthy.as_ref()).map_or(Ok(Amount::Percent(100)), Amount::parse);
         Ok(RepairLimit::at_most(
-            most.map_err(|error| validation::error("maxUnhealthy", error))?,
+            most.map_err(|error| FieldError::new("maxUnhealthy", error))?,
             machines,
         ))
     }
@@ -222,7 +230,7 @@ impl RKEMachinePool {
 
     /// The operating system, with its default.
     pub fn operating_system(&self) -> MachineOs {
-        self.machine_os.clone().filter(|os| !os.as_str().is_empty()).unwrap_or(MachineOs::Linux)
+        self.machine_os.clone().filter(|os| !os.as_str().is_empty()).unwrap_or_default()
     }
 
     pub(in crate::cyclops) fn warn(&self, at: &mut Field<'_>) {
@@ -255,10 +263,21 @@ impl RKEMachinePool {
         {
             let is_zero = |value| matches!(Amount::read(value), Ok(Amount::Count(0)));
             at.field("rollingUpdate").require(
-                !(is_zero(surge) && max_unavailable.as_ref().is_none_or(is_zero)),
+                !(is_zero(surge) && max_unavailable.as_ref().is_some_and(is_zero)),
                 NOT_BOTH_ZERO,
             );
         }
+    }
+}
+
+/// For one pool alone, since a bad pool need not stop the others. Paths start at the pool.
+impl Validate for RKEMachinePool {
+    fn validate(&self) -> Result<(), FieldErrors> {
+        validation::collect(|at| self.check(at))
+    }
+
+    fn warnings(&self) -> Vec<FieldError> {
+        validation::list(|at| self.warn(at))
     }
 }
 

@@ -3,7 +3,7 @@ use std::{num::NonZeroU32, time::Duration};
 use super::amount::{self, Amount};
 use crate::{
     FieldError,
-    validation::{self, Check, Field},
+    validation::{Check, Field},
     wire::{apply, null, object, schema},
 };
 
@@ -45,7 +45,7 @@ fn limit(
     Ok(
         match null::text(written)
             .map_or(Ok(Amount::Count(1)), Amount::parse)
-            .map_err(|error| validation::error(path, error))?
+            .map_err(|error| FieldError::new(path, error))?
         {
             Amount::Count(count) => NonZeroU32::new(count),
             // A share that comes to nothing must not be taken for "no limit".
