@@ -5,6 +5,7 @@ mod conform;
 mod crdgen;
 mod demo;
 mod lab;
+mod simulate;
 mod workspace;
 
 use std::process::ExitCode;
@@ -21,6 +22,8 @@ enum Task {
     Demo,
     /// Start the demo's cluster with the operator, and leave it up to try things on
     Lab,
+    /// Run the engine in simulated worlds full of faults, and check its promises
+    Simulate(simulate::Options),
     /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
@@ -36,6 +39,7 @@ async fn main() -> Result<ExitCode> {
         match &task {
             Task::Demo => demo::run().await,
             Task::Lab => lab::run().await,
+            Task::Simulate(options) => simulate::run(options),
             Task::Crdgen(options) => crdgen::run(options),
             Task::Conform(options) => conform::run(options).await,
         }

@@ -36,6 +36,10 @@ pub struct GoDuration {
 }
 
 impl GoDuration {
+    /// The syntax, as a CEL rule.
+    pub(crate) const SYNTAX_RULE: &str =
+        "self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nu\u{b5}\u{3bc}m]?s|m|h))+)$')";
+
     /// A duration of this many nanoseconds.
     pub const fn from_nanos(nanos: i64) -> Self {
         Self { nanos, written: None }
@@ -238,7 +242,7 @@ impl JsonSchema for GoDuration {
             "maxLength": 64,
             "x-kubernetes-validations": [{
                 // The pattern gives the helpful message; the conversion catches overflow.
-                "rule": "self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nu\u{b5}\u{3bc}m]?s|m|h))+)$') && duration(self) == duration(self)",
+                "rule": format!("{} && duration(self) == duration(self)", Self::SYNTAX_RULE),
                 "message": "write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is 24h",
             }],
         })

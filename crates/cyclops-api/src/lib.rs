@@ -5,6 +5,7 @@ pub mod cyclops;
 pub mod duration;
 pub mod etcd;
 mod free_map;
+mod limit;
 pub mod names;
 pub mod node;
 pub mod nodedisruption;
@@ -21,6 +22,7 @@ use kube::CustomResourceExt;
 pub use crate::{
     duration::GoDuration,
     free_map::FreeMap,
+    limit::Limit,
     selector::Selector,
     validation::{FieldError, FieldErrors, Validate},
 };

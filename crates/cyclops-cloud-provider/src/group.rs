@@ -19,6 +19,11 @@ pub struct Group {
     /// How many instances may await their replacement at once, where asking for one costs the
     /// group something meanwhile.
     pub max_awaiting_replacement: Option<u32>,
+    /// Why it would not launch a usable replacement now, in words for a status.
+    #[setters(into)]
+    pub obstacle: Option<String>,
+    /// It keeps instances in reserve, which may have an older image.
+    pub has_reserve: bool,
 }
 
 /// An instance in a group.
@@ -35,12 +40,22 @@ pub struct Member {
     /// Its zone, if the cloud has zones.
     #[setters(into)]
     pub zone: String,
+    /// How much it counts for in the group's size.
+    pub weight: u32,
+    /// The group will not choose it when it shrinks.
+    pub is_protected: bool,
 }
 
 impl Member {
     /// A member in no particular zone.
     pub fn new(provider_id: impl Into<String>, state: MemberState) -> Self {
-        Self { provider_id: provider_id.into(), state, zone: String::new() }
+        Self {
+            provider_id: provider_id.into(),
+            state,
+            zone: String::new(),
+            weight: 1,
+            is_protected: false,
+        }
     }
 }
 

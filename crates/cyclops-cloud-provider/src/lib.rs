@@ -38,7 +38,8 @@ pub trait CloudProvider: Send + Sync {
     ) -> Result<BTreeMap<String, InstanceState>, Error>;
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
-    /// as members; the group's size stays as it is.
+    /// as members; the group's size stays as it is. A cloud that can only resize refuses this, and is
+    /// used with the Resize strategy.
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error>;
 
     /// Terminates an instance that is not a member of a group.
@@ -49,6 +50,21 @@ pub trait CloudProvider: Send + Sync {
 
     /// Ends an instance's membership and leaves it running. The group's size shrinks by it.
     async fn withdraw(&self, group: &str, instance: &str) -> Result<(), Error>;
+
+    /// Has the group terminate a member, in whatever orderly way it has. With `shrink` its size
+    /// falls by that member; without, it launches another.
+    async fn retire(&self, group: &str, instance: &str, shrink: bool) -> Result<(), Error>;
+
+    /// Keeps the group from choosing this member when it shrinks. It is called only for instances
+    /// that were reported as protected.
+    async fn protect(&self, _group: &str, _instance: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Why the group's last launch failed, if it did and the cloud says.
+    async fn launch_failure(&self, _group: &str) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
 
     /// Sets the size that the group keeps itself at.
     async fn set_size(&self, group: &str, size: u32) -> Result<(), Error>;

@@ -10,8 +10,9 @@ use futures::{
 };
 use k8s_openapi::api::{
     apps::v1::{ReplicaSet, StatefulSet},
-    core::v1::{Node, Pod},
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
 };
 use kube::{
     Api, Client, CustomResourceExt, Resource,
@@ -38,6 +39,9 @@ pub(crate) fn everything(
         watch(untyped::<CycleNodeStatus>(client, namespace), |change| {
             Observation::Cycle(Box::new(change))
         }),
+        watch(Api::<PersistentVolumeClaim>::all(client.clone()), Observation::Claim),
+        watch(Api::<PersistentVolume>::all(client.clone()), Observation::Volume),
+        watch(Api::<VolumeAttachment>::all(client.clone()), Observation::Attachment),
         watch(node_groups, Observation::NodeGroup),
     ])
 }

@@ -13,7 +13,7 @@ pub mod aws;
 pub mod binaries;
 mod control_plane;
 mod error;
-pub mod judge;
+mod facts;
 mod lab;
 mod machines;
 pub mod manifest;
@@ -23,6 +23,8 @@ mod process;
 mod recorder;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use cyclops_sim::judge;
 
 pub use crate::{
     control_plane::ControlPlane,

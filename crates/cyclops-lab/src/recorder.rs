@@ -28,7 +28,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{NAMESPACE, judge::Fact, lock};
+use crate::{NAMESPACE, facts, judge::Fact, lock};
 
 #[derive(Clone, Default)]
 pub(crate) struct Recorder(Arc<Mutex<History>>);
@@ -75,12 +75,12 @@ impl Recorder {
         let ours =
             |resource| Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &resource);
         let mut sightings = stream::select_all([
-            facts_of(Api::<Node>::all(client.clone()), Fact::of_node),
-            facts_of(Api::<Pod>::all(client.clone()), Fact::of_pod),
-            facts_of(Api::<PodDisruptionBudget>::all(client.clone()), Fact::of_budget),
-            facts_of(Api::<Event>::namespaced(client.clone(), NAMESPACE), Fact::of_event),
-            facts_of(ours(CycleNodeRequest::api_resource()), Fact::of_request),
-            facts_of(ours(CycleNodeStatus::api_resource()), Fact::of_cycle),
+            facts_of(Api::<Node>::all(client.clone()), facts::of_node),
+            facts_of(Api::<Pod>::all(client.clone()), facts::of_pod),
+            facts_of(Api::<PodDisruptionBudget>::all(client.clone()), facts::of_budget),
+            facts_of(Api::<Event>::namespaced(client.clone(), NAMESPACE), facts::of_event),
+            facts_of(ours(CycleNodeRequest::api_resource()), facts::of_request),
+            facts_of(ours(CycleNodeStatus::api_resource()), facts::of_cycle),
         ]);
         while let Some((revision, facts)) = sightings.next().await {
             let mut history = lock(&self.0);

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, builder::NonEmptyStringValueParser};
-use cyclops_api::GoDuration;
+use cyclops_api::{GoDuration, Limit};
 use cyclops_cloud_provider::aws::Aws;
 use cyclops_controller::Settings;
 use ipnet::IpNet;
@@ -20,6 +20,7 @@ use ipnet::IpNet;
 /// credentials and AWS_REGION.
 #[derive(Debug, Parser)]
 #[command(name = "cyclops", version)]
+#[expect(clippy::struct_excessive_bools, reason = "flags")]
 pub(crate) struct Flags {
     /// The controllers to run
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "cycle")]
@@ -56,6 +57,29 @@ pub(crate) struct Flags {
     /// How long the workloads of a terminated node may take to have their pods Ready again
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_limit)]
     recovery_limit: Duration,
+
+    /// How long the volumes of a drained node may take to detach before it is terminated anyway
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    volume_detach_limit: Duration,
+
+    /// The least time from taking a node out of load balancers to terminating it
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    load_balancer_delay: Duration,
+
+    /// How long a stateless pod may be unready before it is deleted in spite of its budget
+    #[arg(long, value_name = "DURATION|never", default_value = "5m", value_parser = parse_duration_or_never)]
+    unhealthy_pod_termination_after: Limit,
+
+    /// Delete old Successful requests, but for those that a GitOps tool would create anew
+    #[arg(long, overrides_with = "no_delete_cnr")]
+    delete_cnr: bool,
+
+    #[arg(long, hide = true)]
+    no_delete_cnr: bool,
+
+    /// The age at which --delete-cnr deletes a request
+    #[arg(long, value_name = "DURATION", default_value = "168h", value_parser = parse_duration)]
+    delete_cnr_expiry: Duration,
 
     /// In a group with load balancers, the share of instances that may await replacement at once
     #[arg(long, value_name = "PERCENT", default_value_t = Aws::DEFAULT_LOAD_BALANCER_SHARE, value_parser = parse_percent)]
@@ -105,6 +129,11 @@ impl Flags {
             equilibrium_limit: self.cnr_node_equilibrium_wait_limit,
             default_cycling_timeout: self.default_cns_cycling_expiry,
             recovery_limit: self.recovery_limit,
+            volume_detach_limit: self.volume_detach_limit,
+            load_balancer_delay: self.load_balancer_delay,
+            unhealthy_pod_termination_after: self.unhealthy_pod_termination_after.duration(),
+            delete_requests_after: (self.delete_cnr && !self.no_delete_cnr)
+                .then_some(self.delete_cnr_expiry),
             own_node,
         }
     }
@@ -141,6 +170,10 @@ fn parse_duration(text: &str) -> Result<Duration> {
         }
     }
     Ok(total + length(rest)?)
+}
+
+fn parse_duration_or_never(text: &str) -> Result<Limit> {
+    if text == "never" { Ok(Limit::NEVER) } else { parse_duration(text).map(Limit::from) }
 }
 
 fn parse_limit(text: &str) -> Result<Duration> {

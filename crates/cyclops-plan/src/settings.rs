@@ -15,6 +15,14 @@ pub struct Settings {
     pub default_cycling_timeout: Duration,
     /// How long displaced workloads may take to recover.
     pub recovery_limit: Duration,
+    /// How long a drained node's volumes may take to detach.
+    pub volume_detach_limit: Duration,
+    /// For requests that set no `loadBalancerDelay`.
+    pub load_balancer_delay: Duration,
+    /// `None` is never, whatever a request says.
+    pub unhealthy_pod_termination_after: Option<Duration>,
+    /// The age at which Successful requests are deleted, if they are.
+    pub delete_requests_after: Option<Duration>,
     /// The node that the operator runs on, which goes last.
     pub own_node: Option<String>,
 }

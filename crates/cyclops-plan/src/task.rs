@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{CycleNodeRequestStatus, CycleNodeStatus, CycleN
 
 use crate::{
     Timestamp,
-    record::{Marks, Meta, Name},
+    record::{Marks, Meta, Name, Remembered},
 };
 
 #[derive(Debug, Default)]
@@ -40,7 +40,10 @@ pub enum Subject {
     Node(Name),
     /// By UID.
     Pod(Name),
+    /// By UID.
+    Claim(Name),
     GroupReads,
+    LaunchFailureRead(String),
     InstanceReads,
 }
 
@@ -63,6 +66,10 @@ pub enum Action {
     },
     ReadInstances {
         instances: Vec<String>,
+        since: Timestamp,
+    },
+    ReadLaunchFailure {
+        group: String,
         since: Timestamp,
     },
     Cloud(CloudChange),
@@ -93,6 +100,10 @@ pub enum ClusterCall {
         object: Meta,
         finalizers: Vec<String>,
     },
+    Remember {
+        request: Meta,
+        what: Remembered,
+    },
     Delete {
         kind: Kind,
         object: Meta,
@@ -117,11 +128,26 @@ pub enum ClusterCall {
         node: Name,
         reachable: bool,
     },
+    /// Fails if the API server itself lists a Node of the instance.
+    ConfirmUnjoined {
+        instance: String,
+    },
     Evict {
         namespace: Name,
         pod: Meta,
         dry_run: bool,
     },
+    /// With its own grace period, and only if it has not changed.
+    DeletePod {
+        namespace: Name,
+        pod: Meta,
+    },
+    DeleteClaim {
+        namespace: Name,
+        claim: Meta,
+    },
+    /// An Event that must be stored before what it announces is done.
+    Announce(Event),
     RemoveLabels {
         namespace: Name,
         pod: Meta,
@@ -135,6 +161,8 @@ pub enum CloudChange {
     Terminate { instance: String },
     Reinstate { group: String, instance: String },
     Withdraw { group: String, instance: String },
+    Retire { group: String, instance: String, shrink: bool },
+    Protect { group: String, instance: String },
     SetSize { group: String, size: i64 },
     SetMaxSize { group: String, max_size: i64 },
 }
@@ -146,6 +174,8 @@ impl CloudChange {
             Self::RequestReplacements { group, .. }
             | Self::Reinstate { group, .. }
             | Self::Withdraw { group, .. }
+            | Self::Retire { group, .. }
+            | Self::Protect { group, .. }
             | Self::SetSize { group, .. }
             | Self::SetMaxSize { group, .. } => Some(group),
         }
@@ -156,7 +186,9 @@ impl ClusterCall {
     /// The read that settles whether this call took effect, where later decisions depend on it.
     pub(crate) fn reread(&self) -> Option<Self> {
         let (kind, object) = match self {
-            Self::WriteRequestStatus { request, .. } => (Kind::Request, request),
+            Self::WriteRequestStatus { request, .. } | Self::Remember { request, .. } => {
+                (Kind::Request, request)
+            }
             Self::WriteCycleStatus { cycle, .. } => (Kind::Cycle, cycle),
             Self::Mark { node, .. } | Self::ConfirmUsable { node } => (Kind::Node, node),
             Self::SetFinalizers { kind, object, .. } | Self::Delete { kind, object } => {
@@ -205,6 +237,8 @@ pub enum FailureKind {
     Unknown,
     /// Nothing was done, because the decision rested on an old view.
     Stale,
+    /// A PodDisruptionBudget refused an eviction.
+    OverBudget,
     /// Nothing was done, and asking again is unlikely to help.
     Refused,
 }

@@ -7,7 +7,7 @@ use k8s_openapi::{NamespaceResourceScope, Resource};
 use kube::CustomResourceExt;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// A column of `kubectl get`.
 #[derive(Serialize)]
@@ -132,13 +132,7 @@ fn make_structural(schema: &mut Schema) {
         .and_then(Value::as_str)
         .is_some_and(|text| text.starts_with("Quantity is"))
     {
-        fields.clear();
-        fields.extend([
-    ("x-kubernetes-preserve-unknown-fields", json!(true)),
-    ("pattern", json!("^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$")),
-    // A schema without a type can rule the other types out only by what none of them can meet.
-    ("not", json!({ "anyOf": [{ "enum": [true, false] }, { "not": { "minProperties": 1, "maxProperties": 0, "minItems": 1, "maxItems": 0 } }] })),
-].map(|(key, value)| (key.to_owned(), value)));
+        *fields = quantity();
     }
     if fields.get("format").is_some_and(|format| format == "int32") {
         fields.entry("minimum").or_insert(i32::MIN.into());
@@ -152,6 +146,18 @@ fn make_structural(schema: &mut Schema) {
     if let Some(Value::String(description)) = fields.get_mut("description") {
         *description = unwrap_lines(description);
     }
+}
+
+/// A string or a number. Having no one type, it rules the others out by what none of them can meet.
+fn quantity() -> Map<String, Value> {
+    let schema = json!({
+        "x-kubernetes-preserve-unknown-fields": true,
+        "pattern": "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$",
+        "not": { "enum": [true, false] },
+        "minProperties": 1, "maxProperties": 0,
+        "minItems": 1, "maxItems": 0,
+    });
+    schema.as_object().cloned().unwrap_or_default()
 }
 
 /// `kubectl explain` wraps text itself, so the line breaks of a doc comment would show as ragged.

@@ -2,7 +2,7 @@ use aws_config::{SdkConfig, retry::RetryConfig};
 use aws_sdk_autoscaling::{
     Client, config,
     error::{ProvideErrorMetadata, SdkError},
-    types::{AutoScalingGroup, Instance},
+    types::{Activity, AutoScalingGroup, Instance, ScalingActivityStatusCode},
 };
 
 use super::{
@@ -82,6 +82,42 @@ impl AutoScaling {
         send("AttachInstances", || request.clone().send()).await.map(drop)
     }
 
+    pub(super) async fn terminate(&self, id: &str, shrink: bool) -> Result<(), Error> {
+        let request = self
+            .0
+            .terminate_instance_in_auto_scaling_group()
+            .instance_id(id)
+            .should_decrement_desired_capacity(shrink);
+        send("TerminateInstanceInAutoScalingGroup", || request.clone().send()).await.map(drop)
+    }
+
+    pub(super) async fn protect(&self, group: &str, id: &str) -> Result<(), Error> {
+        let request = self
+            .0
+            .set_instance_protection()
+            .auto_scaling_group_name(group)
+            .instance_ids(id)
+            .protected_from_scale_in(true);
+        send("SetInstanceProtection", || request.clone().send()).await.map(drop)
+    }
+
+    pub(super) async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
+        let request =
+            self.0.describe_scaling_activities().auto_scaling_group_name(group).max_records(20);
+        let recent = send("DescribeScalingActivities", || request.clone().send()).await?;
+        // Newest first. A failure from before the last good launch is old news.
+        let launch = recent.activities().iter().find(|activity| {
+            activity.description().is_some_and(|text| text.starts_with("Launching"))
+        });
+        let has_failed = |activity: &&Activity| {
+            matches!(
+                activity.status_code(),
+                Some(ScalingActivityStatusCode::Failed | ScalingActivityStatusCode::Cancelled)
+            )
+        };
+        Ok(launch.filter(has_failed).and_then(Activity::status_message).map(str::to_owned))
+    }
+
     pub(super) async fn update(
         &self,
         group: &str,
@@ -125,7 +161,16 @@ fn read_group(group: &AutoScalingGroup, share_percent: u8) -> Group {
     let has_load_balancers = !group.load_balancer_names().is_empty()
         || !group.target_group_arns().is_empty()
         || !group.traffic_sources().is_empty();
+    let is_suspended = |name| {
+        group.suspended_processes().iter().any(|process| process.process_name() == Some(name))
+    };
+    let mut needed =
+        ["Launch"].into_iter().chain(has_load_balancers.then_some("AddToLoadBalancer"));
     Group {
+        obstacle: needed
+            .find(|name| is_suspended(*name))
+            .map(|name| format!("the {name} process is suspended")),
+        has_reserve: group.warm_pool_configuration().is_some(),
         name: group.auto_scaling_group_name().unwrap_or_default().to_owned(),
         size,
         min_size: unsigned(group.min_size()),
@@ -148,5 +193,12 @@ fn read_member(instance: &Instance) -> Option<Member> {
         _ => MemberState::Launching,
     };
     let zone = instance.availability_zone()?;
-    Some(Member::new(provider_id::format(zone, instance.instance_id()?), state).with_zone(zone))
+    let weight = instance.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1);
+    let member =
+        Member::new(provider_id::format(zone, instance.instance_id()?), state).with_zone(zone);
+    Some(
+        member
+            .with_weight(weight)
+            .with_is_protected(instance.protected_from_scale_in() == Some(true)),
+    )
 }

@@ -87,6 +87,18 @@ impl CloudProvider for Aws {
         self.auto_scaling.detach(group, &ids, auto_scaling::Capacity::Decrement).await
     }
 
+    async fn retire(&self, _group: &str, instance: &str, shrink: bool) -> Result<(), Error> {
+        self.auto_scaling.terminate(provider_id::instance_id(instance)?, shrink).await
+    }
+
+    async fn protect(&self, group: &str, instance: &str) -> Result<(), Error> {
+        self.auto_scaling.protect(group, provider_id::instance_id(instance)?).await
+    }
+
+    async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
+        self.auto_scaling.launch_failure(group).await
+    }
+
     async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
         self.auto_scaling.update(group, Some(size), None).await
     }

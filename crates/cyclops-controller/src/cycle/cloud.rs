@@ -55,6 +55,15 @@ impl Cloud {
         Ok(Observation::Instances { states, at: since })
     }
 
+    pub(super) async fn read_launch_failure(
+        &self,
+        group: &str,
+        since: Timestamp,
+    ) -> Result<Observation, Failure> {
+        let cause = self.provider.launch_failure(group).await.map_err(failure)?;
+        Ok(Observation::LaunchFailure { group: group.to_owned(), cause, at: since })
+    }
+
     pub(super) async fn change(&self, change: &CloudChange) -> Result<(), Failure> {
         tracing::info!(?change, "calling the cloud");
         let provider = &self.provider;
@@ -65,6 +74,10 @@ impl Cloud {
             CloudChange::Terminate { instance } => provider.terminate(instance).await,
             CloudChange::Reinstate { group, instance } => provider.reinstate(group, instance).await,
             CloudChange::Withdraw { group, instance } => provider.withdraw(group, instance).await,
+            CloudChange::Retire { group, instance, shrink } => {
+                provider.retire(group, instance, *shrink).await
+            }
+            CloudChange::Protect { group, instance } => provider.protect(group, instance).await,
             CloudChange::SetSize { group, size } => {
                 provider.set_size(group, unsigned(*size)?).await
             }
@@ -91,12 +104,22 @@ fn group_record(group: &provider::Group) -> Group {
             provider::MemberState::Terminating => MemberState::Terminating,
             _ => MemberState::Launching,
         };
-        (member.provider_id.clone(), Member { state, zone: member.zone.clone() })
+        (
+            member.provider_id.clone(),
+            Member {
+                state,
+                zone: member.zone.clone(),
+                weight: member.weight.into(),
+                is_protected: member.is_protected,
+            },
+        )
     };
     let (leaving, members): (Vec<_>, Vec<_>) =
         group.members.iter().partition(|member| member.state == provider::MemberState::Leaving);
     Group {
         exists: true,
+        obstacle: group.obstacle.clone(),
+        has_reserve: group.has_reserve,
         size: group.size.into(),
         min_size: group.min_size.into(),
         max_size: group.max_size.into(),

@@ -1,12 +1,12 @@
 //! The plan's calls to the API server.
 
-use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus};
+use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus, keys};
 use cyclops_plan::{
     record::{self, Meta, Name},
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
 };
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use kube::{
     Api, Client,
     api::{
@@ -17,7 +17,7 @@ use kube::{
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time};
 
-use super::merge_patch;
+use super::{events, merge_patch};
 use crate::{
     client::{CALL_DEADLINE, COMPONENT, describe},
     clock::Clock,
@@ -83,6 +83,40 @@ impl Cluster {
             ClusterCall::SetFinalizers { kind, object, finalizers } => {
                 self.patch(*kind, object, json!({ "metadata": { "finalizers": finalizers } })).await
             }
+            ClusterCall::Remember { request, what } => {
+                let annotations = json!({ keys::RECORD: serde_json::to_string(what)? });
+                self.patch(
+                    Kind::Request,
+                    request,
+                    json!({ "metadata": { "annotations": annotations } }),
+                )
+                .await
+            }
+            ClusterCall::Announce(event) => {
+                let event = events::log_and_render(event, &self.namespace);
+                Api::namespaced(self.client.clone(), &self.namespace)
+                    .create(&PostParams::default(), &event)
+                    .await?;
+                Ok(None)
+            }
+            ClusterCall::DeletePod { namespace, pod } => {
+                let unchanged = Preconditions {
+                    uid: Some(pod.uid.to_string()),
+                    resource_version: Some(pod.version.to_string()),
+                };
+                unless_gone(
+                    self.pods(namespace)
+                        .delete(&pod.name, &DeleteParams::default().preconditions(unchanged))
+                        .await,
+                )?;
+                Ok(None)
+            }
+            ClusterCall::DeleteClaim { namespace, claim } => {
+                let claims =
+                    Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
+                unless_gone(claims.delete(&claim.name, &only(claim)).await)?;
+                Ok(None)
+            }
             ClusterCall::Mark { node, from, to } => {
                 self.patch(Kind::Node, node, from.patch_to(to)).await
             }
@@ -105,6 +139,7 @@ impl Cluster {
             ClusterCall::ConfirmEmpty { node, reachable } => {
                 self.confirm_empty(node, *reachable).await
             }
+            ClusterCall::ConfirmUnjoined { instance } => self.confirm_unjoined(instance).await,
             ClusterCall::Evict { namespace, pod, dry_run } => {
                 let params = EvictParams {
                     delete_options: Some(DeleteParams { dry_run: *dry_run, ..only(pod) }),
@@ -162,6 +197,25 @@ impl Cluster {
         Ok(None)
     }
 
+    /// No field selector covers provider IDs. This is rare enough to read every Node for.
+    async fn confirm_unjoined(&self, instance: &str) -> Reply {
+        let mut params = ListParams::default().limit(500);
+        loop {
+            let page = Api::<Node>::all(self.client.clone()).list(&params).await?;
+            if page.iter().any(|node| {
+                node.spec.as_ref().is_some_and(|spec| spec.provider_id.as_deref() == Some(instance))
+            }) {
+                return Err(Error::Unconfirmed(format!(
+                    "instance {instance} has joined the cluster"
+                )));
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(None);
+            }
+        }
+    }
+
     async fn confirm_empty(&self, node: &Name, reachable: bool) -> Reply {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?;
@@ -186,7 +240,9 @@ impl Error {
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
         match status.code {
             404 | 409 => FailureKind::Stale,
-            429 if causes.any(|cause| cause.reason == "DisruptionBudget") => FailureKind::Refused,
+            429 if causes.any(|cause| cause.reason == "DisruptionBudget") => {
+                FailureKind::OverBudget
+            }
             // Overload comes with a time to retry. A webhook that says "not now" has none.
             429 if status
                 .details

@@ -42,41 +42,47 @@ impl Events {
     }
 
     pub(super) fn publish(&self, event: &Event) {
-        let Event { kind, object, severity, reason, message } = event;
-        match severity {
-            Severity::Normal => tracing::info!(object = &*object.name, reason, "{message}"),
-            Severity::Warning => tracing::warn!(object = &*object.name, reason, "{message}"),
+        if self.queue.try_send(log_and_render(event, &self.namespace)).is_err() {
+            tracing::warn!(
+                event.reason,
+                "dropped an Event, because too many are waiting to be written"
+            );
         }
-        let (api_version, kind) = match kind {
-            Kind::Request => (CycleNodeRequest::API_VERSION, CycleNodeRequest::KIND),
-            Kind::Cycle => (CycleNodeStatus::API_VERSION, CycleNodeStatus::KIND),
-            Kind::Node => (Node::API_VERSION, Node::KIND),
-        };
-        let now = Some(Time(Timestamp::now()));
-        let event = core::Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{}-", object.name)),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                api_version: Some(api_version.into()),
-                kind: Some(kind.into()),
-                namespace: Some(self.namespace.clone()),
-                name: Some(object.name.to_string()),
-                uid: Some(object.uid.to_string()),
-                ..ObjectReference::default()
-            },
-            type_: Some(if *severity == Severity::Warning { "Warning" } else { "Normal" }.into()),
-            reason: Some((*reason).into()),
-            message: Some(message.clone()),
-            source: Some(EventSource { component: Some(COMPONENT.into()), host: None }),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..core::Event::default()
-        };
-        if self.queue.try_send(event).is_err() {
-            tracing::warn!(reason, "dropped an Event, because too many are waiting to be written");
-        }
+    }
+}
+
+pub(super) fn log_and_render(event: &Event, namespace: &str) -> core::Event {
+    let Event { kind, object, severity, reason, message } = event;
+    match severity {
+        Severity::Normal => tracing::info!(object = &*object.name, reason, "{message}"),
+        Severity::Warning => tracing::warn!(object = &*object.name, reason, "{message}"),
+    }
+    let (api_version, kind) = match kind {
+        Kind::Request => (CycleNodeRequest::API_VERSION, CycleNodeRequest::KIND),
+        Kind::Cycle => (CycleNodeStatus::API_VERSION, CycleNodeStatus::KIND),
+        Kind::Node => (Node::API_VERSION, Node::KIND),
+    };
+    let now = Some(Time(Timestamp::now()));
+    core::Event {
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{}-", object.name)),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            api_version: Some(api_version.into()),
+            kind: Some(kind.into()),
+            namespace: Some(namespace.to_owned()),
+            name: Some(object.name.to_string()),
+            uid: Some(object.uid.to_string()),
+            ..ObjectReference::default()
+        },
+        type_: Some(if *severity == Severity::Warning { "Warning" } else { "Normal" }.into()),
+        reason: Some((*reason).into()),
+        message: Some(message.clone()),
+        source: Some(EventSource { component: Some(COMPONENT.into()), host: None }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..core::Event::default()
     }
 }

@@ -95,6 +95,9 @@ impl Executor {
         let mut replies = Vec::new();
         for (index, action) in task.actions.iter().enumerate() {
             let result = match action {
+                Action::ReadLaunchFailure { group, since } => {
+                    self.cloud.read_launch_failure(group, *since).await.map(Some)
+                }
                 Action::Cluster(call) => self.cluster.call(call).await,
                 Action::ReadGroups { names, since } => {
                     self.cloud.read_groups(names, *since).await.map(Some)
@@ -107,7 +110,7 @@ impl Executor {
             match result {
                 Ok(reply) => replies.extend(reply),
                 Err(failure) => {
-                    if failure.kind == FailureKind::Stale {
+                    if matches!(failure.kind, FailureKind::Stale | FailureKind::OverBudget) {
                         tracing::debug!(subject = ?task.subject, error = failure.message, "call overtaken");
                     } else {
                         tracing::warn!(subject = ?task.subject, error = failure.message, "call failed");

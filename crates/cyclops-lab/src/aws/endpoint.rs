@@ -12,8 +12,7 @@ use quick_xml::escape::escape;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{
-    calls::{Call, Refusal, is_ec2, require},
-    model::{Cloud, Group, Instance, Power},
+    Call, Cloud, Group, Instance, Lifecycle, NO_CAPACITY, Power, Refusal, is_ec2, require,
 };
 use crate::{Result, lock};
 
@@ -75,6 +74,7 @@ impl Endpoint {
                 self.cloud().call(&call).map(|()| String::new())
             }
             (None, "DescribeAutoScalingGroups") => describe_groups(&mut self.cloud(), &params),
+            (None, "DescribeScalingActivities") => describe_activities(&mut self.cloud(), &params),
             (None, "DescribeInstances") => describe_instances(&mut self.cloud(), &params),
             (None, _) => {
                 Err(Refusal::new(400, "InvalidAction", format!("the lab does not serve {action}")))
@@ -133,6 +133,11 @@ impl Params {
                 size: self.number("DesiredCapacity"),
                 max_size: self.number("MaxSize"),
             },
+            "TerminateInstanceInAutoScalingGroup" => Call::TerminateInGroup {
+                instance: self.text("InstanceId"),
+                decrement: self.text("ShouldDecrementDesiredCapacity") == "true",
+            },
+            "SetInstanceProtection" => Call::Protect { instances },
             "TerminateInstances" => Call::Terminate { instances: self.list("InstanceId") },
             _ => return None,
         })
@@ -163,12 +168,17 @@ fn describe_groups(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal
 
 fn group_xml(cloud: &Cloud, group: &Group) -> String {
     let member = |instance: &Instance| {
-        let lifecycle =
-            instance.lifecycle.map(|lifecycle| format!("{lifecycle:?}")).unwrap_or_default();
+        let lifecycle = match instance.lifecycle {
+            Some(Lifecycle::Warmed) => "Warmed:Stopped".to_owned(),
+            Some(Lifecycle::Terminating) if instance.is_alive() => "Terminating:Wait".to_owned(),
+            other => other.map(|lifecycle| format!("{lifecycle:?}")).unwrap_or_default(),
+        };
         let fields = [
             text("InstanceId", &instance.id),
             text("AvailabilityZone", &instance.zone),
             text("LifecycleState", lifecycle),
+            text("WeightedCapacity", instance.image.weight),
+            text("ProtectedFromScaleIn", instance.is_protected),
         ];
         tag("member", &fields.concat())
     };
@@ -180,9 +190,36 @@ fn group_xml(cloud: &Cloud, group: &Group) -> String {
         text("MinSize", group.min_size),
         text("MaxSize", group.max_size),
         tag("LoadBalancerNames", &load_balancers),
+        if group.is_suspended {
+            tag("SuspendedProcesses", &tag("member", &text("ProcessName", "Launch")))
+        } else {
+            String::new()
+        },
+        if group.has_warm_pool {
+            tag("WarmPoolConfiguration", &text("MinSize", 1))
+        } else {
+            String::new()
+        },
         tag("Instances", &cloud.members(&group.name).map(member).collect::<String>()),
     ]
     .concat()
+}
+
+fn describe_activities(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeScalingActivities")?;
+    let has_failed = cloud
+        .groups
+        .get(&params.text("AutoScalingGroupName"))
+        .is_some_and(|group| !group.can_launch);
+    let outcome = if has_failed {
+        text("StatusCode", "Failed") + &text("StatusMessage", NO_CAPACITY)
+    } else {
+        text("StatusCode", "Successful")
+    };
+    Ok(tag(
+        "Activities",
+        &tag("member", &(text("Description", "Launching a new EC2 instance") + &outcome)),
+    ))
 }
 
 fn describe_instances(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {

@@ -1,16 +1,10 @@
-//! An imitation of Auto Scaling and EC2, written from AWS's documentation.
+//! The simulation's model of AWS, served to real clients.
 
-mod calls;
 mod endpoint;
-mod model;
 
-pub use self::{
-    calls::{Call, Refusal},
-    endpoint::Endpoint,
-    model::{Actor, Cloud, CloudFact, Group, Image, Instance, Lifecycle, Machine, Power},
-};
+pub use cyclops_sim::aws::*;
 
-pub const REGION: &str = "us-east-1";
+pub use self::endpoint::Endpoint;
 
 /// What a process needs to reach `endpoint`, and nothing else of AWS.
 pub fn environment(endpoint: &str) -> [(&'static str, &str); 7] {

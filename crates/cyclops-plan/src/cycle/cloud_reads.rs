@@ -102,6 +102,20 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// The cloud's own reason why the group is short. Reading it takes a permission of its own, so
+    /// nothing waits for it.
+    pub(super) fn launch_failure(&mut self, group: &str) -> Option<&'a str> {
+        let read = self.seen.cloud.group(group).and_then(|view| view.launch_failure.as_ref());
+        let subject = Subject::LaunchFailureRead(group.to_owned());
+        if self.has_rested(&subject, SLOW_POLL) {
+            self.run(
+                subject,
+                vec![Action::ReadLaunchFailure { group: group.to_owned(), since: self.now }],
+            );
+        }
+        read?.value.as_deref()
+    }
+
     fn waiting_for_group(&self, name: &str) -> Waiting {
         self.waiting_for(&Subject::GroupReads, WaitReason::Cloud, format!("reading group {name}"))
     }

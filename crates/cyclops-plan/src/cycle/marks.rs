@@ -41,10 +41,12 @@ pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
         let to = Marks {
             cordon: wanted.cordon && (node.marks.cordon || !node.unschedulable),
             shield: wanted.shield && (node.marks.shield || !node.scale_down_disabled),
+            exclusion: wanted.exclusion && (node.marks.exclusion || !node.is_excluded),
             ..wanted
         };
-        let was_undone =
-            (to.cordon && !node.unschedulable) || (to.shield && !node.scale_down_disabled);
+        let was_undone = (to.cordon && !node.unschedulable)
+            || (to.exclusion && !node.is_excluded)
+            || (to.shield && !node.scale_down_disabled);
         let subject = Subject::Node(node.meta.name.clone());
         if to != node.marks || was_undone || pass.is_busy(&subject) {
             for owner in [&node.marks.owner, &to.owner].into_iter().flatten() {
@@ -65,27 +67,22 @@ pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
 
 fn on_old_node(cycle: &Cycle) -> Marks {
     let Some(step) = &cycle.status.step else { return Marks::default() };
-    let leaving = matches!(step, Step::Cordoning | Step::Draining | Step::Terminating);
-    let may_be_outside = !matches!(step, Step::Recovering | Step::TerminatingSurplus);
+    let exclusion = matches!(step, Step::Draining | Step::Terminating);
+    let has_waited = cycle.began(&Step::Waiting).is_some()
+        && matches!(step, Step::Waiting | Step::Surging | Step::Proving);
+    let leaving = exclusion || has_waited || *step == Step::Cordoning;
+    let may_be_outside = !matches!(step, Step::Replacing | Step::Recovering);
     let group = Some(cycle.group().to_owned()).filter(|group| may_be_outside && !group.is_empty());
-    Marks { group, leaving, cordon: leaving, ..Marks::default() }
+    Marks { group, leaving, cordon: leaving, exclusion, ..Marks::default() }
 }
 
 fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> Marks {
-    let leaving = match &cycle.status.step {
-        _ if replacement.withdrawn => true,
-        Some(Step::DrainingSurplus) => true,
-        // It stays closed between its drain and its termination.
-        Some(Step::Restoring) => super::node::has_drained_surplus(cycle),
-        _ => false,
-    };
-    let is_needed = cycle.status.reason.is_none();
-    Marks {
-        leaving,
-        cordon: leaving,
-        shield: is_needed && wants_shields(pass, cycle),
-        ..Marks::default()
-    }
+    let is_next =
+        cycle.is_at(&Step::DrainingSurplus) && super::node::claimed(cycle) == Some(replacement);
+    // It stays closed between its drain and its termination.
+    let leaving = is_next || replacement.withdrawn || replacement.drained;
+    let shield = !cycle.is_undoing() && wants_shields(pass, cycle);
+    Marks { leaving, cordon: leaving, exclusion: leaving, shield, ..Marks::default() }
 }
 
 fn wants_shields(pass: &Pass<'_>, cycle: &Cycle) -> bool {

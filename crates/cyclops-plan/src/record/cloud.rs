@@ -12,12 +12,20 @@ pub struct Group {
     /// No longer members, but the group has yet to let go of them.
     pub leaving: BTreeSet<String>,
     pub max_awaiting_replacement: Option<usize>,
+    /// Why it would not launch a usable replacement now.
+    pub obstacle: Option<String>,
+    /// It keeps instances in reserve, which are not members.
+    pub has_reserve: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub state: MemberState,
     pub zone: String,
+    /// How much it counts for in the size.
+    pub weight: i64,
+    /// From scale-in.
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +62,22 @@ impl Group {
         self.members.get(instance).is_some_and(Member::counts)
     }
 
-    /// How many instances it has yet to launch. Below zero, it is about to terminate some.
+    /// How much it has yet to launch. Below zero, it may be about to terminate something.
     pub(crate) fn shortfall(&self) -> i64 {
-        self.size - self.members.values().map(|member| i64::from(member.counts())).sum::<i64>()
+        self.size
+            - self
+                .members
+                .values()
+                .filter(|member| member.counts())
+                .map(|member| member.weight)
+                .sum::<i64>()
+    }
+
+    pub(crate) fn is_weighted(&self) -> bool {
+        self.members.values().any(|member| member.weight != 1)
+    }
+
+    pub(crate) fn weight_of(&self, instance: &str) -> i64 {
+        self.members.get(instance).map_or(1, |member| member.weight)
     }
 }

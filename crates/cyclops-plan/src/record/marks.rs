@@ -8,6 +8,7 @@ use super::{Name, annotation};
 
 /// What we have put on a node. A cordon or shield that someone else put there is not among them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "one for each mark")]
 pub struct Marks {
     /// The `namespace/name` of the request.
     pub owner: Option<Name>,
@@ -16,6 +17,8 @@ pub struct Marks {
     /// The label that says that the node is being emptied.
     pub leaving: bool,
     pub cordon: bool,
+    /// From load balancers.
+    pub exclusion: bool,
     /// Against the cluster autoscaler.
     pub shield: bool,
 }
@@ -35,6 +38,7 @@ impl Marks {
                 .as_ref()
                 .is_some_and(|labels| labels.contains_key(keys::TERMINATE)),
             cordon: annotation(meta, keys::CORDONED).is_some(),
+            exclusion: annotation(meta, keys::EXCLUDED).is_some(),
             shield: annotation(meta, keys::ANNOTATION_MANAGED).is_some(),
         }
     }
@@ -53,6 +57,10 @@ impl Marks {
         if self.shield || to.shield {
             patch["metadata"]["annotations"][keys::ANNOTATION_MANAGED] = flag(to.shield);
             patch["metadata"]["annotations"][keys::SCALE_DOWN_DISABLED] = flag(to.shield);
+        }
+        if self.exclusion || to.exclusion {
+            patch["metadata"]["annotations"][keys::EXCLUDED] = flag(to.exclusion);
+            patch["metadata"]["labels"][keys::EXCLUDE_FROM_LOAD_BALANCERS] = flag(to.exclusion);
         }
         if self.cordon || to.cordon {
             patch["metadata"]["annotations"][keys::CORDONED] = flag(to.cordon);

@@ -2,10 +2,13 @@
 
 mod budget;
 mod cloud;
+mod cycle;
 mod marks;
 mod node;
 mod pod;
 mod request;
+mod resources;
+mod volume;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,10 +17,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use self::{
     budget::{Budget, Workload},
     cloud::{Group, InstanceState, Member, MemberState},
+    cycle::Cycle,
     marks::Marks,
     node::{Node, Taint},
-    pod::{Owner, Pod, PodPhase, Residence},
-    request::{Cycle, NodeGroup, Order, Request},
+    pod::{Owner, Pod, PodPhase, Removal, Residence},
+    request::{NodeGroup, Order, Remembered, Request},
+    resources::Resources,
+    volume::{Attachment, Claim, Volume},
 };
 use crate::Timestamp;
 

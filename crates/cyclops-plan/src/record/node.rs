@@ -6,7 +6,7 @@ use cyclops_api::{
 };
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Labels, Marks, Meta, Name, Record, annotation, name};
+use super::{Labels, Marks, Meta, Name, Record, Resources, annotation, name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
@@ -25,6 +25,9 @@ pub struct Node {
     pub extended_resources: Vec<String>,
     /// By us or anyone else.
     pub scale_down_disabled: bool,
+    /// From load balancers, by us or anyone else.
+    pub is_excluded: bool,
+    pub allocatable: Resources,
     pub marks: Marks,
 }
 
@@ -60,6 +63,12 @@ impl From<core::Node> for Node {
         Self {
             meta: (&node.metadata).into(),
             provider_id: name(spec.provider_id.as_ref()),
+            allocatable: Resources::read(status.allocatable.as_ref()),
+            is_excluded: node
+                .metadata
+                .labels
+                .as_ref()
+                .is_some_and(|labels| labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS)),
             private_ip,
             ready,
             unschedulable,

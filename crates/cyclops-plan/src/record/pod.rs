@@ -1,10 +1,16 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Labels, Meta, Name, Record, annotation, name};
+use super::{Labels, Meta, Name, Record, Resources, annotation, name, volume::claim_key};
 use crate::Timestamp;
+
+/// Indexes the pods that have not been scheduled.
+static NO_NODE: LazyLock<Name> = LazyLock::new(Name::default);
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -25,6 +31,23 @@ pub struct Pod {
     pub protected: bool,
     pub critical: bool,
     pub drain_order: i32,
+    /// Since when its Ready condition has been false.
+    pub unready_since: Option<Timestamp>,
+    pub removal: Removal,
+    /// The first of its finalizers.
+    pub finalizer: Option<Name>,
+    /// The keys of its claims.
+    pub claims: Box<[Name]>,
+    pub requests: Resources,
+}
+
+/// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Removal {
+    #[default]
+    IfStateless,
+    Allowed,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,9 +114,53 @@ impl From<core::Pod> for Pod {
             meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         let is_mirror = annotation(&meta, "kubernetes.io/config.mirror").is_some()
             || annotation(&meta, "kubernetes.io/config.source") == Some("file");
+        let namespace = name(meta.namespace.as_ref());
+        let readiness =
+            status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let claim_of = |volume: &core::Volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume
+                .ephemeral
+                .as_ref()
+                .and_then(|_| Some(format!("{}-{}", meta.name.as_ref()?, volume.name))),
+        };
         Self {
             meta: (&meta).into(),
-            namespace: name(meta.namespace.as_ref()),
+            claims: spec
+                .volumes
+                .iter()
+                .flatten()
+                .filter_map(claim_of)
+                .map(|claim| claim_key(&namespace, &claim))
+                .collect(),
+            namespace,
+            requests: spec
+                .containers
+                .iter()
+                .map(|container| {
+                    Resources::read(
+                        container
+                            .resources
+                            .as_ref()
+                            .and_then(|resources| resources.requests.as_ref()),
+                    )
+                })
+                .sum(),
+            unready_since: readiness
+                .filter(|ready| ready.status == "False")
+                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+            removal: match annotation(&meta, keys::UNHEALTHY_POD_TERMINATION) {
+                None => Removal::IfStateless,
+                Some("allow") => Removal::Allowed,
+                // A misspelt "never" must not be taken for consent.
+                Some(_) => Removal::Never,
+            },
+            finalizer: meta
+                .finalizers
+                .iter()
+                .flatten()
+                .next()
+                .map(|finalizer| finalizer.as_str().into()),
             node: spec.node_name.filter(|node| !node.is_empty()).map(Name::from),
             owner: controller.map(|owner| {
                 Arc::new(Owner {
@@ -112,11 +179,7 @@ impl From<core::Pod> for Pod {
                 Some(owner) if owner.kind == "DaemonSet" => Residence::Daemon,
                 _ => Residence::Movable,
             },
-            ready: status
-                .conditions
-                .iter()
-                .flatten()
-                .any(|c| c.type_ == "Ready" && c.status == "True"),
+            ready: readiness.is_some_and(|ready| ready.status == "True"),
             deletion_deadline: meta.deletion_timestamp.as_ref().map(|time| time.0),
             protected: annotation(&meta, keys::DO_NOT_DISRUPT) == Some("true"),
             critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
@@ -139,6 +202,6 @@ impl Record for Pod {
     }
 
     fn index_keys(&self) -> [Option<&Name>; 2] {
-        [self.node.as_ref(), self.owner.as_ref().map(|owner| &owner.uid)]
+        [self.node.as_ref().or(Some(&NO_NODE)), self.owner.as_ref().map(|owner| &owner.uid)]
     }
 }

@@ -1,20 +1,24 @@
 //! Our own kinds. They are read from untyped objects, so that a malformed one harms only itself.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cyclops_api::{
     Selector, Validate,
     atlassian::v1::{
         CycleNodeRequest, CycleNodeRequestPhase, CycleNodeRequestSpec, CycleNodeRequestStatus,
-        CycleNodeStatusSpec, CycleNodeStatusStatus, NodeGroupSpec, Scope, Step, keys,
+        NodeGroupSpec, Scope, keys,
     },
     kube::core::DynamicObject,
 };
-use serde::de::DeserializeOwned;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Meta, Name, Record, annotation};
-use crate::{Timestamp, text};
+use super::{Meta, Record, annotation};
+use crate::text;
 
 /// A CycleNodeRequest.
 #[derive(Clone, Debug)]
@@ -25,6 +29,46 @@ pub struct Request {
     /// Or what is wrong with it.
     pub order: Result<Arc<Order>, String>,
     pub status: CycleNodeRequestStatus,
+    pub remembered: Option<Remembered>,
+    /// Some tool would create it anew if it were deleted.
+    pub is_managed: bool,
+}
+
+/// What a request keeps in an annotation, since backup tools restore objects without their status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remembered {
+    /// The request's own, so that a copy under another name is a new request.
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_off: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<CycleNodeRequestPhase>,
+}
+
+/// Parts of the labels, annotations and field managers of tools that keep objects as Git has them.
+const MANAGERS: [&str; 13] = [
+    "argocd",
+    "fluxcd.io/",
+    "kustomize-controller",
+    "helm",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "objectset.rio.cattle.io/",
+    "configmanagement.gke.io/",
+    "kapp.k14s.io/",
+    "config.k8s.io/owning-inventory",
+    "applyset.kubernetes.io/",
+    "Terraform",
+    "pulumi",
+];
+
+fn is_managed(meta: &ObjectMeta) -> bool {
+    let keys = meta.labels.iter().chain(&meta.annotations).flat_map(BTreeMap::keys);
+    let mut signs =
+        keys.chain(meta.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_ref()));
+    meta.owner_references.iter().flatten().any(|owner| owner.controller == Some(true))
+        || signs.any(|sign| MANAGERS.iter().any(|manager| sign.contains(manager)))
 }
 
 /// A valid spec, with what is derived from it.
@@ -97,7 +141,11 @@ impl From<DynamicObject> for Request {
             CycleNodeRequestStatus::default()
                 .with_phase(phase.filter(CycleNodeRequestPhase::is_terminal).unwrap_or_default())
         });
+        let remembered = annotation(&object.metadata, keys::RECORD)
+            .and_then(|json| serde_json::from_str::<Remembered>(json).ok());
         Self {
+            remembered: remembered.filter(|remembered| *remembered.name == *meta.name),
+            is_managed: is_managed(&object.metadata),
             meta,
             deleting: object.metadata.deletion_timestamp.is_some(),
             finalizers: object.metadata.finalizers.unwrap_or_default(),
@@ -110,94 +158,6 @@ impl From<DynamicObject> for Request {
 impl Record for Request {
     fn meta(&self) -> &Meta {
         &self.meta
-    }
-}
-
-/// A CycleNodeStatus: one node's way through its replacement.
-#[derive(Clone, Debug, Default)]
-pub struct Cycle {
-    pub meta: Meta,
-    pub deleting: bool,
-    pub finalizers: Vec<String>,
-    /// The name of the request that made it.
-    pub request: Name,
-    /// The UID of the request that owns it, unless it has been orphaned or was made by hand.
-    pub owner: Option<Name>,
-    pub spec: CycleNodeStatusSpec,
-    pub status: CycleNodeStatusStatus,
-    /// What could not be read of it.
-    pub malformed: Option<String>,
-}
-
-impl Cycle {
-    pub fn is_at(&self, step: &Step) -> bool {
-        self.status.step.as_ref() == Some(step)
-    }
-
-    /// Whether it takes up a place in its request's window.
-    pub fn is_in_flight(&self) -> bool {
-        !self.has_ended() && !self.is_at(&Step::Recovering)
-    }
-
-    /// Whether its outcome is known. If it is stranded, there is still work to do.
-    pub fn has_ended(&self) -> bool {
-        self.status.phase.is_terminal()
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.has_ended() && self.status.step.as_ref().is_none_or(|step| *step == Step::Done)
-    }
-
-    pub fn instance(&self) -> &str {
-        &self.status.current_node.provider_id
-    }
-
-    pub fn group(&self) -> &str {
-        &self.status.current_node.node_group_name
-    }
-
-    /// What its rollback could not put back.
-    pub fn leftover(&self) -> Option<&str> {
-        self.status.ledger.as_ref()?.leftover.as_deref().filter(|_| !self.is_done())
-    }
-
-    /// When it last began this step.
-    pub fn began(&self, step: &Step) -> Option<Timestamp> {
-        Some(self.status.timeline.iter().find(|record| record.step == *step)?.at.as_ref()?.0)
-    }
-}
-
-impl From<DynamicObject> for Cycle {
-    fn from(object: DynamicObject) -> Self {
-        let (spec, status) = (part(&object, "spec"), part(&object, "status"));
-        let meta = object.metadata;
-        let owner = meta
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true) && owner.kind == "CycleNodeRequest");
-        Self {
-            meta: (&meta).into(),
-            deleting: meta.deletion_timestamp.is_some(),
-            request: super::name(
-                meta.labels.as_ref().and_then(|labels| labels.get(keys::REQUEST_NAME_LABEL)),
-            ),
-            owner: owner.map(|owner| owner.uid.as_str().into()),
-            malformed: spec.as_ref().err().or(status.as_ref().err()).cloned(),
-            spec: spec.unwrap_or_default(),
-            status: status.unwrap_or_default(),
-            finalizers: meta.finalizers.unwrap_or_default(),
-        }
-    }
-}
-
-impl Record for Cycle {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn index_keys(&self) -> [Option<&Name>; 2] {
-        [self.owner.as_ref(), None]
     }
 }
 
@@ -226,7 +186,10 @@ impl Record for NodeGroup {
     }
 }
 
-fn part<T: DeserializeOwned + Default>(object: &DynamicObject, field: &str) -> Result<T, String> {
+pub(super) fn part<T: DeserializeOwned + Default>(
+    object: &DynamicObject,
+    field: &str,
+) -> Result<T, String> {
     match &object.data[field] {
         Value::Null => Ok(T::default()),
         value => serde_path_to_error::deserialize(value).map_err(|error| {

@@ -10,7 +10,7 @@ use crate::{
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-const REMEMBERED_FOR: Duration = Duration::from_mins(2);
+pub(crate) const CALLS_REMEMBERED_FOR: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
@@ -78,9 +78,9 @@ impl Calls {
             }
         }
         if now >= self.next_pruning {
-            self.next_pruning = now.plus(REMEMBERED_FOR);
+            self.next_pruning = now.plus(CALLS_REMEMBERED_FOR);
             self.by_subject
-                .retain(|_, call| call.is_busy() || now < call.ended.plus(REMEMBERED_FOR));
+                .retain(|_, call| call.is_busy() || now < call.ended.plus(CALLS_REMEMBERED_FOR));
         }
     }
 }

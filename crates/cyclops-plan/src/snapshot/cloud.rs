@@ -30,6 +30,8 @@ pub(crate) struct Cloud {
 #[derive(Debug, Default)]
 pub(crate) struct GroupView {
     pub(crate) read: Option<Read<Group>>,
+    /// Why its last launch failed, if it did.
+    pub(crate) launch_failure: Option<Read<Option<String>>>,
     pub(crate) changes_running: usize,
     /// When our last change ended.
     pub(crate) changed: Timestamp,
@@ -42,6 +44,8 @@ pub(crate) struct GroupView {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fact {
     IsMember(String),
+    Counts(String),
+    IsProtected(String),
     Size,
     MaxSize,
 }
@@ -56,6 +60,10 @@ impl GroupView {
         let agrees = self.expected.iter().all(|(fact, &(expected, changed))| {
             let found = match fact {
                 Fact::IsMember(instance) => read.value.members.contains_key(instance).into(),
+                Fact::Counts(instance) => read.value.counts(instance).into(),
+                Fact::IsProtected(instance) => {
+                    read.value.members.get(instance).is_none_or(|member| member.is_protected).into()
+                }
                 Fact::Size => read.value.size,
                 Fact::MaxSize => read.value.max_size,
             };
@@ -74,6 +82,8 @@ impl GroupView {
             }
             CloudChange::Reinstate { instance, .. } => vec![membership(instance, true)],
             CloudChange::Withdraw { instance, .. } => vec![membership(instance, false)],
+            CloudChange::Retire { instance, .. } => vec![(Fact::Counts(instance.clone()), 0)],
+            CloudChange::Protect { instance, .. } => vec![(Fact::IsProtected(instance.clone()), 1)],
             CloudChange::SetSize { size, .. } => vec![(Fact::Size, *size)],
             CloudChange::SetMaxSize { max_size, .. } => vec![(Fact::MaxSize, *max_size)],
             CloudChange::Terminate { .. } => vec![],
@@ -103,6 +113,15 @@ impl Cloud {
                 view.read.as_ref().map_or(view.changed, |read| read.at.max(view.changed));
             view.changes_running > 0 || at < last_used.plus(KEPT_FOR)
         });
+    }
+
+    pub(super) fn read_launch_failure(
+        &mut self,
+        group: String,
+        value: Option<String>,
+        at: Timestamp,
+    ) {
+        self.groups.entry(group).or_default().launch_failure = Some(Read { value, at });
     }
 
     pub(super) fn read_instances(&mut self, states: Vec<(String, InstanceState)>, at: Timestamp) {

@@ -8,7 +8,7 @@ mod table;
 use std::{collections::BTreeMap, time::Duration};
 
 pub(crate) use self::{
-    calls::{Call, Calls},
+    calls::{CALLS_REMEMBERED_FOR, Call, Calls},
     cloud::Cloud,
 };
 pub use self::{
@@ -17,7 +17,10 @@ pub use self::{
 };
 use crate::{
     Timestamp,
-    record::{Budget, Cycle, Group, InstanceState, Name, Node, NodeGroup, Pod, Request, Workload},
+    record::{
+        Attachment, Budget, Claim, Cycle, Group, InstanceState, Name, Node, NodeGroup, Pod,
+        Request, Volume, Workload,
+    },
     task::{Action, FailureKind, Kind, Outcome, Task},
     time::TimeExt,
 };
@@ -31,6 +34,9 @@ pub struct Snapshot {
     pub budgets: Table<Budget>,
     pub replica_sets: Table<Workload>,
     pub stateful_sets: Table<Workload>,
+    pub claims: Table<Claim>,
+    pub volumes: Table<Volume>,
+    pub attachments: Table<Attachment>,
     pub requests: Table<Request>,
     pub cycles: Table<Cycle>,
     pub node_groups: Table<NodeGroup>,
@@ -49,10 +55,14 @@ pub enum Observation {
     Budget(Change<Budget>),
     ReplicaSet(Change<Workload>),
     StatefulSet(Change<Workload>),
+    Claim(Change<Claim>),
+    Volume(Change<Volume>),
+    Attachment(Change<Attachment>),
     Request(Box<Change<Request>>),
     Cycle(Box<Change<Cycle>>),
     NodeGroup(Change<NodeGroup>),
     Groups { groups: Vec<(String, Group)>, at: Timestamp },
+    LaunchFailure { group: String, cause: Option<String>, at: Timestamp },
     Instances { states: Vec<(String, InstanceState)>, at: Timestamp },
 }
 
@@ -79,6 +89,9 @@ impl Snapshot {
             && self.budgets.is_complete()
             && self.replica_sets.is_complete()
             && self.stateful_sets.is_complete()
+            && self.claims.is_complete()
+            && self.volumes.is_complete()
+            && self.attachments.is_complete()
             && self.requests.is_complete()
             && self.cycles.is_complete()
             && self.node_groups.is_complete()
@@ -99,6 +112,12 @@ impl Snapshot {
             Observation::Budget(change) => self.budgets.apply(change),
             Observation::ReplicaSet(change) => self.replica_sets.apply(change),
             Observation::StatefulSet(change) => self.stateful_sets.apply(change),
+            Observation::Claim(change) => self.claims.apply(change),
+            Observation::Volume(change) => self.volumes.apply(change),
+            Observation::Attachment(change) => self.attachments.apply(change),
+            Observation::LaunchFailure { group, cause, at } => {
+                self.cloud.read_launch_failure(group, cause, at)
+            }
             Observation::Request(change) => self.requests.apply(*change),
             Observation::Cycle(change) => self.cycles.apply(*change),
             Observation::NodeGroup(change) => self.node_groups.apply(change),
@@ -149,6 +168,24 @@ impl Snapshot {
         owner_uid: &str,
     ) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.pods.find(1, owner_uid)
+    }
+
+    pub(crate) fn unscheduled_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.find(0, "")
+    }
+
+    pub(crate) fn volumes_on<'a>(
+        &'a self,
+        host: &str,
+    ) -> impl Iterator<Item = &'a Volume> + use<'a> {
+        self.volumes.find(0, host)
+    }
+
+    pub(crate) fn attachments_on<'a>(
+        &'a self,
+        node: &str,
+    ) -> impl Iterator<Item = &'a Attachment> + use<'a> {
+        self.attachments.find(0, node)
     }
 
     pub(crate) fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {

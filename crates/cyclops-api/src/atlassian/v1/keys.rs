@@ -13,6 +13,16 @@ pub const DO_NOT_DISRUPT: &str = "cyclops.atlassian.com/do-not-disrupt";
 /// with a smaller number have left its node.
 pub const DRAIN_ORDER: &str = "cyclops.atlassian.com/drain-order";
 
+/// Pod annotation, set by users: `never` or `allow`. Whether the pod may be deleted in spite of its
+/// PodDisruptionBudget once it has been unready for too long.
+pub const UNHEALTHY_POD_TERMINATION: &str = "cyclops.atlassian.com/unhealthy-pod-termination";
+
+/// Claim annotation, set by users: with the value `true`, its local volume may go with its node.
+pub const ALLOW_LOSS: &str = "cyclops.atlassian.com/allow-loss";
+
+/// Request annotation: what must survive a backup that drops the status, as JSON.
+pub const RECORD: &str = "cyclops.atlassian.com/record";
+
 /// NodeGroup annotation, set by users: with the value `true`, its replacements are not shielded
 /// from the cluster autoscaler.
 pub const DISABLE_ANNOTATION_MANAGEMENT: &str =
@@ -35,3 +45,10 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 
 /// Node annotation: [`SCALE_DOWN_DISABLED`] is ours, and so ours to remove.
 pub const ANNOTATION_MANAGED: &str = "cyclops.atlassian.com/annotation-managed";
+
+/// Node label that takes a node out of the load balancers that Kubernetes manages.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// Node annotation: [`EXCLUDE_FROM_LOAD_BALANCERS`] is ours, and so ours to remove.
+pub const EXCLUDED: &str = "cyclops.atlassian.com/excluded";

@@ -23,6 +23,8 @@ pub struct GroupLedger {
     /// The cloud's last refusal to take the old instance back. While it is recent, no room is made
     /// for another try.
     pub refused_reinstatement: Option<GroupChange>,
+    /// An instance that counted for more or less than one has been withdrawn.
+    pub has_weights: bool,
     /// The surplus replacement could not be drained, so it stays while it has pods.
     pub surplus_kept: bool,
     /// What could not be put back, and how to mend it.
@@ -36,6 +38,10 @@ open_enum! {
         Reinstate = "Reinstate",
         /// Take an instance out of the group, which shrinks by it.
         Withdraw = "Withdraw",
+        /// Terminate a member through the group, which may shrink by it.
+        Retire = "Retire",
+        /// Protect a member from scale-in.
+        Protect = "Protect",
         /// Change the group's size.
         Resize = "Resize",
         /// Change the group's maximum size.
@@ -46,9 +52,9 @@ open_enum! {
 /// One change to a cloud group.
 #[apply(object)]
 pub struct GroupChange {
-    /// Reinstate, Withdraw, Resize or MoveMaximum.
+    /// Reinstate, Withdraw, Retire, Protect, Resize or MoveMaximum.
     pub kind: GroupChangeKind,
-    /// The instance that is reinstated or withdrawn.
+    /// The instance, where the change is about one.
     pub provider_id: Option<String>,
     /// The size, or the maximum size, before the change.
     pub from: i64,

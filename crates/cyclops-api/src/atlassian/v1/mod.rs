@@ -16,13 +16,14 @@ pub use self::{
     node_group::{NodeGroup, NodeGroupList, NodeGroupSpec, NodeGroupStatus},
     node_status::{
         CycleNode, CycleNodeStatus, CycleNodeStatusList, CycleNodeStatusPhase, CycleNodeStatusSpec,
-        CycleNodeStatusStatus, DisplacedWorkload, FailureReason, Replacement, Step, StepRecord,
+        CycleNodeStatusStatus, DisplacedWorkload, FailureReason, LostClaim, NodeProfile,
+        Replacement, Step, StepRecord,
     },
     request::{CycleNodeRequest, CycleNodeRequestList, CycleNodeRequestSpec},
     request_status::{
         CycleNodeRequestPhase, CycleNodeRequestStatus, HealthCheckStatus,
         PreTerminationCheckStatus, PreTerminationStatus, Scope, conditions,
     },
-    settings::{CycleMethod, CycleSettings, ValidationOptions},
+    settings::{CycleMethod, CycleSettings, SurgeStrategy, ValidationOptions},
     wait::{Wait, WaitReason},
 };

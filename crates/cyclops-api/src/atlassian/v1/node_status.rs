@@ -73,6 +73,8 @@ impl CycleNodeStatusPhase {
 open_enum! {
     /// One step of a node's way. A step is recorded before anything is done for it.
     pub enum Step {
+        /// With `waitBeforeSurge`: cordoned, and waiting for its protected pods.
+        Waiting = "Waiting",
         /// Asking the cloud group for a replacement.
         Surging = "Surging",
         /// Waiting until the replacement is fit for use.
@@ -83,6 +85,8 @@ open_enum! {
         Draining = "Draining",
         /// Terminating the instance and deleting the Node.
         Terminating = "Terminating",
+        /// With `maxUnavailable`: the node is gone, and its replacement is awaited.
+        Replacing = "Replacing",
         /// Waiting for the displaced workloads.
         Recovering = "Recovering",
         /// Rollback: opening the node to pods again.
@@ -111,6 +115,8 @@ open_enum! {
         ReplacementFailed = "ReplacementFailed",
         /// The node could not be emptied in time.
         Blocked = "Blocked",
+        /// No replacement came in the zone that a pod's volume is in.
+        NoRoomInZone = "NoRoomInZone",
         /// The cloud would not terminate the instance.
         TerminationRefused = "TerminationRefused",
         /// A displaced workload did not recover in time.
@@ -142,6 +148,12 @@ pub struct CycleNodeStatusStatus {
     pub timeline: Vec<StepRecord>,
     /// What the node waits for.
     pub wait: Option<Wait>,
+    /// What the node was like when it was started.
+    pub profile: Option<NodeProfile>,
+    /// How often it has been rolled back and started again, for a replacement in its own zone.
+    pub retries: Option<u32>,
+    /// The claims whose local volumes go with the node, and which are then deleted.
+    pub lost_claims: Vec<LostClaim>,
     /// The instance was already outside its group, so its replacement was launched earlier.
     pub inherited: bool,
     /// New instances that were in the group before this node asked for one, and so cannot be it.
@@ -167,6 +179,34 @@ pub struct CycleNode {
     pub private_ip: Option<String>,
 }
 
+/// What a replacement is measured against.
+#[apply(object)]
+pub struct NodeProfile {
+    /// The node's zone.
+    pub zone: String,
+    /// Its taints that keep pods away, as `key:effect`.
+    pub taints: Vec<String>,
+    /// Its extended resources, such as GPUs.
+    pub extended_resources: Vec<String>,
+    /// The UIDs of the DaemonSets that had a Ready pod on it.
+    pub daemon_sets: Vec<String>,
+    /// How much its instance counted for in its group. The default is 1.
+    pub weight: Option<i64>,
+    /// The size that the group's owners had set.
+    pub group_size: Option<i64>,
+    /// Its instance was protected from scale-in, which a rollback restores.
+    pub protected_from_scale_in: bool,
+}
+
+/// A claim whose data goes with a node.
+#[apply(object)]
+pub struct LostClaim {
+    /// The claim, as `namespace/name`.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+}
+
 /// When a step began.
 #[apply(object)]
 pub struct StepRecord {
@@ -181,6 +221,8 @@ pub struct StepRecord {
 pub struct Replacement {
     /// The instance.
     pub provider_id: String,
+    /// A rollback has emptied it.
+    pub drained: bool,
     /// A rollback has taken it out of the group, and must terminate it or put it back.
     pub withdrawn: bool,
 }

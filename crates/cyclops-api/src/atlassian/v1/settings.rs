@@ -1,10 +1,10 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use crate::{
-    GoDuration,
+    GoDuration, Limit,
     names::check_label_key,
     validation::{Check, Field},
-    wire::{apply, object, open_enum},
+    wire::{apply, object, open_enum, schema},
 };
 
 open_enum! {
@@ -18,10 +18,26 @@ open_enum! {
     }
 }
 
+open_enum! {
+    #[closed]
+    /// How a cloud group is made to launch a replacement.
+    pub enum SurgeStrategy = "Detach" {
+        /// Take the old instance out of the group, which keeps its size.
+        Detach = "Detach",
+        /// Raise the group's size, and lower it again by terminating the old instance through it.
+        Resize = "Resize",
+    }
+}
+
+const NEEDS_WAIT: &str = "waitBeforeSurge needs method: Wait";
+const NEEDS_WAIT_FIRST: &str = "waitTimeout needs waitBeforeSurge: true";
+
 type LabelValues = Vec<String>;
 
 /// How nodes are replaced.
 #[apply(object)]
+#[schemars(transform = schema::rule("!self.?waitBeforeSurge.orValue(false) || self.method == 'Wait'", NEEDS_WAIT))]
+#[schemars(transform = schema::rule("!has(self.waitTimeout) || self.?waitBeforeSurge.orValue(false)", NEEDS_WAIT_FIRST))]
 pub struct CycleSettings {
     /// `Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation
     /// `cyclops.atlassian.com/do-not-disrupt: "true"` to end.
@@ -38,6 +54,28 @@ pub struct CycleSettings {
     /// How long a node may take from its cordon to being empty, such as `2h`. Absent, zero or
     /// negative means the operator's default.
     pub cycling_timeout: Option<GoDuration>,
+    /// `Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the
+    /// group's lifecycle hooks, and keeps the old instance in its load balancers until it goes.
+    pub surge_strategy: Option<SurgeStrategy>,
+    /// Above 0, nodes are drained and terminated before their replacements come, this many at a
+    /// time. It is for groups that have no spare capacity to surge into.
+    pub max_unavailable: Option<u32>,
+    /// With the Wait method: cordon each node and wait for its protected pods before asking for its
+    /// replacement.
+    pub wait_before_surge: bool,
+    /// How long `waitBeforeSurge` may wait: a duration, or `never`. The default is `cyclingTimeout`.
+    pub wait_timeout: Option<Limit>,
+    /// The least time from taking a node out of load balancers to terminating it. The default is
+    /// the operator's.
+    pub load_balancer_delay: Option<GoDuration>,
+    /// Terminate nodes that have local volumes, and then delete their claims. **The data is lost.**
+    /// It may be set while the request waits for such a node.
+    pub allow_local_volume_loss: bool,
+    /// How long a pod may be unready before it is deleted in spite of its PodDisruptionBudget: a
+    /// duration, or `never`. The default is the operator's.
+    pub unhealthy_pod_termination_after: Option<Limit>,
+    /// Do that also to pods that have a claim, or a controller other than a ReplicaSet or Job.
+    pub terminate_unhealthy_stateful_pods: bool,
 }
 
 impl CycleSettings {
@@ -51,6 +89,23 @@ impl CycleSettings {
         NonZeroUsize::new(usize::try_from(self.concurrency?).ok()?)
     }
 
+    /// How many nodes may be in flight, unless any number may.
+    pub fn window(&self) -> Option<NonZeroUsize> {
+        let unavailable =
+            self.max_unavailable.and_then(|most| NonZeroUsize::new(most.try_into().ok()?));
+        self.concurrency_limit().into_iter().chain(unavailable).min()
+    }
+
+    /// Whether nodes go before their replacements come.
+    pub fn drains_first(&self) -> bool {
+        self.max_unavailable.is_some_and(|most| most > 0)
+    }
+
+    /// The surge strategy, with its default.
+    pub fn surge(&self) -> SurgeStrategy {
+        self.surge_strategy.clone().unwrap_or_default()
+    }
+
     /// The cycling timeout, or `default` where none is set.
     pub fn cycling_timeout_or(&self, default: Duration) -> Duration {
         self.cycling_timeout.as_ref().and_then(GoDuration::positive).unwrap_or(default)
@@ -62,6 +117,11 @@ impl Check for CycleSettings {
         let method = self.method.as_str();
         at.field("method")
             .require(self.method.is_known(), format!("{method:?} is not Drain or Wait"));
+        at.field("surgeStrategy").require(self.surge().is_known(), "write Detach or Resize");
+        at.field("waitBeforeSurge")
+            .require(!self.wait_before_surge || self.method == CycleMethod::Wait, NEEDS_WAIT);
+        at.field("waitTimeout")
+            .require(self.wait_timeout.is_none() || self.wait_before_surge, NEEDS_WAIT_FIRST);
         for (index, key) in self.labels_to_remove.iter().enumerate() {
             at.field("labelsToRemove").item(index).accept(check_label_key(key));
         }

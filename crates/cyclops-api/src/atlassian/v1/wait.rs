@@ -25,6 +25,18 @@ open_enum! {
         EvictionRefused = "EvictionRefused",
         /// Evicted pods are shutting down.
         PodShutdown = "PodShutdown",
+        /// A finalizer keeps an evicted pod from going.
+        PodFinalizer = "PodFinalizer",
+        /// Pods are placed on the node in spite of its cordon.
+        ReturningPod = "ReturningPod",
+        /// The node has data that nobody has allowed to be lost.
+        LocalVolume = "LocalVolume",
+        /// No other node that can use a pod's volume has room for the pod.
+        ZonalVolume = "ZonalVolume",
+        /// Volumes are still attached to the node.
+        VolumeDetachment = "VolumeDetachment",
+        /// Load balancers still need the node.
+        LoadBalancer = "LoadBalancer",
         /// The instance is shutting down.
         Termination = "Termination",
         /// A workload has fewer Ready pods than before the drain.

@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::{Replacement, Step};
 
 use super::work::Work;
 use crate::{
-    cycle::pass::{Pass, Waiting},
+    cycle::pass::Pass,
     record::{Cycle, Group, Member},
     task::Subject,
 };
@@ -26,9 +26,11 @@ impl<'a> Claims<'a> {
         group: &'a Group,
     ) -> bool {
         let cycle = work.cycle;
-        if let Some(lost) = claimed(cycle).filter(|instance| !group.counts(instance)) {
+        if let Some(lost) =
+            standing(cycle).map(|claim| &claim.provider_id).find(|instance| !group.counts(instance))
+        {
             work.warn("ReplacementLost", &format!("its replacement {lost} has left the group"));
-            work.status.replacements.retain(|replacement| replacement.provider_id != lost);
+            work.status.replacements.retain(|replacement| replacement.provider_id != *lost);
             return true;
         }
         let matched =
@@ -41,37 +43,37 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// The member of the group that stands in for the cycle's node.
-pub(super) fn claimed(cycle: &Cycle) -> Option<&str> {
-    let standing = cycle.status.replacements.iter().find(|replacement| !replacement.withdrawn);
-    standing.map(|replacement| replacement.provider_id.as_str())
+/// The first member of the group that stands in for the cycle's node.
+pub(in crate::cycle) fn claimed(cycle: &Cycle) -> Option<&Replacement> {
+    standing(cycle).next()
+}
+
+fn standing(cycle: &Cycle) -> impl Iterator<Item = &Replacement> {
+    cycle.status.replacements.iter().filter(|replacement| !replacement.withdrawn)
 }
 
 /// The instances that the cycle could mistake for its replacement, were it to ask for one now.
-pub(super) fn bystanders(
-    pass: &mut Pass<'_>,
-    cycle: &Cycle,
-    group: &str,
-) -> Result<Vec<String>, Waiting> {
-    let group = pass.group(group)?;
-    let is_new = |(instance, _): &(&str, _)| is_new_to(pass, cycle, instance);
-    Ok(unclaimed(pass, group).filter(is_new).map(|(instance, _)| instance.to_owned()).collect())
+pub(super) fn bystanders<'a>(pass: &Pass<'a>, cycle: &Cycle, group: &'a Group) -> Vec<String> {
+    let is_recent = |(instance, _): &(&str, _)| {
+        pass.seen.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
+    };
+    unclaimed(pass, group).filter(is_recent).map(|(instance, _)| instance.to_owned()).collect()
 }
 
-/// Whether the group has launched, or will launch, an instance on this cycle's account.
-fn is_owed(cycle: &Cycle, group: &Group) -> bool {
-    let is_outside = i64::from(!group.members.contains_key(cycle.instance()));
-    let owed = match &cycle.status.step {
+/// How much the group has launched, or will launch, on this cycle's account, beyond its claims.
+fn owed(cycle: &Cycle, group: &Group) -> i64 {
+    let outside = if group.members.contains_key(cycle.instance()) { 0 } else { cycle.weight() };
+    let is_surged = !cycle.spec.cycle_settings.drains_first();
+    let launched = match &cycle.status.step {
         _ if cycle.status.inherited => 0,
-        Some(
-            Step::Surging | Step::Proving | Step::Cordoning | Step::Draining | Step::RollingBack,
-        ) => is_outside,
-        Some(Step::Restoring) => {
-            is_outside + cycle.status.ledger.as_ref().map_or(0, |ledger| ledger.size_offset)
-        }
+        // Only a cycle whose instance has died is at this step without having failed.
+        Some(Step::Restoring) if cycle.status.reason.is_none() => cycle.size_offset(),
+        Some(Step::Surging | Step::RollingBack | Step::Restoring) => outside + cycle.size_offset(),
+        Some(Step::Proving | Step::Replacing) => cycle.weight(),
+        Some(Step::Cordoning | Step::Draining) if is_surged => cycle.weight(),
         _ => 0,
     };
-    owed > 0 && claimed(cycle).is_none()
+    launched - standing(cycle).map(|claim| group.weight_of(&claim.provider_id)).sum::<i64>()
 }
 
 fn is_new_to(pass: &Pass<'_>, cycle: &Cycle, instance: &str) -> bool {
@@ -87,46 +89,47 @@ fn unclaimed<'a>(
     let mut taken = BTreeSet::new();
     for cycle in pass.seen.cycles.iter() {
         taken.insert(cycle.instance());
-        taken.extend(claimed(cycle));
+        taken.extend(standing(cycle).map(|claim| claim.provider_id.as_str()));
     }
     let members = group.members.iter().map(|(instance, member)| (instance.as_str(), member));
     members.filter(move |(instance, member)| member.counts() && !taken.contains(instance))
 }
 
 /// Whether a claim may be on its way to the API server, and so missing from the cache.
-pub(super) fn is_held_up(pass: &Pass<'_>, group: &str) -> bool {
-    let mut without_claim =
-        pass.cycles.iter().filter(|cycle| cycle.group() == group && claimed(cycle).is_none());
-    without_claim.any(|cycle| pass.seen.calls.is_busy(&Subject::Cycle(cycle.meta.name.clone())))
+pub(super) fn is_held_up(pass: &Pass<'_>, name: &str, group: &Group) -> bool {
+    let mut claiming =
+        pass.cycles.iter().filter(|cycle| cycle.group() == name && owed(cycle, group) > 0);
+    claiming.any(|cycle| pass.seen.calls.is_busy(&Subject::Cycle(cycle.meta.name.clone())))
 }
 
 fn match_all<'a>(pass: &Pass<'a>, name: &str, group: &'a Group) -> BTreeMap<&'a str, &'a str> {
     let mut matched = BTreeMap::new();
     let in_group = pass.cycles.iter().copied().filter(|cycle| cycle.group() == name);
-    let mut owed: Vec<_> = in_group.filter(|cycle| is_owed(cycle, group)).collect();
-    if owed.is_empty() || is_held_up(pass, name) {
+    let mut waiting: Vec<_> = in_group.filter(|cycle| owed(cycle, group) > 0).collect();
+    if waiting.is_empty() || is_held_up(pass, name, group) {
         return matched;
     }
     // While the group is short, a new instance may be anybody's. It makes up for ours only when
-    // more have been launched than the others are owed.
-    let launched = owed.len().saturating_sub(group.shortfall().try_into().unwrap_or(0));
+    // more has been launched than the others are owed.
+    let mut launched =
+        waiting.iter().map(|cycle| owed(cycle, group)).sum::<i64>() - group.shortfall().max(0);
 
-    let is_near = |cycle: &Cycle, member: &Member| {
-        pass.seen.node_of(cycle.instance()).is_some_and(|node| node.zone() == member.zone)
-    };
+    let is_near = |cycle: &Cycle, member: &Member| cycle.zone() == member.zone;
     let mut candidates: Vec<_> = unclaimed(pass, group).collect();
     // Those that few cycles can use go first, or a cycle may be left with none that it can.
     candidates.sort_by_cached_key(|(instance, member)| {
-        let users = owed.iter().filter(|cycle| is_new_to(pass, cycle, instance));
+        let users = waiting.iter().filter(|cycle| is_new_to(pass, cycle, instance));
         (users.clone().count(), !users.clone().any(|cycle| is_near(cycle, member)))
     });
     for (instance, member) in candidates {
-        if matched.len() == launched {
+        if launched <= 0 {
             break;
         }
-        let users = owed.iter().enumerate().filter(|(_, cycle)| is_new_to(pass, cycle, instance));
+        let users =
+            waiting.iter().enumerate().filter(|(_, cycle)| is_new_to(pass, cycle, instance));
         if let Some((index, _)) = users.min_by_key(|(_, cycle)| !is_near(cycle, member)) {
-            matched.insert(&*owed.remove(index).meta.name, instance);
+            matched.insert(&*waiting.remove(index).meta.name, instance);
+            launched -= member.weight;
         }
     }
     matched

@@ -1,14 +1,15 @@
-//! Emptying a node through the eviction API, so that the API server enforces every budget.
+//! Emptying a node: what must hold first, and in which order its pods leave.
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, WaitReason};
+use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, Step, WaitReason};
 
-use super::{terminate, work::Work};
+use super::{eviction, terminate, volumes, work::Work};
 use crate::{
+    Timestamp,
     cycle::pass::{Pass, Waiting},
-    record::{Budget, Name, Node, Pod, PodPhase},
-    task::{Action, ClusterCall, FailureKind, Subject},
+    record::{Cycle, Name, Node, Pod, PodPhase},
+    task::{Action, ClusterCall, Subject},
     text,
     time::TimeExt,
 };
@@ -16,25 +17,40 @@ use crate::{
 /// The scheduler may still bind a pod that it placed just before it saw the cordon.
 const CORDON_TAKES_HOLD: Duration = Duration::from_secs(1);
 
-/// An eviction that was granted is not repeated while the watch may yet show it.
-const EVICTION_SHOWS_WITHIN: Duration = Duration::from_secs(5);
+/// A pod that is created this long after a drain began was placed in spite of the cordon.
+const RETURNS_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct Drain<'a> {
     pub(super) instance: &'a str,
-    node: Option<&'a Node>,
+    pub(super) node: Option<&'a Node>,
     /// The name that the instance's pods are bound to. Absent when no pod can be running there.
-    host: Option<Name>,
-    settings: &'a CycleSettings,
+    pub(super) host: Option<Name>,
+    pub(super) cycle: &'a Cycle,
+    /// When its evictions began, if they have.
+    pub(super) began: Option<Timestamp>,
+    may_lose_volumes: bool,
 }
 
 impl<'a> Drain<'a> {
     pub(super) fn of_old_node(pass: &mut Pass<'a>, work: &Work<'a>) -> Self {
         // Pods outlive a deleted Node for a while. Its name is theirs until another node takes it.
         let last_name = Some(work.node_name()).filter(|name| pass.seen.nodes.get(name).is_none());
-        Self::of(pass, work, work.cycle.instance(), last_name)
+        let drain = Self::of(pass, work, work.cycle.instance(), last_name);
+        Self {
+            began: work.cycle.began(&Step::Draining),
+            may_lose_volumes: work.may_lose_volumes(),
+            ..drain
+        }
     }
 
-    pub(super) fn of(
+    pub(super) fn of_surplus(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str) -> Self {
+        Self {
+            began: work.cycle.began(&Step::DrainingSurplus),
+            ..Self::of(pass, work, instance, None)
+        }
+    }
+
+    fn of(
         pass: &mut Pass<'a>,
         work: &Work<'a>,
         instance: &'a str,
@@ -43,14 +59,18 @@ impl<'a> Drain<'a> {
         let node = pass.seen.node_of(instance);
         let host = node.map(|node| node.meta.name.clone()).or(last_name.map(Name::from));
         let host = host.filter(|_| !terminate::is_off(pass, work, instance));
-        Self { instance, node, host, settings: &work.cycle.spec.cycle_settings }
+        Self { instance, node, host, cycle: work.cycle, began: None, may_lose_volumes: false }
     }
 
-    fn is_reachable(&self) -> bool {
+    pub(super) fn settings(&self) -> &'a CycleSettings {
+        &self.cycle.spec.cycle_settings
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
         self.node.is_some_and(|node| node.ready)
     }
 
-    fn pods(&self, pass: &Pass<'a>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    pub(super) fn pods(&self, pass: &Pass<'a>) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.host.as_ref().map(|host| pass.seen.pods_on(host)).into_iter().flatten()
     }
 
@@ -58,24 +78,26 @@ impl<'a> Drain<'a> {
         self.pods(pass).any(Pod::must_leave)
     }
 
-    /// The call that checks, past the cache, that the drain is complete.
-    pub(super) fn confirmation(&self) -> Option<Action> {
-        Some(
-            ClusterCall::ConfirmEmpty { node: self.host.clone()?, reachable: self.is_reachable() }
-                .into(),
-        )
+    /// The calls that check, past the cache, that the drain is complete.
+    pub(super) fn confirmations(&self) -> impl Iterator<Item = Action> {
+        let empty = self
+            .host
+            .clone()
+            .map(|node| ClusterCall::ConfirmEmpty { node, reachable: self.is_reachable() });
+        let unjoined = self
+            .node
+            .is_none()
+            .then(|| ClusterCall::ConfirmUnjoined { instance: self.instance.to_owned() });
+        unjoined.into_iter().chain(empty).map(Action::from)
     }
 
-    /// Waits until the node is cordoned, and its protected pods have ended.
+    pub(super) fn await_data(&self, pass: &Pass<'a>) -> Result<(), Waiting> {
+        self.node.map_or(Ok(()), |node| volumes::await_consent(pass, node, self.may_lose_volumes))
+    }
+
+    /// Waits until the node is cordoned, and holds no protected pod and no data that must be kept.
     pub(super) fn await_closure(&self, pass: &Pass<'a>) -> Result<(), Waiting> {
-        if let Some(node) = self.node.filter(|node| !node.unschedulable) {
-            let doing = format!("cordoning {}", node.meta.name);
-            return Err(pass.waiting_for(
-                &Subject::Node(node.meta.name.clone()),
-                WaitReason::ApiServer,
-                doing,
-            ));
-        }
+        self.await_mark(pass, |node| node.unschedulable, "cordoning")?;
         let mut protected = self.pods(pass).filter(|pod| self.protects(pod)).peekable();
         if protected.peek().is_some() {
             let message = format!(
@@ -84,11 +106,26 @@ impl<'a> Drain<'a> {
             );
             return Err(Waiting::new(WaitReason::ProtectedPod, message));
         }
-        Ok(())
+        self.await_data(pass)
+    }
+
+    fn await_mark(
+        &self,
+        pass: &Pass<'a>,
+        is_there: fn(&Node) -> bool,
+        doing: &str,
+    ) -> Result<(), Waiting> {
+        let Some(node) = self.node.filter(|node| !is_there(node)) else { return Ok(()) };
+        let name = &node.meta.name;
+        Err(pass.waiting_for(
+            &Subject::Node(name.clone()),
+            WaitReason::ApiServer,
+            format!("{doing} {name}"),
+        ))
     }
 
     fn protects(&self, pod: &Pod) -> bool {
-        let CycleSettings { method, ignore_namespaces, ignore_pods_labels, .. } = self.settings;
+        let CycleSettings { method, ignore_namespaces, ignore_pods_labels, .. } = self.settings();
         let is_ignored = || {
             ignore_namespaces.iter().any(|namespace| **namespace == *pod.namespace)
                 || ignore_pods_labels.iter().any(|(key, values)| {
@@ -103,35 +140,53 @@ impl<'a> Drain<'a> {
     /// Evicts what can be evicted now. `Ok` means that the node is empty.
     pub(super) fn run(&self, pass: &mut Pass<'a>) -> Result<(), Waiting> {
         self.await_closure(pass)?;
+        self.await_mark(pass, |node| node.is_excluded, "taking out of load balancers")?;
         let now = pass.now;
-        let pods: Vec<_> =
+        let mut pods: Vec<_> =
             self.pods(pass).filter(|pod| pod.holds_node(self.is_reachable(), now)).collect();
         let rank = |pod: &Pod| (pod.drain_order, pod.critical);
         let Some(first) = pods.iter().map(|pod| rank(pod)).min() else {
             return self.await_late_pods(pass);
         };
+        pods.retain(|pod| rank(pod) == first);
 
-        let mut blocker = None;
-        for pod in pods.iter().filter(|pod| rank(pod) == first) {
-            if let Some(deadline) = pod.deletion_deadline {
-                pass.has_come(deadline);
-                self.strip_late_labels(pass, pod);
-            } else if let Err(waiting) = self.evict(pass, pod) {
-                blocker.get_or_insert(waiting);
-            }
+        // Every pod is tried, and the first that cannot go is named.
+        let results: Vec<_> = pods.iter().map(|pod| self.remove(pass, pod)).collect();
+        results.into_iter().collect::<Result<(), _>>()?;
+        Err(Waiting::new(
+            WaitReason::PodShutdown,
+            format!("pods are shutting down: {}", text::some_of(pods, ", ")),
+        ))
+    }
+
+    fn remove(&self, pass: &mut Pass<'a>, pod: &'a Pod) -> Result<(), Waiting> {
+        if let Some(deadline) = pod.deletion_deadline {
+            eviction::strip_remaining_labels(pass, self, pod);
+            return match (pass.has_come(deadline), &pod.finalizer) {
+                (true, Some(finalizer)) => Err(Waiting::new(
+                    WaitReason::PodFinalizer,
+                    format!("pod {pod} is held by the finalizer {finalizer}"),
+                )),
+                _ => Ok(()),
+            };
         }
-        Err(blocker.unwrap_or_else(|| {
-            let leaving = pods.iter().filter(|pod| rank(pod) == first);
-            Waiting::new(
-                WaitReason::PodShutdown,
-                format!("pods are shutting down: {}", text::some_of(leaving, ", ")),
-            )
-        }))
+        let late_by =
+            self.began.map(|began| pod.meta.created.elapsed_since(began)).unwrap_or_default();
+        if late_by < RETURNS_AFTER {
+            return eviction::evict(pass, self, pod);
+        }
+        // Each time it returns it is left for longer, rather than being evicted without pause.
+        if pass.has_come(pod.meta.created.plus(late_by)) {
+            eviction::evict(pass, self, pod)?;
+        }
+        let message = format!(
+            "pods keep coming back to the cordoned node, now {pod}: they tolerate the cordon or name the node"
+        );
+        Err(Waiting::new(WaitReason::ReturningPod, message))
     }
 
     fn await_late_pods(&self, pass: &mut Pass<'_>) -> Result<(), Waiting> {
-        let cordon = self.node.map(|node| Subject::Node(node.meta.name.clone()));
-        match cordon {
+        match self.node.map(|node| Subject::Node(node.meta.name.clone())) {
             Some(cordon) if !pass.has_rested(&cordon, CORDON_TAKES_HOLD) => Err(pass.waiting_for(
                 &cordon,
                 WaitReason::ApiServer,
@@ -140,104 +195,4 @@ impl<'a> Drain<'a> {
             _ => Ok(()),
         }
     }
-
-    fn evict(&self, pass: &mut Pass<'a>, pod: &'a Pod) -> Result<(), Waiting> {
-        let subject = Subject::Pod(pod.meta.uid.clone());
-        let failure = pass.seen.calls.failure(&subject);
-        if pass.is_busy(&subject) && failure.is_none() || is_granted(pass, pod) {
-            pass.has_rested(&subject, EVICTION_SHOWS_WITHIN);
-            return Ok(());
-        }
-        // The API server consults no budget for a pod that has not started.
-        let budgets: Vec<_> =
-            pass.seen.budgets_of(pod).filter(|_| pod.phase == PodPhase::Running).collect();
-        if budgets.len() > 1 {
-            let budgets = text::some_of(budgets, " and ");
-            let message = format!(
-                "pod {pod} cannot be evicted, because it is under several PodDisruptionBudgets: {budgets}"
-            );
-            return Err(Waiting::new(WaitReason::DisruptionBudget, message));
-        }
-        // An unready pod takes nothing from its budget. Whether it may go is for the API server to say.
-        let budget = budgets.first().copied().filter(|_| pod.ready);
-        if let Some(budget) =
-            budget.filter(|budget| budget.disruptions_allowed <= *unseen_evictions(pass, budget))
-        {
-            let Budget { healthy, needed_healthy, .. } = budget;
-            let message = format!(
-                "PodDisruptionBudget {budget} cannot spare pod {pod}: it needs {needed_healthy} healthy pods and has {healthy}"
-            );
-            return Err(Waiting::new(WaitReason::DisruptionBudget, message));
-        }
-
-        let evict = |dry_run| {
-            ClusterCall::Evict { namespace: pod.namespace.clone(), pod: pod.meta.clone(), dry_run }
-                .into()
-        };
-        // Without a label that its budget selects on, the pod would slip out of that budget.
-        let is_free = |key: &str| {
-            !budgets.iter().flat_map(|budget| &budget.selector).any(|s| s.keys().any(|k| k == key))
-        };
-        let actions = match self.label_removal(pod, is_free) {
-            // Taking a label off may take the pod out of service, so first ask whether it may go.
-            Some(removal) => vec![evict(true), removal, evict(false)],
-            None => vec![evict(false)],
-        };
-        if let (true, Some(budget)) = (pass.run(subject, actions), budget) {
-            *unseen_evictions(pass, budget) += 1;
-        }
-        failure.map_or(Ok(()), |failure| {
-            let message = format!("pod {pod} could not be evicted: {}", failure.message);
-            let is_refused = failure.kind == FailureKind::Refused;
-            Err(Waiting::new(
-                if is_refused { WaitReason::EvictionRefused } else { WaitReason::ApiServer },
-                message,
-            ))
-        })
-    }
-
-    fn strip_late_labels(&self, pass: &mut Pass<'_>, pod: &Pod) {
-        if let Some(removal) = self.label_removal(pod, |_| true) {
-            pass.run(Subject::Pod(pod.meta.uid.clone()), vec![removal]);
-        }
-    }
-
-    fn label_removal(&self, pod: &Pod, may_go: impl Fn(&str) -> bool) -> Option<Action> {
-        let keys = self
-            .settings
-            .labels_to_remove
-            .iter()
-            .filter(|key| pod.labels.contains_key(*key) && may_go(key));
-        let keys: Vec<_> = keys.cloned().collect();
-        (!keys.is_empty()).then(|| {
-            ClusterCall::RemoveLabels {
-                namespace: pod.namespace.clone(),
-                pod: pod.meta.clone(),
-                keys,
-            }
-            .into()
-        })
-    }
-}
-
-/// Whether the pod's eviction has just been granted.
-fn is_granted(pass: &Pass<'_>, pod: &Pod) -> bool {
-    let call = pass.seen.calls.get(&Subject::Pod(pod.meta.uid.clone()));
-    call.is_some_and(|call| {
-        call.failure.is_none() && pass.now < call.ended.plus(EVICTION_SHOWS_WITHIN)
-    })
-}
-
-/// Counting these saves asking for more evictions than the budget can grant.
-fn unseen_evictions<'p, 'a>(pass: &'p mut Pass<'a>, budget: &'a Budget) -> &'p mut i32 {
-    let mut count = 0;
-    if !pass.unseen_evictions.contains_key(&*budget.meta.uid) {
-        for (subject, call) in pass.seen.calls.iter() {
-            let Subject::Pod(uid) = subject else { continue };
-            let pod =
-                pass.seen.pods.get(uid).filter(|pod| pod.is_available() && budget.covers(pod));
-            count += i32::from(pod.is_some_and(|pod| call.is_running || is_granted(pass, pod)));
-        }
-    }
-    pass.unseen_evictions.entry(&budget.meta.uid).or_insert(count)
 }

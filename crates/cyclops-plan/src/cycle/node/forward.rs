@@ -1,58 +1,156 @@
-//! The steps from a replacement that has been asked for to an instance that is gone.
+//! The steps from a replacement that has been asked for to a node that is empty.
 
 use cyclops_api::atlassian::v1::{FailureReason, Step, WaitReason};
 
 use super::{
     Progress,
     claims::{self, Claims},
+    cover,
     drain::Drain,
-    proof::{self, Rigour},
-    recovery, terminate,
+    proof::Rigour,
+    recovery, traffic, volumes,
     work::Work,
 };
 use crate::{
-    cycle::{
-        pass::{Pass, Waiting},
-        request::Targets,
-    },
-    record::{Group, MemberState},
-    task::{Action, ClusterCall},
+    cycle::pass::{Pass, Waiting},
+    record::Group,
+    task::Action,
     text,
     time::TimeExt,
 };
+
+/// Waits for protected pods before the surge, so that no replacement idles beside a long job.
+pub(super) fn wait<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
+    let limit = work
+        .settings()
+        .wait_timeout
+        .as_ref()
+        .map_or(Some(work.cycling_timeout(pass)), cyclops_api::Limit::duration);
+    match (Drain::of_old_node(pass, work).await_closure(pass), limit) {
+        (Ok(()), _) if work.settings().drains_first() => begin_cordon(pass, work),
+        (Ok(()), _) => {
+            // Instances have come meanwhile that are not its own.
+            let group = pass.group(work.cycle.group())?;
+            work.status.bystanders = claims::bystanders(pass, work.cycle, group);
+            work.enter(Step::Surging)
+        }
+        (Err(waiting), Some(limit))
+            if !waiting.is_passing() && pass.has_expired(work.step_began(), limit) =>
+        {
+            work.roll_back(
+                FailureReason::Blocked,
+                format!("after {}, {}", text::span(limit), waiting.message),
+            )
+        }
+        (Err(waiting), _) => Err(waiting),
+    }
+}
+
+enum Proof {
+    /// With the call that would confirm it.
+    Given(Option<Action>),
+    /// The claims have changed, and must be recorded first.
+    Pending,
+    Failed(String),
+}
+
+fn await_proof<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    claims: &mut Claims<'a>,
+) -> Result<Proof, Waiting> {
+    let limit = pass.settings.scale_up_limit;
+    let group = pass.group(work.cycle.group())?;
+    if claims.update(pass, work, group) {
+        return Ok(Proof::Pending);
+    }
+    match cover::check(pass, work, group, Rigour::Full) {
+        Err(waiting) if pass.has_expired(work.step_began(), limit) => Ok(Proof::Failed(format!(
+            "no replacement was ready within {}: {}",
+            text::span(limit),
+            waiting.message
+        ))),
+        result => result.map(Proof::Given),
+    }
+}
 
 pub(super) fn prove<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
     claims: &mut Claims<'a>,
 ) -> Progress {
-    let (surged, limit) = (work.step_began(), pass.settings.scale_up_limit);
-    let group = pass.group(work.cycle.group())?;
-    if claims.update(pass, work, group) {
-        return Ok(());
-    }
-    let guard = match stand_in(pass, work, group, Rigour::Full) {
-        Ok(guard) => guard,
-        Err(waiting) if pass.has_expired(surged, limit) => {
-            let cause = format!(
-                "no replacement was ready within {}: {}",
-                text::span(limit),
-                waiting.message
-            );
-            return work.roll_back(FailureReason::ReplacementFailed, cause);
-        }
-        Err(waiting) => return Err(waiting),
+    let guard = match await_proof(pass, work, claims)? {
+        Proof::Given(guard) => guard,
+        Proof::Pending => return Ok(()),
+        Proof::Failed(cause) => return work.roll_back(FailureReason::ReplacementFailed, cause),
     };
-    if !pass.has_come(surged.plus(pass.settings.scale_up_wait)) {
-        let message = format!(
-            "the replacement is ready, and --cnr-scale-up-wait is {}",
-            text::span(pass.settings.scale_up_wait)
-        );
+    let (surged, pause) = (work.step_began(), pass.settings.scale_up_wait);
+    let drain = Drain::of_old_node(pass, work);
+    if let Some(waiting) = drain
+        .pods(pass)
+        .filter(|pod| pod.must_leave())
+        .find_map(|pod| volumes::await_room(pass, &drain, pod).err())
+    {
+        let group = pass.group(work.cycle.group())?;
+        let patience = if is_booting_in_zone(pass, work, group) {
+            pass.settings.scale_up_limit
+        } else {
+            pause
+        };
+        if pass.has_expired(surged, patience) {
+            return work.roll_back(FailureReason::NoRoomInZone, waiting.message);
+        }
+        return Err(waiting);
+    }
+    if !pass.has_come(surged.plus(pause)) {
+        let message =
+            format!("the replacement is ready, and --cnr-scale-up-wait is {}", text::span(pause));
         return Err(Waiting::new(WaitReason::Replacement, message));
     }
     work.guards.extend(guard);
-    work.status.timeout_timestamp = Some(pass.now.plus(work.cycling_timeout(pass)).to_time());
     work.tell("ScalingUpCompleted", "its replacement is ready");
+    begin_cordon(pass, work)
+}
+
+fn is_booting_in_zone(pass: &Pass<'_>, work: &Work<'_>, group: &Group) -> bool {
+    let mut near = group
+        .members
+        .iter()
+        .filter(|(_, member)| member.counts() && member.zone == work.cycle.zone());
+    group.shortfall() > 0
+        || near.any(|(instance, _)| {
+            pass.seen
+                .node_of(instance)
+                .is_none_or(|node| !node.ready && node.meta.created >= work.cycle.meta.created)
+        })
+}
+
+/// For a node that went before its replacement came. There is nothing left to roll back to.
+pub(super) fn await_replacement<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    claims: &mut Claims<'a>,
+) -> Progress {
+    if work.is_abandoned() {
+        return work.enter(Step::Recovering);
+    }
+    match await_proof(pass, work, claims)? {
+        Proof::Given(_) => work.enter(Step::Recovering),
+        Proof::Pending => Ok(()),
+        Proof::Failed(cause) => {
+            work.fail(FailureReason::ReplacementFailed, format!("the node is gone, and {cause}"))
+        }
+    }
+}
+
+pub(super) fn begin_cordon(pass: &Pass<'_>, work: &mut Work<'_>) -> Progress {
+    if work.is_unsurged() {
+        work.announce(
+            "DrainedWithoutReplacement",
+            "it goes before its replacement comes, as maxUnavailable allows",
+        );
+    }
+    work.status.timeout_timestamp = Some(pass.now.plus(work.cycling_timeout(pass)).to_time());
     work.tell("CordoningNodes", "cordoning it");
     work.enter(Step::Cordoning)
 }
@@ -63,7 +161,9 @@ pub(super) fn cordon<'a>(
     claims: &mut Claims<'a>,
 ) -> Progress {
     while_covered(pass, work, claims, Rigour::Full, |pass, work| {
-        Drain::of_old_node(pass, work).await_closure(pass)?;
+        let drain = Drain::of_old_node(pass, work);
+        drain.await_closure(pass)?;
+        traffic::await_other_endpoints(pass, work, &drain)?;
         work.status.displaced = recovery::workloads_on(pass, work);
         work.tell("DrainingPods", "evicting its pods");
         work.enter(Step::Draining)
@@ -82,17 +182,6 @@ pub(super) fn drain<'a>(
     })
 }
 
-pub(super) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
-    let drain = Drain::of_old_node(pass, work);
-    match terminate::dispose(pass, work, &drain)? {
-        terminate::Disposal::Gone => work.enter(Step::Recovering),
-        terminate::Disposal::Blocked(cause) => work.roll_back(FailureReason::Blocked, cause),
-        terminate::Disposal::Refused(cause) => {
-            work.roll_back(FailureReason::TerminationRefused, cause)
-        }
-    }
-}
-
 /// Runs a step that takes capacity away, but only for as long as a replacement stands.
 fn while_covered<'a>(
     pass: &mut Pass<'a>,
@@ -103,14 +192,14 @@ fn while_covered<'a>(
 ) -> Progress {
     let name = work.cycle.group();
     let group = pass.last_group(name)?;
-    let progress = if stand_in(pass, work, group, rigour).is_ok() {
+    let progress = if work.is_unsurged() || cover::check(pass, work, group, rigour).is_ok() {
         step(pass, work)
     } else {
         let group = pass.group(name)?;
         if claims.update(pass, work, group) {
             return Ok(());
         }
-        stand_in(pass, work, group, rigour).and_then(|_| step(pass, work))
+        cover::check(pass, work, group, rigour).and_then(|_| step(pass, work))
     };
     let limit = work.cycling_timeout(pass);
     let cordoned = work.cycle.began(&Step::Cordoning).unwrap_or(work.step_began());
@@ -127,41 +216,5 @@ fn while_covered<'a>(
             )
         }
         progress => progress,
-    }
-}
-
-/// Checks that capacity stands in for the node, and returns the call that would confirm it.
-fn stand_in(
-    pass: &mut Pass<'_>,
-    work: &Work<'_>,
-    group: &Group,
-    rigour: Rigour,
-) -> Result<Option<Action>, Waiting> {
-    look_for_arrivals(pass, work, group);
-    if work.status.inherited {
-        return proof::of_whole_group(pass, work, group, rigour).map(|()| None);
-    }
-    let Some(instance) = claims::claimed(work.cycle) else {
-        return Err(Waiting::new(WaitReason::Replacement, proof::NONE_HAS_JOINED));
-    };
-    let node = proof::of_instance(pass.seen, work, group, instance, rigour)?;
-    Ok(Some(ClusterCall::ConfirmUsable { node: node.meta.clone() }.into()))
-}
-
-/// A node that joins is the sign that the group has changed, which saves polling it meanwhile.
-fn look_for_arrivals(pass: &mut Pass<'_>, work: &Work<'_>, group: &Group) {
-    let (seen, targets) = (pass.seen, work.request.and_then(Targets::of));
-    let is_ours = |instance: &str| match claims::claimed(work.cycle) {
-        Some(claimed) => claimed == instance,
-        None => seen
-            .node_of(instance)
-            .is_some_and(|node| targets.is_none_or(|targets| targets.selects(node))),
-    };
-    let unexplained = seen.arrivals.iter().filter(|(instance, _)| {
-        let is_known = group.state_of(instance) == Some(MemberState::InService);
-        !is_known && is_ours(instance)
-    });
-    if let Some(arrived) = unexplained.map(|(_, arrived)| *arrived).max() {
-        pass.poll_group(work.cycle.group(), arrived);
     }
 }

@@ -1,16 +1,35 @@
 //! Changes to a group, each made exactly once: record it, make it, see it, record that.
 
-use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, WaitReason};
+use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, Step, WaitReason};
 
 use super::{Progress, work::Work};
 use crate::{
     Timestamp,
     cycle::pass::{Pass, Waiting},
-    record::{Group, InstanceState, MemberState},
-    snapshot::Call,
-    task::{Action, CloudChange},
+    record::{Cycle, Group, InstanceState, MemberState},
+    snapshot::{CALLS_REMEMBERED_FOR, Call},
+    task::{Action, CloudChange, Subject},
     time::TimeExt,
 };
+
+/// One cycle at a time changes a group's size, so that each can tell its changes from the owners'.
+pub(super) fn await_turn(pass: &Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+    let may_be_changing = |other: &Cycle| {
+        other.is_at(&Step::Restoring)
+            || other.pending_change().is_some()
+            || pass.is_busy(&Subject::Cycle(other.meta.name.clone()))
+    };
+    let mut others = pass.cycles.iter().filter(|other| {
+        other.group() == work.cycle.group() && other.meta.uid != work.cycle.meta.uid
+    });
+    if others.any(|other| may_be_changing(other)) {
+        return Err(Waiting {
+            is_brief: true,
+            ..Waiting::new(WaitReason::Cloud, "the group is being changed for another node")
+        });
+    }
+    Ok(())
+}
 
 /// The group, from a read made since our last write and just before our next attempt.
 pub(super) fn read_group<'a>(pass: &mut Pass<'a>, work: &Work<'_>) -> Result<&'a Group, Waiting> {
@@ -66,60 +85,105 @@ pub(super) fn intend(pass: &Pass<'_>, work: &mut Work<'_>, group: &Group, change
     ledger.pending = Some(change.with_at(pass.now.to_micro_time()));
 }
 
-/// Takes a recorded change one step on.
+/// Takes a recorded change one step on. `checks` go just before its call.
 pub(super) fn follow(
     pass: &mut Pass<'_>,
     work: &mut Work<'_>,
     group: &Group,
     change: &GroupChange,
+    mut checks: Vec<Action>,
 ) -> Progress {
+    let (name, subject) = (work.cycle.group(), work.cloud_change());
     let decided = change.at.as_ref().map_or(work.step_began(), |at| at.0);
     let instance = change.provider_id.as_deref().unwrap_or_default();
-    let value = if change.kind == Kind::MoveMaximum { group.max_size } else { group.size };
-    let (is_made, is_possible) = match (&change.kind, group.state_of(instance)) {
-        (Kind::Withdraw, Some(state)) => {
-            (false, matches!(state, MemberState::InService | MemberState::Launching))
+    match evidence(pass, work, group, change, decided)? {
+        Evidence::Made => book(work, group, change, pass.now),
+        Evidence::Overtaken => work.ledger().pending = None,
+        Evidence::Due if group.leaving.contains(instance) => {
+            pass.poll_group(name, decided);
+            return Err(Waiting::new(
+                WaitReason::Rollback,
+                format!("the group is still letting go of {instance}"),
+            ));
         }
+        Evidence::Due
+            if change.kind == Kind::Withdraw
+                && group.state_of(instance) == Some(MemberState::Launching) =>
+        {
+            let problem = format!(
+                "replacement {instance} must be in service before it can be taken out of the group"
+            );
+            if !pass.has_expired(decided, pass.settings.equilibrium_limit) {
+                pass.poll_group(name, decided);
+                return Err(Waiting::new(WaitReason::Rollback, problem));
+            }
+            refuse(work, change, &problem);
+        }
+        Evidence::Due => {
+            let Some(refusal) = pass.refusal(&subject, decided) else {
+                checks.push(Action::Cloud(call_for(name, change)));
+                pass.run(subject.clone(), checks);
+                return Err(pass.waiting_for(&subject, WaitReason::Cloud, "changing the group"));
+            };
+            refuse(work, change, refusal);
+        }
+    }
+    Ok(())
+}
+
+enum Evidence {
+    Made,
+    /// It has not been made, and still can be.
+    Due,
+    /// It has not been made, and the group is no longer as it was when it was decided on.
+    Overtaken,
+}
+
+fn evidence(
+    pass: &mut Pass<'_>,
+    work: &Work<'_>,
+    group: &Group,
+    change: &GroupChange,
+    decided: Timestamp,
+) -> Result<Evidence, Waiting> {
+    let instance = change.provider_id.as_deref().unwrap_or_default();
+    let value = if change.kind == Kind::MoveMaximum { group.max_size } else { group.size };
+    let attempt = pass.seen.calls.get(&work.cloud_change()).filter(|call| call.ended >= decided);
+    let was_acknowledged = attempt.is_some_and(|call| call.failure.is_none());
+    let may_have_been_tried = attempt.is_some()
+        || decided < pass.seen.started
+        || pass.now >= decided.plus(CALLS_REMEMBERED_FOR);
+    // Someone else may have happened to set the very number that we meant to.
+    let shows_in_size = may_have_been_tried && value == change.to;
+
+    let (is_made, is_possible) = match (&change.kind, group.state_of(instance)) {
+        _ if was_acknowledged => (true, false),
+        (Kind::Protect, state) => {
+            (group.members.get(instance).is_some_and(|member| member.is_protected), state.is_some())
+        }
+        (Kind::Withdraw | Kind::Retire, Some(MemberState::InService | MemberState::Launching)) => {
+            (false, true)
+        }
+        (Kind::Retire, _) => (shows_in_size, false),
+        (Kind::Withdraw, Some(_)) => (false, false),
         // An instance that has died is outside the group whatever we did, so only the size can tell.
         (Kind::Reinstate | Kind::Withdraw, None) if is_gone(pass, work, instance, decided)? => {
-            (value == change.to, false)
+            (shows_in_size, false)
         }
         (Kind::Reinstate, None) => (false, true),
         (Kind::Reinstate, Some(_)) | (Kind::Withdraw, None) => (true, false),
         // Shrinking a full group would let it pick a node to terminate.
-        (Kind::Resize, _) => (value == change.to, change.to > change.from || group.shortfall() > 0),
-        _ => (value == change.to, true),
-    };
-
-    let subject = work.cloud_change();
-    if is_made {
-        book(work, group, change);
-    } else if !is_possible || value != change.from {
-        work.ledger().pending = None;
-    } else if group.leaving.contains(instance) {
-        pass.poll_group(work.cycle.group(), decided);
-        return Err(Waiting::new(
-            WaitReason::Rollback,
-            format!("the group is still letting go of {instance}"),
-        ));
-    } else if let Some(refusal) = pass.refusal(&subject, decided) {
-        refuse(work, change, refusal);
-    } else if change.kind == Kind::Withdraw
-        && group.state_of(instance) == Some(MemberState::Launching)
-    {
-        let problem = format!(
-            "replacement {instance} must be in service before it can be taken out of the group"
-        );
-        if !pass.has_expired(decided, pass.settings.equilibrium_limit) {
-            pass.poll_group(work.cycle.group(), decided);
-            return Err(Waiting::new(WaitReason::Rollback, problem));
+        (Kind::Resize, _) if change.to < change.from => {
+            (shows_in_size, group.shortfall() >= change.from - change.to)
         }
-        refuse(work, change, &problem);
-    } else {
-        pass.run(subject.clone(), vec![Action::Cloud(call_for(work.cycle.group(), change))]);
-        return Err(pass.waiting_for(&subject, WaitReason::Cloud, "changing the group"));
-    }
-    Ok(())
+        (Kind::Resize, _) => (shows_in_size, change.to <= group.max_size),
+        _ => (shows_in_size, change.to >= group.size),
+    };
+    Ok(match (is_made, is_possible && value == change.from) {
+        (true, _) => Evidence::Made,
+        (false, true) => Evidence::Due,
+        (false, false) => Evidence::Overtaken,
+    })
 }
 
 pub(super) fn is_gone(
@@ -132,15 +196,17 @@ pub(super) fn is_gone(
     Ok(matches!(state, InstanceState::Terminating | InstanceState::Terminated))
 }
 
-fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange) {
+fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange, now: Timestamp) {
     let by = change.to.saturating_sub(change.from);
     for replacement in &mut work.status.replacements {
         if change.provider_id.as_ref() == Some(&replacement.provider_id) {
             replacement.withdrawn = change.kind == Kind::Withdraw;
+            replacement.drained = false;
         }
     }
     let ledger = work.ledger();
     ledger.pending = None;
+    ledger.has_weights |= change.kind == Kind::Withdraw && by != -1;
     if change.kind == Kind::MoveMaximum {
         ledger.max_size_offset += by;
     } else {
@@ -148,13 +214,22 @@ fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange) {
         ledger.size_offset += by;
     }
     // The launch that we called off happened after all. Make room for it before the group does.
-    if change.kind == Kind::Resize && by < 0 && group.shortfall() < 0 {
-        ledger.pending = Some(change.clone().with_from(change.to).with_to(change.from));
+    if change.kind == Kind::Resize && by < 0 && group.shortfall() < 0 && !group.is_weighted() {
+        ledger.pending = Some(
+            change.clone().with_from(change.to).with_to(change.from).with_at(now.to_micro_time()),
+        );
     }
 }
 
 fn refuse(work: &mut Work<'_>, change: &GroupChange, refusal: &str) {
-    let is_old = change.provider_id.as_deref() == Some(work.cycle.instance());
+    if change.kind == Kind::Protect {
+        work.warn(
+            "ProtectionLost",
+            &format!("its instance is no longer protected from scale-in: {refusal}"),
+        );
+    }
+    let is_old = change.kind == Kind::Reinstate
+        && change.provider_id.as_deref() == Some(work.cycle.instance());
     let ledger = work.ledger();
     ledger.pending = None;
     let refused = change.clone().with_refusal(refusal);
@@ -169,6 +244,8 @@ fn call_for(group: &str, change: &GroupChange) -> CloudChange {
     match change.kind {
         Kind::Reinstate => CloudChange::Reinstate { group, instance },
         Kind::Withdraw => CloudChange::Withdraw { group, instance },
+        Kind::Retire => CloudChange::Retire { group, instance, shrink: change.to < change.from },
+        Kind::Protect => CloudChange::Protect { group, instance },
         Kind::MoveMaximum => CloudChange::SetMaxSize { group, max_size: change.to },
         _ => CloudChange::SetSize { group, size: change.to },
     }

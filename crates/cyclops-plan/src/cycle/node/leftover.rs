@@ -18,7 +18,7 @@ pub(super) fn describe(
     outside: Option<&str>,
 ) -> Option<String> {
     let name = cycle.group();
-    let surplus = claims::claimed(cycle).unwrap_or("another instance");
+    let surplus = claims::claimed(cycle).map_or("another instance", |claim| &claim.provider_id);
     let mut left = Vec::new();
     let mut remedies = Vec::new();
     if let Some(old) = outside {

@@ -6,25 +6,33 @@
 //!                                                      ^v    ^v
 //!                                         DrainingSurplus    Stranded
 //! ```
+//!
+//! `waitBeforeSurge` puts Waiting first. `maxUnavailable` starts at Cordoning, and has Replacing
+//! after Terminating.
 
 mod claims;
+mod cover;
 mod drain;
+mod eviction;
 mod forward;
 mod ledger;
 mod leftover;
 mod moves;
 mod proof;
 mod recovery;
+mod retire;
 mod rollback;
 mod surge;
 mod terminate;
+mod traffic;
+mod volumes;
 mod work;
 
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{FailureReason, Step, WaitReason};
 
-pub(super) use self::rollback::has_drained_surplus;
+pub(super) use self::claims::claimed;
 use self::{claims::Claims, surge::Surges, work::Work};
 use super::pass::{Pass, Waiting};
 use crate::task::{Kind, Subject};
@@ -77,7 +85,10 @@ fn advance<'a>(
     let Some(step) = &work.cycle.status.step else {
         return surge::begin(pass, work);
     };
-    if matches!(step, Step::Surging | Step::Proving | Step::Cordoning | Step::Draining) {
+    if matches!(
+        step,
+        Step::Waiting | Step::Surging | Step::Proving | Step::Cordoning | Step::Draining
+    ) {
         if work.is_abandoned() {
             return work.roll_back(
                 FailureReason::Deleted,
@@ -89,11 +100,13 @@ fn advance<'a>(
         }
     }
     match step {
+        Step::Waiting => forward::wait(pass, work),
         Step::Surging => surge::surge(pass, work, surges),
         Step::Proving => forward::prove(pass, work, claims),
         Step::Cordoning => forward::cordon(pass, work, claims),
         Step::Draining => forward::drain(pass, work, claims),
-        Step::Terminating => forward::terminate(pass, work),
+        Step::Terminating => retire::retire(pass, work),
+        Step::Replacing => forward::await_replacement(pass, work, claims),
         Step::Recovering => recovery::recover(pass, work),
         Step::RollingBack => rollback::reopen(pass, work),
         Step::Restoring => rollback::restore(pass, work, claims),

@@ -12,6 +12,8 @@ pub(super) struct Position<'a> {
     pub(super) ledger: &'a GroupLedger,
     /// The old instance, if it runs outside the group.
     pub(super) outside: Option<&'a str>,
+    /// How much the old instance counts for.
+    pub(super) weight: i64,
     pub(super) surplus: Surplus<'a>,
     /// A replacement that we have taken out of the group, and that still runs.
     pub(super) withdrawn: Option<&'a str>,
@@ -42,46 +44,59 @@ impl Position<'_> {
     /// `None` when there is nothing more that can be done.
     pub(super) fn next_move(&self) -> Option<Move> {
         let (group, ledger) = (self.group, self.ledger);
-        let has_room = group.size < group.max_size;
+        let room = group.max_size - group.size;
 
         if let Some(reinstate) =
-            self.outside.and_then(|old| self.change(Kind::Reinstate, Some(old), 1))
+            self.outside.and_then(|old| self.change(Kind::Reinstate, Some(old), self.weight))
         {
             // Making room for an instance that will be refused again would only disturb the group.
-            let may_prepare = ledger.refused_reinstatement.is_none() && ledger.size_offset >= 0;
+            let may_prepare =
+                ledger.refused_reinstatement.is_none() && ledger.size_offset + self.weight > 0;
             // Growing the group first would prompt a launch just as we shrink it again.
-            let shrinks_first = !has_room || self.surplus == Surplus::Vacancy;
+            let shrinks_first = room < self.weight || self.surplus == Surplus::Vacancy;
             let shrink = self.give_up_surplus().filter(|_| may_prepare);
-            if shrinks_first && group.size > group.min_size && shrink.is_some() {
+            if shrinks_first && shrink.is_some() && self.can_shrink() {
                 return shrink;
             }
-            if has_room {
+            if room >= self.weight {
                 return Some(reinstate);
             }
             let is_worth_it = shrink.is_some() || (may_prepare && self.surplus == Surplus::Kept);
             if is_worth_it && ledger.max_size_offset == 0 {
-                return self.change(Kind::MoveMaximum, None, 1);
+                return self.change(Kind::MoveMaximum, None, self.weight - room);
             }
         }
 
         let settle_size = match ledger.size_offset {
-            1.. if group.size > group.min_size => self.give_up_surplus(),
-            ..=-1 if has_room => {
-                (self.withdrawn.and_then(|id| self.change(Kind::Reinstate, Some(id), 1)))
-                    .or_else(|| self.change(Kind::Resize, None, 1))
-            }
+            1.. if self.can_shrink() => self.give_up_surplus(),
+            ..=-1 if room > 0 => self
+                .take_back_withdrawn()
+                .or_else(|| self.change(Kind::Resize, None, room.min(-ledger.size_offset))),
             _ => None,
         };
-        settle_size.or_else(|| {
-            self.change(Kind::MoveMaximum, None, -1)
-                .filter(|_| ledger.max_size_offset > 0 && has_room)
-        })
+        let lower_by = ledger.max_size_offset.min(room);
+        settle_size
+            .or_else(|| self.change(Kind::MoveMaximum, None, -lower_by).filter(|_| lower_by > 0))
+    }
+
+    fn can_shrink(&self) -> bool {
+        let by = if let Surplus::Instance { id, .. } = self.surplus {
+            self.group.weight_of(id)
+        } else {
+            1
+        };
+        self.group.size - by >= self.group.min_size
+    }
+
+    /// Only where every instance counts as one. Otherwise what it would add is not known.
+    fn take_back_withdrawn(&self) -> Option<Move> {
+        self.change(Kind::Reinstate, Some(self.withdrawn?), 1).filter(|_| !self.ledger.has_weights)
     }
 
     fn give_up_surplus(&self) -> Option<Move> {
         match self.surplus {
             Surplus::Instance { id, is_drained } => {
-                let withdraw = self.change(Kind::Withdraw, Some(id), -1)?;
+                let withdraw = self.change(Kind::Withdraw, Some(id), -self.group.weight_of(id))?;
                 Some(if is_drained { withdraw } else { Move::DrainSurplus })
             }
             Surplus::Vacancy => self.change(Kind::Resize, None, -1),
@@ -118,7 +133,8 @@ mod tests {
         let (mut ledger, mut outside, mut withdrawn) = (GroupLedger::default(), Some("old"), None);
         let mut moves = Vec::new();
         while let Some(next) =
-            (Position { group: &group, ledger: &ledger, outside, surplus, withdrawn }).next_move()
+            (Position { group: &group, ledger: &ledger, outside, weight: 1, surplus, withdrawn })
+                .next_move()
         {
             assert!(moves.len() < 10, "{moves:?} does not end");
             let Move::Change(change) = next else {

@@ -1,6 +1,6 @@
-//! Whether a replacement can take over from the old node.
+//! Whether new capacity can take over from the old node.
 
-use cyclops_api::atlassian::v1::WaitReason;
+use cyclops_api::atlassian::v1::{NodeProfile, Step, WaitReason};
 
 use super::work::Work;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
         pass::{Pass, Waiting},
         request::Targets,
     },
-    record::{Group, MemberState, Node, Pod, Residence},
+    record::{Cycle, Group, MemberState, Node, Owner, Pod, Residence},
     text,
 };
 
@@ -25,6 +25,20 @@ pub(super) enum Rigour {
 
 fn unfit(message: impl Into<String>) -> Waiting {
     Waiting::new(WaitReason::Replacement, message)
+}
+
+fn ready_daemons<'a>(seen: &'a Snapshot, node: &Node) -> impl Iterator<Item = &'a Owner> + use<'a> {
+    let is_ready_daemon = |pod: &&Pod| pod.residence == Residence::Daemon && pod.is_available();
+    seen.pods_on(&node.meta.name).filter(is_ready_daemon).filter_map(|pod| pod.owner.as_deref())
+}
+
+/// What a replacement is measured against. It is recorded, since the old Node may go first.
+pub(super) fn profile(seen: &Snapshot, node: &Node) -> NodeProfile {
+    NodeProfile::default()
+        .with_zone(node.zone())
+        .with_taints(node.taints.iter().map(ToString::to_string))
+        .with_extended_resources(node.extended_resources.clone())
+        .with_daemon_sets(ready_daemons(seen, node).map(|owner| &*owner.uid))
 }
 
 /// The replacement's Node, if it is fit for use.
@@ -62,54 +76,100 @@ pub(super) fn of_whole_group(
 ) -> Result<(), Waiting> {
     let name = work.cycle.group();
     let members =
-        group.members.iter().filter(|(_, member)| member.counts()).map(|(instance, _)| instance);
-    let mut absent = members
-        .filter(|instance| pass.seen.node_of(instance).is_none_or(|node| !node.ready))
-        .peekable();
-    if absent.peek().is_some() {
-        return Err(unfit(format!(
-            "group {name} has instances that are not Ready: {}",
-            text::some_of(absent, ", ")
-        )));
+        || group.members.iter().filter(|(_, member)| member.counts()).map(|(instance, _)| instance);
+    let absent = text::some_of(
+        members().filter(|instance| pass.seen.node_of(instance).is_none_or(|node| !node.ready)),
+        ", ",
+    );
+    if !absent.is_empty() {
+        return Err(unfit(format!("group {name} has instances that are not Ready: {absent}")));
     }
-    if group.shortfall() > 0 || group.size == 0 {
+    let is_newer = |node: &&Node| work.node.is_none_or(|old| node.meta.created > old.meta.created);
+    let newer: Vec<_> = members()
+        .filter_map(|instance| pass.seen.node_of(instance))
+        .filter(|node| node.takes_pods())
+        .filter(is_newer)
+        .collect();
+    if group.shortfall() > 0 || newer.is_empty() {
         return Err(unfit(format!("group {name} has not launched a replacement")));
     }
-    let is_younger =
-        |node: &&Node| work.node.is_none_or(|old| node.meta.created > old.meta.created);
-    let nodes = group.members.keys().filter_map(|instance| pass.seen.node_of(instance));
-    let mut candidates = nodes.filter(|node| node.takes_pods()).filter(is_younger).peekable();
-    if candidates.peek().is_none() {
-        return Err(unfit(format!("no newer node of group {name} takes pods")));
+    newer.iter().try_for_each(|node| {
+        of_instance(pass.seen, work, group, &node.provider_id, rigour).map(drop)
+    })
+}
+
+/// Where instances count for different amounts, one may be replaced by several or by none. So the
+/// capacity that will remain without it is added up, and must be what the group had.
+pub(super) fn of_capacity(
+    pass: &Pass<'_>,
+    work: &Work<'_>,
+    group: &Group,
+    rigour: Rigour,
+) -> Result<(), Waiting> {
+    let (seen, own) = (pass.seen, work.cycle);
+    let in_flight =
+        || pass.cycles.iter().filter(|cycle| cycle.group() == own.group() && !cycle.has_ended());
+    let is_whole =
+        |cycle: &Cycle| [Step::Surging, Step::Proving].iter().any(|step| cycle.is_at(step));
+    // Only those whose turn comes later, or two nodes could each go on the strength of the other.
+    let is_later =
+        |cycle: &Cycle| (cycle.meta.created, &cycle.meta.name) > (own.meta.created, &own.meta.name);
+    let waiting: i64 = in_flight()
+        .filter(|cycle| is_whole(cycle) && (is_later(cycle) || !is_whole(own)))
+        .map(|cycle| cycle.weight())
+        .sum();
+
+    let targets = work.request.and_then(Targets::of);
+    let mut flaw = None;
+    let mut stays = |instance: &str| {
+        let is_old = seen
+            .node_of(instance)
+            .zip(targets)
+            .is_some_and(|(node, targets)| targets.is_old_enough(node));
+        !in_flight().any(|cycle| cycle.instance() == instance)
+            && (is_old
+                || of_instance(seen, work, group, instance, rigour)
+                    .map_err(|waiting| flaw = Some(waiting.message))
+                    .is_ok())
+    };
+    let staying: i64 = group
+        .members
+        .iter()
+        .filter(|(instance, member)| member.counts() && stays(instance))
+        .map(|(_, member)| member.weight)
+        .sum();
+    let (found, needed) = (
+        staying + waiting,
+        own.profile().and_then(|profile| profile.group_size).unwrap_or(group.size),
+    );
+    if found >= needed {
+        return Ok(());
     }
-    for node in candidates {
-        of_instance(pass.seen, work, group, &node.provider_id, rigour)?;
-    }
-    Ok(())
+    Err(unfit(format!(
+        "without the node its group would have {found} of {needed} units: {}",
+        flaw.as_deref().unwrap_or(NONE_HAS_JOINED)
+    )))
 }
 
 fn shortcoming(seen: &Snapshot, work: &Work<'_>, new: &Node) -> Option<String> {
     if work.request.and_then(Targets::of).is_some_and(|targets| !targets.selects(new)) {
         return Some("does not match the request's selector".to_owned());
     }
-    let old_taints = work.node.map_or(&[][..], |old| &old.taints);
-    if let Some(taint) = new.taints.iter().find(|taint| !old_taints.contains(taint)) {
+    let old = work.cycle.profile()?;
+    if let Some(taint) = new.taints.iter().find(|taint| !old.taints.contains(&taint.to_string())) {
         return Some(format!("has the taint {taint}, which the old node does not"));
     }
-    let old = work.node?;
     if let Some(resource) =
         old.extended_resources.iter().find(|resource| !new.extended_resources.contains(resource))
     {
         return Some(format!("does not offer {resource}, which the old node does"));
     }
-    let daemons = |node: &Node| {
-        let is_ready_daemon = |pod: &&Pod| pod.residence == Residence::Daemon && pod.is_available();
-        seen.pods_on(&node.meta.name).filter(is_ready_daemon)
+    let lacks = |uid: &&str| !ready_daemons(seen, new).any(|owner| *owner.uid == **uid);
+    let wanted: Vec<&str> = match work.node {
+        Some(old) => ready_daemons(seen, old).map(|owner| &*owner.uid).collect(),
+        None => old.daemon_sets.iter().map(String::as_str).collect(),
     };
-    let missing = daemons(old).find(|wanted| !daemons(new).any(|pod| pod.owner == wanted.owner))?;
-    Some(format!(
-        "has no Ready pod of DaemonSet {}/{}",
-        missing.namespace,
-        missing.owner.as_ref()?.name
-    ))
+    // A DaemonSet that has no pod anywhere has been deleted.
+    let pod = wanted.into_iter().filter(lacks).find_map(|uid| seen.pods_of(uid).next())?;
+    Some(format!("has no Ready pod of DaemonSet {}/{}", pod.namespace, pod.owner.as_ref()?.name))
 }

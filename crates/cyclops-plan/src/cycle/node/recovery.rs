@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cyclops_api::atlassian::v1::{DisplacedWorkload, FailureReason, Step, WaitReason};
 
-use super::{Progress, work::Work};
+use super::{Progress, volumes, work::Work};
 use crate::{
     cycle::pass::{Pass, Waiting},
     record::{Owner, Pod, PodPhase},
@@ -32,12 +32,16 @@ pub(super) fn workloads_on(pass: &Pass<'_>, work: &Work<'_>) -> Vec<DisplacedWor
 }
 
 pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
+    let refused = match volumes::clear_losses(pass, work) {
+        Err(waiting) if waiting.is_passing() => return Err(waiting),
+        cleared => cleared.err().map(|waiting| waiting.message),
+    };
     let short =
         work.cycle.status.displaced.iter().filter_map(|workload| shortage(pass, work, workload));
     let held = work
         .node
         .map(|node| format!("a finalizer keeps Node {} from being deleted", node.meta.name));
-    let problems = text::some_of(short.chain(held), "; ");
+    let problems = text::some_of(short.chain(held).chain(refused), "; ");
     if problems.is_empty() {
         work.tell("NodeReplaced", "it is gone");
         return work.enter(Step::Done);
@@ -87,7 +91,7 @@ fn recorded_by_others<'p>(
     let others = pass
         .cycles
         .iter()
-        .filter(|other| other.meta.uid != work.cycle.meta.uid && other.status.reason.is_none());
+        .filter(|other| other.meta.uid != work.cycle.meta.uid && !other.is_undoing());
     let workloads = others.flat_map(|other| &other.status.displaced);
     workloads.filter(move |workload| workload.uid == uid).map(|workload| workload.ready)
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{GroupLedger, Step, WaitReason};
+use cyclops_api::atlassian::v1::{
+    CycleNodeStatusPhase, CycleNodeStatusStatus, FailureReason, GroupChange, GroupChangeKind,
+    GroupLedger, Replacement, Step, WaitReason,
+};
 
 use super::{
     Progress,
@@ -23,11 +26,13 @@ use crate::{
 /// A group that has launched nothing in this time is failing to, not about to.
 const LAUNCHES_WITHIN: Duration = Duration::from_mins(2);
 
+const TRIES_FOR_A_ZONE: u32 = 3;
+
 const SOONEST_RETRY: Duration = Duration::from_secs(5);
 const LATEST_RETRY: Duration = Duration::from_mins(5);
 
 pub(super) fn reopen(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
-    if let Some(node) = work.node.filter(|node| node.marks.cordon) {
+    if let Some(node) = work.node.filter(|node| node.marks.cordon || node.marks.exclusion) {
         let subject = Subject::Node(node.meta.name.clone());
         return Err(pass.waiting_for(&subject, WaitReason::ApiServer, "uncordoning the node"));
     }
@@ -37,19 +42,8 @@ pub(super) fn reopen(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
     take_turn(pass, work)
 }
 
-/// One cycle at a time changes a group's size, so that each can tell its changes from the owners'.
-fn take_turn(pass: &Pass<'_>, work: &mut Work<'_>) -> Progress {
-    let may_be_restoring = |other: &Cycle| {
-        other.is_at(&Step::Restoring)
-            || other.status.reason.is_some()
-                && pass.is_busy(&Subject::Cycle(other.meta.name.clone()))
-    };
-    let mut others = pass.cycles.iter().filter(|other| other.group() == work.cycle.group());
-    if others.any(|other| may_be_restoring(other)) {
-        let waiting =
-            Waiting::new(WaitReason::Rollback, "another node is being put back into the group");
-        return Err(Waiting { is_brief: true, ..waiting });
-    }
+pub(super) fn take_turn(pass: &Pass<'_>, work: &mut Work<'_>) -> Progress {
+    ledger::await_turn(pass, work)?;
     work.enter(Step::Restoring)
 }
 
@@ -62,7 +56,7 @@ pub(super) fn restore<'a>(
     let group = ledger::read_group(pass, work)?;
     let ledger = cycle.status.ledger.clone().unwrap_or_default();
     if let Some(change) = &ledger.pending {
-        return ledger::follow(pass, work, group, change);
+        return ledger::follow(pass, work, group, change, Vec::new());
     }
     if ledger::yield_to_owners(pass, work, group) {
         return Ok(());
@@ -71,7 +65,7 @@ pub(super) fn restore<'a>(
     let old = cycle.instance();
     let is_gone = !group.members.contains_key(old) && ledger::is_gone(pass, work, old, began)?;
     let outside = Some(old).filter(|_| !is_gone && !group.members.contains_key(old));
-    let has_surplus = i64::from(outside.is_some()) + ledger.size_offset > 0;
+    let has_surplus = outside.map_or(0, |_| cycle.weight()) + ledger.size_offset > 0;
     if has_surplus && claims.update(pass, work, group) {
         return Ok(());
     }
@@ -85,12 +79,29 @@ pub(super) fn restore<'a>(
     };
     let surplus = if has_surplus { surplus(pass, work, group, &ledger)? } else { Surplus::None };
 
-    match (Position { group, ledger: &ledger, outside, surplus, withdrawn }).next_move() {
+    match (Position { group, ledger: &ledger, outside, weight: cycle.weight(), surplus, withdrawn })
+        .next_move()
+    {
         Some(Move::Change(change)) => ledger::intend(pass, work, group, change),
         Some(Move::DrainSurplus) => return work.enter(Step::DrainingSurplus),
+        None if has_lost_protection(cycle, group) => {
+            let protect =
+                GroupChange::default().with_kind(GroupChangeKind::Protect).with_provider_id(old);
+            ledger::intend(pass, work, group, protect.with_from(group.size).with_to(group.size));
+        }
         None => return conclude(work, leftover::describe(cycle, group, &ledger, outside)),
     }
     Ok(())
+}
+
+/// Leaving its group costs an instance its protection from scale-in.
+fn has_lost_protection(cycle: &Cycle, group: &Group) -> bool {
+    cycle.profile().is_some_and(|profile| profile.protected_from_scale_in)
+        && group
+            .members
+            .get(cycle.instance())
+            .is_some_and(|member| member.counts() && !member.is_protected)
+        && cycle.refusal_of(&GroupChangeKind::Protect).is_none()
 }
 
 fn surplus<'a>(
@@ -100,15 +111,15 @@ fn surplus<'a>(
     ledger: &GroupLedger,
 ) -> Result<Surplus<'a>, Waiting> {
     let cycle = work.cycle;
-    if let Some(id) = claims::claimed(cycle) {
-        let is_drained = pass.seen.node_of(id).is_none() || has_drained_surplus(cycle);
+    if let Some(Replacement { provider_id: id, drained, .. }) = claims::claimed(cycle) {
+        let is_drained = *drained || pass.seen.node_of(id).is_none();
         return Ok(if ledger.surplus_kept {
             Surplus::Kept
         } else {
             Surplus::Instance { id, is_drained }
         });
     }
-    if claims::is_held_up(pass, cycle.group()) {
+    if claims::is_held_up(pass, cycle.group(), group) {
         return Err(pass.waiting_for(
             &work.record(),
             WaitReason::ApiServer,
@@ -120,7 +131,9 @@ fn surplus<'a>(
     }
     // Calling off a launch that is under way would make the group terminate a node of its choice.
     let asked = cycle
-        .began(&Step::Proving)
+        .began(&Step::Terminating)
+        .filter(|_| cycle.status.reason.is_none())
+        .or(cycle.began(&Step::Proving))
         .or(cycle.began(&Step::RollingBack))
         .unwrap_or(work.step_began());
     if !pass.has_come(asked.plus(LAUNCHES_WITHIN.min(pass.settings.scale_up_limit))) {
@@ -138,17 +151,16 @@ fn withdrawn(cycle: &Cycle) -> Option<&str> {
     withdrawn.map(|replacement| replacement.provider_id.as_str())
 }
 
-/// Whether the replacement has been emptied in this attempt.
-pub(in crate::cycle) fn has_drained_surplus(cycle: &Cycle) -> bool {
-    let is_kept = cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
-    !is_kept && cycle.began(&Step::DrainingSurplus) > cycle.began(&Step::Stranded)
-}
-
 pub(super) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
-    let Some(instance) = claims::claimed(work.cycle) else { return take_turn(pass, work) };
-    let drain = Drain::of(pass, work, instance, None);
+    let Some(Replacement { provider_id: instance, .. }) = claims::claimed(work.cycle) else {
+        return take_turn(pass, work);
+    };
+    let drain = Drain::of_surplus(pass, work, instance);
+    // Without a failure the old node has died, and another replacement stands in for it.
+    let has_somewhere_to_go =
+        work.status.reason.is_none() || work.node.is_some_and(Node::takes_pods);
     let limit = work.cycling_timeout(pass);
-    let obstacle = if drain.has_pods_to_move(pass) && !work.node.is_some_and(Node::takes_pods) {
+    let obstacle = if drain.has_pods_to_move(pass) && !has_somewhere_to_go {
         Some("the old node cannot take its pods".to_owned())
     } else {
         match drain.run(pass) {
@@ -163,30 +175,37 @@ pub(super) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Pro
     if let Some(obstacle) = obstacle {
         work.warn("SurplusKept", &format!("its replacement {instance} stays: {obstacle}"));
         work.ledger().surplus_kept = true;
+    } else if let Some(claim) =
+        work.status.replacements.iter_mut().find(|claim| claim.provider_id == *instance)
+    {
+        claim.drained = true;
     }
     Ok(())
 }
 
 pub(super) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
-    if let Some(instance) = withdrawn(work.cycle) {
-        let drain = Drain::of(pass, work, instance, None);
-        if let Disposal::Blocked(cause) | Disposal::Refused(cause) =
-            terminate::dispose(pass, work, &drain)?
-        {
-            let leftover = format!(
-                "{cause}. It is surplus and in no group. To mend this, drain and terminate it"
-            );
-            return strand(work, Some(leftover));
+    let Some(instance) = withdrawn(work.cycle) else {
+        // What was left over may have been that very instance.
+        return if work.cycle.leftover().is_some() {
+            take_turn(pass, work)
+        } else {
+            strand(work, None)
+        };
+    };
+    let drain = Drain::of_surplus(pass, work, instance);
+    match terminate::dispose(pass, work, &drain)? {
+        Disposal::Due => Err(terminate::terminate(pass, work, &drain)),
+        Disposal::Gone => {
+            work.status.replacements.retain(|replacement| replacement.provider_id != instance);
+            Ok(())
         }
+        Disposal::Blocked(cause) | Disposal::Refused(cause) => strand(
+            work,
+            Some(format!(
+                "{cause}. It is surplus and in no group. To mend this, drain and terminate it"
+            )),
+        ),
     }
-    // What was left over may have been that very instance.
-    if work.cycle.leftover().is_some() {
-        take_turn(pass, work)?
-    } else {
-        strand(work, None)?
-    }
-    work.status.replacements.retain(|replacement| !replacement.withdrawn);
-    Ok(())
 }
 
 fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Progress {
@@ -202,13 +221,45 @@ fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Progress {
 /// Ends this attempt, and the rollback too if nothing is left over.
 fn strand(work: &mut Work<'_>, leftover: Option<String>) -> Progress {
     note(work, leftover.clone());
-    let Some(leftover) = leftover else {
-        work.tell("RolledBack", "nothing is left to undo");
-        return work.enter(Step::Done);
-    };
+    for replacement in &mut work.status.replacements {
+        replacement.drained = false;
+    }
+    let Some(leftover) = leftover else { return finish(work) };
+    if work.status.reason.is_none() {
+        work.status.reason = Some(FailureReason::Blocked);
+        "the instance died, and its group could not be shrunk by it"
+            .clone_into(&mut work.status.message);
+    }
     work.enter(Step::Stranded)?;
     work.wait(Waiting::new(WaitReason::Rollback, leftover));
     Ok(())
+}
+
+fn finish(work: &mut Work<'_>) -> Progress {
+    let retries = work.status.retries.unwrap_or(0);
+    match work.status.reason {
+        None => work.enter(Step::Recovering),
+        // The group chooses the zone, and may choose better the next time.
+        Some(FailureReason::NoRoomInZone)
+            if retries + 1 < TRIES_FOR_A_ZONE
+                && !work.cycle.has_ended()
+                && !work.is_abandoned() =>
+        {
+            work.tell("RolledBack", "asking for another replacement");
+            let mut ledger = GroupLedger::default();
+            ledger.size_change = work.ledger().size_change;
+            let fresh = CycleNodeStatusStatus::default()
+                .with_phase(CycleNodeStatusPhase::Pending)
+                .with_ledger(ledger);
+            work.status =
+                fresh.with_current_node(work.status.current_node.clone()).with_retries(retries + 1);
+            Ok(())
+        }
+        Some(_) => {
+            work.tell("RolledBack", "nothing is left to undo");
+            work.enter(Step::Done)
+        }
+    }
 }
 
 fn note(work: &mut Work<'_>, leftover: Option<String>) {
@@ -244,9 +295,9 @@ pub(super) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         return Err(still_stranded());
     }
     take_turn(pass, work)?;
-    let has_pods = |instance| {
+    let has_pods = |claim: &Replacement| {
         pass.seen
-            .node_of(instance)
+            .node_of(&claim.provider_id)
             .is_some_and(|node| pass.seen.pods_on(&node.meta.name).any(Pod::must_leave))
     };
     work.ledger().surplus_kept &= claims::claimed(cycle).is_some_and(has_pods);

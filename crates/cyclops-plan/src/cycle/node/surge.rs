@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use cyclops_api::atlassian::v1::{FailureReason, Step, WaitReason};
+use cyclops_api::atlassian::v1::{
+    FailureReason, GroupChange, GroupChangeKind, Step, SurgeStrategy, WaitReason,
+};
 
-use super::{Progress, claims, work::Work};
+use super::{Progress, claims, drain::Drain, forward, ledger, proof, work::Work};
 use crate::{
     cycle::{
         pass::{Pass, Waiting},
         request::{Place, Targets, cycle_name, describe, place_of},
     },
-    record::MemberState,
+    record::{Group, MemberState},
     task::{Action, CloudChange, Kind, Subject},
     time::TimeExt,
 };
@@ -76,65 +78,157 @@ pub(super) fn begin<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         ));
     }
 
-    let (group, step) = match place_of(pass, node, targets.groups())? {
-        Place::Member(group) => {
-            work.status.bystanders = claims::bystanders(pass, cycle, group)?;
-            (group, Step::Surging)
-        }
-        Place::LeftOutside(group) => {
-            work.status.inherited = true;
-            (group, Step::Proving)
-        }
-        Place::Gone => ("", Step::Terminating),
+    let place = place_of(pass, node, targets.groups())?;
+    let mut profile = proof::profile(pass.seen, node);
+    let name = match place {
+        Place::Member(name) | Place::LeftOutside(name) => name,
+        Place::Gone | Place::Reserve => "",
         Place::Foreign => {
             return work
                 .fail(FailureReason::Invalid, "its instance is in none of the request's groups");
         }
     };
-    work.status.current_node = describe(node, group);
-    work.status.started_timestamp = Some(pass.now.to_time());
-    work.enter(step)
-}
-
-pub(super) fn surge(pass: &mut Pass<'_>, work: &mut Work<'_>, surges: &mut Surges) -> Progress {
-    let (instance, name, began) = (work.cycle.instance(), work.cycle.group(), work.step_began());
-    let subject = Subject::Surge(name.to_owned());
-    match pass.group(name)?.state_of(instance) {
-        None => {
-            work.tell("DetachingNodes", &format!("group {name} has been asked for a replacement"));
-            work.enter(Step::Proving)
-        }
-        Some(MemberState::InService) => {
-            if let Some(refusal) = pass.refusal(&subject, began)
-                && pass.has_expired(
-                    began,
-                    pass.settings.scale_up_limit.min(pass.settings.equilibrium_limit),
-                )
-            {
-                return work.roll_back(FailureReason::ReplacementFailed, refusal);
-            }
-            // The mark is how a person finds the instance's group if we never come back.
-            if let Some(node) = work.node.filter(|node| node.marks.owner.is_none()) {
-                let subject = Subject::Node(node.meta.name.clone());
-                return Err(pass.waiting_for(&subject, WaitReason::ApiServer, "marking the node"));
-            }
-            surges.0.entry(name.to_owned()).or_default().push(instance.to_owned());
-            Err(pass.waiting_for(&subject, WaitReason::Cloud, "requesting a replacement"))
-        }
-        Some(MemberState::Terminating) => {
-            pass.poll_group(name, began);
-            Err(Waiting::new(
-                WaitReason::Termination,
-                format!("group {name} is terminating the instance itself"),
-            ))
-        }
-        Some(MemberState::Launching | MemberState::SetAside) => {
-            let problem = format!("instance {instance} is not in service in group {name}");
-            if pass.has_expired(began, pass.settings.equilibrium_limit) {
-                return work.roll_back(FailureReason::Blocked, problem);
-            }
-            pass.poll_group(name, began);
-            Err(Waiting::new(WaitReason::Cloud, problem))
+    if let Place::Member(name) = place {
+        let group = pass.group(name)?;
+        profile.weight = Some(group.weight_of(&node.provider_id)).filter(|weight| *weight != 1);
+        profile.group_size = Some(
+            group.size
+                - pass
+                    .cycles
+                    .iter()
+                    .filter(|other| other.group() == name)
+                    .map(|other| other.size_offset())
+                    .sum::<i64>(),
+        );
+        profile.protected_from_scale_in =
+            group.members.get(&*node.provider_id).is_some_and(|member| member.is_protected);
+        work.status.bystanders = claims::bystanders(pass, cycle, group);
+    }
+    work.status.profile = Some(profile);
+    work.status.current_node = describe(node, name);
+    work.status.started_timestamp.get_or_insert(pass.now.to_time());
+    work.status.inherited = matches!(place, Place::LeftOutside(_));
+    match place {
+        Place::Member(_) if work.settings().wait_before_surge => work.enter(Step::Waiting),
+        Place::Member(_) if work.is_unsurged() => forward::begin_cordon(pass, work),
+        Place::Member(_) => work.enter(Step::Surging),
+        Place::LeftOutside(_) => work.enter(Step::Proving),
+        Place::Gone => work.enter(Step::Terminating),
+        Place::Reserve | Place::Foreign => {
+            work.warn("WarmPool", "its instance is in a warm pool, and is left as it is");
+            work.enter(Step::Done)
         }
     }
+}
+
+pub(super) fn surge<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, surges: &mut Surges) -> Progress {
+    let (cycle, began) = (work.cycle, work.step_began());
+    let (instance, name) = (cycle.instance(), cycle.group());
+    if let Some(change) = cycle.pending_change() {
+        let group = ledger::read_group(pass, work)?;
+        return ledger::follow(pass, work, group, change, Vec::new());
+    }
+    let group = pass.group(name)?;
+    let (reason, problem) = match (group.state_of(instance), &group.obstacle) {
+        (state, _) if state.is_none() || cycle.size_offset() > 0 => {
+            work.tell("DetachingNodes", &format!("group {name} has been asked for a replacement"));
+            return work.enter(Step::Proving);
+        }
+        (Some(MemberState::InService), None) => return ask(pass, work, group, surges),
+        (Some(MemberState::Terminating), _) => {
+            pass.poll_group(name, began);
+            return Err(Waiting::new(
+                WaitReason::Termination,
+                format!("group {name} is terminating the instance itself"),
+            ));
+        }
+        (Some(MemberState::InService), Some(obstacle)) => {
+            (FailureReason::ReplacementFailed, format!("in group {name}, {obstacle}"))
+        }
+        _ => (
+            FailureReason::Blocked,
+            format!("instance {instance} is not in service in group {name}"),
+        ),
+    };
+    bear_with(pass, work, reason, problem)
+}
+
+/// For a state of the group that its owners may yet change.
+fn bear_with(
+    pass: &mut Pass<'_>,
+    work: &mut Work<'_>,
+    reason: FailureReason,
+    problem: String,
+) -> Progress {
+    if pass.has_expired(work.step_began(), pass.settings.equilibrium_limit) {
+        return work.roll_back(reason, problem);
+    }
+    pass.poll_group(work.cycle.group(), work.step_began());
+    Err(Waiting::new(WaitReason::Cloud, problem))
+}
+
+fn ask<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    group: &Group,
+    surges: &mut Surges,
+) -> Progress {
+    let (name, began) = (work.cycle.group(), work.step_began());
+    // A replacement would only idle beside a node that may not go.
+    match Drain::of_old_node(pass, work).await_data(pass) {
+        Err(waiting) if pass.has_expired(began, work.cycling_timeout(pass)) => {
+            return work.roll_back(FailureReason::Blocked, waiting.message);
+        }
+        free => free?,
+    }
+    if work.settings().surge() == SurgeStrategy::Resize {
+        return grow(pass, work, group);
+    }
+
+    let subject = Subject::Surge(name.to_owned());
+    if let Some(refusal) = pass.refusal(&subject, began)
+        && pass
+            .has_expired(began, pass.settings.scale_up_limit.min(pass.settings.equilibrium_limit))
+    {
+        return work.roll_back(FailureReason::ReplacementFailed, refusal);
+    }
+    // The mark is how a person finds the instance's group if we never come back.
+    if let Some(node) = work.node.filter(|node| node.marks.owner.is_none()) {
+        return Err(pass.waiting_for(
+            &Subject::Node(node.meta.name.clone()),
+            WaitReason::ApiServer,
+            "marking the node",
+        ));
+    }
+    surges.0.entry(name.to_owned()).or_default().push(work.cycle.instance().to_owned());
+    Err(pass.waiting_for(&subject, WaitReason::Cloud, "requesting a replacement"))
+}
+
+fn grow<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, group: &Group) -> Progress {
+    let (cycle, name) = (work.cycle, work.cycle.group());
+    if let Some(refusal) = cycle.refusal_of(&GroupChangeKind::Resize) {
+        return work.roll_back(FailureReason::ReplacementFailed, refusal);
+    }
+    if group.size + cycle.weight() > group.max_size {
+        let problem = format!("group {name} is at its maximum size of {}", group.max_size);
+        // Another node is about to give its room back.
+        if pass.cycles.iter().any(|other| {
+            other.group() == name
+                && !other.has_ended()
+                && (other.size_offset() > 0 || other.pending_change().is_some())
+        }) {
+            return Err(Waiting::new(WaitReason::Cloud, problem));
+        }
+        return bear_with(
+            pass,
+            work,
+            FailureReason::ReplacementFailed,
+            format!("{problem}: raise it, or use the Detach strategy"),
+        );
+    }
+    ledger::await_turn(pass, work)?;
+    let group = ledger::read_group(pass, work)?;
+    let change = GroupChange::default().with_kind(GroupChangeKind::Resize).with_from(group.size);
+    ledger::intend(pass, work, group, change.with_to(group.size + cycle.weight()));
+    Ok(())
 }

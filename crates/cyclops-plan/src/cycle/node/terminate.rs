@@ -2,14 +2,17 @@
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{drain::Drain, work::Work};
+use super::{drain::Drain, traffic, volumes, work::Work};
 use crate::{
     cycle::pass::{Pass, Waiting},
     record::InstanceState,
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
+    text,
 };
 
 pub(super) enum Disposal {
+    /// Nothing stands in the way of terminating it.
+    Due,
     /// The cloud has confirmed it, and the Node has been deleted.
     Gone,
     /// It has had pods on it for too long.
@@ -40,7 +43,8 @@ pub(super) fn is_off(pass: &mut Pass<'_>, work: &Work<'_>, instance: &str) -> bo
     )
 }
 
-/// Terminates a drained instance, and deletes its Node once the cloud has confirmed that.
+/// Says when a drained instance may be terminated, and deletes its Node once the cloud has
+/// confirmed its end.
 pub(super) fn dispose<'a>(
     pass: &mut Pass<'a>,
     work: &Work<'a>,
@@ -98,24 +102,59 @@ pub(super) fn dispose<'a>(
             {
                 return Ok(Disposal::Refused(cause(refusal)));
             }
-            let group = work.cycle.group();
-            if !group.is_empty() && pass.last_group(group)?.leaving.contains(instance) {
-                pass.poll_group(group, began);
-                return Err(Waiting::new(
-                    WaitReason::Cloud,
-                    format!("the load balancers of group {group} are still draining {instance}"),
-                ));
-            }
-            let terminate = Action::Cloud(CloudChange::Terminate { instance: instance.to_owned() });
-            pass.run(
-                subject.clone(),
-                drain.confirmation().into_iter().chain([terminate]).collect(),
-            );
-            Err(pass.waiting_for(
-                &subject,
-                WaitReason::Cloud,
-                format!("terminating instance {instance}"),
-            ))
+            await_release(pass, work, drain).map(|()| Disposal::Due)
         }
     }
+}
+
+/// Waits for what still uses an empty node: load balancers, and volumes.
+fn await_release<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    drain: &Drain<'a>,
+) -> Result<(), Waiting> {
+    let (group, began) = (work.cycle.group(), work.step_began());
+    traffic::await_deregistration(pass, drain)?;
+    if !group.is_empty() && pass.last_group(group)?.leaving.contains(drain.instance) {
+        pass.poll_group(group, began);
+        return Err(Waiting::new(
+            WaitReason::LoadBalancer,
+            format!("the load balancers of group {group} are still draining {}", drain.instance),
+        ));
+    }
+    let attached = volumes::attached(pass, drain);
+    if attached.is_empty() || pass.has_expired(began, pass.settings.volume_detach_limit) {
+        return Ok(());
+    }
+    Err(Waiting::new(
+        WaitReason::VolumeDetachment,
+        format!("volumes are still attached: {}", text::some_of(attached, ", ")),
+    ))
+}
+
+/// The calls that go just before a termination.
+pub(super) fn last_checks<'a>(pass: &Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Vec<Action> {
+    let attached = text::some_of(volumes::attached(pass, drain), ", ");
+    let warning = (!attached.is_empty()).then(|| {
+        work.announcement(
+            "VolumesStillAttached",
+            &format!(
+                "terminating {} with {attached} attached, as --volume-detach-limit has passed",
+                drain.instance
+            ),
+        )
+    });
+    warning.into_iter().chain(drain.confirmations()).collect()
+}
+
+/// For an instance that is in no group.
+pub(super) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
+    let (subject, mut actions) = (work.cloud_change(), last_checks(pass, work, drain));
+    actions.push(Action::Cloud(CloudChange::Terminate { instance: drain.instance.to_owned() }));
+    pass.run(subject.clone(), actions);
+    pass.waiting_for(
+        &subject,
+        WaitReason::Cloud,
+        format!("terminating instance {}", drain.instance),
+    )
 }

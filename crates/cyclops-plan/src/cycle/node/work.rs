@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{
-    CycleMethod, CycleNodeStatusPhase as Phase, CycleNodeStatusStatus, FailureReason, GroupLedger,
-    Step, StepRecord, WaitReason,
+    CycleMethod, CycleNodeStatusPhase as Phase, CycleNodeStatusStatus, CycleSettings,
+    FailureReason, GroupLedger, Step, StepRecord, WaitReason,
 };
 
 use super::Progress;
@@ -65,8 +65,23 @@ impl<'a> Work<'a> {
         step.and_then(|step| self.cycle.began(step)).unwrap_or(self.cycle.meta.created)
     }
 
+    pub(super) fn settings(&self) -> &'a CycleSettings {
+        &self.cycle.spec.cycle_settings
+    }
+
+    /// Whether the node goes before its replacement comes.
+    pub(super) fn is_unsurged(&self) -> bool {
+        self.settings().drains_first() && !self.status.inherited
+    }
+
+    /// Read from the request itself, so that consent can be given, or taken back, in flight.
+    pub(super) fn may_lose_volumes(&self) -> bool {
+        let order = self.request.and_then(|request| request.order.as_ref().ok());
+        order.is_some_and(|order| order.spec.cycle_settings.allow_local_volume_loss)
+    }
+
     pub(super) fn cycling_timeout(&self, pass: &Pass<'_>) -> Duration {
-        self.cycle.spec.cycle_settings.cycling_timeout_or(pass.settings.default_cycling_timeout)
+        self.settings().cycling_timeout_or(pass.settings.default_cycling_timeout)
     }
 
     pub(super) fn ledger(&mut self) -> &mut GroupLedger {
@@ -85,6 +100,7 @@ impl<'a> Work<'a> {
         if step == Step::Done {
             self.status.bystanders.clear();
             self.status.displaced.clear();
+            self.status.profile = None;
         }
         self.status.step = Some(step);
         Ok(())
@@ -95,9 +111,10 @@ impl<'a> Work<'a> {
             Step::Cordoning if self.cycle.spec.cycle_settings.method == CycleMethod::Wait => {
                 Phase::WaitingPods
             }
+            Step::Waiting => Phase::WaitingPods,
             Step::Surging | Step::Proving | Step::Cordoning => Phase::Pending,
             Step::Draining => Phase::DrainingPods,
-            Step::Terminating | Step::Recovering => Phase::TerminatingNode,
+            Step::Terminating | Step::Replacing | Step::Recovering => Phase::TerminatingNode,
             Step::Done if self.status.reason.is_none() => Phase::Successful,
             Step::Done | Step::Stranded => Phase::Failed,
             _ => Phase::Healing,
@@ -130,20 +147,29 @@ impl<'a> Work<'a> {
     }
 
     pub(super) fn tell(&mut self, reason: &'static str, message: &str) {
-        self.event(Severity::Normal, reason, message);
+        self.events.push(self.event(Severity::Normal, reason, message));
     }
 
     pub(super) fn warn(&mut self, reason: &'static str, message: &str) {
-        self.event(Severity::Warning, reason, message);
+        self.events.push(self.event(Severity::Warning, reason, message));
+    }
+
+    /// A warning that is stored before the new status is, for the use of an override.
+    pub(super) fn announce(&mut self, reason: &'static str, message: &str) {
+        self.guards.push(self.announcement(reason, message));
+    }
+
+    pub(super) fn announcement(&self, reason: &'static str, message: &str) -> Action {
+        ClusterCall::Announce(self.event(Severity::Warning, reason, message)).into()
     }
 
     /// Events go on the request, where people look for them.
-    fn event(&mut self, severity: Severity, reason: &'static str, message: &str) {
+    fn event(&self, severity: Severity, reason: &'static str, message: &str) -> Event {
         let (kind, object) = self
             .request
             .map_or((Kind::Cycle, &self.cycle.meta), |request| (Kind::Request, &request.meta));
         let message = format!("{}: {message}", self.node_name());
-        self.events.push(Event { kind, object: object.clone(), severity, reason, message });
+        Event { kind, object: object.clone(), severity, reason, message }
     }
 
     pub(super) fn has_changed(&self) -> bool {
@@ -168,8 +194,8 @@ impl<'a> Work<'a> {
 fn first_wait(step: &Step) -> Option<Waiting> {
     let (reason, message) = match step {
         Step::Surging => (WaitReason::Cloud, "requesting a replacement"),
-        Step::Proving => (WaitReason::Replacement, super::proof::NONE_HAS_JOINED),
-        Step::Cordoning => (WaitReason::ApiServer, "cordoning the node"),
+        Step::Proving | Step::Replacing => (WaitReason::Replacement, super::proof::NONE_HAS_JOINED),
+        Step::Waiting | Step::Cordoning => (WaitReason::ApiServer, "cordoning the node"),
         Step::Draining => (WaitReason::PodShutdown, "evicting the node's pods"),
         Step::Terminating => (WaitReason::Termination, "terminating the instance"),
         Step::Recovering => (WaitReason::Recovery, "checking the displaced workloads"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{
-    CycleNodeRequestPhase as Phase, FailureReason, Scope, Step, WaitReason,
+    CycleNodeRequestPhase as Phase, FailureReason, Scope, Step, WaitReason, keys,
 };
 
 use super::{
@@ -30,6 +30,21 @@ fn complaint(message: String) -> Waiting {
 
 pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     let request = report.request;
+    if let Some(outcome) = request
+        .remembered
+        .as_ref()
+        .and_then(|remembered| remembered.outcome.clone())
+        .filter(Phase::is_terminal)
+    {
+        let message = format!(
+            "it had ended before it was restored. To run it again, create it without the annotation {}",
+            keys::RECORD
+        );
+        return match outcome {
+            Phase::Successful => report.progress(outcome, &message),
+            _ => report.fail(&FailureReason::Invalid, &message, NOTHING_TOUCHED),
+        };
+    }
     let order = match &request.order {
         Ok(order) => order,
         Err(problem) => return report.fail(&FailureReason::Invalid, problem, NOTHING_TOUCHED),
@@ -67,6 +82,10 @@ fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, order: &Order) -> Result<
     let Some(cut_off) = selected.map(|node| node.meta.created).max() else {
         return Err(complaint(format!("no node matches the selector {}", order.selector)));
     };
+    // Restored in flight: the nodes that it had brought in by then are not its targets.
+    let remembered =
+        report.request.remembered.as_ref().and_then(|remembered| remembered.cut_off.as_ref());
+    let cut_off = remembered.map_or(cut_off, |time| time.0);
     let is_missing = |name: &&String| {
         pass.seen.nodes.get(name).is_none_or(|node| !order.selector.matches(&node.labels))
     };
@@ -74,7 +93,7 @@ fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, order: &Order) -> Result<
     if !missing.is_empty() {
         let message =
             format!("spec.nodeNames has names of no node that the selector matches: {missing}");
-        if !order.spec.skips_missing_named_nodes() {
+        if !order.spec.skips_missing_named_nodes() && remembered.is_none() {
             return Err(complaint(message));
         }
         report.tell(Severity::Normal, "SkipMissingNamedNode", message);
@@ -101,7 +120,10 @@ fn admit<'a>(
     let subject = Subject::Request(request.meta.name.clone());
     // Creation times have whole seconds, and no replacement may share the cut-off's.
     let second_is_over = pass.has_come(targets.cut_off.plus(Duration::from_secs(1)));
-    if !second_is_over || !pass.hold(Kind::Request, &request.meta, &request.finalizers, true) {
+    if !second_is_over
+        || !super::remember(pass, request)
+        || !pass.hold(Kind::Request, &request.meta, &request.finalizers, true)
+    {
         return Err(pass.waiting_for(&subject, WaitReason::ApiServer, "accepting the request"));
     }
 
@@ -112,6 +134,16 @@ fn admit<'a>(
             .iter()
             .map(|node| describe(node, last_group_of(pass.seen, node, targets.groups())));
         report.status.nodes_to_terminate = described.collect();
+    }
+    for name in targets
+        .groups()
+        .iter()
+        .filter(|name| pass.last_group(name).is_ok_and(|group| group.has_reserve))
+    {
+        let message = format!(
+            "group {name} has a warm pool: replacements may come from it, with the image that they were made with"
+        );
+        report.tell(Severity::Warning, "WarmPool", message);
     }
     report.status.num_nodes = nodes.len().try_into().ok();
     report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));

@@ -6,12 +6,15 @@ mod start;
 mod summary;
 mod targets;
 
+use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
+
 use self::report::Report;
 pub(super) use self::targets::{Place, Targets, cycle_name, describe, place_of};
 use super::{marks::Unsettled, pass::Pass};
 use crate::{
-    record::{Cycle, Request},
-    task::{Kind, Subject},
+    record::{Cycle, Remembered, Request},
+    task::{ClusterCall, Kind, Subject},
+    time::TimeExt,
 };
 
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, request: &'a Request, unsettled: &Unsettled) {
@@ -20,7 +23,13 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, request: &'a Request, unsettled: &Un
     {
         return;
     }
-    let unsettled = unsettled.get(&**name).and_then(|nodes| nodes.first());
+    // A mark that is on its way shows on no node yet.
+    let mut being_marked = pass.seen.calls.iter().filter_map(|(subject, call)| match subject {
+        Subject::Node(node) if call.is_busy() => Some(node),
+        _ => None,
+    });
+    let unsettled =
+        unsettled.get(&**name).and_then(|nodes| nodes.first()).or_else(|| being_marked.next());
     let is_admitted = request.admitted_scope().is_some();
     let mut report = Report::new(request, pass.now);
 
@@ -28,11 +37,14 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, request: &'a Request, unsettled: &Un
         if is_admitted {
             summary::note_leftovers(pass, &mut report);
         }
+        if !request.deleting && !remember(pass, request) {
+            return;
+        }
         if !report.has_changed()
             && unsettled.is_none()
             && pass.seen.cycles_of(request).all(Cycle::is_done)
         {
-            pass.hold(Kind::Request, &request.meta, &request.finalizers, false);
+            put_to_rest(pass, request);
         }
     } else if !is_admitted {
         admission::consider(pass, &mut report);
@@ -43,4 +55,40 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, request: &'a Request, unsettled: &Un
         summary::summarise(pass, &mut report, &progress, waiting, unsettled);
     }
     report.write(pass);
+}
+
+/// Copies the cut-off and the outcome to an annotation. Returns whether they are there already.
+fn remember(pass: &mut Pass<'_>, request: &Request) -> bool {
+    let earlier = request.remembered.as_ref().and_then(|remembered| remembered.cut_off.clone());
+    let what = Remembered {
+        name: request.meta.name.to_string(),
+        cut_off: request.status.scope.as_ref().and_then(|scope| scope.cut_off.clone()).or(earlier),
+        outcome: Some(request.status.phase.clone()).filter(CycleNodeRequestPhase::is_terminal),
+    };
+    if request.remembered.as_ref() == Some(&what) {
+        return true;
+    }
+    pass.run(
+        Subject::Request(request.meta.name.clone()),
+        vec![ClusterCall::Remember { request: request.meta.clone(), what }.into()],
+    );
+    false
+}
+
+fn put_to_rest(pass: &mut Pass<'_>, request: &Request) {
+    // Whatever keeps it as Git has it would create it anew, and the nodes would be replaced again.
+    let may_expire = request.status.phase == CycleNodeRequestPhase::Successful
+        && !request.is_managed
+        && !request.deleting;
+    let expiry = pass
+        .settings
+        .delete_requests_after
+        .filter(|_| may_expire)
+        .map(|age| request.meta.created.plus(age));
+    if pass.hold(Kind::Request, &request.meta, &request.finalizers, false)
+        && expiry.is_some_and(|expiry| pass.has_come(expiry))
+    {
+        let deletion = ClusterCall::Delete { kind: Kind::Request, object: request.meta.clone() };
+        pass.run(Subject::Request(request.meta.name.clone()), vec![deletion.into()]);
+    }
 }

@@ -1,9 +1,9 @@
 //! Choosing the next nodes. The choice is recorded by creating their CycleNodeStatus objects.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::{
-    CycleNodeRequest, CycleNodeStatus, CycleNodeStatusSpec, Step, WaitReason, keys,
+    CycleNodeRequest, CycleNodeStatus, CycleNodeStatusSpec, Step, SurgeStrategy, WaitReason, keys,
 };
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::OwnerReference};
 
@@ -15,10 +15,13 @@ use crate::{
     cycle::pass::{Pass, Waiting},
     record::{Node, Request},
     task::{ClusterCall, Kind, Subject},
+    time::TimeExt,
 };
 
 /// They are created one after another, and the first should not wait for the five-hundredth.
 const STARTS_PER_PASS: usize = 20;
+
+const LONGEST_PATIENCE: Duration = Duration::from_mins(1);
 
 pub(super) fn fill_window<'a>(
     pass: &mut Pass<'a>,
@@ -28,10 +31,18 @@ pub(super) fn fill_window<'a>(
     let Some(targets) = Targets::of(request).filter(|_| progress.halt.is_none()) else {
         return Ok(());
     };
-    let concurrency =
-        targets.order.spec.cycle_settings.concurrency_limit().map_or(usize::MAX, Into::into);
-    let free = concurrency.saturating_sub(progress.in_flight().count()).min(STARTS_PER_PASS);
-    if free == 0 || progress.remaining.is_empty() {
+    let concurrency = targets.order.spec.cycle_settings.window().map_or(usize::MAX, Into::into);
+    let free = concurrency.saturating_sub(progress.unfinished().count()).min(STARTS_PER_PASS);
+    // A node keeps its place until its workloads are whole, and one that is slow about it stops all.
+    let patience = (pass.settings.recovery_limit / 10).min(LONGEST_PATIENCE);
+    let mut recovering = progress
+        .unfinished()
+        .filter(|cycle| cycle.is_at(&Step::Recovering))
+        .filter_map(|cycle| cycle.began(&Step::Recovering));
+    if free == 0
+        || progress.remaining.is_empty()
+        || recovering.any(|began| pass.now >= began.plus(patience))
+    {
         return Ok(());
     }
 
@@ -83,14 +94,17 @@ fn room_in_groups<'a>(
     progress: &Progress<'a>,
 ) -> Result<BTreeMap<&'a str, usize>, Waiting> {
     let reads: Vec<_> = targets.groups().iter().map(|name| pass.last_group(name)).collect();
-    let mut room = BTreeMap::new();
+    let (settings, mut room) = (&targets.order.spec.cycle_settings, BTreeMap::new());
     for (name, group) in targets.groups().iter().zip(reads) {
-        room.extend(group?.max_awaiting_replacement.map(|most| (name.as_str(), most)));
+        let detaches = settings.surge() == SurgeStrategy::Detach && !settings.drains_first();
+        room.extend(
+            group?.max_awaiting_replacement.filter(|_| detaches).map(|most| (name.as_str(), most)),
+        );
     }
     for cycle in progress.in_flight() {
         let group = match (&cycle.status.step, pass.seen.nodes.get(&cycle.spec.node_name)) {
             (None, Some(node)) => last_group_of(pass.seen, node, targets.groups()),
-            (Some(Step::Surging | Step::Proving), _) => cycle.group(),
+            (Some(Step::Waiting | Step::Surging | Step::Proving), _) => cycle.group(),
             _ => continue,
         };
         room.entry(group).and_modify(|room| *room = room.saturating_sub(1));

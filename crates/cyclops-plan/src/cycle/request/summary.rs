@@ -83,7 +83,7 @@ impl<'a> Progress<'a> {
         self.cycles.iter().copied().filter(|cycle| cycle.is_in_flight())
     }
 
-    fn unfinished(&self) -> impl Iterator<Item = &'a Cycle> {
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &'a Cycle> {
         self.cycles.iter().copied().filter(|cycle| !cycle.has_ended())
     }
 
@@ -91,13 +91,13 @@ impl<'a> Progress<'a> {
         let any_at = |steps: &[Step]| {
             self.unfinished().any(|cycle| steps.iter().any(|step| cycle.is_at(step)))
         };
-        if self.unfinished().any(|cycle| cycle.status.reason.is_some()) {
+        if self.unfinished().any(Cycle::is_undoing) {
             Phase::Healing
         } else if any_at(&[Step::Draining, Step::Terminating]) {
             Phase::WaitingTermination
-        } else if any_at(&[Step::Cordoning]) {
+        } else if any_at(&[Step::Waiting, Step::Cordoning]) {
             Phase::CordoningNode
-        } else if any_at(&[Step::Surging, Step::Proving]) {
+        } else if any_at(&[Step::Surging, Step::Proving, Step::Replacing]) {
             Phase::ScalingUp
         } else if any_at(&[Step::Recovering]) {
             Phase::WaitingTermination

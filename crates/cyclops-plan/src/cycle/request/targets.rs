@@ -50,10 +50,13 @@ impl<'a> Targets<'a> {
 }
 
 /// Where a node's instance is.
+#[derive(Clone, Copy)]
 pub(in crate::cycle) enum Place<'a> {
     Member(&'a str),
     /// An earlier request took it out of this group, and did not finish with it.
     LeftOutside(&'a str),
+    /// In a warm pool, as far as can be told: its kubelet is off, and a group has such a pool.
+    Reserve,
     Gone,
     Foreign,
 }
@@ -64,8 +67,11 @@ pub(in crate::cycle) fn place_of<'a>(
     groups: &'a [String],
 ) -> Result<Place<'a>, Waiting> {
     let reads: Vec<_> = groups.iter().map(|name| pass.group(name)).collect();
+    let mut has_reserve = false;
     for (name, group) in groups.iter().zip(reads) {
-        if group?.members.contains_key(&*node.provider_id) {
+        let group = group?;
+        has_reserve |= group.has_reserve;
+        if group.members.contains_key(&*node.provider_id) {
             return Ok(Place::Member(name));
         }
     }
@@ -77,7 +83,8 @@ pub(in crate::cycle) fn place_of<'a>(
         }
     }
     let marked = groups.iter().find(|name| node.marks.group.as_ref() == Some(name));
-    Ok(marked.map_or(Place::Foreign, |name| Place::LeftOutside(name)))
+    let otherwise = if has_reserve && !node.ready { Place::Reserve } else { Place::Foreign };
+    Ok(marked.map_or(otherwise, |name| Place::LeftOutside(name)))
 }
 
 /// The group that last listed the node, without asking the cloud.

@@ -26,12 +26,15 @@ pub struct Cloud {
     pub connection_draining: Duration,
     /// By action.
     pub calls: BTreeMap<&'static str, usize>,
+    /// By group: since when it has been off its size.
+    off_size: BTreeMap<String, Duration>,
     pub(super) now: Duration,
     pub(super) rng: fastrand::Rng,
     pub(super) facts: Facts,
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent settings")]
 pub struct Group {
     pub name: String,
     pub size: u32,
@@ -43,6 +46,13 @@ pub struct Group {
     pub boot_time: RangeInclusive<Duration>,
     /// False while EC2 has no capacity for it.
     pub can_launch: bool,
+    /// Its Launch process is.
+    pub is_suspended: bool,
+    pub has_warm_pool: bool,
+    /// How long it takes to notice that it is off its size.
+    pub reaction_time: Duration,
+    /// How long a lifecycle hook holds each member that the group terminates.
+    pub hook_time: Duration,
     pub has_load_balancer: bool,
 }
 
@@ -50,6 +60,8 @@ pub struct Group {
 pub struct Image {
     pub version: u32,
     pub machine: Machine,
+    /// How much each of its instances counts for in a group's size.
+    pub weight: u32,
 }
 
 /// What becomes of an instance once it has booted.
@@ -71,7 +83,11 @@ pub struct Instance {
     /// `None` while it is not a member.
     pub lifecycle: Option<Lifecycle>,
     pub power: Power,
+    /// From scale-in.
+    pub is_protected: bool,
     pub image: Image,
+    /// While a lifecycle hook holds it.
+    hooked_until: Option<Duration>,
     launched: Duration,
     /// When its power changes next.
     due: Duration,
@@ -86,6 +102,7 @@ pub enum Lifecycle {
     Standby,
     Detaching,
     Terminating,
+    Warmed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +126,7 @@ pub enum Actor {
 /// Something that has happened in the cloud. Instances are named by provider ID.
 #[derive(Clone, Debug, PartialEq)]
 pub enum CloudFact {
-    Launched { instance: String, group: String },
+    Launched { instance: String, group: String, weight: u32 },
     Booted { instance: String },
     Membership { instance: String, is_member: bool },
     Sized { group: String, size: u32, max_size: u32, by: Actor },
@@ -123,6 +140,8 @@ type Witness = Box<dyn Fn(&CloudFact) + Send>;
 #[derive(Default)]
 pub(super) struct Facts {
     queue: Vec<CloudFact>,
+    /// Also for changes that are no fact.
+    pub(super) has_changed: bool,
     /// Hears each fact at once, before anyone can act on it.
     witness: Option<Witness>,
 }
@@ -131,6 +150,7 @@ impl Facts {
     pub(super) fn push(&mut self, fact: CloudFact) {
         self.witness.iter().for_each(|witness| witness(&fact));
         self.queue.push(fact);
+        self.has_changed = true;
     }
 }
 
@@ -143,9 +163,13 @@ impl Group {
             min_size: 0,
             max_size: size * 2,
             zones: ["a", "b", "c"].map(|letter| format!("{REGION}{letter}")).into(),
-            image: Image { version: 1, machine: Machine::Healthy },
+            image: Image { version: 1, machine: Machine::Healthy, weight: 1 },
             boot_time: Duration::from_millis(500)..=Duration::from_millis(1500),
             can_launch: true,
+            is_suspended: false,
+            has_warm_pool: false,
+            reaction_time: Duration::ZERO,
+            hook_time: Duration::ZERO,
             has_load_balancer: false,
         }
     }
@@ -187,6 +211,7 @@ impl Cloud {
             shutdown_time: Duration::from_millis(200),
             connection_draining: Duration::from_secs(3),
             calls: BTreeMap::new(),
+            off_size: BTreeMap::new(),
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             facts: Facts::default(),
@@ -199,18 +224,27 @@ impl Cloud {
         let at_once = Group { boot_time: Duration::ZERO..=Duration::ZERO, ..group.clone() };
         self.groups.insert(name.clone(), group);
         self.resize(&name, size, max_size, Actor::Other);
-        (0..size).for_each(|_| self.launch(&at_once));
+        while self.capacity(&name) < size {
+            self.launch(&at_once);
+        }
         self.advance(self.now);
     }
 
     pub fn edit_group(&mut self, name: &str, edit: impl FnOnce(&mut Group)) {
         self.groups.get_mut(name).map(edit);
+        self.facts.has_changed = true;
+    }
+
+    /// By the name of its node.
+    pub fn edit_instance(&mut self, node: &str, edit: impl FnOnce(&mut Instance)) {
+        self.instances.values_mut().find(|instance| instance.node_name() == node).map(edit);
+        self.facts.has_changed = true;
     }
 
     /// Gives the group a new image, which is the usual reason to replace its nodes.
     pub fn release_image(&mut self, group: &str, machine: Machine) {
         self.edit_group(group, |group| {
-            group.image = Image { version: group.image.version + 1, machine }
+            group.image = Image { version: group.image.version + 1, machine, ..group.image }
         });
     }
 
@@ -238,6 +272,23 @@ impl Cloud {
         }
     }
 
+    /// Terminates a member as its group does, which first runs the lifecycle hook.
+    pub(super) fn retire(&mut self, id: &str, by: Actor) {
+        let hook_time = self
+            .instances
+            .get(id)
+            .map(|instance| self.groups[&instance.group].hook_time)
+            .unwrap_or_default();
+        let power = self.instances.get(id).map(|instance| instance.power);
+        self.terminate(id, by);
+        if let Some((instance, power)) =
+            self.instances.get_mut(id).zip(power).filter(|_| !hook_time.is_zero())
+        {
+            (instance.power, instance.hooked_until) = (power, Some(self.now + hook_time));
+            instance.due = Duration::MAX;
+        }
+    }
+
     /// Turns an instance off. The group is taken not to check its members' health.
     pub fn stop(&mut self, id: &str) {
         if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
@@ -250,13 +301,24 @@ impl Cloud {
         mem::take(&mut self.facts.queue)
     }
 
-    pub(crate) fn set_witness(&mut self, witness: impl Fn(&CloudFact) + Send + 'static) {
+    pub(crate) fn take_changed(&mut self) -> bool {
+        mem::take(&mut self.facts.has_changed)
+    }
+
+    pub(crate) fn set_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    pub fn set_witness(&mut self, witness: impl Fn(&CloudFact) + Send + 'static) {
         self.facts.witness = Some(Box::new(witness));
     }
 
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
-        for instance in self.instances.values_mut() {
+        for instance in
+            self.instances.values_mut().filter(|instance| instance.power != Power::Terminated)
+        {
+            let before = (instance.lifecycle, instance.power);
             // A group puts an instance in service once EC2 runs it, well before a kubelet starts.
             if instance.lifecycle == Some(Lifecycle::Pending)
                 && now >= instance.launched + instance.due.saturating_sub(instance.launched) / 4
@@ -266,39 +328,64 @@ impl Cloud {
             instance.lifecycle.take_if(|lifecycle| {
                 *lifecycle == Lifecycle::Detaching && now >= instance.detached
             });
+            if instance.hooked_until.take_if(|until| now >= *until).is_some() {
+                (instance.power, instance.due) = (Power::ShuttingDown, now + self.shutdown_time);
+            }
             match instance.power {
                 Power::Booting if now >= instance.due => {
                     instance.power = Power::Running;
                     self.facts.push(CloudFact::Booted { instance: instance.provider_id() });
                 }
                 Power::ShuttingDown if now >= instance.due => {
-                    (instance.power, instance.lifecycle) = (Power::Terminated, None);
+                    (instance.power, instance.lifecycle, instance.hooked_until) =
+                        (Power::Terminated, None, None);
                     self.facts.push(CloudFact::Terminated { instance: instance.provider_id() });
                 }
                 _ => {}
             }
+            self.facts.has_changed |= before != (instance.lifecycle, instance.power);
         }
         let is_off_size = |group: &&Group| self.capacity(&group.name) != group.size;
-        for group in self.groups.values().filter(is_off_size).cloned().collect::<Vec<_>>() {
-            while group.can_launch && self.capacity(&group.name) < group.size {
-                self.launch(&group);
-            }
-            while self.capacity(&group.name) > group.size {
-                // The default policy: the oldest image first, whatever runs on it.
-                let victim = self
-                    .members(&group.name)
-                    .filter(|instance| instance.counts())
-                    .min_by_key(|instance| instance.image.version);
-                self.terminate(
-                    &victim.map(|instance| instance.id.clone()).unwrap_or_default(),
-                    Actor::ScaleIn,
-                );
+        let off_size: Vec<_> = self.groups.values().filter(is_off_size).cloned().collect();
+        self.off_size.retain(|name, _| off_size.iter().any(|group| group.name == *name));
+        for group in off_size {
+            if now >= *self.off_size.entry(group.name.clone()).or_insert(now) + group.reaction_time
+            {
+                self.scale(&group);
+                self.off_size.remove(&group.name);
             }
         }
     }
 
+    fn scale(&mut self, group: &Group) {
+        while group.can_launch && !group.is_suspended && self.capacity(&group.name) < group.size {
+            self.launch(group);
+        }
+        // It bears with an overshoot of less than its heaviest type of instance.
+        let heaviest = self
+            .members(&group.name)
+            .map(|instance| instance.image.weight)
+            .fold(group.image.weight, u32::max);
+        // The default policy: the oldest image first, whatever runs on it.
+        while let Some(victim) = self
+            .members(&group.name)
+            .filter(|instance| {
+                instance.counts()
+                    && !instance.is_protected
+                    && self.capacity(&group.name) >= group.size + heaviest
+            })
+            .min_by_key(|instance| instance.image.version)
+            .map(|instance| instance.id.clone())
+        {
+            self.retire(&victim, Actor::ScaleIn);
+        }
+    }
+
     fn capacity(&self, group: &str) -> u32 {
-        self.members(group).map(|instance| u32::from(instance.counts())).sum()
+        self.members(group)
+            .filter(|instance| instance.counts())
+            .map(|instance| instance.image.weight)
+            .sum()
     }
 
     fn launch(&mut self, group: &Group) {
@@ -317,6 +404,8 @@ impl Cloud {
             group: group.name.clone(),
             lifecycle: Some(Lifecycle::Pending),
             power: Power::Booting,
+            is_protected: false,
+            hooked_until: None,
             image: group.image,
             launched: self.now,
             detached: Duration::ZERO,
@@ -325,6 +414,7 @@ impl Cloud {
         self.facts.push(CloudFact::Launched {
             instance: instance.provider_id(),
             group: group.name.clone(),
+            weight: group.image.weight,
         });
         self.instances.insert(instance.id.clone(), instance);
     }

@@ -10,6 +10,8 @@ pub enum Call {
     Attach { group: String, instances: Vec<String> },
     Update { group: String, size: Option<u32>, max_size: Option<u32> },
     Terminate { instances: Vec<String> },
+    TerminateInGroup { instance: String, decrement: bool },
+    Protect { instances: Vec<String> },
 }
 
 #[derive(Clone, Debug)]
@@ -20,16 +22,16 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(super) fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
         Self { status, code, message: message.into() }
     }
 }
 
-pub(super) fn require(holds: bool, message: impl Into<String>) -> Result<(), Refusal> {
+pub fn require(holds: bool, message: impl Into<String>) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(Refusal::new(400, "ValidationError", message)) }
 }
 
-pub(super) fn is_ec2(action: &str) -> bool {
+pub fn is_ec2(action: &str) -> bool {
     matches!(action, "DescribeInstances" | "TerminateInstances")
 }
 
@@ -39,6 +41,8 @@ impl Call {
             Self::Detach { .. } => "DetachInstances",
             Self::Attach { .. } => "AttachInstances",
             Self::Update { .. } => "UpdateAutoScalingGroup",
+            Self::TerminateInGroup { .. } => "TerminateInstanceInAutoScalingGroup",
+            Self::Protect { .. } => "SetInstanceProtection",
             Self::Terminate { .. } => "TerminateInstances",
         }
     }
@@ -93,6 +97,35 @@ impl Cloud {
                 self.resize(&group.name, size, max_size, by);
                 Ok(())
             }
+            Call::TerminateInGroup { instance: id, decrement } => {
+                let member = self.instances.get(id).filter(|instance| instance.counts());
+                let member = member.ok_or_else(|| {
+                    Refusal::new(
+                        400,
+                        "ValidationError",
+                        format!("Instance Id not found - no managed instance {id}"),
+                    )
+                })?;
+                let (group, weight) = (self.group(&member.group)?, member.image.weight);
+                if *decrement {
+                    require(
+                        group.size >= group.min_size + weight,
+                        "terminating it would violate the min size constraint",
+                    )?;
+                    self.resize(&group.name, group.size - weight, group.max_size, by);
+                }
+                self.retire(id, by);
+                Ok(())
+            }
+            Call::Protect { instances } => {
+                for instance in
+                    self.instances.values_mut().filter(|instance| instances.contains(&instance.id))
+                {
+                    instance.is_protected = true;
+                }
+                self.facts.has_changed = true;
+                Ok(())
+            }
             Call::Terminate { instances } => {
                 if let Some(unknown) = instances.iter().find(|id| !self.instances.contains_key(*id))
                 {
@@ -128,7 +161,8 @@ impl Cloud {
         )?;
         let instances: Vec<_> = ids.iter().filter_map(|id| self.instances.get(id)).collect();
         require(instances.len() == ids.len(), "Invalid instance ID")?;
-        Ok((instances, ids.len().try_into().unwrap_or_default()))
+        let units = instances.iter().map(|instance| instance.image.weight).sum();
+        Ok((instances, units))
     }
 
     fn detach(
@@ -190,6 +224,7 @@ impl Cloud {
 
     fn set_lifecycle(&mut self, ids: &[String], lifecycle: Option<Lifecycle>) {
         for instance in self.instances.values_mut().filter(|instance| ids.contains(&instance.id)) {
+            instance.is_protected = false;
             (instance.lifecycle, instance.detached) =
                 (lifecycle, self.now + self.connection_draining);
             self.facts.push(CloudFact::Membership {

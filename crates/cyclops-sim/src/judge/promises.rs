@@ -82,18 +82,25 @@ fn is_stranded(request: &Request) -> bool {
 fn capacity_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let id = disrupted(world, fact)?;
     let (cycle, group) = (world.cycle_replacing(id)?, &world.instances.get(id)?.group);
-    let has_stand_in = cycle
-        .status
-        .replacements
-        .iter()
-        .any(|new| world.instances.get(&new.provider_id).is_some_and(|new| new.is_credit));
+    if cycle.spec.cycle_settings.drains_first() {
+        return (!world.warnings.contains("DrainedWithoutReplacement"))
+            .then(|| format!("{id} was drained first, with no warning"));
+    }
     let in_group = || world.instances.iter().filter(|(_, instance)| instance.group == *group);
+    let is_credit = |id: &str| world.instances.get(id).is_some_and(|instance| instance.is_credit);
+    let has_stand_in = cycle.status.replacements.iter().any(|new| is_credit(&new.provider_id))
+        || cycle.status.inherited
+        || in_group().any(|(_, instance)| instance.weight != 1);
     // The engine's claims could be wrong, so the cloud's own count must agree with them.
-    let drained =
-        in_group().filter(|(other, instance)| instance.is_drained || *other == id).count();
-    let added = in_group().filter(|(_, instance)| instance.is_credit).count();
-    let is_covered = (has_stand_in || cycle.status.inherited) && drained <= added;
-    (!is_covered).then(|| format!("{id} was drained as number {drained} of its group, which had gained {added} Ready nodes"))
+    let drained: u32 = in_group()
+        .filter(|(other, instance)| instance.is_drained || *other == id)
+        .map(|(_, instance)| instance.weight)
+        .sum();
+    let added: u32 =
+        in_group().filter(|(other, _)| is_credit(other)).map(|(_, instance)| instance.weight).sum();
+    (!has_stand_in || drained > added).then(|| {
+        format!("with {id}, {drained} units of its group were drained, and it had gained {added}")
+    })
 }
 
 fn within_concurrency(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
@@ -141,6 +148,11 @@ fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
                     format!("evicting {pod} left {left} of the {needed} pods that {budget} needs")
                 })
             })
+        }
+        Fact::Deleted(uid) => {
+            let pod = world.pods.get(uid).filter(|pod| pod.node.is_some())?;
+            (pod.ready || !world.warnings.contains("UnhealthyPodDeleted"))
+                .then(|| format!("{pod} was deleted past its budget"))
         }
         Fact::Cloud(CloudFact::Terminating { instance: id, by }) => {
             let instance = world.instances.get(id).filter(|instance| !instance.is_stopped)?;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cyclops_plan::{
     Timestamp,
     record::{Budget, Cycle, Name, Node, Pod, Request},
+    snapshot::CLOUD_LAG,
 };
 
 use super::Fact;
@@ -21,6 +22,7 @@ pub(super) struct World {
     pub(super) cycles: BTreeMap<Name, Cycle>,
     pub(super) instances: BTreeMap<String, Instance>,
     pub(super) groups: BTreeMap<String, Sizes>,
+    pub(super) warnings: BTreeSet<String>,
     pub(super) meddled: BTreeSet<Name>,
     /// Since when the operator has been able to work, if it is.
     pub(super) available_since: Option<Timestamp>,
@@ -42,11 +44,12 @@ pub(super) struct Run {
 pub(super) struct Instance {
     pub(super) group: String,
     pub(super) node: Option<Name>,
+    pub(super) weight: u32,
     pub(super) is_member: bool,
     pub(super) is_stopped: bool,
     pub(super) is_terminated: bool,
     pub(super) terminated_by: Option<Actor>,
-    /// Launched after the first request, and has been Ready: capacity that can stand in.
+    /// Launched after the cluster came up, and has been Ready: capacity that can stand in.
     pub(super) is_credit: bool,
     pub(super) is_new: bool,
     /// A target that has lost pods to its cycle, which has not been rolled back.
@@ -58,6 +61,7 @@ pub(super) struct Sizes {
     pub(super) actual: (u32, u32),
     /// As its owners last set them.
     pub(super) owners: (u32, u32),
+    owners_set: Option<Timestamp>,
     pub(super) last_shrunk_by: Option<Actor>,
     /// The owners changed them while a change of ours stood.
     pub(super) was_raced: bool,
@@ -84,11 +88,11 @@ impl World {
     pub(super) fn cycle_replacing(&self, instance: &str) -> Option<&Cycle> {
         self.cycles
             .values()
-            .find(|cycle| cycle.instance() == instance && cycle.status.reason.is_none())
+            .find(|cycle| cycle.instance() == instance && !cycle.is_undoing() && !cycle.has_ended())
     }
 
     pub(super) fn is_surplus(&self, instance: &str) -> bool {
-        let rolling_back = self.cycles.values().filter(|cycle| cycle.status.reason.is_some());
+        let rolling_back = self.cycles.values().filter(|cycle| cycle.is_undoing());
         rolling_back
             .flat_map(|cycle| &cycle.status.replacements)
             .any(|replacement| replacement.provider_id == instance)
@@ -120,9 +124,10 @@ impl World {
             }
             Fact::Pod(pod) => drop(self.pods.insert(pod.meta.uid.clone(), (**pod).clone())),
             Fact::Evicted(uid) => {
-                let target = self
-                    .instance_under(uid)
-                    .filter(|instance| self.cycle_replacing(instance).is_some());
+                let target = self.instance_under(uid).filter(|instance| {
+                    self.cycle_replacing(instance)
+                        .is_some_and(|cycle| !cycle.spec.cycle_settings.drains_first())
+                });
                 if let Some(instance) =
                     target.map(str::to_owned).and_then(|id| self.instances.get_mut(&id))
                 {
@@ -138,23 +143,22 @@ impl World {
             Fact::Request(request) => self.apply_request(now, request),
             Fact::RequestGone(name) => drop(self.requests.remove(name)),
             Fact::Cycle(cycle) => {
-                if let Some(instance) = self
-                    .instances
-                    .get_mut(cycle.instance())
-                    .filter(|_| cycle.status.reason.is_some() && !cycle.has_ended())
+                if let Some(instance) =
+                    self.instances.get_mut(cycle.instance()).filter(|_| cycle.is_undoing())
                 {
                     instance.is_drained = false;
                 }
                 self.cycles.insert(cycle.meta.name.clone(), (**cycle).clone());
             }
             Fact::CycleGone(name) => drop(self.cycles.remove(name)),
-            Fact::Cloud(fact) => self.apply_cloud(fact),
+            Fact::Cloud(fact) => self.apply_cloud(now, fact),
             Fact::Meddled(node) => drop(self.meddled.insert(node.clone())),
             Fact::Available(is_up) => {
                 self.operators += if *is_up { 1 } else { -1 };
                 self.available_since = (self.operators > 0).then_some(now);
             }
-            Fact::SpecWritten(_) | Fact::Warning(_) => {}
+            Fact::Warning(reason) => drop(self.warnings.insert(reason.clone())),
+            Fact::SpecWritten(_) | Fact::Deleted(_) => {}
         }
     }
 
@@ -166,8 +170,7 @@ impl World {
             silent_since: None,
         });
         if let Ok(order) = &request.order {
-            let concurrency =
-                order.spec.cycle_settings.concurrency_limit().map_or(usize::MAX, Into::into);
+            let concurrency = order.spec.cycle_settings.window().map_or(usize::MAX, Into::into);
             run.greatest_concurrency = run.greatest_concurrency.max(concurrency);
             if run.request.admitted_scope().is_none() {
                 let cut_off = request
@@ -195,18 +198,19 @@ impl World {
         run.request = request.clone();
     }
 
-    fn apply_cloud(&mut self, fact: &CloudFact) {
+    fn apply_cloud(&mut self, now: Timestamp, fact: &CloudFact) {
         let mut edit = |id: &str, edit: &dyn Fn(&mut Instance)| {
             edit(self.instances.entry(id.to_owned()).or_default())
         };
         match fact {
-            CloudFact::Launched { instance, group } => {
-                let is_new = !self.requests.is_empty();
+            CloudFact::Launched { instance, group, weight } => {
+                let is_new = !self.nodes.is_empty();
                 edit(instance, &|instance| {
                     *instance = Instance {
                         group: group.clone(),
                         is_member: true,
                         is_new,
+                        weight: *weight,
                         ..Instance::default()
                     }
                 });
@@ -225,11 +229,21 @@ impl World {
             }
             CloudFact::Sized { group, size, max_size, by } => {
                 let sizes = self.groups.entry(group.clone()).or_default();
-                if *by != Actor::Operator {
+                if *by == Actor::Operator {
+                    // The cloud has no conditional write, and the owners' may not have shown in our read yet.
+                    sizes.was_raced |= sizes
+                        .owners_set
+                        .is_some_and(|set| now.duration_since(set).unsigned_abs() < CLOUD_LAG * 2);
+                } else {
                     sizes.was_raced |= self.cycles.values().any(|cycle| {
-                        cycle.group() == group && cycle.status.reason.is_some() && !cycle.is_done()
+                        cycle.group() == group
+                            && !cycle.is_done()
+                            && (cycle.is_undoing()
+                                || cycle.size_offset() != 0
+                                || cycle.pending_change().is_some())
                     });
-                    sizes.owners = (*size, *max_size);
+                    (sizes.owners, sizes.owners_set) =
+                        ((*size, *max_size), Some(now).filter(|_| !self.nodes.is_empty()));
                 }
                 if *size < sizes.actual.0 {
                     sizes.last_shrunk_by = Some(*by);

@@ -1,0 +1,192 @@
+//! Removing one pod. That is asked of the eviction API, so the API server enforces every budget.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::WaitReason;
+
+use super::{drain::Drain, volumes};
+use crate::{
+    cycle::pass::{Pass, Waiting},
+    record::{Budget, Pod, PodPhase, Removal},
+    task::{Action, ClusterCall, Event, Failure, FailureKind, Kind, Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+/// An eviction that was granted is not repeated while the watch may yet show it.
+const SHOWS_WITHIN: Duration = Duration::from_secs(5);
+
+fn subject(pod: &Pod) -> Subject {
+    Subject::Pod(pod.meta.uid.clone())
+}
+
+/// `Ok` means that the pod is on its way.
+pub(super) fn evict<'a>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    pod: &'a Pod,
+) -> Result<(), Waiting> {
+    let failure = pass.seen.calls.failure(&subject(pod));
+    if pass.is_busy(&subject(pod)) && failure.is_none() || is_granted(pass, pod) {
+        pass.has_rested(&subject(pod), SHOWS_WITHIN);
+        return Ok(());
+    }
+    volumes::await_room(pass, drain, pod)?;
+    let budget = sole_budget(pass, pod)?;
+    // An unready pod takes nothing from its budget. Whether it may go is for the API server to say.
+    let charged = budget.filter(|_| pod.ready);
+    if let Some(budget) =
+        charged.filter(|budget| budget.disruptions_allowed <= *unseen_evictions(pass, budget))
+    {
+        return Err(exhausted(budget, pod));
+    }
+
+    let is_overdue = failure.is_some_and(|failure| failure.kind == FailureKind::OverBudget)
+        && is_overdue(pass, drain, pod);
+    let actions =
+        if is_overdue { forced_deletion(pass, drain, pod) } else { eviction(drain, pod, budget) };
+    if let (true, Some(budget)) = (pass.run(subject(pod), actions), charged) {
+        *unseen_evictions(pass, budget) += 1;
+    }
+    failure.map_or(Ok(()), |failure| Err(refused(pod, failure)))
+}
+
+fn sole_budget<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Result<Option<&'a Budget>, Waiting> {
+    // The API server consults no budget for a pod that has not started.
+    let budgets: Vec<_> =
+        pass.seen.budgets_of(pod).filter(|_| pod.phase == PodPhase::Running).collect();
+    if budgets.len() > 1 {
+        let budgets = text::some_of(budgets, " and ");
+        let message = format!(
+            "pod {pod} cannot be evicted, because it is under several PodDisruptionBudgets: {budgets}"
+        );
+        return Err(Waiting::new(WaitReason::DisruptionBudget, message));
+    }
+    Ok(budgets.first().copied())
+}
+
+fn exhausted(budget: &Budget, pod: &Pod) -> Waiting {
+    let Budget { healthy, needed_healthy, expected, .. } = budget;
+    let message = if needed_healthy >= expected && *expected > 0 {
+        format!(
+            "PodDisruptionBudget {budget} can never spare pod {pod}: it needs {needed_healthy} healthy pods of {expected}"
+        )
+    } else {
+        format!(
+            "PodDisruptionBudget {budget} cannot spare pod {pod} yet: it needs {needed_healthy} healthy pods and has {healthy}"
+        )
+    };
+    Waiting::new(WaitReason::DisruptionBudget, message)
+}
+
+fn refused(pod: &Pod, failure: &Failure) -> Waiting {
+    let (reason, advice) = match failure.kind {
+        FailureKind::OverBudget if !pod.ready => (
+            WaitReason::DisruptionBudget,
+            " The pod is not Ready: unhealthyPodEvictionPolicy: AlwaysAllow would let it go",
+        ),
+        FailureKind::OverBudget => (WaitReason::DisruptionBudget, ""),
+        FailureKind::Refused => (WaitReason::EvictionRefused, ""),
+        _ => (WaitReason::ApiServer, ""),
+    };
+    Waiting::new(reason, format!("pod {pod} could not be evicted: {}{advice}", failure.message))
+}
+
+fn eviction(drain: &Drain<'_>, pod: &Pod, budget: Option<&Budget>) -> Vec<Action> {
+    let evict = |dry_run| {
+        ClusterCall::Evict { namespace: pod.namespace.clone(), pod: pod.meta.clone(), dry_run }
+            .into()
+    };
+    // Without a label that its budget selects on, the pod would slip out of that budget.
+    let selector = budget.and_then(|budget| budget.selector.as_ref());
+    let is_free =
+        |key: &str| selector.is_none_or(|selector| selector.keys().all(|selected| selected != key));
+    match label_removal(drain, pod, is_free) {
+        // Taking a label off may take the pod out of service, so first ask whether it may go.
+        Some(removal) => vec![evict(true), removal, evict(false)],
+        None => vec![evict(false)],
+    }
+}
+
+pub(super) fn strip_remaining_labels(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) {
+    if let Some(removal) = label_removal(drain, pod, |_| true) {
+        pass.run(subject(pod), vec![removal]);
+    }
+}
+
+fn label_removal(drain: &Drain<'_>, pod: &Pod, may_go: impl Fn(&str) -> bool) -> Option<Action> {
+    let keys = drain
+        .settings()
+        .labels_to_remove
+        .iter()
+        .filter(|key| pod.labels.contains_key(*key) && may_go(key));
+    let keys: Vec<_> = keys.cloned().collect();
+    (!keys.is_empty()).then(|| {
+        ClusterCall::RemoveLabels { namespace: pod.namespace.clone(), pod: pod.meta.clone(), keys }
+            .into()
+    })
+}
+
+/// Whether the pod has been unready for so long that it is deleted in spite of its budget. A
+/// "never" counts wherever it is said: by the operator, the request or the pod.
+fn is_overdue(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> bool {
+    let settings = drain.settings();
+    let after = pass.settings.unhealthy_pod_termination_after.and_then(|default| {
+        settings
+            .unhealthy_pod_termination_after
+            .as_ref()
+            .map_or(Some(default), cyclops_api::Limit::duration)
+    });
+    // A database may be unready for hours because it is recovering, and must then be left to.
+    let is_stateless = pod.claims.is_empty()
+        && pod.owner.as_ref().is_none_or(|owner| matches!(&*owner.kind, "ReplicaSet" | "Job"));
+    let may_go = match pod.removal {
+        Removal::Never => false,
+        Removal::Allowed => true,
+        Removal::IfStateless => is_stateless || settings.terminate_unhealthy_stateful_pods,
+    };
+    may_go
+        && after
+            .zip(pod.unready_since)
+            .is_some_and(|(after, since)| pass.has_come(since.plus(after)))
+}
+
+fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action> {
+    let (kind, object) = pass
+        .seen
+        .owner_of(drain.cycle)
+        .map_or((Kind::Cycle, &drain.cycle.meta), |request| (Kind::Request, &request.meta));
+    let message = format!(
+        "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for too long"
+    );
+    let warning = Event {
+        kind,
+        object: object.clone(),
+        severity: Severity::Warning,
+        reason: "UnhealthyPodDeleted",
+        message,
+    };
+    vec![
+        ClusterCall::Announce(warning).into(),
+        ClusterCall::DeletePod { namespace: pod.namespace.clone(), pod: pod.meta.clone() }.into(),
+    ]
+}
+
+fn is_granted(pass: &Pass<'_>, pod: &Pod) -> bool {
+    let call = pass.seen.calls.get(&subject(pod));
+    call.is_some_and(|call| call.failure.is_none() && pass.now < call.ended.plus(SHOWS_WITHIN))
+}
+
+/// Counting these saves asking for more evictions than the budget can grant.
+fn unseen_evictions<'p, 'a>(pass: &'p mut Pass<'a>, budget: &'a Budget) -> &'p mut i32 {
+    let mut count = 0;
+    if !pass.unseen_evictions.contains_key(&*budget.meta.uid) {
+        for (subject, call) in pass.seen.calls.iter() {
+            let Subject::Pod(uid) = subject else { continue };
+            let pod =
+                pass.seen.pods.get(uid).filter(|pod| pod.is_available() && budget.covers(pod));
+            count += i32::from(pod.is_some_and(|pod| call.is_running || is_granted(pass, pod)));
+        }
+    }
+    pass.unseen_evictions.entry(&budget.meta.uid).or_insert(count)
+}

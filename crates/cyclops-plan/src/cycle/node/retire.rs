@@ -1,0 +1,105 @@
+//! The end of the old instance: by itself if it has left its group, and through the group if not.
+
+use cyclops_api::atlassian::v1::{
+    FailureReason, GroupChange, GroupChangeKind, Step, SurgeStrategy, WaitReason,
+};
+
+use super::{
+    Progress,
+    drain::Drain,
+    ledger, rollback,
+    terminate::{self, Disposal},
+    volumes,
+    work::Work,
+};
+use crate::{
+    cycle::pass::{Pass, Waiting},
+    record::MemberState,
+};
+
+pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
+    let (cycle, drain) = (work.cycle, Drain::of_old_node(pass, work));
+    if volumes::note_losses(pass, work) {
+        return Ok(());
+    }
+    if let Some(change) = cycle.pending_change() {
+        let group = ledger::read_group(pass, work)?;
+        if change.kind == GroupChangeKind::Retire
+            && group.counts(cycle.instance())
+            && drain.has_pods_to_move(pass)
+            && drain.run(pass).is_err()
+        {
+            work.ledger().pending = None;
+            return Ok(());
+        }
+        let checks = terminate::last_checks(pass, work, &drain);
+        return ledger::follow(pass, work, group, change, checks);
+    }
+    match terminate::dispose(pass, work, &drain)? {
+        Disposal::Due if !cycle.group().is_empty() && stays_a_member(work) => {
+            through_group(pass, work, &drain)
+        }
+        Disposal::Due => Err(terminate::terminate(pass, work, &drain)),
+        // It died before we could shrink the group by it, so the group is replacing it a second time.
+        Disposal::Gone if cycle.size_offset() != 0 => {
+            rollback::take_turn(pass, work)?;
+            let kept = std::mem::take(&mut work.status.replacements);
+            work.status
+                .bystanders
+                .extend(kept.into_iter().map(|replacement| replacement.provider_id));
+            Ok(())
+        }
+        Disposal::Gone if work.is_unsurged() && !cycle.group().is_empty() => {
+            work.enter(Step::Replacing)
+        }
+        Disposal::Gone => work.enter(Step::Recovering),
+        Disposal::Blocked(cause) => work.roll_back(FailureReason::Blocked, cause),
+        Disposal::Refused(cause) => work.roll_back(FailureReason::TerminationRefused, cause),
+    }
+}
+
+fn stays_a_member(work: &Work<'_>) -> bool {
+    work.is_unsurged()
+        || (work.settings().surge() == SurgeStrategy::Resize && !work.status.inherited)
+}
+
+/// This way the group runs its lifecycle hooks, and drains its load balancers.
+fn through_group<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, drain: &Drain<'a>) -> Progress {
+    let (cycle, instance) = (work.cycle, drain.instance);
+    match pass.group(cycle.group())?.state_of(instance) {
+        Some(MemberState::InService | MemberState::Launching) => {}
+        Some(MemberState::Terminating) => {
+            pass.poll_group(cycle.group(), work.step_began());
+            let message = format!(
+                "group {} is terminating {instance}, and may be waiting for a lifecycle hook",
+                cycle.group()
+            );
+            return Err(Waiting::new(WaitReason::Termination, message));
+        }
+        Some(MemberState::SetAside) | None => return Err(terminate::terminate(pass, work, drain)),
+    }
+    if let Some(refusal) = cycle.refusal_of(&GroupChangeKind::Retire) {
+        return work.roll_back(
+            FailureReason::TerminationRefused,
+            format!("instance {instance} could not be terminated: {refusal}"),
+        );
+    }
+    ledger::await_turn(pass, work)?;
+    let group = ledger::read_group(pass, work)?;
+    if !ledger::yield_to_owners(pass, work, group) && group.counts(instance) {
+        let shrinks =
+            cycle.size_offset() >= cycle.weight() && group.size - cycle.weight() >= group.min_size;
+        let to = group.size - if shrinks { cycle.weight() } else { 0 };
+        let change =
+            GroupChange::default().with_kind(GroupChangeKind::Retire).with_provider_id(instance);
+        ledger::intend(pass, work, group, change.with_from(group.size).with_to(to));
+    }
+    if work.has_changed() {
+        Ok(())
+    } else {
+        Err(Waiting::new(
+            WaitReason::Termination,
+            format!("instance {instance} is leaving its group"),
+        ))
+    }
+}

@@ -1,0 +1,180 @@
+//! Data that ties a pod to a zone or to one node.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{LostClaim, Step, WaitReason};
+
+use super::{drain::Drain, work::Work};
+use crate::{
+    Snapshot,
+    cycle::pass::{Pass, Waiting},
+    record::{Claim, Node, Pod, PodPhase, Resources, Volume},
+    task::{ClusterCall, Subject},
+    text,
+};
+
+/// A deletion that succeeded is not repeated while the watch may yet show it.
+const SHOWS_WITHIN: Duration = Duration::from_secs(5);
+
+fn host_names(node: &Node) -> impl Iterator<Item = &str> {
+    let label = node.labels.get("kubernetes.io/hostname").map(String::as_str);
+    [&*node.meta.name].into_iter().chain(label.filter(|label| **label != *node.meta.name))
+}
+
+/// The claims whose data is on the node, whether or not a pod is using it.
+fn local_claims<'a>(seen: &'a Snapshot, node: &'a Node) -> impl Iterator<Item = &'a Claim> {
+    let volumes = host_names(node).flat_map(|host| seen.volumes_on(host));
+    let bound = volumes.filter_map(|volume| {
+        seen.claims
+            .get(volume.claim.as_ref()?)
+            .filter(|claim| claim.volume.as_ref() == Some(&volume.meta.name))
+    });
+    bound.filter(|claim| !claim.is_ephemeral && !claim.deleting)
+}
+
+pub(super) fn await_consent(
+    pass: &Pass<'_>,
+    node: &Node,
+    may_lose_all: bool,
+) -> Result<(), Waiting> {
+    let held = text::some_of(
+        local_claims(pass.seen, node).filter(|claim| !claim.may_be_lost && !may_lose_all),
+        ", ",
+    );
+    if held.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the node has the only copy of these claims: {held}. To let them go, annotate them with \
+         cyclops.atlassian.com/allow-loss=true, or set cycleSettings.allowLocalVolumeLoss"
+    );
+    Err(Waiting::new(WaitReason::LocalVolume, message))
+}
+
+/// Records the claims that will go with the old node. Returns whether it changed the status.
+pub(super) fn note_losses(pass: &Pass<'_>, work: &mut Work<'_>) -> bool {
+    let Some(node) = work.node else { return false };
+    let may_lose_all = work.may_lose_volumes();
+    for claim in local_claims(pass.seen, node).filter(|claim| claim.may_be_lost || may_lose_all) {
+        if !work.status.lost_claims.iter().any(|lost| *lost.uid == *claim.meta.uid) {
+            work.announce(
+                "LocalVolumeLost",
+                &format!("the data of claim {claim} goes with the node, as was allowed"),
+            );
+            work.status
+                .lost_claims
+                .push(LostClaim::default().with_name(&*claim.key).with_uid(&*claim.meta.uid));
+        }
+    }
+    work.status.lost_claims != work.cycle.status.lost_claims
+}
+
+/// Deletes the lost claims and the pods that are stuck on them, so that their workloads rebuild.
+pub(super) fn clear_losses(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+    let seen = pass.seen;
+    let began = work.cycle.began(&Step::Recovering).unwrap_or(pass.now);
+    let mut deletions = Vec::new();
+    for lost in &work.cycle.status.lost_claims {
+        match seen.claims.get(&lost.name) {
+            Some(claim) if *claim.meta.uid != *lost.uid => {}
+            Some(claim) if !claim.deleting => {
+                let call = ClusterCall::DeleteClaim {
+                    namespace: claim.namespace.clone(),
+                    claim: claim.meta.clone(),
+                };
+                deletions.push((
+                    Subject::Claim(claim.meta.uid.clone()),
+                    format!("deleting claim {claim}"),
+                    call,
+                ));
+            }
+            _ => {
+                // Later pods are left alone: a Deployment would make them for ever, and no claim.
+                let is_stuck = |pod: &&Pod| {
+                    pod.meta.created <= began
+                        && !pod.is_terminating()
+                        && pod.claims.iter().any(|key| **key == *lost.name)
+                };
+                deletions.extend(seen.unscheduled_pods().filter(is_stuck).map(|pod| {
+                    let call = ClusterCall::DeletePod {
+                        namespace: pod.namespace.clone(),
+                        pod: pod.meta.clone(),
+                    };
+                    (Subject::Pod(pod.meta.uid.clone()), format!("deleting pod {pod}"), call)
+                }));
+            }
+        }
+    }
+    let mut waiting = None;
+    for (subject, doing, call) in deletions {
+        if pass.seen.calls.failure(&subject).is_some() || pass.has_rested(&subject, SHOWS_WITHIN) {
+            pass.run(subject.clone(), vec![call.into()]);
+        }
+        waiting.get_or_insert(pass.waiting_for(&subject, WaitReason::ApiServer, doing));
+    }
+    waiting.map_or(Ok(()), Err)
+}
+
+fn volumes_of<'a>(
+    seen: &'a Snapshot,
+    pod: &'a Pod,
+) -> impl Iterator<Item = (&'a Claim, &'a Volume)> + Clone {
+    pod.claims
+        .iter()
+        .filter_map(|key| seen.claims.get(key))
+        .filter_map(|claim| Some((claim, seen.volumes.get(claim.volume.as_ref()?)?)))
+}
+
+/// A pod whose volume only some nodes can use is evicted only when one of them can take it.
+pub(super) fn await_room(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Result<(), Waiting> {
+    let seen = pass.seen;
+    // Without a surge, the room is made by this very node's end.
+    let Some(old) = drain.node.filter(|_| !drain.settings().drains_first()) else { return Ok(()) };
+    let is_local =
+        |volume: &Volume| host_names(old).any(|host| volume.host.as_deref() == Some(host));
+    let zonal = volumes_of(seen, pod).filter(|(claim, volume)| {
+        !volume.reach.is_empty() && !is_local(volume) && !claim.is_ephemeral
+    });
+    let Some((claim, _)) = zonal.clone().next() else { return Ok(()) };
+
+    // A node of the same request stands in for all else that the pod may ask of one.
+    let order = seen.owner_of(drain.cycle).and_then(|request| request.order.as_ref().ok());
+    let can_take = |node: &Node| {
+        let running =
+            seen.pods_on(&node.meta.name).filter(|other| other.phase != PodPhase::Finished);
+        node.takes_pods()
+            && node.meta.uid != old.meta.uid
+            && zonal.clone().all(|(_, volume)| volume.reaches(node))
+            && order.is_none_or(|order| order.selector.matches(&node.labels))
+            && node.taints.iter().all(|taint| old.taints.contains(taint))
+            && running
+                .chain([pod])
+                .map(|pod| pod.requests)
+                .sum::<Resources>()
+                .fits_in(node.allocatable)
+    };
+    if seen.nodes.iter().any(can_take) {
+        return Ok(());
+    }
+    let message = format!(
+        "no other node in zone {} has room for pod {pod}, whose claim {claim} is there",
+        old.zone()
+    );
+    Err(Waiting::new(WaitReason::ZonalVolume, message))
+}
+
+/// The volumes that are still attached to the node, but for those of pods that stay on it.
+pub(super) fn attached<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> Vec<&'a str> {
+    // Without a kubelet nothing is unmounted, and terminating is the quickest way to detach.
+    let Some(host) = drain.host.as_ref().filter(|_| drain.is_reachable()) else {
+        return Vec::new();
+    };
+    let staying = drain.pods(pass).filter(|pod| pod.phase != PodPhase::Finished);
+    let in_use: Vec<_> = staying
+        .flat_map(|pod| volumes_of(pass.seen, pod))
+        .map(|(_, volume)| &volume.meta.name)
+        .collect();
+    let attachments =
+        pass.seen.attachments_on(host).filter(|attachment| !in_use.contains(&&attachment.volume));
+    attachments.map(|attachment| &*attachment.volume).collect()
+}

@@ -1,0 +1,139 @@
+use cyclops_api::{
+    atlassian::v1::{
+        CycleNodeStatusSpec, CycleNodeStatusStatus, GroupChange, GroupChangeKind, NodeProfile,
+        Step, keys,
+    },
+    kube::core::DynamicObject,
+};
+
+use super::{Meta, Name, Record, request::part};
+use crate::Timestamp;
+
+/// A CycleNodeStatus: one node's way through its replacement.
+#[derive(Clone, Debug, Default)]
+pub struct Cycle {
+    pub meta: Meta,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// The name of the request that made it.
+    pub request: Name,
+    /// The UID of the request that owns it, unless it has been orphaned or was made by hand.
+    pub owner: Option<Name>,
+    pub spec: CycleNodeStatusSpec,
+    pub status: CycleNodeStatusStatus,
+    /// What could not be read of it.
+    pub malformed: Option<String>,
+}
+
+impl Cycle {
+    pub fn is_at(&self, step: &Step) -> bool {
+        self.status.step.as_ref() == Some(step)
+    }
+
+    /// Whether it takes up a place in its request's window.
+    pub fn is_in_flight(&self) -> bool {
+        !self.has_ended() && !self.is_at(&Step::Recovering)
+    }
+
+    /// Whether its outcome is known. If it is stranded, there is still work to do.
+    pub fn has_ended(&self) -> bool {
+        self.status.phase.is_terminal()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.has_ended() && self.status.step.as_ref().is_none_or(|step| *step == Step::Done)
+    }
+
+    pub fn instance(&self) -> &str {
+        &self.status.current_node.provider_id
+    }
+
+    pub fn group(&self) -> &str {
+        &self.status.current_node.node_group_name
+    }
+
+    /// Whether it is at one of the steps of a rollback.
+    pub fn is_undoing(&self) -> bool {
+        use Step::{DrainingSurplus, Restoring, RollingBack, Stranded, TerminatingSurplus};
+        matches!(
+            self.status.step,
+            Some(RollingBack | Restoring | DrainingSurplus | TerminatingSurplus | Stranded)
+        )
+    }
+
+    pub(crate) fn profile(&self) -> Option<&NodeProfile> {
+        self.status.profile.as_ref()
+    }
+
+    pub(crate) fn zone(&self) -> &str {
+        self.profile().map_or("", |profile| &profile.zone)
+    }
+
+    pub(crate) fn weight(&self) -> i64 {
+        self.profile().and_then(|profile| profile.weight).unwrap_or(1)
+    }
+
+    /// How much larger its group is on its account.
+    pub fn size_offset(&self) -> i64 {
+        self.status.ledger.as_ref().map_or(0, |ledger| ledger.size_offset)
+    }
+
+    pub fn pending_change(&self) -> Option<&GroupChange> {
+        self.status.ledger.as_ref()?.pending.as_ref()
+    }
+
+    pub(crate) fn refusal_of(&self, kind: &GroupChangeKind) -> Option<&str> {
+        self.status
+            .ledger
+            .as_ref()?
+            .refused
+            .iter()
+            .find(|change| change.kind == *kind)?
+            .refusal
+            .as_deref()
+    }
+
+    /// What its rollback could not put back.
+    pub fn leftover(&self) -> Option<&str> {
+        self.status.ledger.as_ref()?.leftover.as_deref().filter(|_| !self.is_done())
+    }
+
+    /// When it last began this step.
+    pub fn began(&self, step: &Step) -> Option<Timestamp> {
+        Some(self.status.timeline.iter().find(|record| record.step == *step)?.at.as_ref()?.0)
+    }
+}
+
+impl From<DynamicObject> for Cycle {
+    fn from(object: DynamicObject) -> Self {
+        let (spec, status) = (part(&object, "spec"), part(&object, "status"));
+        let meta = object.metadata;
+        let owner = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true) && owner.kind == "CycleNodeRequest");
+        Self {
+            meta: (&meta).into(),
+            deleting: meta.deletion_timestamp.is_some(),
+            request: super::name(
+                meta.labels.as_ref().and_then(|labels| labels.get(keys::REQUEST_NAME_LABEL)),
+            ),
+            owner: owner.map(|owner| owner.uid.as_str().into()),
+            malformed: spec.as_ref().err().or(status.as_ref().err()).cloned(),
+            spec: spec.unwrap_or_default(),
+            status: status.unwrap_or_default(),
+            finalizers: meta.finalizers.unwrap_or_default(),
+        }
+    }
+}
+
+impl Record for Cycle {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [self.owner.as_ref(), None]
+    }
+}

@@ -1,0 +1,194 @@
+//! Where pods' data is, and where it can go.
+
+use std::fmt;
+
+use cyclops_api::{Selector, atlassian::v1::keys};
+use k8s_openapi::api::{
+    core::v1::{
+        NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
+    },
+    storage::v1::VolumeAttachment,
+};
+
+use super::{Meta, Name, Node, Record, annotation, name};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub meta: Meta,
+    /// `namespace/name`.
+    pub key: Name,
+    pub namespace: Name,
+    pub volume: Option<Name>,
+    pub deleting: bool,
+    /// Its owner has said that its data may go with a node.
+    pub may_be_lost: bool,
+    /// It belongs to one pod, and ends with it anyway.
+    pub is_ephemeral: bool,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.key)
+    }
+}
+
+pub(super) fn claim_key(namespace: &str, claim: &str) -> Name {
+    format!("{namespace}/{claim}").into()
+}
+
+impl From<PersistentVolumeClaim> for Claim {
+    fn from(claim: PersistentVolumeClaim) -> Self {
+        let (meta, namespace) =
+            (Meta::from(&claim.metadata), name(claim.metadata.namespace.as_ref()));
+        Self {
+            key: claim_key(&namespace, &meta.name),
+            meta,
+            namespace,
+            volume: claim.spec.and_then(|spec| spec.volume_name).map(Name::from),
+            deleting: claim.metadata.deletion_timestamp.is_some(),
+            may_be_lost: annotation(&claim.metadata, keys::ALLOW_LOSS) == Some("true"),
+            is_ephemeral: claim
+                .metadata
+                .owner_references
+                .iter()
+                .flatten()
+                .any(|owner| owner.kind == "Pod"),
+        }
+    }
+}
+
+impl Record for Claim {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn key(&self) -> &Name {
+        &self.key
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub meta: Meta,
+    /// The key of the claim that it is, or was, bound to.
+    pub claim: Option<Name>,
+    /// The nodes that can use it: those that match any of these. Empty means all.
+    pub reach: Vec<Selector>,
+    /// What may be the name of the one node that has its data.
+    pub host: Option<Name>,
+}
+
+impl Volume {
+    pub(crate) fn reaches(&self, node: &Node) -> bool {
+        self.reach.is_empty() || self.reach.iter().any(|selector| selector.matches(&node.labels))
+    }
+}
+
+impl From<PersistentVolume> for Volume {
+    fn from(volume: PersistentVolume) -> Self {
+        let spec = volume.spec.unwrap_or_default();
+        let terms = spec
+            .node_affinity
+            .and_then(|affinity| affinity.required)
+            .unwrap_or_default()
+            .node_selector_terms;
+        Self {
+            meta: (&volume.metadata).into(),
+            claim: spec
+                .claim_ref
+                .and_then(|claim| Some(claim_key(&claim.namespace?, &claim.name?))),
+            reach: terms.iter().filter_map(selector_of).collect(),
+            host: host_of(&terms),
+        }
+    }
+}
+
+fn selector_of(term: &NodeSelectorTerm) -> Option<Selector> {
+    let text = |NodeSelectorRequirement { key, operator, values }: &NodeSelectorRequirement| {
+        let values = values.as_deref().unwrap_or_default().join(",");
+        match operator.as_str() {
+            "In" => format!("{key} in ({values})"),
+            "NotIn" => format!("{key} notin ({values})"),
+            "DoesNotExist" => format!("!{key}"),
+            "Gt" => format!("{key}>{values}"),
+            "Lt" => format!("{key}<{values}"),
+            _ => key.clone(),
+        }
+    };
+    term.match_expressions.iter().flatten().map(text).collect::<Vec<_>>().join(",").parse().ok()
+}
+
+/// Each driver of local storage has a label of its own for the node, so the value is the sign: one
+/// that turns out to be a node's name pins the volume to that node.
+fn host_of(terms: &[NodeSelectorTerm]) -> Option<Name> {
+    let [term] = terms else { return None };
+    let pins =
+        term.match_fields.iter().chain(&term.match_expressions).flatten().filter(|requirement| {
+            requirement.operator == "In"
+                && requirement.values.as_ref().is_some_and(|values| values.len() == 1)
+        });
+    let names_a_node = |key: &str| {
+        ["name", "node", "host"]
+            .iter()
+            .any(|word| key.rsplit('/').next().is_some_and(|key| key.contains(word)))
+    };
+    let pin = pins.min_by_key(|requirement| !names_a_node(&requirement.key))?;
+    pin.values.as_ref()?.first().map(|host| host.as_str().into())
+}
+
+impl Record for Volume {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [self.host.as_ref(), None]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachment {
+    pub meta: Meta,
+    pub node: Name,
+    pub volume: Name,
+}
+
+impl From<VolumeAttachment> for Attachment {
+    fn from(attachment: VolumeAttachment) -> Self {
+        Self {
+            meta: (&attachment.metadata).into(),
+            node: attachment.spec.node_name.into(),
+            volume: name(attachment.spec.source.persistent_volume_name.as_ref()),
+        }
+    }
+}
+
+impl Record for Attachment {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [Some(&self.node), None]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_local_volume_is_known_whatever_label_its_driver_uses() {
+        let only =
+            |key: &str, value: &str| json!({ "key": key, "operator": "In", "values": [value] });
+        for term in [
+            json!({ "matchExpressions": [only("kubernetes.io/hostname", "n1")] }),
+            json!({ "matchExpressions": [only("topology.kubernetes.io/zone", "a"), only("topology.topolvm.io/node", "n1")] }),
+            json!({ "matchFields": [only("metadata.name", "n1")] }),
+        ] {
+            assert_eq!(host_of(&[serde_json::from_value(term).unwrap()]).as_deref(), Some("n1"));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What the judge is told, by the lab or by a simulation.
+
+use std::fmt;
+
+use cyclops_plan::record::{Budget, Cycle, Name, Node, Pod, Request};
+
+use crate::aws::CloudFact;
+
+#[derive(Clone, Debug)]
+pub enum Fact {
+    /// `residue` has the keys of ours that are on it, read without the engine's own code.
+    Node {
+        node: Box<Node>,
+        residue: Vec<String>,
+    },
+    NodeGone(Name),
+    Pod(Box<Pod>),
+    /// Comes before the pod's own change. By UID.
+    Evicted(Name),
+    /// The operator has deleted it without asking its budget.
+    Deleted(Name),
+    PodGone(Name),
+    Budget(Box<Budget>),
+    BudgetGone(Name),
+    Request(Box<Request>),
+    RequestGone(Name),
+    /// The operator has written to this request's spec.
+    SpecWritten(Name),
+    Cycle(Box<Cycle>),
+    CycleGone(Name),
+    /// A Warning event, by its reason.
+    Warning(String),
+    Cloud(CloudFact),
+    /// The next change to this node is a person's.
+    Meddled(Name),
+    /// An operator, or the API server, has come up or gone down.
+    Available(bool),
+}
+
+/// One line for a trace.
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node { node, .. } => write!(
+                f,
+                "node {} ready={} cordoned={} {:?}",
+                node.meta.name, node.ready, node.unschedulable, node.marks
+            ),
+            Self::Pod(pod) => write!(
+                f,
+                "pod {} on {:?} ready={} terminating={}",
+                pod.meta.uid,
+                pod.node,
+                pod.ready,
+                pod.is_terminating()
+            ),
+            Self::Budget(budget) => {
+                write!(f, "budget {budget} allows {}", budget.disruptions_allowed)
+            }
+            Self::Request(request) => write!(
+                f,
+                "request {} {} deleting={} {}",
+                request.meta.name, request.status.phase, request.deleting, request.status.message
+            ),
+            Self::Cycle(cycle) => {
+                let status = &cycle.status;
+                let claims: Vec<_> =
+                    status.replacements.iter().map(|claim| &claim.provider_id).collect();
+                let pending =
+                    cycle.pending_change().map(|change| (&change.kind, change.from, change.to));
+                write!(
+                    f,
+                    "cycle {} {:?} {claims:?} offset={} {pending:?}",
+                    cycle.meta.name,
+                    status.step,
+                    cycle.size_offset()
+                )?;
+                write!(
+                    f,
+                    " {} {}",
+                    status.wait.as_ref().map_or("", |wait| &wait.message),
+                    status.message
+                )
+            }
+            other => write!(f, "{other:?}"),
+        }
+    }
+}

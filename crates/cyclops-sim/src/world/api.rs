@@ -1,0 +1,197 @@
+//! The API server's answers to the engine's calls.
+
+use std::sync::Arc;
+
+use cyclops_api::atlassian::v1::{CycleNodeStatus, keys};
+use cyclops_plan::{
+    record::{Claim, Cycle, Meta, Name, Node, Pod, PodPhase, Request},
+    snapshot::{Change, Observation},
+    task::{ClusterCall, Failure, FailureKind, Kind},
+};
+
+use super::{World, cluster::Stored};
+use crate::judge::Fact;
+
+type Reply = Result<Option<Observation>, Failure>;
+
+fn fail<T>(kind: FailureKind, message: &str) -> Result<T, Failure> {
+    Err(Failure { kind, message: message.to_owned() })
+}
+
+fn confirm(holds: bool) -> Reply {
+    if holds { Ok(None) } else { fail(FailureKind::Stale, "not confirmed") }
+}
+
+impl World {
+    pub(super) fn call_api(&mut self, call: &ClusterCall) -> Reply {
+        match call.clone() {
+            ClusterCall::WriteRequestStatus { request, to, .. } => {
+                self.update(&request, |request: &mut Request| request.status = *to)
+            }
+            ClusterCall::Remember { request, what } => {
+                self.update(&request, |request: &mut Request| request.remembered = Some(what))
+            }
+            ClusterCall::WriteCycleStatus { cycle, to, .. } => {
+                self.update(&cycle, |cycle: &mut Cycle| cycle.status = *to)
+            }
+            ClusterCall::SetFinalizers { kind: Kind::Request, object, finalizers } => {
+                self.update(&object, |request: &mut Request| request.finalizers = finalizers)
+            }
+            ClusterCall::SetFinalizers { object, finalizers, .. } => {
+                self.update(&object, |cycle: &mut Cycle| cycle.finalizers = finalizers)
+            }
+            ClusterCall::CreateCycle(cycle) => self.create(*cycle),
+            ClusterCall::Mark { node, from, to } => self.update(&node, |node: &mut Node| {
+                let apply = |was: bool, is: bool, flag: &mut bool| {
+                    *flag = if was || is { is } else { *flag }
+                };
+                apply(from.cordon, to.cordon, &mut node.unschedulable);
+                apply(from.shield, to.shield, &mut node.scale_down_disabled);
+                apply(from.exclusion, to.exclusion, &mut node.is_excluded);
+                node.marks = to;
+            }),
+            ClusterCall::Delete { kind, object } => {
+                match kind {
+                    Kind::Node => self.remove_node(&object.name),
+                    Kind::Request => self.delete_request(&object.name),
+                    Kind::Cycle => drop(self.cluster.edit(&object.name, |cycle: &mut Cycle| {
+                        cycle.deleting |= cycle.meta.uid == object.uid
+                    })),
+                }
+                Ok(Some(Observation::gone(kind, object.name, object.uid)))
+            }
+            ClusterCall::Reread { kind, name, uid } => {
+                let found = match kind {
+                    Kind::Request => self.get::<Request>(&name),
+                    Kind::Cycle => self.get::<Cycle>(&name),
+                    Kind::Node => self.get::<Node>(&name),
+                };
+                Ok(found.or(uid.map(|uid| Observation::gone(kind, name, uid))))
+            }
+            ClusterCall::ConfirmUsable { node } => {
+                confirm(self.cluster.nodes.get(&node.name).is_some_and(Node::takes_pods))
+            }
+            ClusterCall::ConfirmEmpty { node, reachable } => confirm(
+                !self.cluster.pods_on(&node).any(|pod| pod.holds_node(reachable, self.now())),
+            ),
+            ClusterCall::ConfirmUnjoined { instance } => {
+                confirm(!self.cluster.nodes.values().any(|node| *node.provider_id == *instance))
+            }
+            ClusterCall::Evict { pod, dry_run, .. } => self.evict(&pod.uid, dry_run),
+            ClusterCall::RemoveLabels { pod, keys, .. } => {
+                let edited = self.cluster.edit(&pod.uid, |pod: &mut Pod| {
+                    Arc::make_mut(&mut pod.labels).retain(|key, _| !keys.contains(key))
+                });
+                Ok(edited.map(|pod| Observation::Pod(Change::Replied(pod))))
+            }
+            ClusterCall::DeletePod { pod, .. } => {
+                confirm(
+                    self.cluster
+                        .pods
+                        .get(&pod.uid)
+                        .is_none_or(|stored| stored.meta.version == pod.version),
+                )?;
+                self.cluster.facts.push(Fact::Deleted(pod.uid.clone()));
+                self.delete_pod(&pod.uid);
+                Ok(None)
+            }
+            ClusterCall::DeleteClaim { namespace, claim } => {
+                let key = format!("{namespace}/{}", claim.name);
+                confirm(
+                    self.cluster
+                        .claims
+                        .get(&*key)
+                        .is_none_or(|stored| stored.meta.uid == claim.uid),
+                )?;
+                self.cluster.remove::<Claim>(&key);
+                Ok(None)
+            }
+            ClusterCall::Announce(event) => {
+                self.cluster.facts.push(Fact::Warning(event.reason.to_owned()));
+                Ok(None)
+            }
+        }
+    }
+
+    fn create(&mut self, cycle: CycleNodeStatus) -> Reply {
+        let (name, meta) = (
+            cycle.metadata.name.unwrap_or_default(),
+            (cycle.metadata.labels, cycle.metadata.owner_references),
+        );
+        if self.cluster.cycles.contains_key(&*name) {
+            return fail(FailureKind::Stale, "it exists already");
+        }
+        let cycle = Cycle {
+            meta: self.cluster.meta(&name),
+            finalizers: cycle.metadata.finalizers.unwrap_or_default(),
+            request: meta
+                .0
+                .unwrap_or_default()
+                .remove(keys::REQUEST_NAME_LABEL)
+                .unwrap_or_default()
+                .into(),
+            owner: meta.1.into_iter().flatten().next().map(|owner| owner.uid.into()),
+            spec: cycle.spec,
+            ..Cycle::default()
+        };
+        Ok(Some(Cycle::observation(Change::Replied(self.cluster.put(cycle)))))
+    }
+
+    fn get<T: Stored>(&mut self, name: &str) -> Option<Observation> {
+        T::table(&mut self.cluster)
+            .get(name)
+            .cloned()
+            .map(|record| T::observation(Change::Replied(record)))
+    }
+
+    fn update<T: Stored>(&mut self, object: &Meta, edit: impl FnOnce(&mut T)) -> Reply {
+        if self.chance(self.faults.conflict_share) {
+            self.cluster.edit(&object.name, |_: &mut T| {});
+        }
+        if T::table(&mut self.cluster)
+            .get(&object.name)
+            .is_none_or(|stored| stored.meta().version != object.version)
+        {
+            return fail(FailureKind::Stale, "the object has been modified");
+        }
+        Ok(self
+            .cluster
+            .edit(&object.name, edit)
+            .map(|record| T::observation(Change::Replied(record))))
+    }
+
+    fn evict(&mut self, uid: &Name, dry_run: bool) -> Reply {
+        let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
+            return Ok(None);
+        };
+        if self.app_of(pod).is_some_and(|app| app.is_guarded) {
+            return fail(FailureKind::Refused, "admission webhook \"guard\" denied the request");
+        }
+        let budgets: Vec<_> = self
+            .cluster
+            .budgets
+            .values()
+            .filter(|budget| budget.covers(pod) && pod.phase == PodPhase::Running)
+            .collect();
+        match budgets[..] {
+            [] => {}
+            [budget]
+                if budget.disruptions_allowed > 0
+                    || (!pod.ready && budget.healthy >= budget.needed_healthy) => {}
+            [_] => {
+                return fail(
+                    FailureKind::OverBudget,
+                    "it would violate the pod's disruption budget.",
+                );
+            }
+            _ => {
+                return fail(FailureKind::Refused, "the pod has more than one PodDisruptionBudget");
+            }
+        }
+        if !dry_run {
+            self.cluster.facts.push(Fact::Evicted(uid.clone()));
+            self.delete_pod(uid);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,130 @@
+use std::{sync::Arc, time::Duration};
+
+use cyclops_plan::record::{Budget, Name, Owner, Pod, Residence, Resources, Workload};
+
+use super::World;
+
+/// A workload, and how its pods behave.
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent quirks")]
+pub struct App {
+    pub owner: Arc<Owner>,
+    pub replicas: u32,
+    /// The `maxUnavailable` of each PodDisruptionBudget that covers it.
+    pub budgets: Vec<i32>,
+    pub template: Pod,
+    pub storage: Option<Storage>,
+    pub start_time: Duration,
+    pub stop_time: Duration,
+    pub detach_time: Duration,
+    pub pinned_to: Option<Name>,
+    pub tolerates_cordon: bool,
+    /// Its pods turn Ready only on nodes with an image up to this version.
+    pub works_up_to_image: u32,
+    /// A webhook refuses the eviction of its pods.
+    pub is_guarded: bool,
+    /// Its pods stay in their init containers.
+    pub never_starts: bool,
+    pub may_lose_data: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Zonal,
+    Local,
+}
+
+impl App {
+    pub fn deployment(name: &str, replicas: u32) -> Self {
+        let owner =
+            Arc::new(Owner { uid: name.into(), kind: "ReplicaSet".into(), name: name.into() });
+        Self {
+            template: Pod {
+                namespace: "default".into(),
+                labels: Arc::new([("app".to_owned(), name.to_owned())].into()),
+                owner: Some(owner.clone()),
+                requests: Resources { cpu: 1.0, memory: 0.0 },
+                ..Pod::default()
+            },
+            owner,
+            replicas,
+            budgets: Vec::new(),
+            storage: None,
+            start_time: Duration::from_secs(2),
+            stop_time: Duration::from_secs(2),
+            detach_time: Duration::from_secs(4),
+            pinned_to: None,
+            tolerates_cordon: false,
+            works_up_to_image: u32::MAX,
+            is_guarded: false,
+            never_starts: false,
+            may_lose_data: false,
+        }
+    }
+
+    pub fn stateful_set(name: &str, replicas: u32, storage: Option<Storage>) -> Self {
+        Self { storage, ..Self::deployment(name, replicas).of_kind("StatefulSet") }
+    }
+
+    pub fn daemon_set(name: &str) -> Self {
+        Self::deployment(name, 0)
+            .of_kind("DaemonSet")
+            .with_pods(|pod| pod.residence = Residence::Daemon)
+    }
+
+    #[must_use]
+    pub fn with_budget(mut self, max_unavailable: i32) -> Self {
+        self.budgets.push(max_unavailable);
+        self
+    }
+
+    #[must_use]
+    pub fn with_pods(mut self, edit: impl FnOnce(&mut Pod)) -> Self {
+        edit(&mut self.template);
+        self
+    }
+
+    /// Its pods prefer this node, and go elsewhere only when it takes none.
+    #[must_use]
+    pub fn on(self, node: &str) -> Self {
+        Self { pinned_to: Some(node.into()), ..self }
+    }
+
+    fn of_kind(mut self, kind: &str) -> Self {
+        self.owner = Arc::new(Owner { kind: kind.into(), ..(*self.owner).clone() });
+        self.template.owner = Some(self.owner.clone());
+        self
+    }
+}
+
+impl World {
+    /// Returns once its pods have had time to start.
+    pub fn deploy(&mut self, apps: impl IntoIterator<Item = App>) {
+        for app in apps {
+            let name = &app.owner.name;
+            let mut meta = self.cluster.meta(name);
+            meta.uid = app.owner.uid.clone();
+            if app.template.residence == Residence::Movable {
+                self.cluster.put(Workload { meta, wanted: app.replicas });
+            }
+            for index in 0..app.budgets.len() {
+                let mut meta = self.cluster.meta(&format!("{name}-{index}"));
+                meta.uid = meta.name.clone();
+                self.cluster.put(Budget {
+                    meta,
+                    namespace: "default".into(),
+                    selector: format!("app={name}").parse().ok(),
+                    ..Budget::default()
+                });
+            }
+            self.apps.push(app);
+        }
+        // A new DaemonSet has changed nothing that is stored yet.
+        self.reconcile();
+        self.run_for(Duration::from_secs(15));
+    }
+
+    pub(super) fn app_of(&self, pod: &Pod) -> Option<&App> {
+        self.apps.iter().find(|app| Some(&app.owner) == pod.owner.as_ref())
+    }
+}

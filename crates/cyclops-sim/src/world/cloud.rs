@@ -1,0 +1,249 @@
+//! The cloud as the provider shows it, and the machines that its instances are.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use cyclops_plan::{
+    record::{self, InstanceState, Member, MemberState, Node, Pod, Resources, Taint},
+    snapshot::Observation,
+    task::{Action, CloudChange, Failure, FailureKind},
+};
+
+use super::{GROUP_LABEL, World};
+use crate::{
+    aws::{Call, CloudFact, Group, Instance, Lifecycle, Machine, NO_CAPACITY, Power, Refusal},
+    judge::Fact,
+};
+
+/// The cloud at each of its recent changes, for reads that lag.
+#[derive(Default)]
+pub(super) struct Past(VecDeque<Moment>);
+
+struct Moment {
+    at: Duration,
+    groups: BTreeMap<String, Group>,
+    instances: BTreeMap<String, Instance>,
+}
+
+impl World {
+    pub(super) fn tick(&mut self) {
+        self.cloud.advance(self.elapsed);
+        self.after(Duration::from_secs(1), Self::tick);
+    }
+
+    pub(super) fn hear_cloud(&mut self) {
+        if self.cloud.take_changed() {
+            let past = &mut self.past.0;
+            past.push_back(Moment {
+                at: self.elapsed,
+                groups: self.cloud.groups.clone(),
+                instances: self.cloud.instances.clone(),
+            });
+            while past
+                .get(1)
+                .is_some_and(|second| second.at + Duration::from_mins(1) < self.elapsed)
+            {
+                past.pop_front();
+            }
+        }
+        for fact in self.cloud.take_facts() {
+            self.tell(&Fact::Cloud(fact.clone()));
+            let (CloudFact::Booted { instance }
+            | CloudFact::Stopped { instance }
+            | CloudFact::Terminated { instance }) = &fact
+            else {
+                continue;
+            };
+            let Some(instance) = self.cloud.instance(instance).cloned() else { continue };
+            let name = instance.node_name();
+            match fact {
+                CloudFact::Booted { .. } => self.register(&instance),
+                CloudFact::Stopped { .. } => self.silence(&name),
+                _ => {
+                    self.silence(&name);
+                    self.after(Duration::from_secs(20), move |world| {
+                        world.remove_node(&name.into())
+                    });
+                }
+            }
+        }
+    }
+
+    fn register(&mut self, instance: &Instance) {
+        let (name, machine, id) =
+            (instance.node_name(), instance.image.machine, instance.id.clone());
+        if machine == Machine::NeverJoins {
+            return;
+        }
+        let labels = [
+            (GROUP_LABEL, &instance.group),
+            ("image", &instance.image.version.to_string()),
+            ("kubernetes.io/hostname", &name),
+            ("topology.kubernetes.io/zone", &instance.zone),
+        ];
+        let node = Node {
+            meta: self.cluster.meta(&name),
+            provider_id: instance.provider_id().into(),
+            labels: labels
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value.clone()))
+                .collect(),
+            taints: vec![Taint { key: "starting".into(), effect: "NoSchedule".into() }],
+            allocatable: Resources { cpu: 64.0, memory: 0.0 },
+            ready: machine == Machine::Healthy,
+            ..Node::default()
+        };
+        self.cluster.put(node);
+        self.after(Duration::from_secs(1), move |world| {
+            if world.cloud.instances[&id].image.machine == Machine::Healthy {
+                world.cluster.edit(&name, |node: &mut Node| node.taints.clear());
+            }
+        });
+    }
+
+    /// The node's kubelet stops answering.
+    pub fn silence(&mut self, node: &str) {
+        let now = self.now();
+        self.cluster.edit(node, |node: &mut Node| node.ready = false);
+        for uid in self.cluster.pods_on(node).map(|pod| pod.meta.uid.clone()).collect::<Vec<_>>() {
+            self.cluster.edit(&uid, |pod: &mut Pod| {
+                (pod.ready, pod.unready_since) = (false, pod.unready_since.or(Some(now)))
+            });
+        }
+    }
+
+    fn lagging(&mut self) -> Option<&Moment> {
+        let lag = self.some_time(Duration::ZERO..=self.faults.cloud_lag);
+        self.past.0.iter().rfind(|moment| moment.at + lag <= self.elapsed).or(self.past.0.front())
+    }
+
+    pub(super) fn call(&mut self, action: &Action) -> Result<Option<Observation>, Failure> {
+        Ok(Some(match action {
+            Action::ReadGroups { names, since } => {
+                self.cloud.admit("DescribeAutoScalingGroups").map_err(failure)?;
+                let moment = self.lagging();
+                let read = |name: &String| {
+                    moment.and_then(|moment| moment.group(name)).unwrap_or_default()
+                };
+                Observation::Groups {
+                    groups: names.iter().map(|name| (name.clone(), read(name))).collect(),
+                    at: *since,
+                }
+            }
+            Action::ReadInstances { instances, since } => {
+                self.cloud.admit("DescribeInstances").map_err(failure)?;
+                let moment = self.lagging();
+                let read = |id: &str| match moment
+                    .and_then(|moment| moment.instances.get(short(id)))
+                    .map(|instance| instance.power)
+                {
+                    None => InstanceState::Unlisted,
+                    Some(Power::Booting | Power::Running) => InstanceState::Running,
+                    Some(Power::Stopped) => InstanceState::Stopped,
+                    Some(Power::ShuttingDown) => InstanceState::Terminating,
+                    Some(Power::Terminated) => InstanceState::Terminated,
+                };
+                Observation::Instances {
+                    states: instances.iter().map(|id| (id.clone(), read(id))).collect(),
+                    at: *since,
+                }
+            }
+            Action::ReadLaunchFailure { group, since } => {
+                self.cloud.admit("DescribeScalingActivities").map_err(failure)?;
+                let cause = self
+                    .cloud
+                    .groups
+                    .get(group)
+                    .filter(|group| !group.can_launch)
+                    .map(|_| NO_CAPACITY.to_owned());
+                Observation::LaunchFailure { group: group.clone(), cause, at: *since }
+            }
+            Action::Cloud(change) => {
+                return self.cloud.call(&call_for(change.clone())).map(|()| None).map_err(failure);
+            }
+            Action::Cluster(call) => return self.call_api(call),
+        }))
+    }
+}
+
+impl Moment {
+    fn group(&self, name: &str) -> Option<record::Group> {
+        let group = self.groups.get(name)?;
+        let mut record = record::Group {
+            exists: true,
+            size: group.size.into(),
+            min_size: group.min_size.into(),
+            max_size: group.max_size.into(),
+            max_awaiting_replacement: group
+                .has_load_balancer
+                .then(|| (group.size as usize / 4).max(1)),
+            obstacle: group.is_suspended.then(|| "the Launch process is suspended".to_owned()),
+            has_reserve: group.has_warm_pool,
+            ..record::Group::default()
+        };
+        for instance in self.instances.values().filter(|instance| instance.group == name) {
+            let state = match instance.lifecycle {
+                Some(Lifecycle::Pending) => MemberState::Launching,
+                Some(Lifecycle::InService) => MemberState::InService,
+                Some(Lifecycle::Standby) => MemberState::SetAside,
+                Some(Lifecycle::Terminating) => MemberState::Terminating,
+                Some(Lifecycle::Detaching) => {
+                    record.leaving.insert(instance.provider_id());
+                    continue;
+                }
+                Some(Lifecycle::Warmed) | None => continue,
+            };
+            let member = Member {
+                state,
+                zone: instance.zone.clone(),
+                weight: instance.image.weight.into(),
+                is_protected: instance.is_protected,
+            };
+            record.members.insert(instance.provider_id(), member);
+        }
+        Some(record)
+    }
+}
+
+fn short(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap_or_default()
+}
+
+fn call_for(change: CloudChange) -> Call {
+    let one = |instance: String| vec![short(&instance).to_owned()];
+    match change {
+        CloudChange::RequestReplacements { group, instances } => Call::Detach {
+            group,
+            instances: instances.into_iter().flat_map(one).collect(),
+            decrement: false,
+        },
+        CloudChange::Terminate { instance } => Call::Terminate { instances: one(instance) },
+        CloudChange::Reinstate { group, instance } => {
+            Call::Attach { group, instances: one(instance) }
+        }
+        CloudChange::Withdraw { group, instance } => {
+            Call::Detach { group, instances: one(instance), decrement: true }
+        }
+        CloudChange::Retire { instance, shrink, .. } => {
+            Call::TerminateInGroup { instance: short(&instance).to_owned(), decrement: shrink }
+        }
+        CloudChange::Protect { instance, .. } => Call::Protect { instances: one(instance) },
+        CloudChange::SetSize { group, size } => {
+            Call::Update { group, size: size.try_into().ok(), max_size: None }
+        }
+        CloudChange::SetMaxSize { group, max_size } => {
+            Call::Update { group, size: None, max_size: max_size.try_into().ok() }
+        }
+    }
+}
+
+fn failure(Refusal { status, code, message }: Refusal) -> Failure {
+    let kind = match code {
+        "Throttling" | "RequestLimitExceeded" => FailureKind::Throttled,
+        _ if status >= 500 || message.contains("part of") => FailureKind::Unknown,
+        _ => FailureKind::Refused,
+    };
+    Failure { kind, message: format!("{code}: {message}") }
+}

@@ -1,0 +1,169 @@
+//! What the API server stores.
+
+use std::{collections::BTreeMap, mem};
+
+use cyclops_plan::{
+    Timestamp,
+    record::{
+        Attachment, Budget, Claim, Cycle, Meta, Name, Node, Pod, Record, Request, Volume, Workload,
+    },
+    snapshot::{Change, Observation},
+};
+
+use crate::judge::Fact;
+
+pub(super) const WATCHES: usize = 9;
+
+#[derive(Default)]
+pub struct Cluster {
+    pub nodes: BTreeMap<Name, Node>,
+    pub pods: BTreeMap<Name, Pod>,
+    pub budgets: BTreeMap<Name, Budget>,
+    pub workloads: BTreeMap<Name, Workload>,
+    pub claims: BTreeMap<Name, Claim>,
+    pub volumes: BTreeMap<Name, Volume>,
+    pub attachments: BTreeMap<Name, Attachment>,
+    pub requests: BTreeMap<Name, Request>,
+    pub cycles: BTreeMap<Name, Cycle>,
+    pub(super) now: Timestamp,
+    /// By watch.
+    pub(super) news: Vec<(usize, Observation)>,
+    pub(super) facts: Vec<Fact>,
+    version: u64,
+    is_dirty: bool,
+}
+
+pub trait Stored: Record + Clone {
+    const WATCH: usize;
+    fn table(cluster: &mut Cluster) -> &mut BTreeMap<Name, Self>;
+    fn meta_mut(&mut self) -> &mut Meta;
+    fn observation(change: Change<Self>) -> Observation;
+    fn fact(&self, is_gone: bool) -> Option<Fact>;
+}
+
+macro_rules! stored {
+    ($watch:literal, $kind:ident in $table:ident, $observation:expr $(, $fact:expr, $gone:expr)?) => {
+        impl Stored for $kind {
+            const WATCH: usize = $watch;
+
+            fn table(cluster: &mut Cluster) -> &mut BTreeMap<Name, Self> {
+                &mut cluster.$table
+            }
+
+            fn meta_mut(&mut self) -> &mut Meta {
+                &mut self.meta
+            }
+
+            fn observation(change: Change<Self>) -> Observation {
+                $observation(change.into())
+            }
+
+            fn fact(&self, _is_gone: bool) -> Option<Fact> {
+                None$(.or(Some(if _is_gone { $gone(self.key().clone()) } else { $fact(Box::new(self.clone())) })))?
+            }
+        }
+    };
+}
+
+stored!(0, Node in nodes, Observation::Node, node_fact, Fact::NodeGone);
+stored!(1, Pod in pods, Observation::Pod, Fact::Pod, Fact::PodGone);
+stored!(2, Budget in budgets, Observation::Budget, Fact::Budget, Fact::BudgetGone);
+stored!(3, Workload in workloads, Observation::ReplicaSet);
+stored!(4, Claim in claims, Observation::Claim);
+stored!(5, Volume in volumes, Observation::Volume);
+stored!(6, Attachment in attachments, Observation::Attachment);
+stored!(7, Request in requests, Observation::Request, Fact::Request, Fact::RequestGone);
+stored!(8, Cycle in cycles, Observation::Cycle, Fact::Cycle, Fact::CycleGone);
+
+fn node_fact(node: Box<Node>) -> Fact {
+    let residue =
+        (node.marks != cyclops_plan::record::Marks::default()).then(|| format!("{:?}", node.marks));
+    Fact::Node { node, residue: residue.into_iter().collect() }
+}
+
+impl Cluster {
+    /// For an object that is about to be created.
+    pub fn meta(&mut self, name: &str) -> Meta {
+        self.version += 1;
+        let created = Timestamp::from_second(self.now.as_second()).unwrap_or_default();
+        Meta {
+            name: name.into(),
+            uid: format!("{name}#{}", self.version).into(),
+            version: 0,
+            created,
+        }
+    }
+
+    /// Returns it as it is stored.
+    pub fn put<T: Stored>(&mut self, mut record: T) -> T {
+        self.version += 1;
+        record.meta_mut().version = self.version;
+        T::table(self).insert(record.key().clone(), record.clone());
+        self.announce(&record, Change::Watched(record.clone()), false);
+        record
+    }
+
+    pub fn edit<T: Stored>(&mut self, key: &str, edit: impl FnOnce(&mut T)) -> Option<T> {
+        let mut record = T::table(self).get(key)?.clone();
+        edit(&mut record);
+        Some(self.put(record))
+    }
+
+    pub fn remove<T: Stored>(&mut self, key: &str) {
+        if let Some(mut record) = T::table(self).remove(key) {
+            self.version += 1;
+            record.meta_mut().version = self.version;
+            self.announce(&record, Change::Deleted(record.clone()), true);
+        }
+    }
+
+    fn announce<T: Stored>(&mut self, record: &T, change: Change<T>, is_gone: bool) {
+        self.is_dirty = true;
+        self.facts.extend(record.fact(is_gone));
+        self.news.push((T::WATCH, T::observation(change)));
+    }
+
+    pub(super) fn take_dirty(&mut self) -> bool {
+        mem::take(&mut self.is_dirty)
+    }
+
+    pub(super) fn take_facts(&mut self) -> Vec<Fact> {
+        mem::take(&mut self.facts)
+    }
+
+    /// What a new watch of each kind begins with.
+    pub(super) fn list_all(&mut self) {
+        self.list::<Node>();
+        self.list::<Pod>();
+        self.list::<Budget>();
+        self.list::<Workload>();
+        self.list::<Claim>();
+        self.list::<Volume>();
+        self.list::<Attachment>();
+        self.list::<Request>();
+        self.list::<Cycle>();
+        self.news.extend(
+            [
+                Observation::StatefulSet(Change::ListEnded),
+                Observation::NodeGroup(Change::ListEnded),
+            ]
+            .map(|news| (0, news)),
+        );
+    }
+
+    fn list<T: Stored>(&mut self) {
+        let listed: Vec<_> = T::table(self).values().cloned().map(Change::Listed).collect();
+        let changes = [Change::ListBegan].into_iter().chain(listed).chain([Change::ListEnded]);
+        self.news.extend(changes.map(|change| (T::WATCH, T::observation(change))));
+    }
+
+    pub fn pods_of<'a>(&'a self, app: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods
+            .values()
+            .filter(move |pod| pod.owner.as_ref().is_some_and(|owner| owner.name == app))
+    }
+
+    pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.values().filter(move |pod| pod.node.as_deref() == Some(node))
+    }
+}

@@ -1,0 +1,252 @@
+//! What Kubernetes does by itself: workloads, the scheduler, kubelets, budgets, garbage collection.
+
+use std::time::Duration;
+
+use cyclops_plan::{
+    Timestamp,
+    record::{
+        Attachment, Budget, Claim, Cycle, Name, Node, Pod, PodPhase, Request, Residence, Volume,
+    },
+};
+
+use super::{Storage, World};
+
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
+const ZONE: &str = "topology.kubernetes.io/zone";
+const HOST: &str = "kubernetes.io/hostname";
+
+impl World {
+    pub(super) fn reconcile(&mut self) {
+        for index in 0..self.apps.len() {
+            self.create_pods(index);
+            self.update_budgets(index);
+        }
+        let pending: Vec<_> =
+            self.cluster.pods.values().filter(|pod| pod.node.is_none()).cloned().collect();
+        for pod in pending {
+            self.schedule(&pod);
+        }
+        self.collect_garbage();
+    }
+
+    fn create_pods(&mut self, index: usize) {
+        let (app, cluster) = (&self.apps[index], &self.cluster);
+        let (name, pods) = (&app.owner.name, || cluster.pods_of(&app.owner.name));
+        let missing: Vec<(String, Option<Name>)> = match app.owner.kind.as_str() {
+            "DaemonSet" => {
+                let bare = cluster
+                    .nodes
+                    .keys()
+                    .filter(|node| !pods().any(|pod| pod.node.as_ref() == Some(node)));
+                bare.map(|node| (format!("{name}-{node}"), Some(node.clone()))).collect()
+            }
+            _ if pods().filter(|pod| !pod.is_terminating()).count() >= app.replicas as usize => {
+                return;
+            }
+            "StatefulSet" => {
+                let names = (0..app.replicas).map(|ordinal| format!("{name}-{ordinal}"));
+                names
+                    .filter(|name| !pods().any(|pod| *pod.meta.name == **name))
+                    .map(|name| (name, None))
+                    .collect()
+            }
+            _ => vec![(format!("{name}-{:04x}", self.rng.u16(..)), None)],
+        };
+        for (name, node) in missing {
+            let app = &self.apps[index];
+            let mut pod = Pod { meta: self.cluster.meta(&name), ..app.template.clone() };
+            if app.storage.is_some() {
+                let key = Name::from(format!("default/data-{name}"));
+                pod.claims = [key.clone()].into();
+                if !self.cluster.claims.contains_key(&key) {
+                    let meta = self.cluster.meta(&format!("data-{name}"));
+                    self.cluster.put(Claim {
+                        meta,
+                        key,
+                        namespace: "default".into(),
+                        may_be_lost: app.may_lose_data,
+                        ..Claim::default()
+                    });
+                }
+            }
+            let pod = self.cluster.put(pod);
+            if let Some(node) = node {
+                self.bind(&pod, &node);
+            }
+        }
+    }
+
+    fn update_budgets(&mut self, index: usize) {
+        let app = &self.apps[index];
+        let healthy =
+            self.cluster.pods_of(&app.owner.name).map(|pod| i32::from(pod.is_available())).sum();
+        let expected = app.replicas.cast_signed();
+        for (index, max_unavailable) in app.budgets.iter().enumerate() {
+            let (key, needed_healthy) =
+                (format!("{}-{index}", app.owner.name), (expected - max_unavailable).max(0));
+            if self.cluster.budgets.get(&*key).is_some_and(|old| {
+                (old.healthy, old.needed_healthy, old.expected)
+                    != (healthy, needed_healthy, expected)
+            }) {
+                self.cluster.edit(&key, |budget: &mut Budget| {
+                    *budget = Budget {
+                        healthy,
+                        needed_healthy,
+                        expected,
+                        disruptions_allowed: (healthy - needed_healthy).max(0),
+                        ..budget.clone()
+                    };
+                });
+            }
+        }
+    }
+
+    fn schedule(&mut self, pod: &Pod) {
+        let (cluster, Some(app)) = (&self.cluster, self.app_of(pod)) else { return };
+        let claims: Option<Vec<_>> = pod.claims.iter().map(|key| cluster.claims.get(key)).collect();
+        let Some(claims) = claims else { return };
+        let load = |node: &Node| cluster.pods_on(&node.meta.name).count();
+        let fits = |node: &&Node| {
+            let mut volumes =
+                claims.iter().filter_map(|claim| cluster.volumes.get(claim.volume.as_ref()?));
+            node.ready
+                && node.taints.is_empty()
+                && (!node.unschedulable || app.tolerates_cordon)
+                && volumes.all(|volume| {
+                    volume.reach.iter().all(|selector| selector.matches(&node.labels))
+                })
+        };
+        let best = cluster
+            .nodes
+            .values()
+            .filter(fits)
+            .min_by_key(|node| (app.pinned_to.as_ref() != Some(&node.meta.name), load(node)));
+        if let Some(node) = best.map(|node| node.meta.name.clone()) {
+            self.bind(pod, &node);
+        }
+    }
+
+    fn bind(&mut self, pod: &Pod, node: &Name) {
+        let Some(app) = self.app_of(pod).cloned() else { return };
+        let labels =
+            self.cluster.nodes.get(node).map(|node| node.labels.clone()).unwrap_or_default();
+        for key in &pod.claims {
+            let volume =
+                self.cluster.claims.get(key).and_then(|claim| claim.volume.clone()).unwrap_or_else(
+                    || {
+                        let is_local = app.storage == Some(Storage::Local);
+                        let label = if is_local { HOST } else { ZONE };
+                        let (meta, value) =
+                            (self.cluster.meta(&format!("pv-{}", pod.meta.uid)), &labels[label]);
+                        let reach = format!("{label}={value}").parse().into_iter().collect();
+                        let volume = self.cluster.put(Volume {
+                            meta,
+                            claim: Some(key.clone()),
+                            reach,
+                            host: Some(value.as_str().into()),
+                        });
+                        self.cluster.edit(key, |claim: &mut Claim| {
+                            claim.volume = Some(volume.meta.name.clone())
+                        });
+                        volume.meta.name
+                    },
+                );
+            if app.storage == Some(Storage::Zonal) {
+                let meta = self.cluster.meta(&pod.meta.uid);
+                self.cluster.put(Attachment { meta, node: node.clone(), volume });
+            }
+        }
+        self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.node = Some(node.clone()));
+        if !app.never_starts {
+            let works = labels
+                .get("image")
+                .and_then(|image| image.parse().ok())
+                .is_some_and(|image: u32| image <= app.works_up_to_image);
+            let uid = pod.meta.uid.clone();
+            self.after(app.start_time, move |world| world.start_pod(&uid, works));
+        }
+    }
+
+    fn has_kubelet(&self, uid: &str) -> bool {
+        let node =
+            self.cluster.pods.get(uid).and_then(|pod| self.cluster.nodes.get(pod.node.as_ref()?));
+        node.is_some_and(|node| node.ready)
+    }
+
+    fn start_pod(&mut self, uid: &str, works: bool) {
+        let now = self.now();
+        if self.has_kubelet(uid) {
+            self.cluster.edit(uid, |pod: &mut Pod| {
+                (pod.phase, pod.ready, pod.unready_since) =
+                    (PodPhase::Running, works, (!works).then_some(now));
+            });
+        }
+    }
+
+    /// Deletes a pod gracefully.
+    pub fn delete_pod(&mut self, uid: &Name) {
+        let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
+            return;
+        };
+        if pod.node.is_none() {
+            return self.cluster.remove::<Pod>(uid);
+        }
+        let stop_time = self.app_of(pod).map(|app| app.stop_time).unwrap_or_default();
+        let deadline = Timestamp::from_second(self.now().as_second())
+            .and_then(|now| now.checked_add(GRACE_PERIOD.max(stop_time)))
+            .ok();
+        self.cluster.edit(uid, |pod: &mut Pod| pod.deletion_deadline = deadline);
+        let uid = uid.clone();
+        self.after(stop_time, move |world| {
+            if world.has_kubelet(&uid) && world.cluster.pods[&uid].finalizer.is_none() {
+                world.remove_pod(uid);
+            }
+        });
+    }
+
+    pub(super) fn remove_pod(&mut self, uid: Name) {
+        let detach_time =
+            self.cluster.pods.get(&uid).and_then(|pod| self.app_of(pod)).map(|app| app.detach_time);
+        self.cluster.remove::<Pod>(&uid);
+        self.after(detach_time.unwrap_or_default(), move |world| {
+            world.cluster.remove::<Attachment>(&uid)
+        });
+    }
+
+    /// Deletes a Node. Its pods are collected a little later.
+    pub(super) fn remove_node(&mut self, name: &Name) {
+        self.cluster.remove::<Node>(name);
+        let orphans: Vec<_> =
+            self.cluster.pods_on(name).map(|pod| (pod.meta.uid.clone(), pod.residence)).collect();
+        for (uid, residence) in orphans {
+            let delay = Duration::from_secs(if residence == Residence::Movable { 40 } else { 1 });
+            self.after(delay, move |world| world.remove_pod(uid));
+        }
+    }
+
+    fn collect_garbage(&mut self) {
+        let cluster = &mut self.cluster;
+        let done = cluster
+            .requests
+            .values()
+            .find(|request| request.deleting && request.finalizers.is_empty());
+        if let Some(name) = done.map(|request| request.meta.name.clone()) {
+            cluster.remove::<Request>(&name);
+        }
+        let is_orphan = |cycle: &Cycle| {
+            cycle.owner.as_ref().is_some_and(|owner| {
+                !cluster.requests.values().any(|request| request.meta.uid == *owner)
+            })
+        };
+        let due = cluster.cycles.values().find(|cycle| {
+            if cycle.deleting { cycle.finalizers.is_empty() } else { is_orphan(cycle) }
+        });
+        match due.map(|cycle| (cycle.meta.name.clone(), cycle.deleting)) {
+            Some((name, true)) => cluster.remove::<Cycle>(&name),
+            Some((name, false)) => {
+                drop(cluster.edit(&name, |cycle: &mut Cycle| cycle.deleting = true))
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A cluster, a cloud and an operator, moved by one queue of events.
+
+mod api;
+mod app;
+mod cloud;
+mod cluster;
+mod controllers;
+mod operator;
+mod people;
+mod sabotage;
+
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+
+use cyclops_plan::{Settings, Timestamp};
+
+pub use self::{
+    app::{App, Storage},
+    cluster::Cluster,
+    operator::{Crash, Faults},
+};
+use crate::{
+    aws::{Cloud, Group},
+    judge::{Fact, Judge, Promise, Verdict},
+};
+
+pub const GROUP_LABEL: &str = "node-group";
+
+/// 2030-01-01, in seconds.
+const EPOCH: i64 = 1_893_456_000;
+
+type Event = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub cloud: Cloud,
+    pub cluster: Cluster,
+    pub apps: Vec<App>,
+    /// For each operator that starts from now on.
+    pub settings: Settings,
+    pub faults: Faults,
+    /// Breaks the engine so that it breaks this promise.
+    pub sabotage: Option<Promise>,
+    /// If it is `Some`, a line is added for all that happens.
+    pub trace: Option<Vec<String>>,
+    /// How many actions operators have begun.
+    pub actions: usize,
+    pub rng: fastrand::Rng,
+    elapsed: Duration,
+    queue: BTreeMap<(Duration, u64), Event>,
+    scheduled: u64,
+    judge: Judge,
+    operator: operator::Process,
+    past: cloud::Past,
+}
+
+impl World {
+    /// A world whose groups' nodes are Ready, with no operator running yet.
+    pub fn new(seed: u64, groups: impl IntoIterator<Item = Group>) -> Self {
+        let mut world = Self {
+            cloud: Cloud::new(seed),
+            cluster: Cluster::default(),
+            apps: Vec::new(),
+            settings: Settings {
+                namespace: "kube-system".into(),
+                scale_up_wait: Duration::ZERO,
+                scale_up_limit: Duration::from_mins(4),
+                equilibrium_limit: Duration::from_mins(2),
+                default_cycling_timeout: Duration::from_mins(15),
+                recovery_limit: Duration::from_mins(10),
+                volume_detach_limit: Duration::from_mins(2),
+                load_balancer_delay: Duration::ZERO,
+                unhealthy_pod_termination_after: Some(Duration::from_mins(5)),
+                delete_requests_after: None,
+                own_node: None,
+            },
+            faults: Faults::default(),
+            sabotage: None,
+            trace: None,
+            actions: 0,
+            rng: fastrand::Rng::with_seed(!seed),
+            elapsed: Duration::ZERO,
+            queue: BTreeMap::new(),
+            scheduled: 0,
+            judge: Judge::default(),
+            operator: operator::Process::default(),
+            past: cloud::Past::default(),
+        };
+        world.cloud.shutdown_time = Duration::from_secs(3);
+        for group in groups {
+            world.cloud.add_group(group);
+        }
+        world.tick();
+        world.run_for(Duration::from_secs(10));
+        world
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_second(EPOCH)
+            .and_then(|epoch| epoch.checked_add(self.elapsed))
+            .unwrap_or_default()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        self.judge.verdict()
+    }
+
+    pub fn after(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        self.scheduled += 1;
+        self.queue.insert((self.elapsed + delay, self.scheduled), Box::new(event));
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        self.run_until(duration, |_| false);
+    }
+
+    /// Returns whether the condition came to hold within the limit.
+    pub fn run_until(&mut self, limit: Duration, holds: impl Fn(&Self) -> bool) -> bool {
+        let end = self.elapsed + limit;
+        self.settle();
+        while !holds(self) {
+            let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
+                return false;
+            };
+            // No two things happen at the same instant.
+            self.elapsed = next.key().0.max(self.elapsed + Duration::from_micros(1));
+            let event = next.remove();
+            self.cluster.now = self.now();
+            self.cloud.set_time(self.elapsed);
+            event(self);
+            self.settle();
+        }
+        true
+    }
+
+    /// Lets everything react to what has just happened, and tells the judge and the watches.
+    fn settle(&mut self) {
+        self.hear_cloud();
+        while self.cluster.take_dirty() {
+            self.reconcile();
+        }
+        for fact in self.cluster.take_facts() {
+            self.tell(&fact);
+        }
+        self.feed_watches();
+    }
+
+    fn tell(&mut self, fact: &Fact) {
+        self.log(|| fact.to_string());
+        self.judge.hear(self.now(), fact);
+    }
+
+    fn log(&mut self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:9.3}  {}", self.elapsed.as_secs_f64(), line()));
+        }
+    }
+
+    pub fn chance(&mut self, share: f64) -> bool {
+        self.rng.f64() < share
+    }
+
+    pub fn some_time(&mut self, range: RangeInclusive<Duration>) -> Duration {
+        *range.start() + range.end().saturating_sub(*range.start()).mul_f64(self.rng.f64())
+    }
+}

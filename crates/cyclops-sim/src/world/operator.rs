@@ -1,0 +1,201 @@
+//! The operator's process: the controller's loop, with all that can go wrong around it.
+
+use std::{mem, time::Duration};
+
+use cyclops_plan::{
+    Snapshot, cycle,
+    snapshot::Observation,
+    task::{Failure, FailureKind, Outcome, Severity, Task},
+};
+
+use super::{World, cluster::WATCHES};
+use crate::judge::Fact;
+
+const LATENCY: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(2)..=Duration::from_millis(40);
+
+/// Each share is of the operator's calls.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    pub crash_share: f64,
+    pub crash: Option<Crash>,
+    /// The call fails, and did nothing.
+    pub error_share: f64,
+    /// The call fails, but was carried out.
+    pub lost_reply_share: f64,
+    /// Someone else writes to the object first.
+    pub conflict_share: f64,
+    /// The most that a watch falls behind.
+    pub watch_lag: Duration,
+    /// The most that a read of the cloud does.
+    pub cloud_lag: Duration,
+}
+
+/// A crash at one action, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    Before(usize),
+    After(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Process {
+    snapshot: Option<Snapshot>,
+    /// Counts starts and crashes. What was meant for an earlier process reaches no later one.
+    life: u32,
+    /// When each watch delivers the last of what it has.
+    watch_clocks: [Duration; WATCHES],
+    next_plan: Option<Duration>,
+}
+
+impl World {
+    pub fn start_operator(&mut self) {
+        self.stop_operator();
+        self.operator.snapshot = Some(Snapshot::new(self.now()));
+        self.tell(&Fact::Available(true));
+        self.restart_watches();
+    }
+
+    /// As by `kill -9`.
+    pub fn stop_operator(&mut self) {
+        if self.operator.snapshot.is_some() {
+            self.operator = Process { life: self.operator.life + 1, ..Process::default() };
+            self.tell(&Fact::Available(false));
+        }
+    }
+
+    /// As when the API server has been restarted.
+    pub fn restart_watches(&mut self) {
+        self.cluster.list_all();
+    }
+
+    fn crash(&mut self) {
+        self.stop_operator();
+        let downtime = self.some_time(Duration::from_millis(100)..=Duration::from_secs(15));
+        self.in_this_life(downtime, Self::start_operator);
+    }
+
+    fn in_this_life(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        let life = self.operator.life;
+        self.after(delay, move |world| {
+            if world.operator.life == life {
+                event(world);
+            }
+        });
+    }
+
+    pub(super) fn feed_watches(&mut self) {
+        let news = mem::take(&mut self.cluster.news);
+        if self.operator.snapshot.is_none() {
+            return;
+        }
+        for (watch, observation) in news {
+            let lag = if self.chance(0.1) { self.faults.watch_lag } else { Duration::ZERO };
+            let due = self.elapsed + self.some_time(Duration::ZERO..=lag + *LATENCY.end());
+            let clock = &mut self.operator.watch_clocks[watch];
+            *clock = due.max(*clock);
+            let delay = clock.saturating_sub(self.elapsed);
+            self.in_this_life(delay, |world| world.observe(observation));
+        }
+    }
+
+    fn observe(&mut self, observation: Observation) {
+        let (now, observation) = (self.now(), self.distort(observation));
+        if let (Some(snapshot), Some(observation)) = (&mut self.operator.snapshot, observation) {
+            snapshot.observe(observation, now);
+            self.plan_in(Duration::from_millis(5));
+        }
+    }
+
+    fn plan_in(&mut self, delay: Duration) {
+        let due = self.elapsed + delay;
+        if self.operator.next_plan.is_none_or(|next| due < next) {
+            self.operator.next_plan = Some(due);
+            self.in_this_life(delay, move |world| {
+                if world.operator.next_plan.take_if(|next| *next == due).is_some() {
+                    world.plan();
+                }
+            });
+        }
+    }
+
+    fn plan(&mut self) {
+        let now = self.now();
+        let Some(snapshot) = &mut self.operator.snapshot else { return };
+        let plan = cycle::plan(snapshot, &self.settings, now);
+        plan.tasks.iter().for_each(|task| snapshot.begin(task));
+        for task in plan.tasks {
+            self.send(task, 0, Vec::new());
+        }
+        if let Some(wake_at) = plan.wake_at {
+            self.plan_in(wake_at.duration_since(now).unsigned_abs());
+        }
+    }
+
+    /// Sends one action of a task. Once sent it arrives, even if its sender has died meanwhile.
+    fn send(&mut self, task: Task, index: usize, mut replies: Vec<Observation>) {
+        if self.operator.snapshot.is_none() {
+            return;
+        }
+        let Some(action) = task.actions.get(index).cloned() else {
+            return self.finish(&task, replies, Ok(()));
+        };
+        self.actions += 1;
+        let number = self.actions;
+        if self.faults.crash == Some(Crash::Before(number)) || self.chance(self.faults.crash_share)
+        {
+            return self.crash();
+        }
+        let (life, latency) = (self.operator.life, self.some_time(LATENCY));
+        self.after(latency, move |world| {
+            let unknown = || {
+                Err(Failure {
+                    kind: FailureKind::Unknown,
+                    message: "the connection was reset".into(),
+                })
+            };
+            let mut result = if world.chance(world.faults.error_share) {
+                unknown()
+            } else {
+                world.carry_out(action)
+            };
+            if world.chance(world.faults.lost_reply_share) {
+                result = unknown();
+            }
+            if world.operator.life != life {
+                return;
+            }
+            if world.faults.crash == Some(Crash::After(number))
+                || world.chance(world.faults.crash_share)
+            {
+                return world.crash();
+            }
+            world.in_this_life(latency, move |world| match result {
+                Ok(reply) => {
+                    replies.extend(reply);
+                    world.send(task, index + 1, replies);
+                }
+                Err(failure) => world.finish(&task, replies, Err((index, failure))),
+            });
+        });
+    }
+
+    fn finish(&mut self, task: &Task, replies: Vec<Observation>, outcome: Outcome) {
+        self.log(|| format!("task {:?}: {outcome:?}", task.subject));
+        for event in task
+            .events
+            .iter()
+            .filter(|event| event.severity == Severity::Warning && outcome.is_ok())
+        {
+            self.tell(&Fact::Warning(event.reason.to_owned()));
+        }
+        for reply in replies {
+            self.observe(reply);
+        }
+        let now = self.now();
+        if let Some(snapshot) = &mut self.operator.snapshot {
+            snapshot.finish(task, outcome, now);
+        }
+        self.plan_in(Duration::from_millis(1));
+    }
+}

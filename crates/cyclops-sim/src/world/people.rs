@@ -1,0 +1,70 @@
+//! What people and other controllers do.
+
+use std::{sync::Arc, time::Duration};
+
+use cyclops_api::{
+    atlassian::v1::{CycleMethod, CycleNodeRequestSpec, CycleNodeRequestStatus, CycleSettings},
+    selector::match_labels,
+};
+use cyclops_plan::record::{Node, Order, Request};
+
+use super::{GROUP_LABEL, World};
+use crate::judge::Fact;
+
+impl World {
+    /// A spec that drains every node of the group.
+    pub fn spec(group: &str, concurrency: i64) -> CycleNodeRequestSpec {
+        CycleNodeRequestSpec::default()
+            .with_node_group_name(group)
+            .with_selector(match_labels([(GROUP_LABEL, group)]))
+            .with_cycle_settings(
+                CycleSettings::new(CycleMethod::Drain).with_concurrency(concurrency),
+            )
+    }
+
+    pub fn submit(&mut self, name: &str, spec: CycleNodeRequestSpec) {
+        let request = Request {
+            meta: self.cluster.meta(name),
+            deleting: false,
+            finalizers: Vec::new(),
+            order: Order::new(name, spec).map(Arc::new),
+            status: CycleNodeRequestStatus::default(),
+            remembered: None,
+            is_managed: false,
+        };
+        self.cluster.put(request);
+    }
+
+    pub fn edit_request(&mut self, name: &str, edit: impl FnOnce(&mut CycleNodeRequestSpec)) {
+        self.cluster.edit(name, |request: &mut Request| {
+            if let Ok(mut spec) = request.order.as_ref().map(|order| order.spec.clone()) {
+                edit(&mut spec);
+                request.order = Order::new(name, spec).map(Arc::new);
+            }
+        });
+    }
+
+    pub fn delete_request(&mut self, name: &str) {
+        self.cluster.edit(name, |request: &mut Request| request.deleting = true);
+    }
+
+    pub fn meddle_with(&mut self, node: &str, edit: impl FnOnce(&mut Node)) {
+        if self.cluster.nodes.contains_key(node) {
+            self.cluster.facts.push(Fact::Meddled(node.into()));
+            self.cluster.edit(node, edit);
+        }
+    }
+
+    /// Deletes a Node whose instance runs on.
+    pub fn delete_node(&mut self, node: &str) {
+        self.cluster.facts.push(Fact::Meddled(node.into()));
+        self.remove_node(&node.into());
+    }
+
+    /// Runs until every request has ended or gone. Returns whether they have, in a working day.
+    pub fn run_to_end(&mut self) -> bool {
+        self.run_until(Duration::from_hours(8), |world| {
+            world.cluster.requests.values().all(Request::has_ended)
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! `cargo xtask simulate`: many seeds, or one with its whole story.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use cyclops_sim::scenario;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many seeds to run
+    #[arg(long, default_value_t = 2000)]
+    seeds: u64,
+
+    /// The first of them
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+
+    /// Run this seed alone, and print all that happens in it
+    #[arg(long, conflicts_with_all = ["seeds", "from"])]
+    seed: Option<u64>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    if let Some(seed) = options.seed {
+        let run = scenario::run(seed, true);
+        println!("{}", run.world.trace.unwrap_or_default().join("\n"));
+        ensure!(run.problems.is_empty(), "{}", run.problems.join("\n"));
+        return Ok(());
+    }
+    let began = Instant::now();
+    let failed = scenario::run_all(options.from..options.from.saturating_add(options.seeds));
+    for (seed, problems) in &failed {
+        println!("seed {seed}: {}", problems.join("; "));
+    }
+    println!(
+        "{} seeds in {:.1} s, {} failed",
+        options.seeds,
+        began.elapsed().as_secs_f32(),
+        failed.len()
+    );
+    ensure!(failed.is_empty(), "replay one with `cargo xtask simulate --seed N`");
+    Ok(())
+}
