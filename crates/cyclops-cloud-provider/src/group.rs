@@ -1,3 +1,5 @@
+use std::time::SystemTime;
+
 use derive_setters::Setters;
 
 /// A group of instances, as the cloud reported it at one moment.
@@ -76,7 +78,26 @@ pub enum MemberState {
     Terminating,
 }
 
-/// The state of a machine, whether or not it is in a group.
+/// A machine, whether or not it is in a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its state.
+    #[setters(skip)]
+    pub state: InstanceState,
+    /// When it was last started. It tells a replacement from an old member that has lost its Node.
+    pub launched: Option<SystemTime>,
+}
+
+impl Instance {
+    /// An instance whose launch time is not known.
+    pub fn new(state: InstanceState) -> Self {
+        Self { state, launched: None }
+    }
+}
+
+/// The state of a machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstanceState {

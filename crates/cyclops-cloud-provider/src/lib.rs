@@ -14,7 +14,7 @@ pub use async_trait::async_trait;
 
 pub use crate::{
     error::{Error, ErrorKind},
-    group::{Group, InstanceState, Member, MemberState},
+    group::{Group, Instance, InstanceState, Member, MemberState},
     shared_view::SharedView,
 };
 
@@ -31,11 +31,8 @@ pub trait CloudProvider: Send + Sync {
     /// The groups with these names. A name that the cloud does not know is left out.
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error>;
 
-    /// The states of these instances. One that the cloud does not know is left out.
-    async fn instance_states(
-        &self,
-        instances: &[String],
-    ) -> Result<BTreeMap<String, InstanceState>, Error>;
+    /// These instances, by provider ID. One that the cloud does not know is left out.
+    async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error>;
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
     /// as members; the group's size stays as it is. A cloud that can only resize refuses this, and is

@@ -112,7 +112,8 @@ fn cluster(seed: u64) -> World {
     ];
     world.deploy(apps.into_iter().filter(|_| rng.u8(..3) > 0));
     world.cloud.release_image(GROUP, Machine::Healthy);
-    if rng.u8(..12) == 0 {
+    // Fewer, larger instances would leave some volume's zone without a node.
+    if rng.u8(..12) == 0 && world.cluster.volumes.is_empty() {
         world.cloud.edit_group(GROUP, |group| group.image.weight = 2);
     }
     world

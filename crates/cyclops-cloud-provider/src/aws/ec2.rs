@@ -10,6 +10,7 @@ use aws_credential_types::{
     Credentials,
     provider::{ProvideCredentials, SharedCredentialsProvider},
 };
+use aws_sdk_autoscaling::primitives::{DateTime, DateTimeFormat};
 use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SigningSettings, sign},
     sign::v4,
@@ -22,7 +23,7 @@ use serde::{
 use tokio::sync::Mutex;
 
 use super::call::{answered, call, unanswered};
-use crate::{Error, ErrorKind, InstanceState};
+use crate::{Error, ErrorKind, Instance, InstanceState};
 
 const API_VERSION: &str = "2016-11-15";
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");
@@ -59,10 +60,7 @@ impl Ec2 {
         })
     }
 
-    pub(super) async fn states(
-        &self,
-        ids: &[&str],
-    ) -> Result<BTreeMap<String, InstanceState>, Error> {
+    pub(super) async fn describe(&self, ids: &[&str]) -> Result<BTreeMap<String, Instance>, Error> {
         let mut states = BTreeMap::new();
         for ids in ids.chunks(VALUES_PER_FILTER) {
             // A filter, because one forgotten id in a list of `InstanceId` fails the whole call.
@@ -80,10 +78,7 @@ impl Ec2 {
                     .item
                     .into_iter()
                     .flat_map(|found| found.instances_set.item);
-                states.extend(
-                    instances
-                        .map(|instance| (instance.instance_id, instance.instance_state.read())),
-                );
+                states.extend(instances.map(Described::read));
                 next_token = page.next_token.filter(|token| !token.is_empty());
                 if next_token.is_none() {
                     break;
@@ -216,14 +211,24 @@ struct InstancePage {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Reservation {
-    instances_set: Set<Instance>,
+    instances_set: Set<Described>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Instance {
+struct Described {
     instance_id: String,
     instance_state: State,
+    launch_time: Option<String>,
+}
+
+impl Described {
+    fn read(self) -> (String, Instance) {
+        let launched = self.launch_time.and_then(|text| {
+            DateTime::from_str(&text, DateTimeFormat::DateTime).ok()?.try_into().ok()
+        });
+        (self.instance_id, Instance { state: self.instance_state.read(), launched })
+    }
 }
 
 #[derive(Deserialize)]

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub use aws_config::SdkConfig;
 
 use self::{auto_scaling::AutoScaling, ec2::Ec2};
-use crate::{CloudProvider, Error, ErrorKind, Group, InstanceState, async_trait};
+use crate::{CloudProvider, Error, ErrorKind, Group, Instance, async_trait};
 
 /// The provider for one AWS region.
 pub struct Aws {
@@ -57,13 +57,10 @@ impl CloudProvider for Aws {
         self.auto_scaling.describe(names, self.load_balancer_share_percent).await
     }
 
-    async fn instance_states(
-        &self,
-        instances: &[String],
-    ) -> Result<BTreeMap<String, InstanceState>, Error> {
+    async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error> {
         let ids: Vec<_> =
             instances.iter().filter_map(|id| provider_id::instance_id(id).ok()).collect();
-        let states = self.ec2.states(&ids).await?;
+        let states = self.ec2.describe(&ids).await?;
         let state_of = |id| states.get(provider_id::instance_id(id).ok()?).copied();
         Ok(instances.iter().filter_map(|id| Some((id.clone(), state_of(id)?))).collect())
     }

@@ -33,7 +33,7 @@ async fn more_groups_than_one_call_takes_are_all_read() {
 async fn an_empty_list_asks_for_nothing_rather_than_everything() {
     let (endpoint, aws) = start([Group::new("a", 1)]).await;
     assert_eq!(aws.groups(&[]).await.unwrap(), []);
-    assert!(aws.instance_states(&["gce://not/ours".into()]).await.unwrap().is_empty());
+    assert!(aws.instances(&["gce://not/ours".into()]).await.unwrap().is_empty());
     assert!(endpoint.cloud().calls.is_empty());
 }
 
@@ -42,9 +42,9 @@ async fn a_forgotten_instance_does_not_hide_the_others() {
     let (endpoint, aws) = start([Group::new("a", 210)]).await;
     let mut asked = instances(&endpoint);
     asked.push("aws:///us-east-1a/i-forgotten".into());
-    let states = aws.instance_states(&asked).await.unwrap();
+    let states = aws.instances(&asked).await.unwrap();
     assert_eq!(states.len(), 210);
-    assert!(states.values().all(|state| *state == InstanceState::Running));
+    assert!(states.values().all(|instance| instance.state == InstanceState::Running && instance.launched.is_some()));
 }
 
 #[tokio::test]
@@ -65,7 +65,7 @@ async fn throttling_is_a_delay() {
     endpoint.cloud().throttled_share = 0.25;
     for _ in 0..10 {
         assert_eq!(aws.groups(&["a".into()]).await.unwrap().len(), 1);
-        assert_eq!(aws.instance_states(&instances(&endpoint)).await.unwrap().len(), 1);
+        assert_eq!(aws.instances(&instances(&endpoint)).await.unwrap().len(), 1);
     }
     assert!(
         calls(&endpoint, "DescribeAutoScalingGroups") > 10

@@ -89,13 +89,25 @@ async fn every_call_is_signed_and_does_what_the_trait_says() {
 
     aws.terminate(&new).await.unwrap();
     let states = aws
-        .instance_states(&[old.clone(), new.clone(), "aws:///us-east-1a/i-0123".into()])
+        .instances(&[old.clone(), new.clone(), "aws:///us-east-1a/i-0123".into()])
         .await
         .unwrap();
     assert_eq!(
-        states,
-        [(old.clone(), InstanceState::Running), (new, InstanceState::Terminated)].into()
+        (states.len(), states[old].state, states[&new].state),
+        (2, InstanceState::Running, InstanceState::Terminated)
     );
+    assert!(states[&new].launched >= states[old].launched && states[old].launched.is_some());
+
+    aws.protect("workers", old).await.unwrap();
+    assert!(
+        read()
+            .await
+            .members
+            .iter()
+            .all(|member| member.is_protected == (member.provider_id == *old))
+    );
+    aws.retire("workers", &before[1], true).await.unwrap();
+    assert_eq!((read().await.size, members().await), (1, vec![old.clone()]));
 
     aws.set_max_size("workers", 5).await.unwrap();
     aws.set_size("workers", 4).await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cyclops_cloud_provider::{self as provider, CloudProvider, ErrorKind, SharedView};
 use cyclops_plan::{
     Timestamp,
-    record::{Group, InstanceState, Member, MemberState},
+    record::{Group, Instance, InstanceState, Member, MemberState},
     snapshot::Observation,
     task::{CloudChange, Failure, FailureKind},
 };
@@ -42,16 +42,17 @@ impl Cloud {
         instances: &[String],
         since: Timestamp,
     ) -> Result<Observation, Failure> {
-        let found = self.provider.instance_states(instances).await.map_err(failure)?;
-        let state_of = |instance: &String| match found.get(instance) {
+        let found = self.provider.instances(instances).await.map_err(failure)?;
+        let state_of = |instance: &String| match found.get(instance).map(|found| found.state) {
             None => InstanceState::Unlisted,
             Some(provider::InstanceState::Stopped) => InstanceState::Stopped,
             Some(provider::InstanceState::Terminating) => InstanceState::Terminating,
             Some(provider::InstanceState::Terminated) => InstanceState::Terminated,
             Some(_) => InstanceState::Running,
         };
-        let states =
-            instances.iter().map(|instance| (instance.clone(), state_of(instance))).collect();
+        let launch_of = |instance: &String| found.get(instance)?.launched?.try_into().ok();
+        let read = |instance| Instance { state: state_of(instance), launched: launch_of(instance) };
+        let states = instances.iter().map(|instance| (instance.clone(), read(instance))).collect();
         Ok(Observation::Instances { states, at: since })
     }
 

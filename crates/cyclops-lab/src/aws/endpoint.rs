@@ -7,6 +7,7 @@ use std::{
 };
 
 use axum::{Form, Router, http::StatusCode};
+use cyclops_plan::Timestamp;
 use futures::future::BoxFuture;
 use quick_xml::escape::escape;
 use tokio::{net::TcpListener, task::JoinSet};
@@ -75,7 +76,11 @@ impl Endpoint {
             }
             (None, "DescribeAutoScalingGroups") => describe_groups(&mut self.cloud(), &params),
             (None, "DescribeScalingActivities") => describe_activities(&mut self.cloud(), &params),
-            (None, "DescribeInstances") => describe_instances(&mut self.cloud(), &params),
+            (None, "DescribeInstances") => describe_instances(
+                &mut self.cloud(),
+                &params,
+                Timestamp::now() - self.started.elapsed(),
+            ),
             (None, _) => {
                 Err(Refusal::new(400, "InvalidAction", format!("the lab does not serve {action}")))
             }
@@ -222,7 +227,11 @@ fn describe_activities(cloud: &mut Cloud, params: &Params) -> Result<String, Ref
     ))
 }
 
-fn describe_instances(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+fn describe_instances(
+    cloud: &mut Cloud,
+    params: &Params,
+    epoch: Timestamp,
+) -> Result<String, Refusal> {
     cloud.admit("DescribeInstances")?;
     require(
         params.text("Filter.1.Name") == "instance-id",
@@ -243,7 +252,9 @@ fn describe_instances(cloud: &mut Cloud, params: &Params) -> Result<String, Refu
             Power::ShuttingDown => "shutting-down",
             Power::Terminated => "terminated",
         };
-        let fields = text("instanceId", &instance.id) + &tag("instanceState", &text("name", state));
+        let fields = text("instanceId", &instance.id)
+            + &text("launchTime", (epoch + instance.launched).strftime("%FT%T.000Z"))
+            + &tag("instanceState", &text("name", state));
         tag("item", &tag("instancesSet", &tag("item", &fields)))
     };
     let (page, token) = params

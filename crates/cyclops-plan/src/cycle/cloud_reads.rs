@@ -132,7 +132,7 @@ impl<'a> Pass<'a> {
         known_since: Timestamp,
     ) -> Result<InstanceState, Waiting> {
         let read = self.seen.cloud.instance(id);
-        if read.is_some_and(|read| read.value == InstanceState::Terminated) {
+        if read.is_some_and(|read| read.value.state == InstanceState::Terminated) {
             return Ok(InstanceState::Terminated);
         }
         if read.is_none_or(|read| self.has_come(next_look(read.at, since))) {
@@ -147,10 +147,19 @@ impl<'a> Pass<'a> {
         };
         let node = self.seen.node_of(id);
         let known_since = node.map_or(known_since, |node| known_since.min(node.meta.created));
-        let is_long_gone = read.value == InstanceState::Unlisted
+        let is_long_gone = read.value.state == InstanceState::Unlisted
             && read.at >= known_since.plus(LISTED_WITHIN)
             && node.is_none_or(|node| !node.ready);
-        Ok(if is_long_gone { InstanceState::Terminated } else { read.value })
+        Ok(if is_long_gone { InstanceState::Terminated } else { read.value.state })
+    }
+
+    /// Whether the instance has been read. Its launch time does not change, so once is enough.
+    pub(super) fn has_read(&mut self, id: &str) -> bool {
+        let is_known = self.seen.cloud.instance(id).is_some();
+        if !is_known {
+            self.wanted.instances.insert(id.to_owned());
+        }
+        is_known
     }
 
     pub(super) fn plan_reads(&mut self) {

@@ -46,6 +46,13 @@ pub enum InstanceState {
     Unlisted,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub state: InstanceState,
+    /// By the cloud's clock.
+    pub launched: Option<crate::Timestamp>,
+}
+
 impl Member {
     /// Whether it counts towards the group's size.
     pub(crate) fn counts(&self) -> bool {

@@ -16,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use self::{
     budget::{Budget, Workload},
-    cloud::{Group, InstanceState, Member, MemberState},
+    cloud::{Group, Instance, InstanceState, Member, MemberState},
     cycle::Cycle,
     marks::Marks,
     node::{Node, Taint},

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     Timestamp,
-    record::{Group, InstanceState},
+    record::{Group, Instance, InstanceState},
     task::{CloudChange, FailureKind},
     time::TimeExt,
 };
@@ -24,7 +24,7 @@ pub(crate) struct Read<T> {
 #[derive(Debug, Default)]
 pub(crate) struct Cloud {
     groups: BTreeMap<String, GroupView>,
-    instances: BTreeMap<String, Read<InstanceState>>,
+    instances: BTreeMap<String, Read<Instance>>,
 }
 
 #[derive(Debug, Default)]
@@ -100,7 +100,7 @@ impl Cloud {
         self.groups.get(name)
     }
 
-    pub(crate) fn instance(&self, id: &str) -> Option<&Read<InstanceState>> {
+    pub(crate) fn instance(&self, id: &str) -> Option<&Read<Instance>> {
         self.instances.get(id)
     }
 
@@ -124,17 +124,19 @@ impl Cloud {
         self.groups.entry(group).or_default().launch_failure = Some(Read { value, at });
     }
 
-    pub(super) fn read_instances(&mut self, states: Vec<(String, InstanceState)>, at: Timestamp) {
+    pub(super) fn read_instances(&mut self, states: Vec<(String, Instance)>, at: Timestamp) {
         use InstanceState::{Running, Stopped, Terminated, Terminating};
         self.instances.retain(|_, read| at < read.at.plus(KEPT_FOR));
-        for (id, state) in states {
+        for (id, Instance { state, launched }) in states {
+            let known = self.instances.get(&id).map(|read| read.value);
             // Termination cannot be undone, so a read that says otherwise is a late one.
-            let value = match (self.instances.get(&id).map(|read| read.value), state) {
+            let state = match (known.map(|known| known.state), state) {
                 (Some(Terminated), _) => Terminated,
                 (Some(Terminating), Running | Stopped) => Terminating,
                 _ => state,
             };
-            self.instances.insert(id, Read { value, at });
+            let launched = launched.or(known.and_then(|known| known.launched));
+            self.instances.insert(id, Read { value: Instance { state, launched }, at });
         }
     }
 
@@ -151,7 +153,13 @@ impl Cloud {
         now: Timestamp,
     ) {
         if let (CloudChange::Terminate { instance }, Ok(())) = (change, result) {
-            self.read_instances(vec![(instance.clone(), InstanceState::Terminating)], now);
+            self.read_instances(
+                vec![(
+                    instance.clone(),
+                    Instance { state: InstanceState::Terminating, launched: None },
+                )],
+                now,
+            );
         }
         let Some(view) = change.group().and_then(|group| self.groups.get_mut(group)) else {
             return;

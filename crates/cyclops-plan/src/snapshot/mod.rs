@@ -18,8 +18,8 @@ pub use self::{
 use crate::{
     Timestamp,
     record::{
-        Attachment, Budget, Claim, Cycle, Group, InstanceState, Name, Node, NodeGroup, Pod,
-        Request, Volume, Workload,
+        Attachment, Budget, Claim, Cycle, Group, Instance, Name, Node, NodeGroup, Pod, Request,
+        Volume, Workload,
     },
     task::{Action, FailureKind, Kind, Outcome, Task},
     time::TimeExt,
@@ -63,7 +63,7 @@ pub enum Observation {
     NodeGroup(Change<NodeGroup>),
     Groups { groups: Vec<(String, Group)>, at: Timestamp },
     LaunchFailure { group: String, cause: Option<String>, at: Timestamp },
-    Instances { states: Vec<(String, InstanceState)>, at: Timestamp },
+    Instances { states: Vec<(String, Instance)>, at: Timestamp },
 }
 
 impl Observation {
@@ -172,6 +172,15 @@ impl Snapshot {
 
     pub(crate) fn unscheduled_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.find(0, "")
+    }
+
+    /// Pods whose Node has been deleted. They may still run, until they are collected.
+    pub(crate) fn orphaned_pods(&self) -> impl Iterator<Item = &Pod> {
+        let hosts = self
+            .pods
+            .index_keys(0)
+            .filter(|host| !host.is_empty() && self.nodes.get(host).is_none());
+        hosts.flat_map(|host| self.pods_on(host))
     }
 
     pub(crate) fn volumes_on<'a>(

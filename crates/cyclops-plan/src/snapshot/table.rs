@@ -77,6 +77,10 @@ impl<T: Record> Table<T> {
         self.indexes[index].get(key).into_iter().flatten().map(AsRef::as_ref)
     }
 
+    pub(super) fn index_keys(&self, index: usize) -> impl Iterator<Item = &Name> {
+        self.indexes[index].keys()
+    }
+
     pub(super) fn indexed(&self, index: usize) -> impl Iterator<Item = &T> {
         self.indexes[index].values().flatten().map(AsRef::as_ref)
     }

@@ -88,7 +88,7 @@ pub struct Instance {
     pub image: Image,
     /// While a lifecycle hook holds it.
     hooked_until: Option<Duration>,
-    launched: Duration,
+    pub launched: Duration,
     /// When its power changes next.
     due: Duration,
     /// When it has been, or will be, let go of.

@@ -247,7 +247,9 @@ fn marks_removed(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let stranded: BTreeSet<_> = world
         .cycles
         .values()
-        .filter(|cycle| cycle.leftover().is_some())
+        .filter(|cycle| {
+            cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.leftover.is_some())
+        })
         .flat_map(|cycle| {
             cycle
                 .status

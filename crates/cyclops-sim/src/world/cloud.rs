@@ -134,16 +134,21 @@ impl World {
             }
             Action::ReadInstances { instances, since } => {
                 self.cloud.admit("DescribeInstances").map_err(failure)?;
+                let epoch = self.now() - self.elapsed;
                 let moment = self.lagging();
-                let read = |id: &str| match moment
-                    .and_then(|moment| moment.instances.get(short(id)))
-                    .map(|instance| instance.power)
-                {
-                    None => InstanceState::Unlisted,
-                    Some(Power::Booting | Power::Running) => InstanceState::Running,
-                    Some(Power::Stopped) => InstanceState::Stopped,
-                    Some(Power::ShuttingDown) => InstanceState::Terminating,
-                    Some(Power::Terminated) => InstanceState::Terminated,
+                let read = |id: &str| {
+                    let instance = moment.and_then(|moment| moment.instances.get(short(id)));
+                    let state = match instance.map(|instance| instance.power) {
+                        None => InstanceState::Unlisted,
+                        Some(Power::Booting | Power::Running) => InstanceState::Running,
+                        Some(Power::Stopped) => InstanceState::Stopped,
+                        Some(Power::ShuttingDown) => InstanceState::Terminating,
+                        Some(Power::Terminated) => InstanceState::Terminated,
+                    };
+                    record::Instance {
+                        state,
+                        launched: instance.map(|instance| epoch + instance.launched),
+                    }
                 };
                 Observation::Instances {
                     states: instances.iter().map(|id| (id.clone(), read(id))).collect(),

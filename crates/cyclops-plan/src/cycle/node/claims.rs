@@ -1,6 +1,9 @@
 //! The cloud does not say which new instance answers which request, so each cycle claims one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cyclops_api::atlassian::v1::{Replacement, Step};
 
@@ -9,7 +12,11 @@ use crate::{
     cycle::pass::Pass,
     record::{Cycle, Group, Member},
     task::Subject,
+    time::TimeExt,
 };
+
+/// Between the cloud and the API server.
+const CLOCK_SKEW: Duration = Duration::from_secs(3);
 
 /// By group, then by cycle name: the claims of this pass. They are matched all at once, so that
 /// no instance is given out twice.
@@ -21,7 +28,7 @@ impl<'a> Claims<'a> {
     /// Returns whether it changed the status.
     pub(super) fn update(
         &mut self,
-        pass: &Pass<'a>,
+        pass: &mut Pass<'a>,
         work: &mut Work<'a>,
         group: &'a Group,
     ) -> bool {
@@ -76,8 +83,17 @@ fn owed(cycle: &Cycle, group: &Group) -> i64 {
     launched - standing(cycle).map(|claim| group.weight_of(&claim.provider_id)).sum::<i64>()
 }
 
-fn is_new_to(pass: &Pass<'_>, cycle: &Cycle, instance: &str) -> bool {
-    pass.seen.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
+/// Whether the instance came after the cycle asked for one, as far as is known of it.
+fn is_new_to(pass: &Pass<'_>, cycle: &Cycle, group: &Group, instance: &str) -> bool {
+    // An old member whose Node has been deleted, or registered anew, looks new to the cluster.
+    let launched = pass
+        .seen
+        .cloud
+        .instance(instance)
+        .and_then(|read| read.value.launched)
+        .filter(|_| !group.has_reserve);
+    launched.is_none_or(|launched| launched.plus(CLOCK_SKEW) >= cycle.meta.created)
+        && pass.seen.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
         && !cycle.status.bystanders.iter().any(|bystander| bystander == instance)
 }
 
@@ -95,14 +111,27 @@ fn unclaimed<'a>(
     members.filter(move |(instance, member)| member.counts() && !taken.contains(instance))
 }
 
-/// Whether a claim may be on its way to the API server, and so missing from the cache.
-pub(super) fn is_held_up(pass: &Pass<'_>, name: &str, group: &Group) -> bool {
-    let mut claiming =
-        pass.cycles.iter().filter(|cycle| cycle.group() == name && owed(cycle, group) > 0);
-    claiming.any(|cycle| pass.seen.calls.is_busy(&Subject::Cycle(cycle.meta.name.clone())))
+/// Whether matching must wait: for a claim that may be on its way to the API server, or for the
+/// cloud to say when a candidate was launched.
+pub(super) fn is_held_up<'a>(pass: &mut Pass<'a>, name: &str, group: &'a Group) -> bool {
+    let waiting: Vec<_> = pass
+        .cycles
+        .iter()
+        .copied()
+        .filter(|cycle| cycle.group() == name && owed(cycle, group) > 0)
+        .collect();
+    let is_candidate =
+        |instance: &&str| waiting.iter().any(|cycle| is_new_to(pass, cycle, group, instance));
+    let candidates: Vec<_> =
+        unclaimed(pass, group).map(|(instance, _)| instance).filter(is_candidate).collect();
+    let unread = candidates.into_iter().filter(|instance| !pass.has_read(instance)).count();
+    unread > 0
+        || waiting
+            .iter()
+            .any(|cycle| pass.seen.calls.is_busy(&Subject::Cycle(cycle.meta.name.clone())))
 }
 
-fn match_all<'a>(pass: &Pass<'a>, name: &str, group: &'a Group) -> BTreeMap<&'a str, &'a str> {
+fn match_all<'a>(pass: &mut Pass<'a>, name: &str, group: &'a Group) -> BTreeMap<&'a str, &'a str> {
     let mut matched = BTreeMap::new();
     let in_group = pass.cycles.iter().copied().filter(|cycle| cycle.group() == name);
     let mut waiting: Vec<_> = in_group.filter(|cycle| owed(cycle, group) > 0).collect();
@@ -118,7 +147,7 @@ fn match_all<'a>(pass: &Pass<'a>, name: &str, group: &'a Group) -> BTreeMap<&'a 
     let mut candidates: Vec<_> = unclaimed(pass, group).collect();
     // Those that few cycles can use go first, or a cycle may be left with none that it can.
     candidates.sort_by_cached_key(|(instance, member)| {
-        let users = waiting.iter().filter(|cycle| is_new_to(pass, cycle, instance));
+        let users = waiting.iter().filter(|cycle| is_new_to(pass, cycle, group, instance));
         (users.clone().count(), !users.clone().any(|cycle| is_near(cycle, member)))
     });
     for (instance, member) in candidates {
@@ -126,7 +155,7 @@ fn match_all<'a>(pass: &Pass<'a>, name: &str, group: &'a Group) -> BTreeMap<&'a 
             break;
         }
         let users =
-            waiting.iter().enumerate().filter(|(_, cycle)| is_new_to(pass, cycle, instance));
+            waiting.iter().enumerate().filter(|(_, cycle)| is_new_to(pass, cycle, group, instance));
         if let Some((index, _)) = users.min_by_key(|(_, cycle)| !is_near(cycle, member)) {
             matched.insert(&*waiting.remove(index).meta.name, instance);
             launched -= member.weight;

@@ -142,6 +142,16 @@ impl<'a> Drain<'a> {
         self.await_closure(pass)?;
         self.await_mark(pass, |node| node.is_excluded, "taking out of load balancers")?;
         let now = pass.now;
+        // An instance with no Node may have had one, under a name that we never learnt.
+        if self.node.is_none()
+            && self.instance != self.cycle.instance()
+            && let Some(pod) = pass.seen.orphaned_pods().find(|pod| pod.holds_node(false, now))
+        {
+            return Err(Waiting::new(
+                WaitReason::PodShutdown,
+                format!("pod {pod} has lost its Node, and may be running on {}", self.instance),
+            ));
+        }
         let mut pods: Vec<_> =
             self.pods(pass).filter(|pod| pod.holds_node(self.is_reachable(), now)).collect();
         let rank = |pod: &Pod| (pod.drain_order, pod.critical);

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cycle::pass::{Pass, Waiting},
     record::Group,
-    task::Action,
+    task::{Action, Subject},
     text,
     time::TimeExt,
 };
@@ -65,11 +65,21 @@ fn await_proof<'a>(
         return Ok(Proof::Pending);
     }
     match cover::check(pass, work, group, Rigour::Full) {
-        Err(waiting) if pass.has_expired(work.step_began(), limit) => Ok(Proof::Failed(format!(
-            "no replacement was ready within {}: {}",
-            text::span(limit),
-            waiting.message
-        ))),
+        Err(waiting) if pass.has_expired(work.step_began(), limit) => {
+            // What could not be read may be there.
+            if claims::is_held_up(pass, work.cycle.group(), group) {
+                return Err(pass.waiting_for(
+                    &Subject::InstanceReads,
+                    WaitReason::Cloud,
+                    "finding the replacement",
+                ));
+            }
+            Ok(Proof::Failed(format!(
+                "no replacement was ready within {}: {}",
+                text::span(limit),
+                waiting.message
+            )))
+        }
         result => result.map(Proof::Given),
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     Timestamp,
     cycle::pass::{Pass, Waiting},
     record::{Cycle, Group, InstanceState, MemberState},
-    snapshot::{CALLS_REMEMBERED_FOR, Call},
+    snapshot::{CALLS_REMEMBERED_FOR, CLOUD_LAG, Call},
     task::{Action, CloudChange, Subject},
     time::TimeExt,
 };
@@ -171,7 +171,27 @@ fn evidence(
             (shows_in_size, false)
         }
         (Kind::Reinstate, None) => (false, true),
-        (Kind::Reinstate, Some(_)) | (Kind::Withdraw, None) => (true, false),
+        (Kind::Reinstate, Some(_)) => (true, false),
+        (Kind::Withdraw, None) if shows_in_size => (true, false),
+        // A lagging read lacks a new member too, so its absence counts only in a later one.
+        (Kind::Withdraw, None) => {
+            let settled = decided.plus(CLOUD_LAG);
+            if !pass.has_come(settled) {
+                return Err(pass.waiting_for(
+                    &work.cloud_change(),
+                    WaitReason::Cloud,
+                    "changing the group",
+                ));
+            }
+            (
+                may_have_been_tried
+                    && !pass
+                        .group_read_since(work.cycle.group(), settled)?
+                        .members
+                        .contains_key(instance),
+                false,
+            )
+        }
         // Shrinking a full group would let it pick a node to terminate.
         (Kind::Resize, _) if change.to < change.from => {
             (shows_in_size, group.shortfall() >= change.from - change.to)

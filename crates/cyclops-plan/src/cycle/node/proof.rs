@@ -109,15 +109,16 @@ pub(super) fn of_capacity(
     let (seen, own) = (pass.seen, work.cycle);
     let in_flight =
         || pass.cycles.iter().filter(|cycle| cycle.group() == own.group() && !cycle.has_ended());
-    let is_whole =
-        |cycle: &Cycle| [Step::Surging, Step::Proving].iter().any(|step| cycle.is_at(step));
-    // Only those whose turn comes later, or two nodes could each go on the strength of the other.
-    let is_later =
-        |cycle: &Cycle| (cycle.meta.created, &cycle.meta.name) > (own.meta.created, &own.meta.name);
-    let waiting: i64 = in_flight()
-        .filter(|cycle| is_whole(cycle) && (is_later(cycle) || !is_whole(own)))
-        .map(|cycle| cycle.weight())
-        .sum();
+    // A node that has not been cordoned still counts. Of those that await their proof, only the ones
+    // whose turn comes later do, or two nodes could each go on the strength of the other.
+    let turn = |cycle: &'_ Cycle| (cycle.began(&Step::Proving), cycle.meta.name.clone());
+    let still_counts = |cycle: &Cycle| match cycle.status.step {
+        Some(Step::Waiting | Step::Surging) => true,
+        Some(Step::Proving) => !own.is_at(&Step::Proving) || turn(cycle) > turn(own),
+        _ => false,
+    };
+    let waiting: i64 =
+        in_flight().filter(|cycle| still_counts(cycle)).map(|cycle| cycle.weight()).sum();
 
     let targets = work.request.and_then(Targets::of);
     let mut flaw = None;

@@ -107,7 +107,7 @@ fn has_lost_protection(cycle: &Cycle, group: &Group) -> bool {
 fn surplus<'a>(
     pass: &mut Pass<'a>,
     work: &Work<'a>,
-    group: &Group,
+    group: &'a Group,
     ledger: &GroupLedger,
 ) -> Result<Surplus<'a>, Waiting> {
     let cycle = work.cycle;
@@ -121,9 +121,9 @@ fn surplus<'a>(
     }
     if claims::is_held_up(pass, cycle.group(), group) {
         return Err(pass.waiting_for(
-            &work.record(),
-            WaitReason::ApiServer,
-            "claiming the replacement",
+            &Subject::InstanceReads,
+            WaitReason::Cloud,
+            "finding the replacement",
         ));
     }
     if group.shortfall() <= 0 {
@@ -280,7 +280,7 @@ pub(super) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     // Every instance is in its group and in use. That is no reason to hold up a deletion.
     let is_only_larger =
         ledger.size_offset > 0 && ledger.refused.is_empty() && withdrawn(cycle).is_none();
-    if is_only_larger && work.is_abandoned() {
+    if is_only_larger && work.request.is_none_or(|request| request.deleting) {
         work.warn("Stranded", cycle.leftover().unwrap_or_default());
         return work.enter(Step::Done);
     }

@@ -90,6 +90,13 @@ pub(super) fn begin<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     };
     if let Place::Member(name) = place {
         let group = pass.group(name)?;
+        if pass.cycles.iter().any(|other| other.group() == name && other.pending_change().is_some())
+        {
+            return Err(Waiting {
+                is_brief: true,
+                ..Waiting::new(WaitReason::Cloud, "the group is being resized for another node")
+            });
+        }
         profile.weight = Some(group.weight_of(&node.provider_id)).filter(|weight| *weight != 1);
         profile.group_size = Some(
             group.size

@@ -55,11 +55,9 @@ pub(super) fn dispose<'a>(
     let node = pass.seen.node_of(instance);
     let is_surely_running = node.is_some_and(|node| node.ready)
         && pass.seen.calls.failure(&subject).is_none()
-        && pass
-            .seen
-            .cloud
-            .instance(instance)
-            .is_none_or(|read| read.value == InstanceState::Running);
+        && pass.seen.cloud.instance(instance).is_none_or(|read| {
+            matches!(read.value.state, InstanceState::Running | InstanceState::Unlisted)
+        });
     let state = if is_surely_running {
         InstanceState::Running
     } else {

@@ -1,0 +1,283 @@
+//! Awkward workloads.
+
+use cyclops_api::Limit;
+use cyclops_plan::record::{Pod, PodPhase, Removal, Residence};
+
+use crate::support::*;
+
+fn crash_looping(app: App) -> App {
+    App { works_up_to_image: 0, ..app.with_budget(1) }
+}
+
+fn job(world: &mut World, node: &str) -> Pod {
+    let pod = Pod {
+        meta: world.cluster.meta("job"),
+        node: Some(node.into()),
+        phase: PodPhase::Running,
+        protected: true,
+        ..Pod::default()
+    };
+    world.cluster.put(pod)
+}
+
+fn finish(world: &mut World, job: &Pod) {
+    world.cluster.edit(&job.meta.uid, |job: &mut Pod| job.phase = PodPhase::Finished);
+}
+
+#[test]
+fn a_blocked_node_is_named_with_its_blocker_and_the_others_go_on() {
+    let app = || App::deployment("app", 1).on("w-1");
+    for (app, reason, parts) in [
+        (
+            app().with_budget(1).with_budget(1),
+            WaitReason::DisruptionBudget,
+            &["default/app-0 and default/app-1"][..],
+        ),
+        (app().with_budget(0), WaitReason::DisruptionBudget, &["default/app-0 can never spare"]),
+        (
+            app().with_pods(|pod| pod.finalizer = Some("example.com/hold".into())),
+            WaitReason::PodFinalizer,
+            &["example.com/hold"],
+        ),
+        (App { tolerates_cordon: true, ..app() }, WaitReason::ReturningPod, &["keep coming back"]),
+        (App { is_guarded: true, ..app() }, WaitReason::EvictionRefused, &["admission webhook"]),
+    ] {
+        let mut world = world(group(3), [app]);
+        world.begin(World::spec("w", 2));
+        world.waits("w-1", &reason, parts);
+        world.fails(&[&["w-1: the node was not empty"], parts].concat());
+        assert_eq!(world.status().num_nodes_cycled, Some(2), "{reason}");
+        assert!(
+            world.verdict().evictions < 20 && world.members().contains(&"w-1".to_owned()),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn pods_that_have_not_started_are_evicted_but_mirror_and_daemon_pods_stay() {
+    let mirror = App::deployment("mirror", 1).with_pods(|pod| pod.residence = Residence::Mirror);
+    let mut world = world(
+        group(1),
+        [
+            App { never_starts: true, ..App::deployment("initialising", 1) },
+            mirror,
+            App::daemon_set("agent"),
+        ],
+    );
+    world.begin(World::spec("w", 1));
+    world.succeeds();
+    assert_eq!(world.verdict().evictions, 1);
+}
+
+#[test]
+fn pods_leave_in_their_order_and_critical_ones_last() {
+    let app = |name, order, critical| {
+        App::deployment(name, 1)
+            .with_pods(|pod| (pod.drain_order, pod.critical) = (order, critical))
+    };
+    let mut world = world(
+        group(1),
+        [
+            app("storage", 5, false),
+            app("dns", 0, true),
+            app("web", 0, false),
+            app("proxy", -1, false),
+        ],
+    );
+    world.begin(World::spec("w", 1));
+    for (next, left) in [("proxy", 4), ("web", 3), ("dns", 2), ("storage", 1)] {
+        assert!(
+            world.run_until(5 * MINUTE, |world| world
+                .cluster
+                .pods_of(next)
+                .any(Pod::is_terminating))
+        );
+        assert_eq!(
+            (
+                world.cluster.pods_on("w-1").count(),
+                world.cluster.pods.values().filter(|pod| pod.is_terminating()).count()
+            ),
+            (left, 1),
+            "{next}"
+        );
+    }
+    world.succeeds();
+}
+
+#[test]
+fn the_instance_outlives_each_pods_shutdown() {
+    let mut world = world(group(1), [App { stop_time: 10 * MINUTE, ..App::deployment("slow", 1) }]);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::PodShutdown, &["default/slow"]);
+    world.run_for(9 * MINUTE);
+    assert!(world.terminated().is_empty());
+    world.succeeds();
+}
+
+#[test]
+fn an_eviction_does_not_follow_a_pod_to_its_next_node() {
+    let mut world = world(group(2), [App::stateful_set("db", 1, None).with_budget(0).on("w-1")]);
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.waits("w-1", &WaitReason::DisruptionBudget, &["default/db-0"]);
+    world.faults.watch_lag = Duration::from_secs(20);
+    let uid = world.cluster.pods_of("db").next().unwrap().meta.uid.clone();
+    world.delete_pod(&uid);
+    world.succeeds();
+    assert_eq!(world.verdict().evictions, 0);
+}
+
+#[test]
+fn a_long_unready_stateless_pod_is_deleted_with_its_grace_period_and_a_warning() {
+    let mut world = world(
+        group(1),
+        [App { stop_time: Duration::from_secs(20), ..crash_looping(App::deployment("broken", 2)) }],
+    );
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::DisruptionBudget, &["unhealthyPodEvictionPolicy"]);
+    assert!(
+        world.run_until(10 * MINUTE, |world| world.cluster.pods.values().any(Pod::is_terminating))
+    );
+    let deleted = world.elapsed();
+    world.reach("w-1", &Step::Terminating);
+    assert!(deleted > 5 * MINUTE && world.elapsed() >= deleted + Duration::from_secs(20));
+    world.succeeds();
+    assert!(world.verdict().warnings.contains("UnhealthyPodDeleted"));
+}
+
+#[test]
+fn an_unready_pod_is_spared_if_it_is_stateful_or_anyone_says_never() {
+    let (web, db) = (
+        || crash_looping(App::deployment("web", 2)),
+        || crash_looping(App::stateful_set("db", 2, None)),
+    );
+    let plain: fn(&mut CycleSettings) = |_| {};
+    for (case, app, settings, is_deleted) in [
+        ("a StatefulSet", db(), plain, false),
+        ("a claim", App { storage: Some(Storage::Zonal), ..web() }, plain, false),
+        ("never on the pod", web().with_pods(|pod| pod.removal = Removal::Never), plain, false),
+        (
+            "never on the request",
+            web(),
+            |settings| settings.unhealthy_pod_termination_after = Some(Limit::NEVER),
+            false,
+        ),
+        (
+            "never on the operator",
+            web(),
+            |settings| settings.unhealthy_pod_termination_after = Some(MINUTE.into()),
+            false,
+        ),
+        ("allowed by the pod", db().with_pods(|pod| pod.removal = Removal::Allowed), plain, true),
+        (
+            "allowed by the request",
+            db(),
+            |settings| settings.terminate_unhealthy_stateful_pods = true,
+            true,
+        ),
+    ] {
+        let mut world = world(group(1), [app]);
+        world.settings.unhealthy_pod_termination_after.take_if(|_| case == "never on the operator");
+        world.begin(spec(1, settings));
+        if is_deleted {
+            world.succeeds()
+        } else {
+            world.fails(&["disruption budget"])
+        }
+        assert_eq!(world.verdict().warnings.contains("UnhealthyPodDeleted"), is_deleted, "{case}");
+    }
+}
+
+#[test]
+fn a_node_that_is_off_is_not_waited_for_but_one_that_is_only_silent_is() {
+    for is_off in [true, false] {
+        let mut world = world(group(1), [App::stateful_set("db", 2, None).with_budget(1)]);
+        if is_off {
+            world.cloud.stop(&world.instance_of("w-1"))
+        } else {
+            world.silence("w-1")
+        }
+        world.begin(World::spec("w", 1));
+        if is_off { world.succeeds() } else { world.fails(&["disruption budget"]) }
+    }
+}
+
+#[test]
+fn a_workload_that_does_not_recover_stops_further_nodes_and_is_named() {
+    let mut world =
+        world(group(3), [App { works_up_to_image: 1, ..App::deployment("fragile", 1).on("w-1") }]);
+    world.apps[0].pinned_to = Some("w-4".into());
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::Recovery, &["ReplicaSet default/fragile has 0 of 1"]);
+    world.fails(&["w-1", "ReplicaSet default/fragile"]);
+    assert_eq!(world.cloud.instances.len(), 4);
+}
+
+#[test]
+fn a_node_leaves_its_load_balancers_before_its_pods_and_well_before_its_end() {
+    let mut world = world(group(2), [App::deployment("web", 2)]);
+    world.begin(spec(1, |settings| settings.load_balancer_delay = Some((3 * MINUTE).into())));
+    assert!(world.run_until(5 * MINUTE, |world| world.cluster.nodes["w-1"].is_excluded));
+    let excluded = world.elapsed();
+    assert_eq!(world.verdict().evictions, 0);
+    assert!(!world.cluster.nodes["w-2"].is_excluded && !world.cluster.nodes["w-2"].unschedulable);
+    world.waits("w-1", &WaitReason::LoadBalancer, &["3m0s"]);
+    assert!(world.run_until(5 * MINUTE, |world| !world.terminated().is_empty()));
+    assert!(world.elapsed() >= excluded + 3 * MINUTE);
+}
+
+#[test]
+fn the_two_nodes_of_an_ingress_are_never_both_out_of_the_load_balancers() {
+    let ingress =
+        App { start_time: Duration::from_secs(12), ..App::deployment("ingress", 2).with_budget(1) };
+    let mut world = world(Group { boot_time: MINUTE..=MINUTE, ..group(2) }, [ingress]);
+    world.begin(World::spec("w", 2));
+    let is_dark = |world: &World| {
+        let is_reachable = |pod: &Pod| {
+            pod.node
+                .as_ref()
+                .and_then(|node| world.cluster.nodes.get(node))
+                .is_some_and(|node| !node.is_excluded)
+        };
+        !world.cluster.pods_of("ingress").any(|pod| pod.is_available() && is_reachable(pod))
+    };
+    assert!(!world.run_until(10 * MINUTE, is_dark));
+    world.succeeds();
+}
+
+#[test]
+fn a_protected_pod_that_lands_just_after_the_cordon_is_waited_for() {
+    let mut world = world(group(1), []);
+    world.begin(spec(1, |settings| settings.method = CycleMethod::Wait));
+    world.reach("w-1", &Step::Terminating);
+    world.faults.watch_lag = Duration::from_secs(30);
+    let job = job(&mut world, "w-1");
+    world.waits("w-1", &WaitReason::ProtectedPod, &["job"]);
+    finish(&mut world, &job);
+    world.succeeds();
+    assert_eq!(world.verdict().evictions, 0);
+}
+
+#[test]
+fn a_job_of_days_is_waited_for_with_no_replacement_idling() {
+    let mut world = world(group(1), []);
+    let job = job(&mut world, "w-1");
+    world.begin(spec(1, |settings| {
+        (settings.method, settings.wait_before_surge, settings.wait_timeout) =
+            (CycleMethod::Wait, true, Some(Limit::NEVER))
+    }));
+    world.waits("w-1", &WaitReason::ProtectedPod, &["job"]);
+    world.run_for(3 * 24 * 60 * MINUTE);
+    assert!(world.cloud.instances.len() == 1 && world.cluster.nodes["w-1"].unschedulable);
+    finish(&mut world, &job);
+    world.succeeds();
+}
+
+#[test]
+fn the_operators_own_node_goes_last() {
+    let mut world = world(group(3), []);
+    world.settings.own_node = Some("w-1".into());
+    world.begin(World::spec("w", 1));
+    world.succeeds();
+    assert_eq!(world.terminated(), ["w-2", "w-3", "w-1"]);
+}

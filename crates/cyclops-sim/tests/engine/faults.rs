@@ -1,0 +1,283 @@
+//! Crashes, errors and other actors.
+
+use cyclops_plan::record::{Cycle, Node};
+use cyclops_sim::world::Crash;
+
+use crate::support::*;
+
+/// Runs `play` once to count its actions, and then again with a crash before and after each.
+fn with_a_crash_at_every_action(build: impl Fn() -> World, play: impl Fn(&mut World)) {
+    let mut undisturbed = build();
+    play(&mut undisturbed);
+    assert!(undisturbed.actions > 20);
+    for crash in
+        (1..=undisturbed.actions).flat_map(|action| [Crash::Before(action), Crash::After(action)])
+    {
+        let mut world = build();
+        world.faults.crash = Some(crash);
+        println!("{crash:?}");
+        play(&mut world);
+    }
+}
+
+#[test]
+fn a_cycle_survives_a_crash_before_and_after_every_action() {
+    let strategies: [fn(&mut CycleSettings); 3] = [
+        |_| {},
+        |settings| settings.surge_strategy = Some(SurgeStrategy::Resize),
+        |settings| settings.max_unavailable = Some(2),
+    ];
+    for strategy in strategies {
+        with_a_crash_at_every_action(
+            || {
+                world(
+                    group(3),
+                    [App::deployment("web", 3).with_budget(1), App::daemon_set("agent")],
+                )
+            },
+            |world| {
+                world.begin(spec(2, strategy));
+                world.succeeds();
+                assert_eq!(
+                    (world.members(), world.cloud.groups["w"].size),
+                    (["w-4", "w-5", "w-6"].map(String::from).into(), 3)
+                );
+            },
+        );
+    }
+}
+
+#[test]
+fn a_rollback_survives_a_crash_before_and_after_every_action() {
+    for (min_size, max_size, can_launch) in
+        [(0, 6, true), (0, 3, true), (3, 3, true), (3, 3, false), (0, 3, false)]
+    {
+        with_a_crash_at_every_action(
+            || world(group(3).with_limits(min_size, max_size), []),
+            |world| {
+                world.cloud.release_image("w", Machine::NeverReady);
+                world.cloud.edit_group("w", |group| group.can_launch = can_launch);
+                world.begin(World::spec("w", 2));
+                world.fails(&["no replacement was ready"]);
+                let group = &world.cloud.groups["w"];
+                assert_eq!(
+                    (world.members(), group.size, group.max_size),
+                    (["w-1", "w-2", "w-3"].map(String::from).into(), 3, max_size)
+                );
+            },
+        );
+    }
+}
+
+#[test]
+fn an_outage_longer_than_every_limit_fails_nothing() {
+    for step in [Step::Surging, Step::Proving, Step::Draining, Step::Terminating] {
+        for is_the_operator in [true, false] {
+            let mut world = world(group(2), [App::deployment("web", 4).with_budget(1)]);
+            world.begin(World::spec("w", 1));
+            world.reach("w-1", &step);
+            if is_the_operator {
+                world.stop_operator();
+            } else {
+                world.cloud.throttled_share = 1.0;
+            }
+            world.run_for(120 * MINUTE);
+            world.cloud.throttled_share = 0.0;
+            if is_the_operator {
+                world.start_operator();
+            }
+            world.succeeds();
+        }
+    }
+}
+
+#[test]
+fn a_throttled_cloud_is_named_in_the_status() {
+    let mut world = world(group(1), []);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Terminating);
+    world.cloud.throttled_share = 1.0;
+    world.waits("w-1", &WaitReason::Cloud, &["RequestLimitExceeded"]);
+    assert!(world.cluster.nodes.contains_key("w-1"), "the Node must outlast its instance");
+}
+
+#[test]
+fn one_replacement_for_three_nodes_drains_only_one() {
+    let mut world = world(group(3), [App::deployment("web", 3)]);
+    world.begin(World::spec("w", 3));
+    assert!(world.run_until(MINUTE, |world| world.cloud.instances.len() == 6));
+    world.cloud.edit_group("w", |group| group.can_launch = false);
+    for node in ["w-5", "w-6"] {
+        world.cloud.terminate(&world.instance_of(node), Actor::Other);
+    }
+    world.fails(&["no replacement was ready", "no capacity"]);
+    assert_eq!((world.terminated().len(), world.members().len()), (1, 3));
+}
+
+#[test]
+fn a_replacement_that_is_reclaimed_mid_drain_stops_the_evictions_until_another_comes() {
+    let slow = App {
+        stop_time: Duration::from_secs(10),
+        start_time: Duration::from_secs(10),
+        ..App::deployment("web", 6).with_budget(1)
+    };
+    let mut world = world(group(2), [slow]);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Draining);
+    world.run_for(Duration::from_secs(1));
+    world.cloud.terminate(&world.instance_of("w-3"), Actor::Other);
+    world.waits("w-1", &WaitReason::Replacement, &[]);
+    let evictions = world.verdict().evictions;
+    assert!(world.run_until(MINUTE, |world| world.cluster.nodes.contains_key("w-4")));
+    assert_eq!(world.verdict().evictions, evictions);
+    world.succeeds();
+}
+
+#[test]
+fn a_target_that_is_reclaimed_in_flight_leaves_its_group_at_its_size() {
+    for strategy in [SurgeStrategy::Detach, SurgeStrategy::Resize] {
+        let mut world = world(group(2), [App::deployment("web", 2)]);
+        world.begin(spec(1, |settings| settings.surge_strategy = Some(strategy)));
+        world.reach("w-1", &Step::Proving);
+        world.cloud.terminate(&world.instance_of("w-1"), Actor::Other);
+        world.succeeds();
+        assert_eq!((world.cloud.groups["w"].size, world.members().len()), (2, 2));
+    }
+}
+
+#[test]
+fn a_node_that_the_autoscaler_added_earlier_is_not_taken_for_a_replacement() {
+    let mut world = world(group(1), [App::deployment("web", 1)]);
+    world.cloud.resize("w", 2, 2, Actor::Other);
+    world.run_for(Duration::from_secs(5));
+    world.cloud.release_image("w", Machine::NeverJoins);
+    world.begin(World::spec("w", 1));
+    world.fails(&["has not joined"]);
+    assert_eq!(
+        (world.members(), world.verdict().evictions),
+        (vec!["w-1".to_owned(), "w-2".to_owned()], 0)
+    );
+}
+
+#[test]
+fn an_old_member_whose_node_was_deleted_is_not_taken_for_a_replacement() {
+    let mut world = world(Group { reaction_time: Duration::from_secs(40), ..group(2) }, []);
+    world.cloud.release_image("w", Machine::NeverJoins);
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.reach("w-1", &Step::Proving);
+    world.delete_node("w-2");
+    world.fails(&["has not joined"]);
+    assert_eq!(world.terminated(), ["w-3"]);
+}
+
+#[test]
+fn a_replacement_is_shielded_from_when_it_registers_until_its_node_is_done() {
+    let mut world = world(
+        group(1),
+        [
+            App { start_time: Duration::from_secs(12), ..App::daemon_set("agent") },
+            App::deployment("web", 1),
+        ],
+    );
+    world.begin(World::spec("w", 1));
+    assert!(world.run_until(MINUTE, |world| world.cluster.nodes.contains_key("w-2")));
+    world.run_for(Duration::from_secs(1));
+    assert!(
+        world.cluster.nodes["w-2"].scale_down_disabled
+            && world.cluster.cycles["r-w-1"].is_at(&Step::Proving)
+    );
+    world.reach("w-1", &Step::Recovering);
+    assert!(world.cluster.nodes["w-2"].scale_down_disabled);
+    world.succeeds();
+    assert!(!world.cluster.nodes["w-2"].scale_down_disabled);
+}
+
+#[test]
+fn a_rollback_leaves_the_cordons_and_shields_of_others() {
+    let mut world = world(group(2), [App::deployment("stubborn", 1).with_budget(0).on("w-1")]);
+    for node in ["w-1", "w-2"] {
+        world.meddle_with(node, |node: &mut Node| {
+            (node.unschedulable, node.is_excluded, node.scale_down_disabled) = (true, true, true)
+        });
+    }
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.fails(&["stubborn"]);
+    assert!(
+        ["w-1", "w-2"]
+            .iter()
+            .map(|node| &world.cluster.nodes[*node])
+            .all(|node| node.unschedulable && node.is_excluded && node.scale_down_disabled)
+    );
+}
+
+#[test]
+fn marks_whose_owner_is_gone_are_collected() {
+    let mut world = world(group(1), [App::deployment("stubborn", 1).with_budget(0)]);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::DisruptionBudget, &[]);
+    world.stop_operator();
+    world.cluster.remove::<Cycle>("r-w-1");
+    world.cluster.edit("r", |request: &mut cyclops_plan::record::Request| {
+        (request.deleting, request.finalizers) = (true, Vec::new())
+    });
+    world.start_operator();
+    world.run_for(MINUTE);
+    assert!(
+        world
+            .cluster
+            .nodes
+            .values()
+            .all(|node| node.takes_pods() && !node.scale_down_disabled && !node.is_excluded)
+    );
+}
+
+#[test]
+fn a_resize_that_races_ours_stands_and_is_reported() {
+    let mut world =
+        world(group(2).with_limits(0, 9), [App { stop_time: MINUTE, ..App::deployment("web", 2) }]);
+    world.begin(
+        spec(1, |settings| settings.surge_strategy = Some(SurgeStrategy::Resize))
+            .with_node_names(["w-1"]),
+    );
+    world.reach("w-1", &Step::Draining);
+    world.cloud.resize("w", 5, 9, Actor::Other);
+    world.succeeds();
+    assert_eq!(world.cloud.groups["w"].size, 5);
+    assert!(world.verdict().warnings.contains("ResizeRaced"));
+}
+
+#[test]
+fn a_cloud_that_will_not_terminate_stops_the_request_and_its_surplus_is_retried() {
+    let mut world = world(group(3), [App::deployment("web", 3)]);
+    world.cloud.denied.insert("TerminateInstances");
+    world.begin(World::spec("w", 1));
+    world.fails(&["could not be terminated", "It is surplus"]);
+    assert_eq!(world.cluster.cycles.len(), 1);
+    world.run_for(30 * MINUTE);
+    assert!(
+        world.cluster.cycles["r-w-1"].leftover().is_some()
+            && world.cluster.nodes["w-4"].unschedulable
+    );
+
+    world.cloud.denied.clear();
+    world.run_for(10 * MINUTE);
+    assert_eq!(
+        (world.terminated(), world.cluster.cycles["r-w-1"].leftover()),
+        (vec!["w-4".to_owned()], None)
+    );
+}
+
+#[test]
+fn an_attach_that_was_denied_at_maximum_size_is_tried_again() {
+    let mut world = world(group(1).with_limits(0, 1), []);
+    world.cloud.release_image("w", Machine::NeverJoins);
+    world.cloud.denied.insert("AttachInstances");
+    world.begin(World::spec("w", 1));
+    world.fails(&["not authorized to perform AttachInstances"]);
+    world.run_for(10 * MINUTE);
+    world.fails(&["not authorized to perform AttachInstances"]);
+
+    world.cloud.denied.clear();
+    world.run_for(60 * MINUTE);
+    assert_eq!(world.members(), ["w-1"]);
+}
