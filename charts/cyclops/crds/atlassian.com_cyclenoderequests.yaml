@@ -55,6 +55,12 @@ spec:
               cycleSettings:
                 description: How the nodes are replaced.
                 properties:
+                  allowLocalVolumeLoss:
+                    description: >-
+                      Terminate nodes that have local volumes, and then delete their claims. **The
+                      data is lost.** It may be set while the request waits for such a node.
+                    nullable: true
+                    type: boolean
                   concurrency:
                     description: >-
                       How many nodes are replaced at once. On a request, absent or less than 1 means
@@ -96,15 +102,79 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  loadBalancerDelay:
+                    description: >-
+                      The least time from taking a node out of load balancers to terminating it. The
+                      default is the operator's.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                        24h
+                      rule: >-
+                        self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                        duration(self) == duration(self)
+                  maxUnavailable:
+                    description: >-
+                      Above 0, nodes are drained and terminated before their replacements come, this
+                      many at a time. It is for groups that have no spare capacity to surge into.
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   method:
                     description: "`Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation `cyclops.atlassian.com/do-not-disrupt: \"true\"` to end."
                     enum:
                     - Drain
                     - Wait
                     type: string
+                  surgeStrategy:
+                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes."
+                    enum:
+                    - Detach
+                    - Resize
+                    nullable: true
+                    type: string
+                  terminateUnhealthyStatefulPods:
+                    description: >-
+                      Do that also to pods that have a claim, or a controller other than a ReplicaSet
+                      or Job.
+                    nullable: true
+                    type: boolean
+                  unhealthyPodTerminationAfter:
+                    description: "How long a pod may be unready before it is deleted in spite of its PodDisruptionBudget: a duration, or `never`. The default is the operator's."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write never, or a duration above zero such as 90s or 72h
+                      rule: >-
+                        self == 'never' ||
+                        (self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') && duration(self) > duration('0s'))
+                  waitBeforeSurge:
+                    description: "With the Wait method: cordon each node and wait for its protected pods before asking for its replacement."
+                    nullable: true
+                    type: boolean
+                  waitTimeout:
+                    description: "How long `waitBeforeSurge` may wait: a duration, or `never`. The default is `cyclingTimeout`."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write never, or a duration above zero such as 90s or 72h
+                      rule: >-
+                        self == 'never' ||
+                        (self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') && duration(self) > duration('0s'))
                 required:
                 - method
                 type: object
+                x-kubernetes-validations:
+                - message: "waitBeforeSurge needs method: Wait"
+                  rule: "!self.?waitBeforeSurge.orValue(false) || self.method == 'Wait'"
+                - message: "waitTimeout needs waitBeforeSurge: true"
+                  rule: "!has(self.waitTimeout) || self.?waitBeforeSurge.orValue(false)"
               healthChecks:
                 description: >-
                   Checks that each old node must pass at the start, and each new node before it

@@ -57,6 +57,12 @@ spec:
               cycleSettings:
                 description: A copy of the request's settings, made when the node was chosen.
                 properties:
+                  allowLocalVolumeLoss:
+                    description: >-
+                      Terminate nodes that have local volumes, and then delete their claims. **The
+                      data is lost.** It may be set while the request waits for such a node.
+                    nullable: true
+                    type: boolean
                   concurrency:
                     description: >-
                       How many nodes are replaced at once. On a request, absent or less than 1 means
@@ -98,15 +104,79 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  loadBalancerDelay:
+                    description: >-
+                      The least time from taking a node out of load balancers to terminating it. The
+                      default is the operator's.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                        24h
+                      rule: >-
+                        self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                        duration(self) == duration(self)
+                  maxUnavailable:
+                    description: >-
+                      Above 0, nodes are drained and terminated before their replacements come, this
+                      many at a time. It is for groups that have no spare capacity to surge into.
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   method:
                     description: "`Drain` evicts a node's pods. `Wait` first waits for every pod that has the annotation `cyclops.atlassian.com/do-not-disrupt: \"true\"` to end."
                     enum:
                     - Drain
                     - Wait
                     type: string
+                  surgeStrategy:
+                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes."
+                    enum:
+                    - Detach
+                    - Resize
+                    nullable: true
+                    type: string
+                  terminateUnhealthyStatefulPods:
+                    description: >-
+                      Do that also to pods that have a claim, or a controller other than a ReplicaSet
+                      or Job.
+                    nullable: true
+                    type: boolean
+                  unhealthyPodTerminationAfter:
+                    description: "How long a pod may be unready before it is deleted in spite of its PodDisruptionBudget: a duration, or `never`. The default is the operator's."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write never, or a duration above zero such as 90s or 72h
+                      rule: >-
+                        self == 'never' ||
+                        (self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') && duration(self) > duration('0s'))
+                  waitBeforeSurge:
+                    description: "With the Wait method: cordon each node and wait for its protected pods before asking for its replacement."
+                    nullable: true
+                    type: boolean
+                  waitTimeout:
+                    description: "How long `waitBeforeSurge` may wait: a duration, or `never`. The default is `cyclingTimeout`."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write never, or a duration above zero such as 90s or 72h
+                      rule: >-
+                        self == 'never' ||
+                        (self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') && duration(self) > duration('0s'))
                 required:
                 - method
                 type: object
+                x-kubernetes-validations:
+                - message: "waitBeforeSurge needs method: Wait"
+                  rule: "!self.?waitBeforeSurge.orValue(false) || self.method == 'Wait'"
+                - message: "waitTimeout needs waitBeforeSurge: true"
+                  rule: "!has(self.waitTimeout) || self.?waitBeforeSurge.orValue(false)"
               nodeName:
                 description: The node's name.
                 type: string
@@ -180,6 +250,10 @@ spec:
                 description: What has been done to the cloud group's size, and so must be undone.
                 nullable: true
                 properties:
+                  hasWeights:
+                    description: An instance that counted for more or less than one has been withdrawn.
+                    nullable: true
+                    type: boolean
                   leftover:
                     description: What could not be put back, and how to mend it.
                     nullable: true
@@ -214,10 +288,10 @@ spec:
                         format: int64
                         type: integer
                       kind:
-                        description: Reinstate, Withdraw, Resize or MoveMaximum.
+                        description: Reinstate, Withdraw, Retire, Protect, Resize or MoveMaximum.
                         type: string
                       providerId:
-                        description: The instance that is reinstated or withdrawn.
+                        description: The instance, where the change is about one.
                         nullable: true
                         type: string
                       refusal:
@@ -248,10 +322,10 @@ spec:
                           format: int64
                           type: integer
                         kind:
-                          description: Reinstate, Withdraw, Resize or MoveMaximum.
+                          description: Reinstate, Withdraw, Retire, Protect, Resize or MoveMaximum.
                           type: string
                         providerId:
-                          description: The instance that is reinstated or withdrawn.
+                          description: The instance, where the change is about one.
                           nullable: true
                           type: string
                         refusal:
@@ -285,10 +359,10 @@ spec:
                         format: int64
                         type: integer
                       kind:
-                        description: Reinstate, Withdraw, Resize or MoveMaximum.
+                        description: Reinstate, Withdraw, Retire, Protect, Resize or MoveMaximum.
                         type: string
                       providerId:
-                        description: The instance that is reinstated or withdrawn.
+                        description: The instance, where the change is about one.
                         nullable: true
                         type: string
                       refusal:
@@ -321,12 +395,71 @@ spec:
                 - sizeOffset
                 - maxSizeOffset
                 type: object
+              lostClaims:
+                description: The claims whose local volumes go with the node, and which are then deleted.
+                items:
+                  description: A claim whose data goes with a node.
+                  properties:
+                    name:
+                      description: The claim, as `namespace/name`.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                nullable: true
+                type: array
               message:
                 description: The cause of a failure. Empty if there is none.
                 type: string
               phase:
                 description: "A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Healing, and at last Successful or Failed."
                 type: string
+              profile:
+                description: What the node was like when it was started.
+                nullable: true
+                properties:
+                  daemonSets:
+                    description: The UIDs of the DaemonSets that had a Ready pod on it.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  extendedResources:
+                    description: Its extended resources, such as GPUs.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  groupSize:
+                    description: The size that the group's owners had set.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  protectedFromScaleIn:
+                    description: Its instance was protected from scale-in, which a rollback restores.
+                    nullable: true
+                    type: boolean
+                  taints:
+                    description: Its taints that keep pods away, as `key:effect`.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  weight:
+                    description: How much its instance counted for in its group. The default is 1.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  zone:
+                    description: The node's zone.
+                    type: string
+                required:
+                - zone
+                type: object
               reason:
                 description: The sort of failure, such as ReplacementFailed or Blocked.
                 nullable: true
@@ -336,6 +469,10 @@ spec:
                 items:
                   description: A claim on a new instance.
                   properties:
+                    drained:
+                      description: A rollback has emptied it.
+                      nullable: true
+                      type: boolean
                     providerId:
                       description: The instance.
                       type: string
@@ -348,6 +485,14 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              retries:
+                description: >-
+                  How often it has been rolled back and started again, for a replacement in its
+                  own zone.
+                maximum: 4294967295.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               startedTimestamp:
                 description: When the node was started.
                 format: date-time

@@ -1257,6 +1257,10 @@ spec:
                         properties:
                           limits:
                             additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
                               not:
                                 enum:
                                 - true
@@ -1268,6 +1272,10 @@ spec:
                             type: object
                           requests:
                             additionalProperties:
+                              maxItems: 0
+                              maxProperties: 0
+                              minItems: 1
+                              minProperties: 1
                               not:
                                 enum:
                                 - true
@@ -1382,6 +1390,10 @@ spec:
                         type: array
                       limits:
                         additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
                           not:
                             enum:
                             - true
@@ -1393,6 +1405,10 @@ spec:
                         type: object
                       requests:
                         additionalProperties:
+                          maxItems: 0
+                          maxProperties: 0
+                          minItems: 1
+                          minProperties: 1
                           not:
                             enum:
                             - true

@@ -213,6 +213,12 @@ impl Lab {
         Ok(())
     }
 
+    /// Hears each fact as soon as the lab does. For a change in the cloud, that is before the call
+    /// is answered.
+    pub fn witness(&self, witness: impl FnMut(&Fact) + Send + 'static) {
+        self.recorder.set_witness(Box::new(witness));
+    }
+
     /// Judges all that has happened so far.
     pub async fn verdict(&self) -> Verdict {
         // Lets the watches deliver what the caller has just seen by a direct read.

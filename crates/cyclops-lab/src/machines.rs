@@ -8,7 +8,10 @@ use std::{
 
 use cyclops_plan::Timestamp;
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolumeClaim, Pod},
+    storage::v1::VolumeAttachment,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -37,11 +40,17 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub struct PodTimes {
     pub start: Duration,
     pub stop: Duration,
+    /// From a pod's end until its volumes are detached.
+    pub detach: Duration,
 }
 
 impl Default for PodTimes {
     fn default() -> Self {
-        Self { start: Duration::from_millis(300), stop: Duration::from_millis(300) }
+        Self {
+            start: Duration::from_millis(300),
+            stop: Duration::from_millis(300),
+            detach: Duration::from_millis(300),
+        }
     }
 }
 
@@ -170,6 +179,7 @@ impl Machines {
             return;
         }
         if duty == Duty::Start {
+            self.attach_volumes(&pod, &node).await;
             let ready = if pod.annotations().contains_key(NEVER_READY) { "False" } else { "True" };
             return self
                 .patch_status(
@@ -183,6 +193,33 @@ impl Machines {
             .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
         let (pods, name) = (self.pods_beside(&pod), pod.name_any());
         persist(|| pods.delete(&name, &params)).await;
+        if claim_names(&pod).next().is_some() {
+            sleep(self.times.detach).await;
+            let (attachments, params) =
+                (Api::<VolumeAttachment>::all(self.client.clone()), DeleteParams::default());
+            let of_pod =
+                ListParams::default().labels(&format!("pod={}", pod.uid().unwrap_or_default()));
+            persist(|| attachments.delete_collection(&params, &of_pod)).await;
+        }
+    }
+
+    async fn attach_volumes(&self, pod: &Pod, node: &str) {
+        let claims = Api::<PersistentVolumeClaim>::namespaced(
+            self.client.clone(),
+            &pod.namespace().unwrap_or_default(),
+        );
+        let (attachments, params) =
+            (Api::<VolumeAttachment>::all(self.client.clone()), PostParams::default());
+        for name in claim_names(pod) {
+            let volume =
+                persist(|| claims.get(name)).await.and_then(|claim| claim.spec?.volume_name);
+            let attachment = json!({
+                "metadata": { "generateName": "attachment-", "labels": { "pod": pod.uid() } },
+                "spec": { "attacher": "lab", "nodeName": node, "source": { "persistentVolumeName": volume } },
+            });
+            let attachment = serde_json::from_value(attachment).unwrap_or_default();
+            persist(|| attachments.create(&params, &attachment)).await;
+        }
     }
 
     async fn patch_status(&self, pod: &Pod, status: Value) {
@@ -198,6 +235,11 @@ impl Machines {
     fn pods_beside(&self, pod: &Pod) -> Api<Pod> {
         Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default())
     }
+}
+
+fn claim_names(pod: &Pod) -> impl Iterator<Item = &str> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
 }
 
 fn condition(r#type: &str, status: &str) -> Value {

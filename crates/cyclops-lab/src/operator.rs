@@ -19,7 +19,7 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// Starts it with no flag but `--address` and those given.
+    /// Starts it with no flag but `--address` and those given. A `NAME=value` among them is a variable.
     pub fn spawn(
         binary: &Path,
         plane: &ControlPlane,
@@ -27,7 +27,10 @@ impl Operator {
         flags: &[&str],
     ) -> Result<Self> {
         let address = free_address()?;
+        let (flags, variables): (Vec<&str>, Vec<&str>) =
+            flags.iter().partition(|flag| flag.starts_with('-'));
         let mut command = Process::command(binary);
+        command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
         command
             .arg(format!("--address={address}"))
             .args(flags)
@@ -71,8 +74,9 @@ impl Operator {
         self.process.log()
     }
 
-    pub fn process_id(&self) -> u32 {
-        self.process.id()
+    /// `kill -9`, where it cannot be dropped.
+    pub fn kill(&self) -> Result<()> {
+        self.process.signal(Signal::KILL)
     }
 
     /// Fails if it has exited.

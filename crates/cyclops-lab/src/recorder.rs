@@ -37,6 +37,18 @@ pub(crate) struct Recorder(Arc<Mutex<History>>);
 struct History {
     entries: Vec<Entry>,
     revision: u64,
+    witness: Option<Witness>,
+}
+
+type Witness = Box<dyn FnMut(&Fact) + Send>;
+
+impl History {
+    fn push(&mut self, entry: Entry) {
+        if let Some(witness) = &mut self.witness {
+            witness(&entry.fact);
+        }
+        self.entries.push(entry);
+    }
 }
 
 #[derive(Clone)]
@@ -52,7 +64,7 @@ impl Recorder {
     pub(crate) fn note(&self, fact: Fact) {
         let mut history = lock(&self.0);
         let revision = history.revision;
-        history.entries.push(Entry { revision, is_from_outside: true, at: Timestamp::now(), fact });
+        history.push(Entry { revision, is_from_outside: true, at: Timestamp::now(), fact });
     }
 
     /// Makes the next note follow all that the API server has stored so far.
@@ -63,6 +75,10 @@ impl Recorder {
             let mut history = lock(&self.0);
             history.revision = history.revision.max(revision(list.metadata.resource_version));
         }
+    }
+
+    pub(crate) fn set_witness(&self, witness: Witness) {
+        lock(&self.0).witness = Some(witness);
     }
 
     pub(crate) fn facts(&self) -> Vec<(Timestamp, Fact)> {
@@ -86,12 +102,9 @@ impl Recorder {
             let mut history = lock(&self.0);
             history.revision = history.revision.max(revision);
             let at = Timestamp::now();
-            history.entries.extend(facts.into_iter().map(|fact| Entry {
-                revision,
-                is_from_outside: false,
-                at,
-                fact,
-            }));
+            for fact in facts {
+                history.push(Entry { revision, is_from_outside: false, at, fact });
+            }
         }
     }
 }

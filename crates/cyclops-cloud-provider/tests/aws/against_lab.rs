@@ -1,7 +1,9 @@
 use std::{sync::Arc, time::Instant};
 
-use cyclops_cloud_provider::{CloudProvider, ErrorKind, InstanceState, SharedView, aws::Aws};
-use cyclops_lab::aws::{Cloud, Endpoint, Group, Instance};
+use cyclops_cloud_provider::{
+    CloudProvider, ErrorKind, InstanceState, MemberState, SharedView, aws::Aws,
+};
+use cyclops_lab::aws::{Cloud, Endpoint, Group, Instance, Lifecycle};
 
 async fn start(groups: impl IntoIterator<Item = Group>) -> (Endpoint, Aws) {
     let mut cloud = Cloud::new(1);
@@ -118,4 +120,22 @@ async fn all_that_ask_for_a_group_share_one_read() {
 
     view.groups(&names, Instant::now()).await.unwrap();
     assert_eq!(calls(&endpoint, "DescribeAutoScalingGroups"), 2);
+}
+
+#[tokio::test]
+async fn a_group_is_read_with_its_weights_its_suspensions_and_without_its_warm_pool() {
+    let mut group = Group { has_warm_pool: true, is_suspended: true, ..Group::new("a", 6) };
+    group.image.weight = 2;
+    let (endpoint, aws) = start([group]).await;
+    endpoint.cloud().edit_instance("a-1", |instance| instance.lifecycle = Some(Lifecycle::Warmed));
+    endpoint.cloud().edit_instance("a-2", |instance| instance.lifecycle = Some(Lifecycle::Standby));
+
+    let group = aws.groups(&["a".into()]).await.unwrap().remove(0);
+    let members: Vec<_> =
+        group.members.iter().map(|member| (member.state, member.weight)).collect();
+    assert_eq!(members, [(MemberState::SetAside, 2), (MemberState::InService, 2)]);
+    assert_eq!(
+        (group.has_reserve, group.obstacle.as_deref()),
+        (true, Some("the Launch process is suspended"))
+    );
 }

@@ -3,8 +3,10 @@
 #![cfg(test)]
 
 mod bad_input;
+mod crashes;
 mod draining;
 mod process;
 mod replacing;
 mod rollback;
+mod stateful;
 mod support;

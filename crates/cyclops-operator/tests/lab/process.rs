@@ -46,3 +46,58 @@ async fn only_the_leader_acts_and_a_successor_finishes_its_request() -> Result<(
     assert_eq!(kept_promises(&lab).await.terminated.len(), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_operators_own_node_goes_last_and_a_successor_carries_on() -> Result<()> {
+    let mut lab = lab([Group::new("workers", 3)]).await?;
+    lab.deploy([apps::pod("cyclops", "workers-1")]).await?;
+    let evicted = lab.start_operator(binary(), &["POD_NAME=cyclops"]).await?;
+    lab.submit(&Lab::request("all", "workers", 1)).await?;
+
+    let is_evicted = async || {
+        Ok(lab
+            .pods()
+            .await?
+            .iter()
+            .all(|pod| pod.metadata.deletion_timestamp.is_some())
+            .then_some(()))
+    };
+    eventually("the operator's pod to be evicted", is_evicted).await?;
+    assert!(evicted.stop().await?.success());
+    assert_eq!(
+        node_names(&lab).await?,
+        ["workers-1", "workers-4", "workers-5", "workers-6"].map(String::from).into()
+    );
+
+    let _successor = lab.start_operator(binary(), &[]).await?;
+    succeeds(&lab, "all").await?;
+    kept_promises(&lab).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restored_request_stays_finished_and_only_unmanaged_ones_expire() -> Result<()> {
+    let lab = lab([Group::new("workers", 1), Group::new("others", 1)]).await?;
+    let _operator = operator(&lab, &["--delete-cnr", "--delete-cnr-expiry=1s"]).await?;
+    let mut managed = Lab::request("managed", "workers", 1);
+    managed.annotations_mut().insert("argocd.argoproj.io/tracking-id".into(), "nodes".into());
+    lab.submit(&managed).await?;
+    succeeds(&lab, "managed").await?;
+
+    let mut backup = lab
+        .await_request("managed", "to be put to rest", |request| request.finalizers().is_empty())
+        .await?;
+    lab.plane.kubectl(&["delete", "--namespace=kube-system", "cnr/managed"]).await?;
+    (backup.status, backup.metadata.uid, backup.metadata.resource_version) = (None, None, None);
+    lab.submit(&backup).await?;
+    succeeds(&lab, "managed").await?;
+
+    lab.submit(&Lab::request("by-hand", "others", 1)).await?;
+    eventually("it to expire", async || {
+        Ok(lab.requests().get_opt("by-hand").await?.is_none().then_some(()))
+    })
+    .await?;
+    succeeds(&lab, "managed").await?;
+    assert_eq!(node_names(&lab).await?, ["others-4", "workers-3"].map(String::from).into());
+    Ok(())
+}

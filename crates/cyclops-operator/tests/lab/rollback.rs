@@ -86,7 +86,8 @@ async fn a_launch_that_never_happened_is_called_off() -> Result<()> {
         let (lab, _operator, before) =
             doomed(group, |cloud| cloud.edit_group("workers", |group| group.can_launch = false))
                 .await?;
-        fails(&lab, "doomed", &["no replacement has joined"]).await?;
+        fails(&lab, "doomed", &["no replacement has joined", cyclops_lab::aws::NO_CAPACITY])
+            .await?;
         assert_restored(&lab, &before).await?;
     }
     Ok(())

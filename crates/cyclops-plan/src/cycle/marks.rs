@@ -20,7 +20,7 @@ pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
     for node in pass.seen.marked_nodes() {
         // Another operator may serve another namespace.
         if node.marks.owner.as_ref().is_some_and(|owner| owner.starts_with(&prefix)) {
-            wanted.insert(&node.meta.name, (node, Marks::default()));
+            wanted.insert(&node.meta.name, (node, on_unowned_node(pass, node)));
         }
     }
     // Oldest first, so a request that has taken over a stranded instance has the last word.
@@ -63,6 +63,21 @@ pub(super) fn plan(pass: &mut Pass<'_>) -> Unsettled {
         }
     }
     unsettled
+}
+
+/// If the record is lost while the instance is outside its group, the node's mark is all that says
+/// where it belongs. That one stays, for a later request to find.
+fn on_unowned_node(pass: &mut Pass<'_>, node: &Node) -> Marks {
+    let has_record = || pass.seen.cycles.iter().any(|cycle| *cycle.instance() == *node.provider_id);
+    let Some(name) = node.marks.group.as_ref().filter(|_| node.ready && !has_record()) else {
+        return Marks::default();
+    };
+    let kept = Marks { group: Some(name.clone()), ..Marks::default() };
+    match pass.group(name) {
+        Ok(group) if group.members.contains_key(&*node.provider_id) => Marks::default(),
+        Ok(_) => kept,
+        Err(_) => Marks { owner: node.marks.owner.clone(), ..kept },
+    }
 }
 
 fn on_old_node(cycle: &Cycle) -> Marks {

@@ -43,6 +43,8 @@ fn a_blocked_node_is_named_with_its_blocker_and_the_others_go_on() {
         (App { is_guarded: true, ..app() }, WaitReason::EvictionRefused, &["admission webhook"]),
     ] {
         let mut world = world(group(3), [app]);
+        // Only the first pod has the finalizer, or its successor would block the next node.
+        world.apps[0].template.finalizer = None;
         world.begin(World::spec("w", 2));
         world.waits("w-1", &reason, parts);
         world.fails(&[&["w-1: the node was not empty"], parts].concat());

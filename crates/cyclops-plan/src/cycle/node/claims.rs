@@ -60,11 +60,12 @@ fn standing(cycle: &Cycle) -> impl Iterator<Item = &Replacement> {
 }
 
 /// The instances that the cycle could mistake for its replacement, were it to ask for one now.
-pub(super) fn bystanders<'a>(pass: &Pass<'a>, cycle: &Cycle, group: &'a Group) -> Vec<String> {
-    let is_recent = |(instance, _): &(&str, _)| {
+pub(super) fn bystanders(pass: &Pass<'_>, cycle: &Cycle, group: &Group) -> Vec<String> {
+    // Claimed ones too, since a claim ends with its record, and a person may delete that.
+    let is_recent = |instance: &&String| {
         pass.seen.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
     };
-    unclaimed(pass, group).filter(is_recent).map(|(instance, _)| instance.to_owned()).collect()
+    group.members.keys().filter(is_recent).cloned().collect()
 }
 
 /// How much the group has launched, or will launch, on this cycle's account, beyond its claims.

@@ -70,7 +70,12 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
     for cycle in
         pass.seen.cycles.iter().filter(|cycle| cycle.is_done() && !cycle.finalizers.is_empty())
     {
-        if !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
+        // Without its record, the others would take its change to the size for the owners'.
+        let has_resized =
+            cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.size_change != 0);
+        let is_relied_on = has_resized
+            && pass.cycles.iter().any(|other| other.group() == cycle.group() && !other.has_ended());
+        if !is_relied_on && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
             pass.hold(Kind::Cycle, &cycle.meta, &cycle.finalizers, false);
         }
     }

@@ -235,6 +235,7 @@ fn grow<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, group: &Group) -> Progress
     }
     ledger::await_turn(pass, work)?;
     let group = ledger::read_group(pass, work)?;
+    work.status.bystanders = claims::bystanders(pass, cycle, group);
     let change = GroupChange::default().with_kind(GroupChangeKind::Resize).with_from(group.size);
     ledger::intend(pass, work, group, change.with_to(group.size + cycle.weight()));
     Ok(())
