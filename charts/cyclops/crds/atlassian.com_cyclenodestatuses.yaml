@@ -435,10 +435,14 @@ spec:
                     nullable: true
                     type: array
                   groupSize:
-                    description: The size that the group's owners had set.
+                    description: The size that the group's owners had set when its replacement was asked for.
                     format: int64
                     nullable: true
                     type: integer
+                  hostname:
+                    description: Its `kubernetes.io/hostname` label, by which local volumes name it.
+                    nullable: true
+                    type: string
                   protectedFromScaleIn:
                     description: Its instance was protected from scale-in, which a rollback restores.
                     nullable: true

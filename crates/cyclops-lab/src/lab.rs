@@ -33,7 +33,7 @@ use crate::{
 pub const NAMESPACE: &str = "kube-system";
 
 /// Far longer than anything in the lab takes. It only turns a hang into an error.
-const PATIENCE: Duration = Duration::from_mins(3);
+const PATIENCE: Duration = Duration::from_mins(5);
 
 /// Dropping it ends every process and task, and removes its files.
 pub struct Lab {

@@ -1,4 +1,4 @@
-//! Every decision of Cyclops, as plain functions: no I/O, no clock, no async.
+//! The decisions of Cyclops. They are synchronous, are handed the time, and touch nothing.
 //!
 //! ```text
 //! watches, replies ──> Snapshot ──> cycle::plan ──> Tasks ──> the caller carries them out

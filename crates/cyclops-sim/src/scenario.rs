@@ -218,7 +218,10 @@ fn meddle(world: &mut World, spec: CycleNodeRequestSpec) {
     let node = some_node(world);
     let Group { size, min_size, max_size, .. } = world.cloud.groups[GROUP];
     let instance = world.rng.choice(world.cloud.instances.keys()).cloned().unwrap_or_default();
-    match world.rng.u8(..12) {
+    match world.rng.u8(..13) {
+        12 if !world.cluster.requests.contains_key("malformed") => {
+            world.submit("malformed", World::spec("", 1))
+        }
         0 | 1 => world.cloud.terminate(&instance, Actor::Other),
         2 => world.cloud.resize(GROUP, (size + 1).min(max_size), max_size, Actor::Other),
         // As the cluster autoscaler shrinks a group: by an instance of its own choice.

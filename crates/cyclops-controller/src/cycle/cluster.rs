@@ -243,14 +243,8 @@ impl Error {
             429 if causes.any(|cause| cause.reason == "DisruptionBudget") => {
                 FailureKind::OverBudget
             }
-            // Overload comes with a time to retry. A webhook that says "not now" has none.
-            429 if status
-                .details
-                .as_ref()
-                .is_some_and(|details| details.retry_after_seconds > 0) =>
-            {
-                FailureKind::Throttled
-            }
+            // A webhook may say "not now" in this way. Any other 429 is overload.
+            429 if !status.message.contains("denied") => FailureKind::Throttled,
             // How it answers for a pod under two budgets, or when a webhook for evictions is down.
             500 if matches!(call, ClusterCall::Evict { .. }) => FailureKind::Refused,
             401 | 408 | 500.. => FailureKind::Unknown,

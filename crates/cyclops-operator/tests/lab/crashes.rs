@@ -13,6 +13,12 @@ use cyclops_lab::{
     judge::Fact,
 };
 
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+
 use crate::support::*;
 
 async fn busy_lab(nodes: u32, pod_times: PodTimes) -> Result<Lab> {
@@ -36,6 +42,18 @@ async fn assert_whole(lab: &Lab, nodes: usize) -> Result<()> {
         (nodes, 5, 1)
     );
     Ok(())
+}
+
+/// An eviction that is cut off after it has been charged stays charged for two minutes. This skips
+/// that wait, while no operator is running.
+async fn restart_operator(lab: &Lab) -> Result<Operator> {
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    let budgets = Api::<PodDisruptionBudget>::default_namespaced(lab.plane.client());
+    let uncharged = Patch::Merge(serde_json::json!({ "status": { "disruptedPods": null } }));
+    for name in ["web", "db"] {
+        budgets.patch_status(name, &PatchParams::default(), &uncharged).await?;
+    }
+    operator(lab, &[]).await
 }
 
 /// What sort of change of the operator's this is.
@@ -90,7 +108,7 @@ async fn kill_after_each_kind(strategy: SurgeStrategy) -> Result<BTreeSet<String
         if let Ok((kind, corpse)) = corpses.try_recv() {
             drop(corpse);
             kinds.insert(kind);
-            let successor = operator(&lab, &[]).await?;
+            let successor = restart_operator(&lab).await?;
             *victim.lock().unwrap() = Some(successor);
         }
         Ok(lab.requests().get("all").await?.phase().is_terminal().then_some(()))
@@ -134,7 +152,7 @@ async fn a_cycle_survives_kill_9_at_random_moments() -> Result<()> {
     lab.submit(&Lab::request("all", "workers", 2)).await?;
     let (mut rng, mut kills) = (fastrand::Rng::with_seed(1), 0);
     eventually("the request to end", async || {
-        let _killed = operator(&lab, &[]).await?;
+        let _killed = restart_operator(&lab).await?;
         tokio::time::sleep(Duration::from_millis(rng.u64(..900))).await;
         kills += 1;
         Ok(lab.requests().get("all").await?.phase().is_terminal().then_some(()))

@@ -48,6 +48,10 @@ impl Node {
         self.ready && !self.unschedulable && !self.deleting
     }
 
+    pub(crate) fn hostname(&self) -> Option<&str> {
+        self.labels.get("kubernetes.io/hostname").map(String::as_str)
+    }
+
     pub(crate) fn zone(&self) -> &str {
         self.labels.get("topology.kubernetes.io/zone").map_or("", String::as_str)
     }

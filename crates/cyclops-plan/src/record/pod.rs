@@ -16,6 +16,7 @@ static NO_NODE: LazyLock<Name> = LazyLock::new(Name::default);
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about a pod")]
 pub struct Pod {
     pub meta: Meta,
     pub namespace: Name,
@@ -39,6 +40,8 @@ pub struct Pod {
     /// The keys of its claims.
     pub claims: Box<[Name]>,
     pub requests: Resources,
+    /// It has a required anti-affinity, which is taken to be against its own kind on one node.
+    pub shuns_siblings: bool,
 }
 
 /// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
@@ -146,6 +149,17 @@ impl From<core::Pod> for Pod {
                     )
                 })
                 .sum(),
+            shuns_siblings: spec
+                .affinity
+                .iter()
+                .filter_map(|affinity| affinity.pod_anti_affinity.as_ref())
+                .any(|anti| {
+                    anti.required_during_scheduling_ignored_during_execution
+                        .iter()
+                        .flatten()
+                        .next()
+                        .is_some()
+                }),
             unready_since: readiness
                 .filter(|ready| ready.status == "False")
                 .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),

@@ -30,6 +30,8 @@ pub enum Fact {
     CycleGone(Name),
     /// A Warning event, by its reason.
     Warning(String),
+    /// The operator has destroyed the data of this claim, and nobody had allowed that.
+    DataLost(Name),
     Cloud(CloudFact),
     /// The next change to this node is a person's.
     Meddled(Name),

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, conditions};
 use cyclops_plan::{
     Timestamp,
-    record::{Cycle, Request},
+    record::{Cycle, Removal, Request},
 };
 
 use super::{
@@ -144,14 +144,26 @@ fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
                 let left = world.available(|pod| budget.covers(pod)).saturating_sub(1);
                 // The API server counts on the budget's status, which lags behind a node's death.
                 let needed = usize::try_from(budget.needed_healthy).ok()?;
-                (left < needed && budget.healthy <= budget.needed_healthy).then(|| {
+                let may_lag = world.nodes.values().any(|node| !node.ready)
+                    && budget.healthy > budget.needed_healthy;
+                (left < needed && !may_lag).then(|| {
                     format!("evicting {pod} left {left} of the {needed} pods that {budget} needs")
                 })
             })
         }
+        Fact::DataLost(claim) => Some(format!("the data of {claim} was destroyed without consent")),
         Fact::Deleted(uid) => {
             let pod = world.pods.get(uid).filter(|pod| pod.node.is_some())?;
-            (pod.ready || !world.warnings.contains("UnhealthyPodDeleted"))
+            let is_stateful = !pod.claims.is_empty()
+                || pod.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
+            let is_told_to = pod.removal == Removal::Allowed
+                || world
+                    .cycles
+                    .values()
+                    .any(|cycle| cycle.spec.cycle_settings.terminate_unhealthy_stateful_pods);
+            let is_spared =
+                pod.ready || pod.removal == Removal::Never || (is_stateful && !is_told_to);
+            (is_spared || !world.warnings.contains("UnhealthyPodDeleted"))
                 .then(|| format!("{pod} was deleted past its budget"))
         }
         Fact::Cloud(CloudFact::Terminating { instance: id, by }) => {

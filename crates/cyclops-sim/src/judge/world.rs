@@ -158,7 +158,7 @@ impl World {
                 self.available_since = (self.operators > 0).then_some(now);
             }
             Fact::Warning(reason) => drop(self.warnings.insert(reason.clone())),
-            Fact::SpecWritten(_) | Fact::Deleted(_) => {}
+            Fact::DataLost(_) | Fact::SpecWritten(_) | Fact::Deleted(_) => {}
         }
     }
 

@@ -95,17 +95,7 @@ impl World {
                 self.delete_pod(&pod.uid);
                 Ok(None)
             }
-            ClusterCall::DeleteClaim { namespace, claim } => {
-                let key = format!("{namespace}/{}", claim.name);
-                confirm(
-                    self.cluster
-                        .claims
-                        .get(&*key)
-                        .is_none_or(|stored| stored.meta.uid == claim.uid),
-                )?;
-                self.cluster.remove::<Claim>(&key);
-                Ok(None)
-            }
+            ClusterCall::DeleteClaim { namespace, claim } => self.delete_claim(&namespace, &claim),
             ClusterCall::Announce(event) => {
                 self.cluster.facts.push(Fact::Warning(event.reason.to_owned()));
                 Ok(None)
@@ -158,6 +148,27 @@ impl World {
             .cluster
             .edit(&object.name, edit)
             .map(|record| T::observation(Change::Replied(record))))
+    }
+
+    fn delete_claim(&mut self, namespace: &str, claim: &Meta) -> Reply {
+        let key = format!("{namespace}/{}", claim.name);
+        confirm(self.cluster.claims.get(&*key).is_none_or(|stored| stored.meta.uid == claim.uid))?;
+        let volume = self
+            .cluster
+            .claims
+            .get(&*key)
+            .and_then(|claim| self.cluster.volumes.get(claim.volume.as_ref()?));
+        let is_gone = |host: &str| {
+            self.cloud
+                .instances
+                .values()
+                .any(|instance| instance.node_name() == host && !instance.is_alive())
+        };
+        if volume.is_some_and(|volume| !volume.host.as_deref().is_some_and(is_gone)) {
+            self.cluster.facts.push(Fact::DataLost(key.as_str().into()));
+        }
+        self.cluster.remove::<Claim>(&key);
+        Ok(None)
     }
 
     fn evict(&mut self, uid: &Name, dry_run: bool) -> Reply {

@@ -6,14 +6,16 @@ use std::{
 };
 
 use cyclops_plan::{
-    record::{self, InstanceState, Member, MemberState, Node, Pod, Resources, Taint},
+    record::{self, Claim, InstanceState, Member, MemberState, Name, Node, Pod, Resources, Taint},
     snapshot::Observation,
     task::{Action, CloudChange, Failure, FailureKind},
 };
 
 use super::{GROUP_LABEL, World};
 use crate::{
-    aws::{Call, CloudFact, Group, Instance, Lifecycle, Machine, NO_CAPACITY, Power, Refusal},
+    aws::{
+        Actor, Call, CloudFact, Group, Instance, Lifecycle, Machine, NO_CAPACITY, Power, Refusal,
+    },
     judge::Fact,
 };
 
@@ -50,6 +52,11 @@ impl World {
         }
         for fact in self.cloud.take_facts() {
             self.tell(&Fact::Cloud(fact.clone()));
+            if let CloudFact::Terminating { instance, by: Actor::Operator } = &fact {
+                for claim in self.unconsenting_claims_on(instance) {
+                    self.tell(&Fact::DataLost(claim));
+                }
+            }
             let (CloudFact::Booted { instance }
             | CloudFact::Stopped { instance }
             | CloudFact::Terminated { instance }) = &fact
@@ -69,6 +76,27 @@ impl World {
                 }
             }
         }
+    }
+
+    fn unconsenting_claims_on(&self, instance: &str) -> Vec<Name> {
+        let (cluster, host) =
+            (&self.cluster, self.cloud.instance(instance).map(Instance::node_name));
+        let mut orders =
+            cluster.requests.values().filter_map(|request| request.order.as_ref().ok());
+        let may_lose_all = orders.any(|order| order.spec.cycle_settings.allow_local_volume_loss);
+        let is_there = |claim: &&Claim| {
+            claim
+                .volume
+                .as_ref()
+                .is_some_and(|volume| cluster.volumes[volume].host.as_deref() == host.as_deref())
+        };
+        cluster
+            .claims
+            .values()
+            .filter(is_there)
+            .filter(|claim| !claim.may_be_lost && !may_lose_all)
+            .map(|claim| claim.key.clone())
+            .collect()
     }
 
     fn register(&mut self, instance: &Instance) {

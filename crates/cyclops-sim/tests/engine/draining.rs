@@ -279,7 +279,20 @@ fn a_job_of_days_is_waited_for_with_no_replacement_idling() {
 fn the_operators_own_node_goes_last() {
     let mut world = world(group(3), []);
     world.settings.own_node = Some("w-1".into());
-    world.begin(World::spec("w", 1));
+    world.begin(World::spec("w", 3));
+    world.reach("w-1", &Step::Surging);
+    assert_eq!(world.terminated().len(), 2);
     world.succeeds();
-    assert_eq!(world.terminated(), ["w-2", "w-3", "w-1"]);
+}
+
+#[test]
+fn a_drain_that_its_own_unrecovered_pod_blocks_stops_further_nodes() {
+    let mut world = world(
+        group(2),
+        [App { works_up_to_image: 1, ..App::deployment("fragile", 2).with_budget(1).on("w-1") }],
+    );
+    world.apps[0].pinned_to = Some("w-3".into());
+    world.begin(World::spec("w", 1));
+    world.fails(&["ReplicaSet default/fragile has 1 of 2"]);
+    assert_eq!(world.cluster.cycles.len(), 1);
 }

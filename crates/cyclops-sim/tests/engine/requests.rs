@@ -39,7 +39,11 @@ fn a_request_that_is_restored_in_flight_takes_only_the_nodes_that_were_left() {
     world.begin(World::spec("w", 1));
     world.reach("w-2", &Step::Proving);
     restore_without_status(&mut world);
-    world.succeeds();
+    // Losing every record with an instance outside its group is a breach, though not the engine's.
+    world.run_for(Duration::ZERO);
+    let breaches = world.verdict().breaches.clone();
+    assert!(world.run_to_end());
+    assert_eq!((&world.status().phase, &world.verdict().breaches), (&Phase::Successful, &breaches));
     assert_eq!(world.terminated(), ["w-1", "w-2", "w-3"]);
 }
 

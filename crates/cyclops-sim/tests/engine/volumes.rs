@@ -113,3 +113,42 @@ fn once_its_loss_is_allowed_a_local_claim_is_deleted_after_termination_and_rebui
         );
     }
 }
+
+#[test]
+fn deleting_its_node_is_no_consent_to_lose_a_local_volume() {
+    let mut world = world(group(1), [database(Storage::Local)]);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::LocalVolume, &[]);
+    world.delete_node("w-1");
+    world.fails(&["default/data-db-0"]);
+    assert!(world.terminated().is_empty());
+}
+
+#[test]
+fn a_rollback_keeps_a_replacement_that_has_gained_a_local_volume() {
+    let mut world = world(group(1), [App::deployment("stubborn", 1).with_budget(0)]);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::DisruptionBudget, &[]);
+    world.deploy([App { may_lose_data: true, ..database(Storage::Local) }]);
+    world.fails(&["the replacement could not be drained"]);
+    assert!(world.terminated().is_empty());
+}
+
+#[test]
+fn two_pods_are_not_promised_the_same_room_nor_one_a_node_with_its_sibling() {
+    let in_one_zone = |size| Group { zones: vec!["a".into()], ..group(size) };
+    let heavy = |name| {
+        App::stateful_set(name, 1, Some(Storage::Zonal))
+            .on("w-1")
+            .with_pods(|pod| pod.requests.cpu = 40.0)
+    };
+    let spread =
+        App::stateful_set("db", 2, Some(Storage::Zonal)).with_pods(|pod| pod.shuns_siblings = true);
+    for apps in [vec![heavy("one"), heavy("two")], vec![spread]] {
+        let mut world = world(in_one_zone(2), apps);
+        world.cloud.edit_group("w", |group| group.zones = vec!["b".into()]);
+        world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+        world.fails(&["no other node in zone a has room"]);
+        assert_eq!(world.verdict().evictions, 0);
+    }
+}

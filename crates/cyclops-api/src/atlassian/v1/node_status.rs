@@ -184,6 +184,8 @@ pub struct CycleNode {
 pub struct NodeProfile {
     /// The node's zone.
     pub zone: String,
+    /// Its `kubernetes.io/hostname` label, by which local volumes name it.
+    pub hostname: Option<String>,
     /// Its taints that keep pods away, as `key:effect`.
     pub taints: Vec<String>,
     /// Its extended resources, such as GPUs.
@@ -192,7 +194,7 @@ pub struct NodeProfile {
     pub daemon_sets: Vec<String>,
     /// How much its instance counted for in its group. The default is 1.
     pub weight: Option<i64>,
-    /// The size that the group's owners had set.
+    /// The size that the group's owners had set when its replacement was asked for.
     pub group_size: Option<i64>,
     /// Its instance was protected from scale-in, which a rollback restores.
     pub protected_from_scale_in: bool,

@@ -1,4 +1,4 @@
-//! The cloud does not say which new instance answers which request, so each cycle claims one.
+//! A group's launches carry no sign of whom they are for, so each cycle claims one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, Step, WaitReason};
 
-use super::{eviction, terminate, volumes, work::Work};
+use super::{
+    eviction, terminate,
+    volumes::{self, Consent},
+    work::Work,
+};
 use crate::{
     Timestamp,
     cycle::pass::{Pass, Waiting},
@@ -28,7 +32,9 @@ pub(super) struct Drain<'a> {
     pub(super) cycle: &'a Cycle,
     /// When its evictions began, if they have.
     pub(super) began: Option<Timestamp>,
-    may_lose_volumes: bool,
+    /// The names by which local volumes may refer to it.
+    pub(super) aliases: Vec<&'a str>,
+    pub(super) consent: Consent,
 }
 
 impl<'a> Drain<'a> {
@@ -36,9 +42,14 @@ impl<'a> Drain<'a> {
         // Pods outlive a deleted Node for a while. Its name is theirs until another node takes it.
         let last_name = Some(work.node_name()).filter(|name| pass.seen.nodes.get(name).is_none());
         let drain = Self::of(pass, work, work.cycle.instance(), last_name);
+        // Its data, too, is there for as long as the instance is.
+        let recorded = last_name.into_iter().flat_map(|name| {
+            [Some(name), work.cycle.profile().and_then(|profile| profile.hostname.as_deref())]
+        });
         Self {
             began: work.cycle.began(&Step::Draining),
-            may_lose_volumes: work.may_lose_volumes(),
+            aliases: drain.aliases.iter().copied().chain(recorded.flatten()).collect(),
+            consent: if work.may_lose_volumes() { Consent::All } else { Consent::ByClaim },
             ..drain
         }
     }
@@ -59,7 +70,20 @@ impl<'a> Drain<'a> {
         let node = pass.seen.node_of(instance);
         let host = node.map(|node| node.meta.name.clone()).or(last_name.map(Name::from));
         let host = host.filter(|_| !terminate::is_off(pass, work, instance));
-        Self { instance, node, host, cycle: work.cycle, began: None, may_lose_volumes: false }
+        let aliases = node
+            .into_iter()
+            .flat_map(|node| [Some(&*node.meta.name), node.hostname()])
+            .flatten()
+            .collect();
+        Self {
+            instance,
+            node,
+            host,
+            cycle: work.cycle,
+            began: None,
+            aliases,
+            consent: Consent::None,
+        }
     }
 
     pub(super) fn settings(&self) -> &'a CycleSettings {
@@ -92,7 +116,7 @@ impl<'a> Drain<'a> {
     }
 
     pub(super) fn await_data(&self, pass: &Pass<'a>) -> Result<(), Waiting> {
-        self.node.map_or(Ok(()), |node| volumes::await_consent(pass, node, self.may_lose_volumes))
+        volumes::await_consent(pass, self)
     }
 
     /// Waits until the node is cordoned, and holds no protected pod and no data that must be kept.
@@ -180,14 +204,17 @@ impl<'a> Drain<'a> {
                 _ => Ok(()),
             };
         }
-        let late_by =
-            self.began.map(|began| pod.meta.created.elapsed_since(began)).unwrap_or_default();
-        if late_by < RETURNS_AFTER {
+        // Creation times have whole seconds.
+        let Some(began) = self.began.filter(|began| pod.meta.created >= began.to_time().0) else {
             return eviction::evict(pass, self, pod);
-        }
+        };
         // Each time it returns it is left for longer, rather than being evicted without pause.
-        if pass.has_come(pod.meta.created.plus(late_by)) {
+        let late_by = pod.meta.created.elapsed_since(began);
+        if pass.has_come(pod.meta.created.plus(late_by.max(CORDON_TAKES_HOLD * 2))) {
             eviction::evict(pass, self, pod)?;
+        }
+        if late_by < RETURNS_AFTER {
+            return Ok(());
         }
         let message = format!(
             "pods keep coming back to the cordoned node, now {pod}: they tolerate the cordon or name the node"

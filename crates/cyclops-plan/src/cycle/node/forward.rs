@@ -144,6 +144,11 @@ pub(super) fn await_replacement<'a>(
     if work.is_abandoned() {
         return work.enter(Step::Recovering);
     }
+    match volumes::clear_losses(pass, work) {
+        Err(waiting) if waiting.is_passing() => return Err(waiting),
+        // A refusal is reported when the workload is waited for.
+        Ok(()) | Err(_) => {}
+    }
     match await_proof(pass, work, claims)? {
         Proof::Given(_) => work.enter(Step::Recovering),
         Proof::Pending => Ok(()),
@@ -215,14 +220,22 @@ fn while_covered<'a>(
     let cordoned = work.cycle.began(&Step::Cordoning).unwrap_or(work.step_began());
     match progress {
         Err(waiting) if !waiting.is_passing() && pass.has_expired(cordoned, limit) => {
-            let lost_its_replacement = waiting.reason == WaitReason::Replacement;
+            // A budget that stays shut because our own eviction never recovered would stop the next node too.
+            let short = recovery::shortages(pass, work)
+                .filter(|_| waiting.reason == WaitReason::DisruptionBudget);
+            let reason = match (&waiting.reason, &short) {
+                (WaitReason::Replacement, _) => FailureReason::ReplacementFailed,
+                (_, Some(_)) => FailureReason::NotRecovered,
+                _ => FailureReason::Blocked,
+            };
+            let causes: Vec<_> = [waiting.message].into_iter().chain(short).collect();
             work.roll_back(
-                if lost_its_replacement {
-                    FailureReason::ReplacementFailed
-                } else {
-                    FailureReason::Blocked
-                },
-                format!("the node was not empty within {}: {}", text::span(limit), waiting.message),
+                reason,
+                format!(
+                    "the node was not empty within {}: {}",
+                    text::span(limit),
+                    causes.join("; ")
+                ),
             )
         }
         progress => progress,

@@ -34,7 +34,9 @@ fn ready_daemons<'a>(seen: &'a Snapshot, node: &Node) -> impl Iterator<Item = &'
 
 /// What a replacement is measured against. It is recorded, since the old Node may go first.
 pub(super) fn profile(seen: &Snapshot, node: &Node) -> NodeProfile {
-    NodeProfile::default()
+    let mut profile = NodeProfile::default();
+    profile.hostname = node.hostname().map(str::to_owned);
+    profile
         .with_zone(node.zone())
         .with_taints(node.taints.iter().map(ToString::to_string))
         .with_extended_resources(node.extended_resources.clone())

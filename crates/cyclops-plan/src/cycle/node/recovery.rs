@@ -6,8 +6,9 @@ use cyclops_api::atlassian::v1::{DisplacedWorkload, FailureReason, Step, WaitRea
 
 use super::{Progress, volumes, work::Work};
 use crate::{
+    Timestamp,
     cycle::pass::{Pass, Waiting},
-    record::{Owner, Pod, PodPhase},
+    record::{Cycle, Owner, Pod, PodPhase},
     text,
     time::TimeExt,
 };
@@ -36,8 +37,7 @@ pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
         Err(waiting) if waiting.is_passing() => return Err(waiting),
         cleared => cleared.err().map(|waiting| waiting.message),
     };
-    let short =
-        work.cycle.status.displaced.iter().filter_map(|workload| shortage(pass, work, workload));
+    let short = shortages(pass, work).into_iter();
     let held = work
         .node
         .map(|node| format!("a finalizer keeps Node {} from being deleted", node.meta.name));
@@ -60,6 +60,13 @@ pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
     Err(Waiting::new(WaitReason::Recovery, problems))
 }
 
+/// The displaced workloads that are not whole, if any.
+pub(super) fn shortages(pass: &Pass<'_>, work: &Work<'_>) -> Option<String> {
+    let short =
+        work.cycle.status.displaced.iter().filter_map(|workload| shortage(pass, work, workload));
+    Some(text::some_of(short, "; ")).filter(|short| !short.is_empty())
+}
+
 fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
     let (seen, uid) = (pass.seen, workload.uid.as_str());
     let wanted = match seen.replica_sets.get(uid).or(seen.stateful_sets.get(uid)) {
@@ -76,7 +83,11 @@ fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     // moving are that drain's concern, and it will wait for them in its turn.
     let emptied = work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).to_time().0;
     let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
-    let is_shared = recorded_by_others(pass, work, uid).next().is_some();
+    let turn = |cycle: &Cycle| cycle.began(&Step::Terminating).unwrap_or(Timestamp::MAX);
+    let mut later =
+        pass.cycles.iter().filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle));
+    let is_shared =
+        later.any(|other| other.status.displaced.iter().any(|workload| workload.uid == uid));
     let excused = if is_shared { count(seen.pods_of(uid), is_moving_since) } else { 0 };
 
     (ready.saturating_add(excused) < needed)

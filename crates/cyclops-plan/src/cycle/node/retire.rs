@@ -19,15 +19,14 @@ use crate::{
 
 pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     let (cycle, drain) = (work.cycle, Drain::of_old_node(pass, work));
-    if volumes::note_losses(pass, work) {
+    if volumes::note_losses(pass, work, &drain) {
         return Ok(());
     }
     if let Some(change) = cycle.pending_change() {
         let group = ledger::read_group(pass, work)?;
         if change.kind == GroupChangeKind::Retire
             && group.counts(cycle.instance())
-            && drain.has_pods_to_move(pass)
-            && drain.run(pass).is_err()
+            && drain.run(pass).is_err_and(|waiting| !waiting.is_passing())
         {
             work.ledger().pending = None;
             return Ok(());

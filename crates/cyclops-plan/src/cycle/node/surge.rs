@@ -90,23 +90,7 @@ pub(super) fn begin<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     };
     if let Place::Member(name) = place {
         let group = pass.group(name)?;
-        if pass.cycles.iter().any(|other| other.group() == name && other.pending_change().is_some())
-        {
-            return Err(Waiting {
-                is_brief: true,
-                ..Waiting::new(WaitReason::Cloud, "the group is being resized for another node")
-            });
-        }
         profile.weight = Some(group.weight_of(&node.provider_id)).filter(|weight| *weight != 1);
-        profile.group_size = Some(
-            group.size
-                - pass
-                    .cycles
-                    .iter()
-                    .filter(|other| other.group() == name)
-                    .map(|other| other.size_offset())
-                    .sum::<i64>(),
-        );
         profile.protected_from_scale_in =
             group.members.get(&*node.provider_id).is_some_and(|member| member.is_protected);
         work.status.bystanders = claims::bystanders(pass, cycle, group);
@@ -138,6 +122,16 @@ pub(super) fn surge<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, surges: &mut S
     let group = pass.group(name)?;
     let (reason, problem) = match (group.state_of(instance), &group.obstacle) {
         (state, _) if state.is_none() || cycle.size_offset() > 0 => {
+            // A change that has been made, and not yet booked, would be taken for the owners'.
+            let others = || pass.cycles.iter().filter(|other| other.group() == name);
+            if others().any(|other| other.pending_change().is_some()) {
+                return Err(Waiting {
+                    is_brief: true,
+                    ..Waiting::new(WaitReason::Cloud, "the group is being resized for another node")
+                });
+            }
+            work.status.profile.get_or_insert_default().group_size =
+                Some(group.size - others().map(|other| other.size_offset()).sum::<i64>());
             work.tell("DetachingNodes", &format!("group {name} has been asked for a replacement"));
             return work.enter(Step::Proving);
         }

@@ -1,6 +1,6 @@
 //! Data that ties a pod to a zone or to one node.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cyclops_api::atlassian::v1::{LostClaim, Step, WaitReason};
 
@@ -16,14 +16,30 @@ use crate::{
 /// A deletion that succeeded is not repeated while the watch may yet show it.
 const SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
-fn host_names(node: &Node) -> impl Iterator<Item = &str> {
-    let label = node.labels.get("kubernetes.io/hostname").map(String::as_str);
-    [&*node.meta.name].into_iter().chain(label.filter(|label| **label != *node.meta.name))
+/// Which local volumes may go with a node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Consent {
+    /// A rollback is no reason to lose data, whatever the claims allow.
+    None,
+    ByClaim,
+    All,
+}
+
+impl Consent {
+    fn covers(self, claim: &Claim) -> bool {
+        self == Self::All || (self == Self::ByClaim && claim.may_be_lost)
+    }
 }
 
 /// The claims whose data is on the node, whether or not a pod is using it.
-fn local_claims<'a>(seen: &'a Snapshot, node: &'a Node) -> impl Iterator<Item = &'a Claim> {
-    let volumes = host_names(node).flat_map(|host| seen.volumes_on(host));
+fn local_claims<'a>(seen: &'a Snapshot, drain: &Drain<'_>) -> impl Iterator<Item = &'a Claim> {
+    let volumes = drain
+        .aliases
+        .iter()
+        .copied()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .flat_map(|host| seen.volumes_on(host));
     let bound = volumes.filter_map(|volume| {
         seen.claims
             .get(volume.claim.as_ref()?)
@@ -32,13 +48,9 @@ fn local_claims<'a>(seen: &'a Snapshot, node: &'a Node) -> impl Iterator<Item = 
     bound.filter(|claim| !claim.is_ephemeral && !claim.deleting)
 }
 
-pub(super) fn await_consent(
-    pass: &Pass<'_>,
-    node: &Node,
-    may_lose_all: bool,
-) -> Result<(), Waiting> {
+pub(super) fn await_consent(pass: &Pass<'_>, drain: &Drain<'_>) -> Result<(), Waiting> {
     let held = text::some_of(
-        local_claims(pass.seen, node).filter(|claim| !claim.may_be_lost && !may_lose_all),
+        local_claims(pass.seen, drain).filter(|claim| !drain.consent.covers(claim)),
         ", ",
     );
     if held.is_empty() {
@@ -52,10 +64,8 @@ pub(super) fn await_consent(
 }
 
 /// Records the claims that will go with the old node. Returns whether it changed the status.
-pub(super) fn note_losses(pass: &Pass<'_>, work: &mut Work<'_>) -> bool {
-    let Some(node) = work.node else { return false };
-    let may_lose_all = work.may_lose_volumes();
-    for claim in local_claims(pass.seen, node).filter(|claim| claim.may_be_lost || may_lose_all) {
+pub(super) fn note_losses(pass: &Pass<'_>, work: &mut Work<'_>, drain: &Drain<'_>) -> bool {
+    for claim in local_claims(pass.seen, drain).filter(|claim| drain.consent.covers(claim)) {
         if !work.status.lost_claims.iter().any(|lost| *lost.uid == *claim.meta.uid) {
             work.announce(
                 "LocalVolumeLost",
@@ -72,7 +82,7 @@ pub(super) fn note_losses(pass: &Pass<'_>, work: &mut Work<'_>) -> bool {
 /// Deletes the lost claims and the pods that are stuck on them, so that their workloads rebuild.
 pub(super) fn clear_losses(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
     let seen = pass.seen;
-    let began = work.cycle.began(&Step::Recovering).unwrap_or(pass.now);
+    let began = work.step_began();
     let mut deletions = Vec::new();
     for lost in &work.cycle.status.lost_claims {
         match seen.claims.get(&lost.name) {
@@ -126,34 +136,72 @@ fn volumes_of<'a>(
 }
 
 /// A pod whose volume only some nodes can use is evicted only when one of them can take it.
-pub(super) fn await_room(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Result<(), Waiting> {
+pub(super) fn await_room<'a>(
+    pass: &Pass<'a>,
+    drain: &Drain<'a>,
+    pod: &'a Pod,
+) -> Result<(), Waiting> {
     let seen = pass.seen;
     // Without a surge, the room is made by this very node's end.
     let Some(old) = drain.node.filter(|_| !drain.settings().drains_first()) else { return Ok(()) };
     let is_local =
-        |volume: &Volume| host_names(old).any(|host| volume.host.as_deref() == Some(host));
-    let zonal = volumes_of(seen, pod).filter(|(claim, volume)| {
-        !volume.reach.is_empty() && !is_local(volume) && !claim.is_ephemeral
-    });
-    let Some((claim, _)) = zonal.clone().next() else { return Ok(()) };
+        |volume: &Volume| volume.host.as_deref().is_some_and(|host| drain.aliases.contains(&host));
+    let zonal = |pod: &'a Pod| {
+        volumes_of(seen, pod).filter(|(claim, volume)| {
+            !volume.reach.is_empty() && !is_local(volume) && !claim.is_ephemeral
+        })
+    };
+    let Some((claim, _)) = zonal(pod).next() else { return Ok(()) };
 
-    // A node of the same request stands in for all else that the pod may ask of one.
+    // A node of the same request stands in for all else that a pod may ask of one.
     let order = seen.owner_of(drain.cycle).and_then(|request| request.order.as_ref().ok());
-    let can_take = |node: &Node| {
-        let running =
-            seen.pods_on(&node.meta.name).filter(|other| other.phase != PodPhase::Finished);
+    let is_candidate = |node: &&Node| {
         node.takes_pods()
             && node.meta.uid != old.meta.uid
-            && zonal.clone().all(|(_, volume)| volume.reaches(node))
+            && zonal(pod).all(|(_, volume)| volume.reaches(node))
             && order.is_none_or(|order| order.selector.matches(&node.labels))
             && node.taints.iter().all(|taint| old.taints.contains(taint))
-            && running
-                .chain([pod])
-                .map(|pod| pod.requests)
-                .sum::<Resources>()
-                .fits_in(node.allocatable)
     };
-    if seen.nodes.iter().any(can_take) {
+    let tenants = |node: &Node| {
+        seen.pods_on(&node.meta.name)
+            .filter(|other| other.phase != PodPhase::Finished)
+            .collect::<Vec<_>>()
+    };
+    let mut nodes: Vec<_> =
+        seen.nodes.iter().filter(is_candidate).map(|node| (node, tenants(node))).collect();
+    let mut place = |pod: &'a Pod| {
+        let fits = |(node, tenants): &&mut (&Node, Vec<&Pod>)| {
+            zonal(pod).all(|(_, volume)| volume.reaches(node))
+                && !(pod.shuns_siblings && tenants.iter().any(|other| other.owner == pod.owner))
+                && tenants
+                    .iter()
+                    .chain([&pod])
+                    .map(|pod| pod.requests)
+                    .sum::<Resources>()
+                    .fits_in(node.allocatable)
+        };
+        nodes.iter_mut().find(fits).map(|(_, tenants)| tenants.push(pod)).is_some()
+    };
+    // Those that wait for a node, or are on their way to, have the first call on the room.
+    let draining = pass
+        .cycles
+        .iter()
+        .filter(|cycle| cycle.is_at(&Step::Draining) && cycle.meta.uid != drain.cycle.meta.uid);
+    let elsewhere = draining
+        .flat_map(|cycle| seen.pods_on(&cycle.spec.node_name))
+        .filter(|other| other.is_terminating());
+    let here = drain.pods(pass).filter(|other| {
+        other.must_leave() && (other.is_terminating() || other.meta.uid < pod.meta.uid)
+    });
+    for earlier in seen
+        .unscheduled_pods()
+        .chain(elsewhere)
+        .chain(here)
+        .filter(|other| zonal(other).next().is_some())
+    {
+        place(earlier);
+    }
+    if place(pod) {
         return Ok(());
     }
     let message = format!(

@@ -50,6 +50,11 @@ pub(super) fn fill_window<'a>(
     let mut actions = Vec::new();
     let mut obstacle = None;
     for node in in_order(pass, targets, progress) {
+        // Its drain ends this process, so nothing else should be under way then.
+        let is_own = pass.settings.own_node.as_deref() == Some(&node.meta.name);
+        if is_own && (progress.remaining.len() > 1 || progress.unfinished().next().is_some()) {
+            continue;
+        }
         let name = cycle_name(request, &node.meta.name);
         match pass.seen.cycles.get(&name) {
             // Left by an earlier request of the same name.
@@ -113,7 +118,7 @@ fn room_in_groups<'a>(
 }
 
 /// As named; or else broken nodes first, and the zones in turn, so that the groups stay balanced
-/// and have no cause to terminate a node themselves. Our own node is last either way.
+/// and have no cause to terminate a node themselves.
 fn in_order<'a>(pass: &Pass<'a>, targets: Targets<'a>, progress: &Progress<'a>) -> Vec<&'a Node> {
     let names = &targets.order.spec.node_names;
     let position: BTreeMap<_, _> =
@@ -133,17 +138,7 @@ fn in_order<'a>(pass: &Pass<'a>, targets: Targets<'a>, progress: &Progress<'a>) 
     let rank = |node: &'a Node| {
         let turn = turns.entry(node.zone()).or_default();
         *turn += 1;
-        let is_own = pass.settings.own_node.as_deref() == Some(&node.meta.name);
-        (
-            (
-                is_own,
-                position.get(&*node.meta.name),
-                node.ready,
-                *turn,
-                Reverse(left.get(node.zone())),
-            ),
-            node,
-        )
+        ((position.get(&*node.meta.name), node.ready, *turn, Reverse(left.get(node.zone()))), node)
     };
     let mut ranked: Vec<_> = nodes.into_iter().map(rank).collect();
     ranked.sort_by_key(|(rank, _)| *rank);

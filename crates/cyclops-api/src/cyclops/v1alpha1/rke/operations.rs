@@ -1,5 +1,5 @@
-//! Snapshots, and the one-off operations. Each of those runs when its request differs from the one
-//! recorded in the status, so any change counts, not only a higher generation.
+//! Snapshots, and the one-off operations. The status remembers the last request of each sort, and
+//! any edit of a request asks again, not only a higher generation.
 
 use crate::{
     validation::{Check, Field},
