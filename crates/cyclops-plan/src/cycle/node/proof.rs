@@ -125,10 +125,11 @@ pub(super) fn of_capacity(
     let targets = work.request.and_then(Targets::of);
     let mut flaw = None;
     let mut stays = |instance: &str| {
+        // Age alone is not enough: an earlier request may have left a replacement that never worked.
         let is_old = seen
             .node_of(instance)
             .zip(targets)
-            .is_some_and(|(node, targets)| targets.is_old_enough(node));
+            .is_some_and(|(node, targets)| node.ready && targets.is_old_enough(node));
         !in_flight().any(|cycle| cycle.instance() == instance)
             && (is_old
                 || of_instance(seen, work, group, instance, rigour)
