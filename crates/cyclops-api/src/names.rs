@@ -21,8 +21,8 @@ pub(crate) fn check_label_key(key: &str) -> Result<(), InvalidName> {
     require(
         valid,
         key,
-        "a label key: an optional DNS name and '/', then up to 63 letters, digits, '-', '_' or '.', \
-         with a letter or digit at each end",
+        "a label key: an optional DNS name and '/', then up to 63 letters, digits, '-', '_' or \
+         '.', with a letter or digit at each end",
     )
 }
 
@@ -31,7 +31,8 @@ pub(crate) fn check_label_value(value: &str) -> Result<(), InvalidName> {
     require(
         value.is_empty() || is_label_name(value),
         value,
-        "a label value: up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end",
+        "a label value: up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each \
+         end",
     )
 }
 
@@ -49,7 +50,8 @@ pub fn check_dns_subdomain(name: &str) -> Result<(), InvalidName> {
     require(
         is_dns_subdomain(name),
         name,
-        "an object name: up to 253 lower-case letters, digits, '-' or '.', with a letter or digit at each end",
+        "an object name: up to 253 lower-case letters, digits, '-' or '.', with a letter or digit \
+         at each end",
     )
 }
 

@@ -122,7 +122,8 @@ async fn check_group(client: &Client, api_version: &str, kinds: &[&str]) -> Resu
                 "the Go Cyclops's"
             };
             return Err(format!(
-                "the definition of {kind} is {maker}: stop its programs, then apply charts/cyclops/crds"
+                "the definition of {kind} is {maker}: stop its programs, then apply \
+                 charts/cyclops/crds"
             ));
         }
     }

@@ -37,7 +37,8 @@ pub fn of_request(request: &Request, cycles: &[Cycle]) -> Option<String> {
     } else if request.finalizers.iter().any(|it| it == keys::FINALIZER) {
         "still has our finalizer, which the Go manager never removes"
     } else if request.status.phase == CycleNodeRequestPhase::Failed && has_records {
-        "has failed and keeps its CycleNodeStatus objects, which could set the Go manager to work on it: delete it"
+        "has failed and keeps its CycleNodeStatus objects, which could set the Go manager to work \
+         on it: delete it"
     } else {
         return None;
     };

@@ -36,7 +36,8 @@ pub(crate) async fn run(cluster: &Cluster) -> Result<bool> {
     }
     if obstacles.is_empty() {
         tell(
-            "Nothing is in flight, no mark is left, and no setting would be dropped. The Go Cyclops can take over.",
+            "Nothing is in flight, no mark is left, and no setting would be dropped. The Go \
+             Cyclops can take over.",
         );
     }
     Ok(obstacles.is_empty())

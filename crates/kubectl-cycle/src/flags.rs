@@ -270,7 +270,8 @@ impl Flags {
         ]);
         let flags = Self::from_arg_matches(&command.try_get_matches()?)?;
         if flags.command.is_some() && flags.create != Create::default() {
-            let hint = "a command takes its flags after its name. To cycle a NodeGroup that is named like it, put -- before the name";
+            let hint = "a command takes its flags after its name. To cycle a NodeGroup that is \
+                        named like it, put -- before the name";
             return Err(Self::command().error(ErrorKind::ArgumentConflict, hint));
         }
         Ok(flags)

@@ -36,9 +36,12 @@ pub(crate) fn objects(mut bytes: &[u8]) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for document in serde_saphyr::read::<_, Value>(&mut bytes) {
         let document = document.map_err(|error| match error.without_snippet() {
-serde_saphyr::Error::Budget { .. } => anyhow!("a document has more than 250,000 keys and values, or is more than 64 levels deep: split it ({error})"),
-_ => error.into(),
-})?;
+            serde_saphyr::Error::Budget { .. } => anyhow!(
+                "a document has more than 250,000 keys and values, or is more than 64 levels \
+                 deep: split it ({error})"
+            ),
+            _ => error.into(),
+        })?;
         objects.extend_from_slice(
             document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice),
         );

@@ -58,7 +58,8 @@ pub(super) async fn load(lab: &Lab, nodes: &[String], seed: u64) -> Result<usize
     let protected = workloads.iter().filter(|it| it.kind != "DaemonSet").step_by(NODES_A_BUDGET);
     for Workload { namespace, name, .. } in protected.take(nodes.len() / NODES_A_BUDGET) {
         let path = format!(
-            "/apis/nodedisruption.criteo.com/v1alpha1/namespaces/{namespace}/applicationdisruptionbudgets"
+            "/apis/nodedisruption.criteo.com/v1alpha1/namespaces/{namespace}/\
+             applicationdisruptionbudgets"
         );
         create(&client, &path, &cyclops_lab::apps::application_budget(name, MOST_DISRUPTIONS))
             .await?;

@@ -9,7 +9,8 @@ const SET_UP_CALLS: usize = 5;
 /// moto routes by the scope of the credential, and does not check these first calls.
 async fn unchecked(moto: &Moto, service: &str, params: &[(&str, &str)]) -> String {
     let scope = format!(
-        "AWS4-HMAC-SHA256 Credential=set-up/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+        "AWS4-HMAC-SHA256 Credential=set-up/20260101/us-east-1/{service}/aws4_request, \
+         SignedHeaders=host, Signature=0"
     );
     let request = reqwest::Client::new()
         .post(moto.endpoint())

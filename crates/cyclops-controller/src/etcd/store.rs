@@ -65,10 +65,9 @@ impl Store {
         if !matches!(endpoint.scheme(), "http" | "https")
             || endpoint.as_str().trim_end_matches('/') != endpoint.origin().ascii_serialization()
         {
-            return Err(
-                "write the store's endpoint as a host and a port, with no path or password"
-                    .to_owned(),
-            );
+            return Err("write the store's endpoint as a host and a port, with no path or \
+                        password"
+                .to_owned());
         }
         let mut http = (rules.client().redirect(Policy::none()).http1_only())
             .timeout(LONGEST_CALL)

@@ -17,8 +17,13 @@ use serde_json::json;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
-const ETCD_CLUSTER: &str = "apiVersion: etcd.database.coreos.com/v1beta2\nkind: EtcdCluster\nmetadata: {name: a}\nspec:\n  size: 3\n  pod: {persistentVolumeClaimSpec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}\n";
-const REQUEST: &str = "apiVersion: atlassian.com/v1\nkind: CycleNodeRequest\nmetadata: {name: a}\nspec:\n  nodeGroupName: a\n  selector: {matchLabels: {a: a}}\n  cycleSettings:\n    method: Drain\n";
+const ETCD_CLUSTER: &str = "apiVersion: etcd.database.coreos.com/v1beta2\nkind: \
+                            EtcdCluster\nmetadata: {name: a}\nspec:\n  size: 3\n  pod: \
+                            {persistentVolumeClaimSpec: {accessModes: [ReadWriteOnce], resources: \
+                            {requests: {storage: 1Gi}}}}\n";
+const REQUEST: &str = "apiVersion: atlassian.com/v1\nkind: CycleNodeRequest\nmetadata: {name: \
+                       a}\nspec:\n  nodeGroupName: a\n  selector: {matchLabels: {a: a}}\n  \
+                       cycleSettings:\n    method: Drain\n";
 
 /// Each block of YAML and each here-document. A fragment is put into the object that it is a part of.
 fn manifests_of(page: &str) -> Vec<String> {
@@ -83,7 +88,8 @@ async fn the_committed_definitions_install_and_each_documented_manifest_comes_ba
 #[tokio::test]
 async fn the_crate_examples_run_and_a_patch_keeps_a_field_from_a_later_version() -> Result<()> {
     let mut definitions = serde_json::to_value(cyclops_api::crds())?;
-    let settings = "/0/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/cycleSettings/properties";
+    let settings = "/0/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/\
+                    cycleSettings/properties";
     definitions.pointer_mut(settings).unwrap()["fromTheFuture"] =
         json!({ "type": "string", "default": "unset" });
     let plane = ControlPlane::start_bare().await?;

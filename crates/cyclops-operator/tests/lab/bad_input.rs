@@ -94,7 +94,8 @@ async fn bad_input_fails_with_its_cause_and_touches_nothing() -> Result<()> {
 async fn a_malformed_request_or_a_hand_made_record_harms_only_itself() -> Result<()> {
     let lab = lab([Group::new("a", 1), Group::new("b", 1)]).await?;
     // As if it had been stored under the Go Cyclops's definition, which does not check durations.
-    let rules = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/cycleSettings/properties/cyclingTimeout/x-kubernetes-validations";
+    let rules = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/cycleSettings/\
+                 properties/cyclingTimeout/x-kubernetes-validations";
     let patch = format!("--patch={}", json!([{ "op": "remove", "path": rules }]));
     lab.plane
         .kubectl(&[

@@ -37,7 +37,9 @@ fn granted(role: &Value) -> Vec<Permission> {
 async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controllers_need()
 -> Result<()> {
     let plane = ControlPlane::start_bare().await?;
-    let everything = "--set=controllers={cycle,observer,budgets,pools,etcd},webhook.enabled=true,webhook.certManager.enabled=true,serviceMonitor.enabled=true,alerts.enabled=true,dashboard.enabled=true";
+    let everything = "--set=controllers={cycle,observer,budgets,pools,etcd},webhook.enabled=true,\
+                      webhook.certManager.enabled=true,serviceMonitor.enabled=true,alerts.\
+                      enabled=true,dashboard.enabled=true";
     plane.helm(&["lint", "--strict", CHART]).await?;
     plane.helm(&["lint", "--strict", CHART, everything]).await?;
     assert_mentions(
@@ -88,7 +90,8 @@ async fn it_installs_restricted_pods_whose_arguments_work_and_uninstalling_delet
             "pod-security.kubernetes.io/enforce=restricted",
         ])
         .await?;
-    let values = "--set=controllers={cycle,observer,budgets,pools,etcd},webhook.enabled=true,nodeSelector.node-group=system";
+    let values = "--set=controllers={cycle,observer,budgets,pools,etcd},webhook.enabled=true,\
+                  nodeSelector.node-group=system";
     plane.helm(&["install", "cyclops", CHART, values, "--wait"]).await?;
 
     let pods = eventually("two pods", async || {

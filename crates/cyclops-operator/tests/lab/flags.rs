@@ -4,15 +4,20 @@ use std::process::{Command, Output};
 
 use crate::support::*;
 
-const MANAGER: &str = "debug=false cloud-provider=aws messaging-provider= address=:8080 namespace=ns health-check-timeout=5s \
-    delete-cnr=true delete-cnr-expiry=1w delete-cnr-requeue=1d default-cns-cycling-expiry=3h unhealthy-pod-termination-after=5m \
-    node-controller-reconcile-concurrency=1 node-controller-requeue-after=5m cnr-scale-up-wait=1m cnr-scale-up-limit=20m \
-    cnr-node-equilibrium-wait-limit=5m cnr-transition-duration=10s cnr-requeue-duration=30s cns-transition-duration=10s \
-    cns-waiting-pods-requeue=60s cns-removing-labels-pods-requeue=1s cns-draining-pods-requeue=30s cns-draining-retry-requeue=15s";
-const OBSERVER: &str = "--addr=:8080 --cloud-provider aws --namespace=ns --namespaces=a,b --namespaces c --check-interval=5m \
-    --wait-interval=2m --now --once=true --dry=false --node-startup-time=2m -v 2 -v=2 --v=3 --vmodule=a=1 --logtostderr \
-    --alsologtostderr=true --stderrthreshold=INFO --log_dir=. --log_file=a --log_file_max_size=1 --log_backtrace_at=a:1 \
-    --add_dir_header --skip_headers --skip_log_headers --one_output";
+const MANAGER: &str = "debug=false cloud-provider=aws messaging-provider= address=:8080 namespace=ns \
+     health-check-timeout=5s delete-cnr=true delete-cnr-expiry=1w delete-cnr-requeue=1d \
+     default-cns-cycling-expiry=3h unhealthy-pod-termination-after=5m \
+     node-controller-reconcile-concurrency=1 node-controller-requeue-after=5m \
+     cnr-scale-up-wait=1m cnr-scale-up-limit=20m cnr-node-equilibrium-wait-limit=5m \
+     cnr-transition-duration=10s cnr-requeue-duration=30s cns-transition-duration=10s \
+     cns-waiting-pods-requeue=60s cns-removing-labels-pods-requeue=1s \
+     cns-draining-pods-requeue=30s cns-draining-retry-requeue=15s";
+const OBSERVER: &str = "--addr=:8080 --cloud-provider aws --namespace=ns --namespaces=a,b \
+                        --namespaces c --check-interval=5m --wait-interval=2m --now --once=true \
+                        --dry=false --node-startup-time=2m -v 2 -v=2 --v=3 --vmodule=a=1 \
+                        --logtostderr --alsologtostderr=true --stderrthreshold=INFO --log_dir=. \
+                        --log_file=a --log_file_max_size=1 --log_backtrace_at=a:1 \
+                        --add_dir_header --skip_headers --skip_log_headers --one_output";
 
 fn run(program: &str, args: &[&str], variables: &[(String, &str)]) -> Output {
     let mut command = Command::new(program);
@@ -93,9 +98,10 @@ fn every_flag_of_the_go_observer_is_accepted() {
 
 #[test]
 fn every_flag_of_criteos_controller_is_accepted() {
-    let flags = "--controllers=budgets --retry-interval=1m --healthhook-timeout=1m --reject-empty-node-disruption \
-        --reject-overlapping-disruption=false --node-disruption-types=a,,b --default-node-disruption-types=b, \
-        --metrics-bind-address=:8080 --health-probe-bind-address=:8081 --leader-elect";
+    let flags = "--controllers=budgets --retry-interval=1m --healthhook-timeout=1m \
+                 --reject-empty-node-disruption --reject-overlapping-disruption=false \
+                 --node-disruption-types=a,,b --default-node-disruption-types=b, \
+                 --metrics-bind-address=:8080 --health-probe-bind-address=:8081 --leader-elect";
     let mut flags: Vec<_> = flags.split(' ').collect();
     assert_stops_at(&cyclops(&flags, &[]), "cannot connect to Kubernetes");
     flags.push("--default-node-disruption-types=c");

@@ -15,10 +15,12 @@ async fn with_the_go_rbac_it_names_exactly_what_it_lacks_and_starts_once_that_is
         "clusterrole go-core --verb=get,list,watch,update,patch,delete --resource=pods,nodes",
         "clusterrole go-evict --verb=create --resource=pods/eviction",
         "clusterrole go-events --verb=create,patch --resource=events",
-        "clusterrole go-apps --verb=get,list,watch --resource=daemonsets,deployments,controllerrevisions",
+        "clusterrole go-apps --verb=get,list,watch \
+         --resource=daemonsets,deployments,controllerrevisions",
         "clusterrole go-own --verb=* --resource=*.atlassian.com",
         "role go-create --verb=create --resource=configmaps",
-        "role go-lock --verb=get,list,watch,update --resource=configmaps --resource-name=cyclops-lock",
+        "role go-lock --verb=get,list,watch,update --resource=configmaps \
+         --resource-name=cyclops-lock",
     ] {
         let words: Vec<_> = command.split(' ').collect();
         plane.kubectl(&[&["create", "--namespace", NAMESPACE], &words[..]].concat()).await?;
@@ -44,15 +46,20 @@ async fn with_the_go_rbac_it_names_exactly_what_it_lacks_and_starts_once_that_is
         "http://127.0.0.1:1",
         &["--controllers=cycle,observer", "POD_NAME=cyclops"],
     )?;
-    let lacking = "it lacks these permissions: delete persistentvolumeclaims, list persistentvolumeclaims, watch persistentvolumeclaims, \
-        list persistentvolumes, watch persistentvolumes, list replicasets.apps, watch replicasets.apps, list statefulsets.apps, \
-        watch statefulsets.apps, list applicationdisruptionbudgets.CRITEO, watch applicationdisruptionbudgets.CRITEO, \
-        list nodedisruptionbudgets.CRITEO, watch nodedisruptionbudgets.CRITEO, create nodedisruptions.CRITEO, delete nodedisruptions.CRITEO, \
-        get nodedisruptions.CRITEO, list nodedisruptions.CRITEO, patch nodedisruptions.CRITEO, watch nodedisruptions.CRITEO, \
-        list poddisruptionbudgets.policy, watch poddisruptionbudgets.policy, \
-        list volumeattachments.storage.k8s.io, watch volumeattachments.storage.k8s.io, create leases.coordination.k8s.io in kube-system, \
-        get leases.coordination.k8s.io named cyclops in kube-system, update leases.coordination.k8s.io named cyclops in kube-system, \
-        get leases.coordination.k8s.io named cyclops-observer in kube-system, update leases.coordination.k8s.io named cyclops-observer in kube-system\"";
+    let lacking = "it lacks these permissions: delete persistentvolumeclaims, list persistentvolumeclaims, \
+         watch persistentvolumeclaims, list persistentvolumes, watch persistentvolumes, list \
+         replicasets.apps, watch replicasets.apps, list statefulsets.apps, watch \
+         statefulsets.apps, list applicationdisruptionbudgets.CRITEO, watch \
+         applicationdisruptionbudgets.CRITEO, list nodedisruptionbudgets.CRITEO, watch \
+         nodedisruptionbudgets.CRITEO, create nodedisruptions.CRITEO, delete \
+         nodedisruptions.CRITEO, get nodedisruptions.CRITEO, list nodedisruptions.CRITEO, patch \
+         nodedisruptions.CRITEO, watch nodedisruptions.CRITEO, list poddisruptionbudgets.policy, \
+         watch poddisruptionbudgets.policy, list volumeattachments.storage.k8s.io, watch \
+         volumeattachments.storage.k8s.io, create leases.coordination.k8s.io in kube-system, get \
+         leases.coordination.k8s.io named cyclops in kube-system, update \
+         leases.coordination.k8s.io named cyclops in kube-system, get leases.coordination.k8s.io \
+         named cyclops-observer in kube-system, update leases.coordination.k8s.io named \
+         cyclops-observer in kube-system\"";
     operator.await_log("it lacks").await?;
     assert_mentions(&operator.log(), &[&lacking.replace("CRITEO", "nodedisruption.criteo.com")]);
     assert!(operator.get("/readyz").await.is_err());

@@ -171,7 +171,17 @@ async fn certify(lab: &Lab, issuer: &crate::tls::Authority) -> Result<String> {
 #[tokio::test]
 async fn a_snapshot_its_restore_and_a_rotation_each_run_once_across_a_restart() -> Result<()> {
     let lab = lab([Group::new("workers", 1)]).await?;
-    let roles = lab.plane.helm(&["template", "cyclops", cyclops_lab::CHART, "--show-only=templates/rbac.yaml", "--set=controllers={cycle,pools,etcd},requestNamespace=default,etcd.namespaces={default}"]).await?;
+    let roles = lab
+        .plane
+        .helm(&[
+            "template",
+            "cyclops",
+            cyclops_lab::CHART,
+            "--show-only=templates/rbac.yaml",
+            "--set=controllers={cycle,pools,etcd},requestNamespace=default,etcd.\
+             namespaces={default}",
+        ])
+        .await?;
     lab.plane.kubectl_with_input(&["apply", "--server-side", "--filename=-"], &roles).await?;
     let (bucket, issuer) = (Bucket::start(&lab).await?, authority("etcd"));
     let client = lab.etcd(Some(certify(&lab, &issuer).await?));

@@ -200,7 +200,8 @@ fn explain(disruption: &Disruption) -> String {
     let (name, state) = (&disruption.meta.name, disruption.state());
     match text::some_of(refusals, "; ") {
         _ if disruption.status.state.is_none() => format!(
-            "NodeDisruption {name} has no answer. If nothing else serves that kind, add budgets to --controllers"
+            "NodeDisruption {name} has no answer. If nothing else serves that kind, add budgets \
+             to --controllers"
         ),
         refusals if refusals.is_empty() => format!("NodeDisruption {name} is {state}"),
         refusals => format!("{refusals} (NodeDisruption {name} is {state})"),

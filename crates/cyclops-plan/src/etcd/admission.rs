@@ -22,7 +22,9 @@ fn check(cluster: &Etcd, settings: &Settings) -> Result<(), String> {
         .map_err(|error| format!("metadata.name must be fit for a Service: {error}"))?;
     snapshots::check_policy(cluster)?;
     if object.spec.self_hosted.is_some() && !settings.allows_host_access {
-        return Err("spec.selfHosted uses the host's network and disk, which needs the operator's --etcd-allow-host-access".to_owned());
+        return Err("spec.selfHosted uses the host's network and disk, which needs the \
+                    operator's --etcd-allow-host-access"
+            .to_owned());
     }
 
     let policy = object.spec.pod.clone().unwrap_or_default();

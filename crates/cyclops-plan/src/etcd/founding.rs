@@ -87,8 +87,14 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
     let is_stranger = |name: &str| !status.superseded.iter().any(|it| it == name);
     let has_remains = view.pods.iter().any(|it| is_stranger(&it.meta.name))
         || view.claims.iter().any(|it| is_stranger(&it.meta.name));
-    match status.restore.clone().filter(|it| matches!(it.phase, SnapshotPhase::Started | SnapshotPhase::Restoring)) {
-        Some(restore) if restore.phase == SnapshotPhase::Started => Next::Wait(format!("verifying {}", restore.name)),
+    match status
+        .restore
+        .clone()
+        .filter(|it| matches!(it.phase, SnapshotPhase::Started | SnapshotPhase::Restoring))
+    {
+        Some(restore) if restore.phase == SnapshotPhase::Started => {
+            Next::Wait(format!("verifying {}", restore.name))
+        }
         Some(restore) => {
             // Their claims keep the data, and the new member may need their room.
             let is_old = |name: &str| status.joining.as_deref() != Some(name);
@@ -99,19 +105,37 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
             let Some(location) = Location::of(&view.cluster) else {
                 return Next::Wait("spec.snapshots has been removed".to_owned());
             };
-            let origin = Origin::Snapshot { location: &location, restore: &restore, fetch_image: &at.settings.fetch_image };
+            let origin = Origin::Snapshot {
+                location: &location,
+                restore: &restore,
+                fetch_image: &at.settings.fetch_image,
+            };
             found(at, status, &origin)
         }
-        None if status.phase != ClusterPhase::Creating => Next::Wait("no member answers, and a cluster that has run is never started afresh".to_owned()),
-        None if boot_endpoint(&view.cluster).is_some() => Next::Wait(match view.answers.get(BOOT_MEMBER) {
-            Some(Err(problem)) => format!("the boot member does not answer: {problem}"),
-            _ => "the boot member must be healthy, and the only member of its cluster".to_owned(),
-        }),
-        // An empty cluster would pass for the one that was asked for.
-        None if status.restore.is_some() && view.cluster.annotation(cyclops_api::etcd::v1beta2::keys::RESTORE).is_some() => {
-            Next::Wait("the restore has failed: name another snapshot, or remove the annotation to start empty".to_owned())
+        None if status.phase != ClusterPhase::Creating => Next::Wait(
+            "no member answers, and a cluster that has run is never started afresh".to_owned(),
+        ),
+        None if boot_endpoint(&view.cluster).is_some() => {
+            Next::Wait(match view.answers.get(BOOT_MEMBER) {
+                Some(Err(problem)) => format!("the boot member does not answer: {problem}"),
+                _ => {
+                    "the boot member must be healthy, and the only member of its cluster".to_owned()
+                }
+            })
         }
-        None if status.joining.is_none() && has_remains => Next::Wait("it has pods or claims already, and no member answers".to_owned()),
+        // An empty cluster would pass for the one that was asked for.
+        None if status.restore.is_some()
+            && view.cluster.annotation(cyclops_api::etcd::v1beta2::keys::RESTORE).is_some() =>
+        {
+            Next::Wait(
+                "the restore has failed: name another snapshot, or remove the annotation to start \
+                 empty"
+                    .to_owned(),
+            )
+        }
+        None if status.joining.is_none() && has_remains => {
+            Next::Wait("it has pods or claims already, and no member answers".to_owned())
+        }
         None => found(at, status, &Origin::Nothing),
     }
 }

@@ -50,7 +50,8 @@ pub(super) fn target(cluster: &EtcdCluster, oldest: Option<&str>) -> (String, Op
         return (wanted.to_owned(), None);
     }
     let problem = format!(
-        "etcd cannot go from {oldest} to {wanted}: it stays on a minor version, or moves to the next"
+        "etcd cannot go from {oldest} to {wanted}: it stays on a minor version, or moves to the \
+         next"
     );
     (oldest.to_owned(), Some(problem))
 }

@@ -84,13 +84,15 @@ impl Hold {
             Self::TooManyFailures(names) => (
                 "TooManyFailures",
                 format!(
-                    "more requests have failed than maxFailedCycleNodeRequests allows. Delete them to go on: {names}"
+                    "more requests have failed than maxFailedCycleNodeRequests allows. Delete \
+                     them to go on: {names}"
                 ),
             ),
             Self::ReplacementOutdated(node) => (
                 "ReplacementOutdated",
                 format!(
-                    "a new node is outdated in the very way that the last request was to mend: {node}. Mend the cause, then replace that node with kubectl cycle"
+                    "a new node is outdated in the very way that the last request was to mend: \
+                     {node}. Mend the cause, then replace that node with kubectl cycle"
                 ),
             ),
             Self::Priority(first) => ("Priority", format!("NodeGroup {first} goes first")),

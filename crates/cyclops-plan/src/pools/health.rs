@@ -26,7 +26,14 @@ impl<'a> Pool<'a> {
     pub(super) fn breaker(&self) -> Option<String> {
         let (unhealthy, all) = (self.unhealthy(), count(&self.machines));
         let range = self.spec.repair_limit(all).ok()?.range();
-        (!range.contains(&unhealthy)).then(|| format!("{unhealthy} of {all} machines are not healthy, and repairs are made only for {} to {}", range.start(), range.end()))
+        (!range.contains(&unhealthy)).then(|| {
+            format!(
+                "{unhealthy} of {all} machines are not healthy, and repairs are made only for {} \
+                 to {}",
+                range.start(),
+                range.end()
+            )
+        })
     }
 
     /// A repair that is under way lowers the count by itself, and so ends only if that rises.

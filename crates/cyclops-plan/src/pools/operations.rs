@@ -345,7 +345,9 @@ impl<'a> Liaison<'a> {
                 return Ok(None);
             }
             if certificates(cluster).any(|it| Some(it) == status.etcd_certificate) {
-                return Err("etcd's members have restarted, and show the same certificate: renew its Secrets first".to_owned());
+                return Err("etcd's members have restarted, and show the same certificate: renew \
+                            its Secrets first"
+                    .to_owned());
             }
         }
         let is_renewed = |pool: &&Pool<'_>| {

@@ -83,6 +83,7 @@ pub(super) fn of_set(view: &View, status: &mut MachinePoolSetStatus, now: Timest
     );
     list("Unsupported", "NoEffect", "these fields have no effect", idle);
     let undrained = spec.rke_config.machine_pools.iter().filter(|it| !it.drain_before_delete);
-    let preface = "drainBeforeDelete is not set, so repairs, and rollouts with no drain options, terminate nodes with their pods";
+    let preface = "drainBeforeDelete is not set, so repairs, and rollouts with no drain options, \
+                   terminate nodes with their pods";
     list("Undrained", "NoDrain", preface, undrained.map(|it| it.name.clone()).collect());
 }

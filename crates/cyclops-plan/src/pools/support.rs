@@ -147,31 +147,35 @@ mod tests {
 
     use super::*;
 
-    const DRAIN: &str = "deleteEmptyDirData disableEviction enabled force gracePeriod ignoreDaemonSets \
-        postDrainHooks.*.annotation preDrainHooks.*.annotation skipWaitForDeleteTimeoutSeconds";
+    const DRAIN: &str = "deleteEmptyDirData disableEviction enabled force gracePeriod \
+                         ignoreDaemonSets postDrainHooks.*.annotation preDrainHooks.*.annotation \
+                         skipWaitForDeleteTimeoutSeconds";
 
     const ACTED_ON: [(&str, &str); 8] = [
         ("", "cloudCredentialSecretName etcdClusterRef.name"),
         (
             "rkeConfig.",
-            "provisionGeneration machinePoolDefaults.hostnameLengthLimit etcdSnapshotCreate.generation \
-            etcdSnapshotRestore.generation etcdSnapshotRestore.name etcdSnapshotRestore.restoreRKEConfig \
-            rotateCertificates.generation rotateCertificates.services.*",
+            "provisionGeneration machinePoolDefaults.hostnameLengthLimit \
+             etcdSnapshotCreate.generation etcdSnapshotRestore.generation \
+             etcdSnapshotRestore.name etcdSnapshotRestore.restoreRKEConfig \
+             rotateCertificates.generation rotateCertificates.services.*",
         ),
         ("rkeConfig.infrastructureRef.", "apiVersion kind name namespace"),
         (
             "rkeConfig.etcd.",
-            "disableSnapshots snapshotRetention snapshotScheduleCron s3.bucket s3.cloudCredentialName \
-            s3.endpoint s3.endpointCA s3.folder s3.region s3.retention s3.skipSSLVerify",
+            "disableSnapshots snapshotRetention snapshotScheduleCron s3.bucket \
+             s3.cloudCredentialName s3.endpoint s3.endpointCA s3.folder s3.region s3.retention \
+             s3.skipSSLVerify",
         ),
         (
             "rkeConfig.machinePools.*.",
             "autoscalingMaxSize autoscalingMinSize cloudCredentialSecretName controlPlaneRole \
-            displayName drainBeforeDelete drainBeforeDeleteTimeout etcdRole hostnameLengthLimit labels \
-            machineConfigRef.kind machineConfigRef.name machineDeploymentAnnotations machineDeploymentLabels \
-            machineOS maxUnhealthy name nodeStartupTimeout paused quantity rollingUpdate.maxSurge \
-            rollingUpdate.maxUnavailable taints.*.effect taints.*.key taints.*.timeAdded taints.*.value \
-            unhealthyNodeTimeout unhealthyRange workerRole",
+             displayName drainBeforeDelete drainBeforeDeleteTimeout etcdRole hostnameLengthLimit \
+             labels machineConfigRef.kind machineConfigRef.name machineDeploymentAnnotations \
+             machineDeploymentLabels machineOS maxUnhealthy name nodeStartupTimeout paused \
+             quantity rollingUpdate.maxSurge rollingUpdate.maxUnavailable taints.*.effect \
+             taints.*.key taints.*.timeAdded taints.*.value unhealthyNodeTimeout unhealthyRange \
+             workerRole",
         ),
         ("rkeConfig.upgradeStrategy.", "controlPlaneConcurrency workerConcurrency"),
         ("rkeConfig.upgradeStrategy.controlPlaneDrainOptions.", DRAIN),

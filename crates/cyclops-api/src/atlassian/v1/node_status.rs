@@ -95,8 +95,8 @@ open_enum! {
         /// The replacement is fit for use, but `concurrency`, a pause or the schedule holds the node.
         Queued = "Queued",
         /// Asking the disruption budgets whether the node may go.
-Asking = "Asking",
-/// Closing the node to new pods, and waiting for its checks and its protected pods.
+        Asking = "Asking",
+        /// Closing the node to new pods, and waiting for its checks and its protected pods.
         Cordoning = "Cordoning",
         /// Evicting its pods.
         Draining = "Draining",
@@ -144,12 +144,12 @@ open_enum! {
         NotRecovered = "NotRecovered",
         /// The request, or the node's record, was deleted.
         Deleted = "Deleted",
-/// The request was cancelled.
-Cancelled = "Cancelled",
-/// The node was left out at someone's word. This does not fail its request.
-Skipped = "Skipped",
-/// Something was unhealthy during the soak of the canary.
-CanaryFailed = "CanaryFailed",
+        /// The request was cancelled.
+        Cancelled = "Cancelled",
+        /// The node was left out at someone's word. This does not fail its request.
+        Skipped = "Skipped",
+        /// Something was unhealthy during the soak of the canary.
+        CanaryFailed = "CanaryFailed",
     }
 }
 

@@ -26,16 +26,16 @@ open_enum! {
         /// As many other nodes as the request, or the operator, allows are ahead of this one.
         Concurrency = "Concurrency",
         /// The request is paused.
-Paused = "Paused",
-/// The request's schedule is closed.
-Schedule = "Schedule",
-/// The request's first nodes are soaking.
-Canary = "Canary",
-/// A second pod of a single-replica Deployment has yet to be Ready.
-StandIn = "StandIn",
-/// An ApplicationDisruptionBudget or a NodeDisruptionBudget has yet to let the node go.
-Grant = "Grant",
-/// The Wait method is waiting for a pod to end.
+        Paused = "Paused",
+        /// The request's schedule is closed.
+        Schedule = "Schedule",
+        /// The request's first nodes are soaking.
+        Canary = "Canary",
+        /// A second pod of a single-replica Deployment has yet to be Ready.
+        StandIn = "StandIn",
+        /// An ApplicationDisruptionBudget or a NodeDisruptionBudget has yet to let the node go.
+        Grant = "Grant",
+        /// The Wait method is waiting for a pod to end.
         ProtectedPod = "ProtectedPod",
         /// A PodDisruptionBudget allows no eviction now.
         DisruptionBudget = "DisruptionBudget",

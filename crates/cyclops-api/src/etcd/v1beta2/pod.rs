@@ -13,7 +13,8 @@ use crate::{
 
 const RESERVED_LABEL: &str =
     "the label app and labels that start with etcd_ are the operator's: choose another key";
-const RESERVED_VARIABLE: &str = "remove the variables for etcd's name, data directory, URLs and initial cluster: the operator sets those";
+const RESERVED_VARIABLE: &str = "remove the variables for etcd's name, data directory, URLs and \
+                                 initial cluster: the operator sets those";
 
 /// These stand for flags that the operator sets, and etcd refuses to start when given both.
 const RESERVED_VARIABLES: [&str; 9] = [

@@ -59,7 +59,8 @@ impl BudgetFlags {
             default_types.iter().find(|it| !accepted.is_empty() && !accepted.contains(it))
         {
             bail!(
-                "--default-node-disruption-types has {stray:?}, which --node-disruption-types lacks"
+                "--default-node-disruption-types has {stray:?}, which --node-disruption-types \
+                 lacks"
             );
         }
         Ok(BudgetPolicy { namespaces: items(&self.budget_namespaces), default_types })

@@ -50,7 +50,8 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
     let types = flags.budgets.settings().types;
     if cycles && answers && !types.is_empty() && !types.contains(&flags.cycle_disruption_type) {
         tracing::warn!(
-            "--node-disruption-types lacks --cycle-disruption-type, so a request that sets no disruptionType gets no grant"
+            "--node-disruption-types lacks --cycle-disruption-type, so a request that sets no \
+             disruptionType gets no grant"
         );
     }
     let slack = (cycles && flags.uses_slack()).then(environment::slack).transpose()?;

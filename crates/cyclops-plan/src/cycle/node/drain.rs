@@ -245,7 +245,8 @@ impl<'a> Drain<'a> {
             return Ok(());
         }
         let message = format!(
-            "pods keep coming back to the cordoned node, now {pod}: they tolerate the cordon or name the node"
+            "pods keep coming back to the cordoned node, now {pod}: they tolerate the cordon or \
+             name the node"
         );
         Err(Waiting::new(WaitReason::ReturningPod, message))
     }

@@ -82,7 +82,8 @@ pub(super) fn sole_budget<'a>(
     if budgets.len() > 1 {
         let budgets = text::some_of(budgets, " and ");
         let message = format!(
-            "pod {pod} cannot be evicted, because it is under several PodDisruptionBudgets: {budgets}"
+            "pod {pod} cannot be evicted, because it is under several PodDisruptionBudgets: \
+             {budgets}"
         );
         return Err(Waiting::new(WaitReason::DisruptionBudget, message));
     }
@@ -101,11 +102,13 @@ pub(super) fn exhausted(budget: &Budget, pod: &Pod) -> Waiting {
         format!("PodDisruptionBudget {budget} holds pod {pod} until its owner has moved it")
     } else if budget.allowance() <= 0 && *expected > 0 {
         format!(
-            "PodDisruptionBudget {budget} can never spare pod {pod}: it needs {needed_healthy} healthy pods of {expected}"
+            "PodDisruptionBudget {budget} can never spare pod {pod}: it needs {needed_healthy} \
+             healthy pods of {expected}"
         )
     } else {
         format!(
-            "PodDisruptionBudget {budget} cannot spare pod {pod} yet: it needs {needed_healthy} healthy pods and has {healthy}"
+            "PodDisruptionBudget {budget} cannot spare pod {pod} yet: it needs {needed_healthy} \
+             healthy pods and has {healthy}"
         )
     };
     Waiting::new(WaitReason::DisruptionBudget, message)
@@ -196,7 +199,8 @@ fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action>
         .owner_of(drain.cycle)
         .map_or((Kind::Cycle, &drain.cycle.meta), |request| (Kind::Request, &request.meta));
     let message = format!(
-        "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for too long"
+        "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for \
+         too long"
     );
     let warning = Event {
         kind,

@@ -71,7 +71,8 @@ fn report_race(work: &mut Work<'_>, group: &Group) {
     let Group { size, max_size, .. } = group;
     let name = work.cycle.group();
     let message = format!(
-        "someone else resized group {name} while we did; their size of {size}, at most {max_size}, stands"
+        "someone else resized group {name} while we did; their size of {size}, at most \
+         {max_size}, stands"
     );
     work.warn("ResizeRaced", &message);
 }

@@ -23,7 +23,10 @@ pub(super) fn describe(
     let mut remedies = Vec::new();
     if let Some(old) = outside {
         left.push(format!("instance {old} still runs outside group {name}"));
-        remedies.push(format!("attach it to the group in place of {surplus}, or replace it with a new request once the group is healthy"));
+        remedies.push(format!(
+            "attach it to the group in place of {surplus}, or replace it with a new request once \
+             the group is healthy"
+        ));
     }
     if ledger.size_offset != 0 {
         let owners_size = group.size - ledger.size_offset;

@@ -23,10 +23,18 @@ impl CloudGroup {
         let about = |hazard, message: &str| {
             Finding::new(hazard, format!("cloud group {}", self.name), message)
         };
-        let of_size = (self.is_at_maximum && !settings.drains_first()).then(|| match settings.strategy() {
-SurgeStrategy::Resize => about(Hazard::NoHeadroom, "it is at its maximum size, so the Resize strategy cannot grow it"),
-_ => about(Hazard::AtMaximum, "it is at its maximum size, so a rollback must make room before it can take a node back"),
-});
+        let of_size =
+            (self.is_at_maximum && !settings.drains_first()).then(|| match settings.strategy() {
+                SurgeStrategy::Resize => about(
+                    Hazard::NoHeadroom,
+                    "it is at its maximum size, so the Resize strategy cannot grow it",
+                ),
+                _ => about(
+                    Hazard::AtMaximum,
+                    "it is at its maximum size, so a rollback must make room before it can take a \
+                     node back",
+                ),
+            });
         let current = targets.iter().filter(|node| self.current.contains(&*node.provider_id));
         let current = text::some_of(current.map(|node| &node.meta.name), ", ");
         let of_image = (!current.is_empty()).then(|| {

@@ -59,16 +59,19 @@ impl Hazard {
             Self::Invalid => (true, "Correct the request, or its NodeGroup."),
             Self::BudgetNeverAllows => (
                 true,
-                "Add a replica, or loosen the budget. A Deployment of one may set cyclops.atlassian.com/overlap=true instead.",
+                "Add a replica, or loosen the budget. A Deployment of one may set \
+                 cyclops.atlassian.com/overlap=true instead.",
             ),
             Self::SeveralBudgets => (true, "Delete one of the budgets, or narrow its selector."),
             Self::BudgetClosed => (
                 true,
-                "Ask its owner to open it, or name it in the request's annotation cyclops.atlassian.com/override-budgets.",
+                "Ask its owner to open it, or name it in the request's annotation \
+                 cyclops.atlassian.com/override-budgets.",
             ),
             Self::LocalVolume => (
                 true,
-                "Move the data. If its application can rebuild it, annotate the claim with cyclops.atlassian.com/allow-loss=true.",
+                "Move the data. If its application can rebuild it, annotate the claim with \
+                 cyclops.atlassian.com/allow-loss=true.",
             ),
             Self::CannotLaunch => (true, "Mend that in the cloud first."),
             Self::NoHeadroom => {
@@ -78,7 +81,8 @@ impl Hazard {
             Self::NoController => (false, "Give it a controller, or create it again afterwards."),
             Self::SingleReplica => (
                 false,
-                "Add a replica. A Deployment that can run two pods for a moment may set cyclops.atlassian.com/overlap=true.",
+                "Add a replica. A Deployment that can run two pods for a moment may set \
+                 cyclops.atlassian.com/overlap=true.",
             ),
             Self::HostPath => (false, "Copy what must be kept, or move it to a claim."),
             Self::ProtectedPod => (false, "Use the Wait method."),

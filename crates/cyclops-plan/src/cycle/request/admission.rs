@@ -45,7 +45,8 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
         .filter(Phase::is_terminal)
     {
         let message = format!(
-            "it had ended before it was restored. To run it again, create it without the annotation {}",
+            "it had ended before it was restored. To run it again, create it without the \
+             annotation {}",
             keys::RECORD
         );
         return match outcome {
@@ -186,7 +187,8 @@ fn admit<'a>(
         .filter(|name| pass.last_group(name).is_ok_and(|group| group.has_reserve))
     {
         let message = format!(
-            "group {name} has a warm pool: replacements may come from it, with the image that they were made with"
+            "group {name} has a warm pool: replacements may come from it, with the image that \
+             they were made with"
         );
         report.tell(Severity::Warning, "WarmPool", message);
     }

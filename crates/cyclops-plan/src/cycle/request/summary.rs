@@ -101,7 +101,12 @@ fn slipped_away(
         }
     }
     let running = text::some_of(running, ", ");
-    Ok((!running.is_empty()).then(|| format!("these Nodes were relabelled or deleted before their turn, and their instances still run: {running}")))
+    Ok((!running.is_empty()).then(|| {
+        format!(
+            "these Nodes were relabelled or deleted before their turn, and their instances still \
+             run: {running}"
+        )
+    }))
 }
 
 fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {

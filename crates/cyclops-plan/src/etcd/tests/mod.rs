@@ -191,7 +191,8 @@ fn the_whole_pod_policy_reaches_the_pod() {
         ("/spec/nodeSelector", policy["nodeSelector"].clone()),
         ("/spec/tolerations", policy["tolerations"].clone()),
         (
-            "/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution/0/labelSelector/matchLabels/etcd_cluster",
+            "/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution/0/\
+             labelSelector/matchLabels/etcd_cluster",
             json!("store"),
         ),
         ("/spec/automountServiceAccountToken", json!(true)),
