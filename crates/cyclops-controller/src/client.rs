@@ -1,15 +1,18 @@
 //! The connection to the API server.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use cyclops_plan::record::Meta;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Config,
-    api::{DeleteParams, DynamicObject, Preconditions},
+    api::{DeleteParams, DynamicObject, ListParams, Preconditions},
     client::ClientBuilder,
 };
+use serde::de::DeserializeOwned;
 use tower::timeout::TimeoutLayer;
+
+use crate::watch::PAGE_SIZE;
 
 /// The name under which we write objects and Events.
 pub(crate) const COMPONENT: &str = "cyclops";
@@ -65,6 +68,22 @@ pub(crate) async fn living(
     Ok(stored.filter(|it| {
         it.metadata.deletion_timestamp.is_none() && it.metadata.uid.as_deref() == Some(&known.uid)
     }))
+}
+
+/// Reads every object, a page at a time, for what no selector can ask.
+pub(crate) async fn scan<K: Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    is_wanted: impl Fn(&K) -> bool,
+) -> kube::Result<Vec<K>> {
+    let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = api.list(&params).await?;
+        found.extend(page.items.into_iter().filter(&is_wanted));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(found);
+        }
+    }
 }
 
 /// A deletion that spares a later object of the same name.

@@ -39,12 +39,22 @@ pub(crate) async fn store_status<T: Serialize + Default + PartialEq>(
     if from == to {
         return Ok(true);
     }
-    let status = of_status(from, to).map_err(kube::Error::SerdeError)?;
-    let patch = at_version(object, serde_json::json!({ "status": status }));
-    match in_time(api.patch_status(&object.name, &ours(), &patch)).await {
+    match patch_status(api, object, from, to).await {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
         outcome => outcome.map(|_| true),
     }
+}
+
+/// Fails if the object has changed since it was read.
+pub(crate) async fn patch_status<T: Serialize + Default + PartialEq>(
+    api: &Api<DynamicObject>,
+    object: &Meta,
+    from: &T,
+    to: &T,
+) -> kube::Result<DynamicObject> {
+    let status = of_status(from, to).map_err(kube::Error::SerdeError)?;
+    let patch = at_version(object, serde_json::json!({ "status": status }));
+    in_time(api.patch_status(&object.name, &ours(), &patch)).await
 }
 
 fn difference(from: &Value, to: Value) -> Value {

@@ -12,7 +12,6 @@ use kube::{
     Api, CustomResourceExt,
     api::{DynamicObject, PostParams},
 };
-use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
     cache::Cache,
     client::{describe, in_time},
     cloud::{absent, failure},
-    merge_patch::{self, at_version, ours},
+    merge_patch::patch_status,
 };
 
 pub struct Options {
@@ -148,13 +147,7 @@ impl Run<'_> {
         self.context.term.confirm().await;
         let api =
             Api::<DynamicObject>::all_with(self.context.client.clone(), &NodeGroup::api_resource());
-        let write = async {
-            let status =
-                merge_patch::of_status(&survey.stored, status).map_err(kube::Error::SerdeError)?;
-            let patch = at_version(&survey.group, json!({ "status": status }));
-            api.patch_status(&survey.group.name, &ours(), &patch).await
-        };
-        match in_time(write).await {
+        match patch_status(&api, &survey.group, &survey.stored, status).await {
             Ok(stored) => {
                 self.cache
                     .observe(Observation::NodeGroup(Box::new(Change::Replied(stored.into()))));

@@ -11,7 +11,7 @@ use cyclops_plan::{
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PostParams, Preconditions},
+    api::{DeleteParams, DynamicObject, EvictParams, Patch, PostParams, Preconditions},
 };
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time};
@@ -21,11 +21,10 @@ use super::{
     tenants::Tenants,
 };
 use crate::{
-    client::{CALL_DEADLINE, COMPONENT, describe, only, unless_gone},
+    client::{CALL_DEADLINE, COMPONENT, describe, only, scan, unless_gone},
     clock::Clock,
     events,
     merge_patch::{self, at_version, ours},
-    watch::PAGE_SIZE,
 };
 
 /// A request for every node at once must not become a flood of calls.
@@ -247,21 +246,13 @@ impl Cluster {
 
     /// No field selector covers provider IDs. This is rare enough to read every Node for.
     async fn confirm_unjoined(&self, instance: &str) -> Reply {
-        let mut params = ListParams::default().limit(PAGE_SIZE);
-        loop {
-            let page = Api::<Node>::all(self.client.clone()).list(&params).await?;
-            if page.iter().any(|node| {
-                node.spec.as_ref().is_some_and(|spec| spec.provider_id.as_deref() == Some(instance))
-            }) {
-                return Err(Error::Unconfirmed(format!(
-                    "instance {instance} has joined the cluster"
-                )));
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(None);
-            }
+        let is_its_node = |node: &Node| {
+            node.spec.as_ref().is_some_and(|spec| spec.provider_id.as_deref() == Some(instance))
+        };
+        if scan(&Api::all(self.client.clone()), is_its_node).await?.is_empty() {
+            return Ok(None);
         }
+        Err(Error::Unconfirmed(format!("instance {instance} has joined the cluster")))
     }
 
     async fn confirm_empty(

@@ -11,7 +11,7 @@ use kube::{
 };
 use tokio::sync::Mutex;
 
-use crate::{condensed::Condensed, watch::PAGE_SIZE};
+use crate::{client::scan, condensed::Condensed};
 
 /// With up to this many pods in the cluster, reading them all is cheap.
 const FEW_PODS: usize = 2000;
@@ -42,42 +42,27 @@ impl Tenants {
     ) -> kube::Result<Vec<record::Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         if pods_in_all <= FEW_PODS {
-            return Ok(self.page(&on_node).await?.0);
+            return Ok(records(self.all.list(&on_node).await?));
         }
         // The cache has an index by node, and answers once it has come as far as etcd is now.
         let now = self.some.list_metadata(&ListParams::default().limit(1)).await?.metadata;
         if let Some(version) = now.resource_version {
             let from_cache = on_node.at(&version).matching(VersionMatch::NotOlderThan);
             for _ in 0..TRIES_OF_THE_CACHE {
-                match self.page(&from_cache).await {
+                match self.all.list(&from_cache).await {
                     Err(kube::Error::Api(status)) if status.code == 504 => {}
-                    page => return Ok(page?.0),
+                    pods => return Ok(records(pods?)),
                 }
             }
         }
         // With an old etcd, the cache moves on only when some pod changes.
-        self.scan_for(node).await
-    }
-
-    async fn scan_for(&self, node: &str) -> kube::Result<Vec<record::Pod>> {
         let _alone = self.scanning.lock().await;
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            let (pods, next) = self.page(&params).await?;
-            found.extend(pods.into_iter().filter(|pod| pod.node.as_deref() == Some(node)));
-            if next.is_none() {
-                return Ok(found);
-            }
-            params.continue_token = next;
-        }
+        Ok(records(scan(&self.all, |pod| pod.record.node.as_deref() == Some(node)).await?))
     }
+}
 
-    /// With the token of the next one.
-    async fn page(&self, params: &ListParams) -> kube::Result<(Vec<record::Pod>, Option<String>)> {
-        let list = self.all.list(params).await?;
-        let pods = list.items.into_iter().map(|pod| pod.record).collect();
-        Ok((pods, list.metadata.continue_.filter(|token| !token.is_empty())))
-    }
+fn records(pods: impl IntoIterator<Item = Condensed<Pod, record::Pod>>) -> Vec<record::Pod> {
+    pods.into_iter().map(|pod| pod.record).collect()
 }
 
 #[cfg(test)]

@@ -214,7 +214,10 @@ fn await_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
             .waits
             .iter()
             .any(|it| matches!(it.reason, WaitReason::Paused | WaitReason::Schedule));
-        other.admitted_scope().is_some() || (!is_held && (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name))
+        let is_older =
+            (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name);
+        other.admitted_scope().is_some()
+            || (is_older && !is_held)
             // Its admission may be on its way to the API server.
             || pass.is_busy(&Subject::Request(other.meta.name.clone()))
     };
