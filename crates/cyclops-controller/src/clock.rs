@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use cyclops_plan::{Timestamp, time::TimeExt};
+use cyclops_plan::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Wall time that never steps, since plans compare the times of their own reads and writes.
@@ -17,11 +17,6 @@ impl Clock {
 
     pub(crate) fn now(self) -> Timestamp {
         self.wall_origin.checked_add(self.origin.elapsed()).unwrap_or(Timestamp::MAX)
-    }
-
-    pub(crate) fn instant_of(self, time: Timestamp) -> Instant {
-        let offset = time.elapsed_since(self.wall_origin);
-        self.origin + offset
     }
 }
 

@@ -10,21 +10,15 @@ use cyclops_plan::{
     task::{CloudChange, Failure, FailureKind},
 };
 
-use super::shared_view::SharedView;
-use crate::{
-    clock::Clock,
-    cloud::{failure, group_record},
-};
+use crate::cloud::{failure, group_record};
 
 pub(super) struct Cloud {
     provider: Arc<dyn CloudProvider>,
-    view: SharedView,
-    clock: Clock,
 }
 
 impl Cloud {
-    pub(super) fn new(provider: Arc<dyn CloudProvider>, clock: Clock) -> Self {
-        Self { view: SharedView::default(), provider, clock }
+    pub(super) fn new(provider: Arc<dyn CloudProvider>) -> Self {
+        Self { provider }
     }
 
     pub(super) async fn read_groups(
@@ -32,12 +26,8 @@ impl Cloud {
         names: &[String],
         since: Timestamp,
     ) -> Result<Observation, Failure> {
-        let fetch = |stale: Vec<_>| async move { self.provider.groups(&stale).await };
-        let found =
-            self.view.groups(names, self.clock.instant_of(since), fetch).await.map_err(failure)?;
-        let read = |name: &String| {
-            found.iter().find(|group| group.name == *name).map(|group| group_record(group))
-        };
+        let found = self.provider.groups(names).await.map_err(failure)?;
+        let read = |name: &String| found.iter().find(|group| group.name == *name).map(group_record);
         let groups =
             names.iter().map(|name| (name.clone(), read(name).unwrap_or_default())).collect();
         Ok(Observation::Groups { groups, at: since })

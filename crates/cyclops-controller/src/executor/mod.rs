@@ -3,9 +3,7 @@
 
 mod cloud;
 mod cluster;
-
 mod location;
-mod shared_view;
 mod tenants;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -45,7 +43,7 @@ pub(crate) async fn run(
         events: Events::start(client),
         namespace: namespace.clone(),
         cluster: Cluster::new(client.clone(), namespace, clock),
-        cloud: context.provider.clone().map(|provider| Cloud::new(provider, clock)),
+        cloud: context.provider.clone().map(Cloud::new),
         hooks: Hooks::new(rules.clone(), metrics.clone()),
         http: Caller::new(rules),
         term: context.term.clone(),

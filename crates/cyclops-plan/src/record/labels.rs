@@ -4,14 +4,42 @@ use cyclops_api::Selector;
 
 use super::Name;
 
+/// Nearly every pod or node has these, so each is stored as the control character with its index.
+const COMMON_KEYS: [&str; 24] = [
+    "app.kubernetes.io/component",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/part-of",
+    "app.kubernetes.io/version",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "controller-revision-hash",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "node.kubernetes.io/instance-type",
+    "pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "topology.ebs.csi.aws.com/zone",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
 /// An object's labels as one string, which takes a quarter of the memory of a map. The API server
-/// allows neither separator in a label.
+/// allows no separator or control character in a label.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Labels(Box<str>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.pairs().find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+        self.iter().find_map(|(own, value)| (own == key).then_some(value))
     }
 
     pub fn satisfy(&self, selector: &Selector) -> bool {
@@ -19,17 +47,19 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.pairs().filter_map(|pair| pair.split_once('='))
+        self.0.split_terminator(',').filter_map(|pair| {
+            match COMMON_KEYS.get(usize::from(pair.bytes().next()?)) {
+                Some(key) => Some((*key, pair.get(1..)?)),
+                None => pair.split_once('='),
+            }
+        })
     }
 
     /// Every [`anchor`] under which a selector that matches these labels can be indexed.
     pub(crate) fn anchors(&self, namespace: &str) -> impl Iterator<Item = String> {
-        self.pairs().chain([""]).map(move |pair| [namespace, " ", pair].concat())
-    }
-
-    /// Each as `key=value`.
-    fn pairs(&self) -> impl Iterator<Item = &str> {
-        self.0.split_terminator(',')
+        let labelled =
+            self.iter().map(move |(key, value)| [namespace, " ", key, "=", value].concat());
+        labelled.chain([format!("{namespace} ")])
     }
 }
 
@@ -46,7 +76,11 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
         let mut text = String::new();
         for (key, value) in labels {
-            text.extend([key.as_ref(), "=", value.as_ref(), ","]);
+            match (0_u8..).zip(COMMON_KEYS).find(|(_, common)| *common == key.as_ref()) {
+                Some((index, _)) => text.push(index.into()),
+                None => text.extend([key.as_ref(), "="]),
+            }
+            text.extend([value.as_ref(), ","]);
         }
         Self(text.as_str().into())
     }
@@ -67,5 +101,15 @@ mod tests {
         let labels = Labels::from_iter([("application", "app"), ("my/app", "b"), ("spot", "")]);
         assert_eq!([labels.get("app"), labels.get("my/app")], [None, Some("b")]);
         assert_eq!([labels.get("spot"), labels.get("")], [Some(""), None]);
+    }
+
+    #[test]
+    fn common_keys_read_back_like_any_other() {
+        let keys = COMMON_KEYS.into_iter().chain(["0", "kubernetes.io/os2"]);
+        let pairs: Vec<_> = keys.zip(["", "a.b"].into_iter().cycle()).collect();
+        let labels = Labels::from_iter(pairs.clone());
+        assert_eq!(labels.iter().collect::<Vec<_>>(), pairs);
+        assert_eq!(labels.get("kubernetes.io/os"), Some("a.b"));
+        assert!(labels.anchors("ns").any(|anchor| anchor == "ns kubernetes.io/os=a.b"));
     }
 }
