@@ -6,15 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use cyclops_api::nodedisruption::v1alpha1::ApplicationDisruptionBudget;
 use cyclops_lab::{Lab, Operator, Scoring, apps, aws::Instance, eventually};
 use cyclops_plan::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
-use tokio::time::interval;
+use tokio::time::{interval, sleep};
 
 use super::{
     figures, fleet,
@@ -55,6 +56,7 @@ pub(super) async fn run(binary: &Path, sizes: &[u32], seed: u64) -> Result<Table
         let flags = ["--no-leader-elect", &controllers, "--now", "--report-only"];
         let mut operator = lab.start_operator(binary, &flags).await?;
         table.cell("Start-up", format!("{:.0} s", began.elapsed().as_secs_f64()));
+        await_reports(&lab).await?;
         table.cell(
             "CPU while idle",
             format!("{:.2}%", 100.0 * idle_share(&lab, &operator, &names).await?),
@@ -91,6 +93,18 @@ pub(super) async fn run(binary: &Path, sizes: &[u32], seed: u64) -> Result<Table
         table.add_costs(&world, &figures);
     }
     Ok(table)
+}
+
+/// The operator is not idle until it has given each budget its first status.
+async fn await_reports(lab: &Lab) -> Result<()> {
+    let budgets = Api::<ApplicationDisruptionBudget>::all(lab.plane.client());
+    eventually("a status on every budget", async || {
+        sleep(Duration::from_secs(2)).await;
+        let all = budgets.list(&ListParams::default()).await?;
+        Ok(all.iter().all(|budget| budget.status.is_some()).then_some(()))
+    })
+    .await?;
+    Ok(())
 }
 
 /// Of one core, with no request, while the kubelets report as they do.
