@@ -45,8 +45,12 @@ impl Cache {
     }
 
     pub(crate) fn observe(&self, observation: Observation) {
-        self.lock().observe(observation, self.clock.now());
-        self.news.send_replace(());
+        let mut snapshot = self.lock();
+        let is_news = !snapshot.is_heartbeat(&observation);
+        snapshot.observe(observation, self.clock.now());
+        if is_news {
+            self.news.send_replace(());
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Snapshot> {
@@ -58,7 +62,7 @@ impl Cache {
         while !holds(&self.lock()) && news.changed().await.is_ok() {}
     }
 
-    /// Changes with each observation.
+    /// Changes with each observation but a heartbeat.
     pub(crate) fn news(&self) -> watch::Receiver<()> {
         self.news.subscribe()
     }

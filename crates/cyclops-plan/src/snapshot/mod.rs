@@ -25,7 +25,7 @@ use crate::{
     Timestamp,
     record::{
         Attachment, Budget, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
-        Etcd, Group, Instance, Member, Name, Node, NodeGroup, Order, Pod, PoolSet, Request,
+        Etcd, Group, Instance, Member, Meta, Name, Node, NodeGroup, Order, Pod, PoolSet, Request,
         Revision, Volume, Workload,
     },
     task::{Action, FailureKind, Kind, Outcome, Task},
@@ -133,6 +133,15 @@ impl Snapshot {
             && self.requests.is_complete()
             && self.cycles.is_complete()
             && self.node_groups.is_complete()
+    }
+
+    /// Whether it changes only a node's version, as a kubelet's report does. That decides nothing.
+    pub fn is_heartbeat(&self, observation: &Observation) -> bool {
+        let Observation::Node(Change::Watched(node)) = observation else { return false };
+        self.nodes.get(&node.meta.name).is_some_and(|known| {
+            let meta = Meta { version: node.meta.version, ..known.meta.clone() };
+            *node == Node { meta, ..known.clone() }
+        })
     }
 
     pub fn observe(&mut self, observation: Observation, now: Timestamp) {
@@ -370,5 +379,24 @@ impl Snapshot {
 
     pub(crate) fn owner_of(&self, cycle: &Cycle) -> Option<&Request> {
         self.requests.iter().find(|request| Some(&request.meta.uid) == cycle.owner.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_node_or_any_change_but_of_its_version_is_no_heartbeat() {
+        let report = |uid: &str, version, ready| {
+            let meta = Meta { name: "a".into(), uid: uid.into(), version, ..Meta::default() };
+            Observation::Node(Change::Watched(Node { meta, ready, ..Node::default() }))
+        };
+        let mut seen = Snapshot::default();
+        assert!(!seen.is_heartbeat(&report("first", 1, true)));
+        seen.observe(report("first", 1, true), Timestamp::UNIX_EPOCH);
+        assert!(seen.is_heartbeat(&report("first", 2, true)));
+        assert!(!seen.is_heartbeat(&report("first", 2, false)));
+        assert!(!seen.is_heartbeat(&report("second", 2, true)));
     }
 }
