@@ -278,12 +278,12 @@ impl ControlPlane {
 
 /// Most of a small lab's processor time would go to collecting small heaps, while with 150,000 pods
 /// the heaps outgrow 24 GiB. The scheduler is left as it is, since the benchmark reports its memory.
+/// So is etcd, whose Go is too old to keep to a limit.
 fn command(programs: &Path, program: &str) -> Command {
     let mut command = Process::command(&programs.join(program));
     let soft_limit = match program {
         "kube-apiserver" => "9GiB",
         "kube-controller-manager" => "4GiB",
-        "etcd" => "2GiB",
         _ => return command,
     };
     command.env("GOGC", "400").env("GOMEMLIMIT", soft_limit);
