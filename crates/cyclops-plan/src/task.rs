@@ -97,7 +97,7 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub enum Action {
     Cluster(ClusterCall),
-    /// Answered by reads that begin at `since` or later.
+    /// The answer counts as read at `since`.
     ReadGroups {
         names: Vec<String>,
         since: Timestamp,

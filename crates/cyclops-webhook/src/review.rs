@@ -92,6 +92,25 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_that_does_not_drain_is_admitted_with_a_warning() {
+        let pools = [("drained", true), ("undrained", false)].map(|(name, drains)| {
+            let group = json!({ "kind": "AutoScalingGroup", "name": name });
+            json!({ "name": name, "machineConfigRef": group, "workerRole": true, "drainBeforeDelete": drains })
+        });
+        let object = json!({
+            "apiVersion": "cyclops.atlassian.com/v1alpha1",
+            "kind": "MachinePoolSet",
+            "metadata": { "name": "main" },
+            "spec": { "rkeConfig": { "machinePools": pools } },
+        });
+        let review = json!({ "request": { "uid": "u", "object": object } });
+        let response = &answer(review.to_string().as_bytes()).unwrap()["response"];
+        let warning = "spec.rkeConfig.machinePools[1].drainBeforeDelete: is not set, so machines \
+            are deleted without a drain";
+        assert_eq!(json!([response["allowed"], response["warnings"]]), json!([true, [warning]]));
+    }
+
+    #[test]
     fn an_invalid_object_may_be_changed_outside_its_spec() {
         let object = json!({ "kind": "NodeGroup", "spec": 7 });
         let review = json!({ "request": { "uid": "u", "object": object, "oldObject": object } });

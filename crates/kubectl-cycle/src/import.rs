@@ -174,8 +174,10 @@ spec:
     machineGlobalConfig: { cni: calico, profile: null }
     etcd: { snapshotRetention: 5 }
     machinePools:
-      - { workerRole: true, quantity: 3, quanity: 4, machineConfigRef: { kind: Amazonec2Config, \
-                           name: a } }
+      - workerRole: true
+        quantity: 3
+        quanity: 4
+        machineConfigRef: { kind: Amazonec2Config, name: a }
 ";
 
     #[test]

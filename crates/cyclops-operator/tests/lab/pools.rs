@@ -1,8 +1,8 @@
 //! The `pools` controller.
 
-use cyclops_api::cyclops::v1alpha1::MachinePoolSet;
+use cyclops_api::{cyclops::v1alpha1::MachinePoolSet, etcd::v1beta2::SnapshotPhase};
 use cyclops_lab::{Error, aws::Machine};
-use kube::Api;
+use kube::{Api, api::ListParams};
 
 use crate::{
     etcd::support::{self as etcd, *},
@@ -37,11 +37,34 @@ async fn reports(lab: &Lab, namespace: &str, parts: &[&str]) -> Result<Value> {
 
 const READY: &[&str] = &["AsDeclared"];
 
+/// Stands for a Cluster API provider's object. Returns a reference to it.
+async fn site(lab: &Lab, is_ready: bool) -> Result<Value> {
+    let (version, name) = ("infrastructure.cluster.x-k8s.io/v1", "main");
+    let metadata = json!({ "name": name, "namespace": NAMESPACE });
+    lab.plane.apply([json!({ "apiVersion": version, "kind": "Site", "metadata": metadata, "status": { "ready": is_ready } })]).await?;
+    Ok(json!({ "apiVersion": version, "kind": "Site", "name": name }))
+}
+
+async fn define_sites(lab: &Lab) -> Result<()> {
+    let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let definition = json!({
+        "metadata": { "name": "sites.infrastructure.cluster.x-k8s.io" },
+        "spec": {
+            "group": "infrastructure.cluster.x-k8s.io",
+            "scope": "Namespaced",
+            "names": { "kind": "Site", "plural": "sites" },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": schema } }],
+        },
+    });
+    lab.plane.install_crds(vec![serde_json::from_value(definition)?]).await
+}
+
 #[tokio::test]
 async fn three_roles_are_rolled_in_order_with_their_own_keys_and_outlive_their_set() -> Result<()> {
     let mut lab =
         lab([Group::new("workers", 2), Group::new("masters", 1), Group::new("stores", 1)]).await?;
     lab.plane.grant("cycle,pools").await?;
+    define_sites(&lab).await?;
     let mut keys = secret("keys", &json!({ "accessKey": "POOLKEY\n", "secretKey": "hush" }));
     keys["metadata"]["namespace"] = NAMESPACE.into();
     let mut web = apps::deployment("web", 3);
@@ -57,21 +80,30 @@ async fn three_roles_are_rolled_in_order_with_their_own_keys_and_outlive_their_s
         pool("stores", "etcdRole"),
     ];
     pools[0]["machineDeploymentLabels"] = json!({ "team": "<a>" });
+    pools[1]["machineDeploymentAnnotations"] = json!({ "owner": "platform" });
     let hooks = json!({ "preDrainHooks": [{ "annotation": "example.com/ready" }] });
     let mut spec = json!({
         "cloudCredentialSecretName": "kube-system:keys",
         "rkeConfig": { "machinePools": pools, "upgradeStrategy": { "controlPlaneDrainOptions": hooks }, "additionalManifest": "a" },
     });
+    spec["rkeConfig"]["infrastructureRef"] = site(&lab, true).await?;
     declare(&lab, NAMESPACE, &spec).await?;
     reports(&lab, NAMESPACE, &["AsDeclared", "no effect: rkeConfig.additionalManifest"]).await?;
     assert_eq!(lab.cloud().groups["workers"].tags["team"], "<a>");
+    assert_eq!(lab.cloud().groups["masters"].tags["owner"], "platform");
 
+    site(&lab, false).await?;
+    spec["rkeConfig"]["machinePools"][0]["machineDeploymentLabels"] = json!({});
+    declare(&lab, NAMESPACE, &spec).await?;
+    // A pass that has seen this edit has seen the site too.
+    reports(&lab, NAMESPACE, &[]).await?;
     let old = node_names(&lab).await?;
     for group in ["stores", "masters", "workers"] {
         lab.cloud().release_image(group, Machine::Healthy);
     }
-    spec["rkeConfig"]["machinePools"][0]["machineDeploymentLabels"] = json!({});
-    declare(&lab, NAMESPACE, &spec).await?;
+    reports(&lab, NAMESPACE, &["infrastructureRef: Site main is not ready"]).await?;
+    assert!(lab.requests().list(&ListParams::default()).await?.items.is_empty());
+    site(&lab, true).await?;
     for name in
         ["stores", "masters"].map(|group| old.iter().find(|it| it.starts_with(group)).unwrap())
     {
@@ -230,5 +262,17 @@ async fn a_snapshot_its_restore_and_a_rotation_each_run_once_across_a_restart() 
         rotated.roster[0].certificate != old.roster[0].certificate
             && rotated.cluster_id == restored.cluster_id
     );
+
+    assert_eq!(rotated.scheduled_snapshot, None);
+    spec["rkeConfig"]["etcd"] = json!({ "snapshotScheduleCron": "* * * * *", "s3": s3 });
+    declare(&lab, "default", &spec).await?;
+    let scheduled = eventually("a snapshot on the schedule", async || {
+        let last = etcd::status(&lab).await?.scheduled_snapshot;
+        Ok(last.filter(|it| it.phase != SnapshotPhase::Started))
+    })
+    .await?;
+    assert_eq!(scheduled.phase, SnapshotPhase::Finished, "{scheduled:?}");
+    let listing = bucket.call(reqwest::Method::GET, "", Vec::new()).await?;
+    assert_mentions(&String::from_utf8_lossy(&listing), &[&scheduled.name]);
     Ok(())
 }

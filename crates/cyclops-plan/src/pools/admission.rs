@@ -127,3 +127,20 @@ pub fn infrastructure<'a>(
 pub fn is_name(text: &str) -> bool {
     cyclops_api::names::check_dns_subdomain(text).is_ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pools_secret_comes_before_the_sets_and_from_no_other_namespace() {
+        let mut set = PoolSet { namespace: "ns".into(), ..PoolSet::default() };
+        set.spec.cloud_credential_secret_name = Some("common".to_owned());
+        for (written, secret) in
+            [("", Some("common")), ("ns:own", Some("own")), ("other:own", None)]
+        {
+            let pool = RKEMachinePool::default().with_cloud_credential_secret_name(written);
+            assert_eq!(secret_of(&set, &pool).ok(), secret.map(Some), "{written}");
+        }
+    }
+}

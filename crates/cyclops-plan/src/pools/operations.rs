@@ -358,3 +358,18 @@ impl<'a> Liaison<'a> {
         Ok((are_renewed || !renews_nodes(rotation)).then(|| "the certificates are new".to_owned()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stores_own_retention_comes_first_and_no_number_means_the_default() {
+        for (in_all, in_store, kept) in [(3, 9, 9), (3, 0, 3), (0, -1, DEFAULT_RETENTION)] {
+            let etcd = json!({ "snapshotRetention": in_all, "s3": { "retention": in_store } });
+            let spec = serde_json::from_value(json!({ "rkeConfig": { "etcd": etcd } })).unwrap();
+            let policy = policy_of(&PoolSet { spec, ..PoolSet::default() }).unwrap().unwrap();
+            assert_eq!(policy.retention, Some(kept));
+        }
+    }
+}

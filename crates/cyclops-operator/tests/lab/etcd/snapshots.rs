@@ -75,3 +75,32 @@ async fn a_lost_quorum_deletes_nothing_and_only_a_sound_snapshot_restores_the_ke
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_restore_that_is_withdrawn_midway_brings_the_old_data_back() -> Result<()> {
+    let lab = etcd_lab(1).await?;
+    let (bucket, client) = (Bucket::start(&lab).await?, lab.etcd(None));
+    let _operator = etcd_operator(&lab, &[]).await?;
+    let store =
+        json!({ "endpoint": bucket.endpoint, "bucket": "backups", "credentialsSecret": "keys" });
+    // With no second volume, the restored member cannot start.
+    let pod = json!({ "persistentVolumeClaimSpec": volumes(&lab, 1).await? });
+    let spec =
+        json!({ "size": 1, "version": ETCD_VERSION, "pod": pod, "snapshots": { "s3": store } });
+    create(&lab, spec).await?;
+    let old = whole(&lab, 1).await?;
+    let snapshot = request(&lab, keys::SNAPSHOT, "1").await?;
+    client.put("after the snapshot").await?;
+
+    edit(&lab, json!({ "metadata": { "annotations": { keys::RESTORE: snapshot.name } } })).await?;
+    eventually("only a new member's pod", async || {
+        let pods = lab.pods().await?;
+        Ok(matches!(&*pods, [pod] if pod.name_any() != names(&old)[0]).then_some(()))
+    })
+    .await?;
+    edit(&lab, json!({ "metadata": { "annotations": { keys::RESTORE: null } } })).await?;
+    says(&lab, "it was withdrawn").await?;
+    assert_eq!(whole(&lab, 1).await?.cluster_id, old.cluster_id);
+    assert!(client.keys().await?.contains("after the snapshot"));
+    Ok(())
+}

@@ -1,0 +1,87 @@
+use super::*;
+
+fn watched(fields: Value) -> Value {
+    let mut pool = pool(fields);
+    pool["unhealthyNodeTimeout"] = "5m".into();
+    json!({ "machinePools": [pool] })
+}
+
+fn silence(world: &mut World, node: &str) {
+    let now = world.now();
+    world.silence(node);
+    world.meddle_with(node, |node| node.unready_since = Some(now));
+}
+
+/// With the group's own image, so that no rollout takes it.
+fn launch_one_that_never_joins(world: &mut World) {
+    world.cloud.edit_group("w", |group| group.image.machine = Machine::NeverJoins);
+    world.cloud.resize("w", world.cloud.groups["w"].size + 1, 30, Actor::Other);
+    world.run_for(Duration::from_secs(2));
+    world.cloud.edit_group("w", |group| group.image.machine = Machine::Healthy);
+}
+
+#[test]
+fn a_silent_node_and_a_machine_that_never_joins_are_repaired_after_their_time() {
+    let mut world = steady([named("w", 5)], &watched(json!({ "maxUnhealthy": "40%" })));
+    launch_one_that_never_joins(&mut world);
+    silence(&mut world, "w-2");
+    world.run_for(4 * MINUTE);
+    assert!(world.terminated().is_empty());
+    settles(&mut world);
+    assert_eq!(world.terminated(), ["w-2", "w-6"]);
+}
+
+#[test]
+fn a_machine_has_as_long_to_join_as_its_pool_says() {
+    let mut world = steady([named("w", 3)], &watched(json!({ "nodeStartupTimeout": "30m" })));
+    launch_one_that_never_joins(&mut world);
+    world.run_for(29 * MINUTE);
+    assert!(world.terminated().is_empty());
+    world.run_for(5 * MINUTE);
+    assert_eq!(world.terminated(), ["w-4"]);
+}
+
+#[test]
+fn nothing_is_repaired_past_the_breaker_or_against_a_word() {
+    for (fields, silent, cause) in [
+        (json!({ "maxUnhealthy": "40%" }), 3, "3 of 6 machines are not healthy"),
+        (json!({ "unhealthyRange": "[2-4]" }), 1, "only for 2 to 4"),
+        (json!({ "paused": true }), 1, "it is paused"),
+    ] {
+        let mut world = steady([named("w", 6)], &watched(fields));
+        // A rollout would take them too.
+        if silent > 1 {
+            world.cloud.release_image("w", Machine::Healthy);
+        }
+        (1..=silent).for_each(|node| silence(&mut world, &format!("w-{node}")));
+        stays(&mut world, cause);
+    }
+    let mut world = steady([named("w", 3)], &watched(json!({})));
+    world.meddle_with("w-1", |node| node.skips_repair = true);
+    silence(&mut world, "w-1");
+    stays(&mut world, r#""ready":2"#);
+}
+
+#[test]
+fn a_group_with_no_node_here_is_neither_shrunk_nor_repaired_and_a_bad_pool_fails_alone() {
+    let mut foreign = named("w", 3);
+    foreign.image.machine = Machine::NeverJoins;
+    let on = |name: &str, group: &str| {
+        pool(
+            json!({ "name": name, "machineConfigRef": { "kind": "AutoScalingGroup", "name": group }, "quantity": 2 }),
+        )
+    };
+    let mut config = watched(json!({ "quantity": 1 }));
+    config["machinePools"].as_array_mut().unwrap().extend([
+        on("good", "x"),
+        on("twin", "x"),
+        on("lost", "y"),
+    ]);
+    let mut world = steady([foreign, named("x", 1)], &config);
+    for cause in ["has no node in this cluster", "group x belongs to pool good", "no group named"] {
+        stays(&mut world, cause);
+    }
+    assert_eq!(world.cloud.groups["x"].size, 2);
+    declare(&mut world, &json!({}));
+    stays(&mut world, "AsDeclared");
+}
