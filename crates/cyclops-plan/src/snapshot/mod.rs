@@ -155,7 +155,12 @@ impl Snapshot {
 
     fn store(&mut self, observation: Observation, now: Timestamp) {
         match observation {
-            Observation::Node(change) => {
+            Observation::Node(mut change) => {
+                // Each pass reads the owner of every target, and one copy stays in the cache.
+                if let Some(owner) = change.record_mut().and_then(|node| node.marks.owner.as_mut())
+                {
+                    self.nodes.share_key(1, owner);
+                }
                 if let Change::Watched(node) = &change
                     && self.node_of(&node.provider_id).is_none()
                 {

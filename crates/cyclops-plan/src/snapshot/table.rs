@@ -119,6 +119,13 @@ impl<T: Record> Table<T> {
         }
     }
 
+    /// Swaps the key for the index's own copy of it, if there is one.
+    pub(super) fn share_key(&self, index: usize, key: &mut Name) {
+        if let Some((known, _)) = self.indexes[index].get_key_value(key) {
+            key.clone_from(known);
+        }
+    }
+
     pub(super) fn index_keys(&self, index: usize) -> impl Iterator<Item = &Name> {
         self.indexes[index].keys()
     }
