@@ -54,7 +54,7 @@ impl Lab {
         pod_times: PodTimes,
     ) -> Result<Self> {
         let mut lab = Self::start_still(groups, pod_times).await?;
-        lab.set_in_motion(Scoring::default())?;
+        lab.set_in_motion(Scoring::default()).await?;
         Ok(lab)
     }
 
@@ -90,9 +90,11 @@ impl Lab {
         Ok(lab)
     }
 
-    /// Starts the controller manager, the scheduler and the kubelets, and begins to watch.
-    pub fn set_in_motion(&mut self, scoring: Scoring) -> Result<()> {
+    /// Begins to watch, and then starts the kubelets, the controller manager and the scheduler.
+    pub async fn set_in_motion(&mut self, scoring: Scoring) -> Result<()> {
         self.tasks.spawn(self.recorder.clone().record(self.plane.client()));
+        eventually("the lab's first lists", async || Ok(self.recorder.has_listed().then_some(())))
+            .await?;
         self.tasks.spawn(self.machines.clone().run_pods());
         self.plane.start_controllers(scoring)
     }

@@ -5,7 +5,7 @@
 //! cloud takes the revision at which the API server stood when it was made.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::Debug,
     sync::{Arc, Mutex},
     time::Duration,
@@ -44,6 +44,8 @@ struct History {
     entries: Vec<Entry>,
     revision: u64,
     witness: Option<Witness>,
+    /// The watches that have yet to finish their first list, by URL.
+    unlisted: BTreeSet<String>,
 }
 
 type Witness = Box<dyn FnMut(&Fact) + Send>;
@@ -93,31 +95,58 @@ impl Recorder {
         entries.into_iter().map(|entry| (entry.at, entry.fact)).collect()
     }
 
-    pub(crate) async fn record(self, client: Client) {
+    /// A list shows only the last version of an object, so until then steps can go unseen.
+    pub(crate) fn has_listed(&self) -> bool {
+        lock(&self.0).unlisted.is_empty()
+    }
+
+    pub(crate) fn record(self, client: Client) -> impl Future<Output = ()> {
         let ours =
             |resource| Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &resource);
         let all = |resource| Api::<DynamicObject>::all_with(client.clone(), &resource);
         let mut sightings = stream::select_all([
-            facts_of(Api::<Node>::all(client.clone()), facts::of_node),
-            facts_of(Api::<Pod>::all(client.clone()), facts::of_pod),
-            facts_of(Api::<Deployment>::all(client.clone()), facts::of_deployment),
-            facts_of(Api::<PodDisruptionBudget>::all(client.clone()), facts::of_budget),
-            facts_of(Api::<Event>::all(client.clone()), facts::of_event),
-            facts_of(ours(CycleNodeRequest::api_resource()), facts::of_request),
-            facts_of(ours(CycleNodeStatus::api_resource()), facts::of_cycle),
-            facts_of(ours(MachinePoolSet::api_resource()), facts::of_pool_set),
-            facts_of(all(ApplicationDisruptionBudget::api_resource()), facts::of_disruption_budget),
-            facts_of(all(NodeDisruptionBudget::api_resource()), facts::of_disruption_budget),
-            facts_of(all(NodeDisruption::api_resource()), facts::of_disruption),
+            self.facts_of(Api::<Node>::all(client.clone()), facts::of_node),
+            self.facts_of(Api::<Pod>::all(client.clone()), facts::of_pod),
+            self.facts_of(Api::<Deployment>::all(client.clone()), facts::of_deployment),
+            self.facts_of(Api::<PodDisruptionBudget>::all(client.clone()), facts::of_budget),
+            self.facts_of(Api::<Event>::all(client.clone()), facts::of_event),
+            self.facts_of(ours(CycleNodeRequest::api_resource()), facts::of_request),
+            self.facts_of(ours(CycleNodeStatus::api_resource()), facts::of_cycle),
+            self.facts_of(ours(MachinePoolSet::api_resource()), facts::of_pool_set),
+            self.facts_of(
+                all(ApplicationDisruptionBudget::api_resource()),
+                facts::of_disruption_budget,
+            ),
+            self.facts_of(all(NodeDisruptionBudget::api_resource()), facts::of_disruption_budget),
+            self.facts_of(all(NodeDisruption::api_resource()), facts::of_disruption),
         ]);
-        while let Some((revision, facts)) = sightings.next().await {
-            let mut history = lock(&self.0);
-            history.revision = history.revision.max(revision);
-            let at = Timestamp::now();
-            for fact in facts {
-                history.push(Entry { revision, is_from_outside: false, at, fact });
+        async move {
+            while let Some((revision, facts)) = sightings.next().await {
+                let mut history = lock(&self.0);
+                history.revision = history.revision.max(revision);
+                let at = Timestamp::now();
+                for fact in facts {
+                    history.push(Entry { revision, is_from_outside: false, at, fact });
+                }
             }
         }
+    }
+
+    fn facts_of<K>(
+        &self,
+        api: Api<K>,
+        read: fn(K, bool) -> Vec<Fact>,
+    ) -> BoxStream<'static, (u64, Vec<Fact>)>
+    where
+        K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (history, url) = (self.0.clone(), api.resource_url().to_owned());
+        lock(&history).unlisted.insert(url.clone());
+        watch_and(api, move || _ = lock(&history).unlisted.remove(&url))
+            .map(move |(object, is_gone)| {
+                (revision(object.resource_version()), read(object, is_gone))
+            })
+            .boxed()
     }
 }
 
@@ -125,18 +154,19 @@ fn revision(resource_version: Option<String>) -> u64 {
     resource_version.and_then(|version| version.parse().ok()).unwrap_or_default()
 }
 
-fn facts_of<K>(api: Api<K>, read: fn(K, bool) -> Vec<Fact>) -> BoxStream<'static, (u64, Vec<Fact>)>
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-{
-    watch(api)
-        .map(move |(object, is_gone)| (revision(object.resource_version()), read(object, is_gone)))
-        .boxed()
-}
-
 /// Each version of each object, and whether that is its deletion. One that was deleted while the
 /// watch was broken is reported with nothing but its identity.
 pub(crate) fn watch<K>(api: Api<K>) -> BoxStream<'static, (K, bool)>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    watch_and(api, || ())
+}
+
+fn watch_and<K>(
+    api: Api<K>,
+    after_list: impl Fn() + Send + 'static,
+) -> BoxStream<'static, (K, bool)>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
@@ -163,6 +193,7 @@ where
                 vec![]
             }
             Ok(watcher::Event::InitDone) => {
+                after_list();
                 let identities = std::mem::take(&mut unlisted).into_values();
                 identities
                     .filter_map(|json| Some((serde_json::from_str(&json).ok()?, true)))

@@ -103,7 +103,7 @@ impl Sample {
         lab.plane
             .put_in_etcd(self.objects.iter().map(|(key, it)| (key.clone(), it.to_string())))
             .await?;
-        lab.set_in_motion(Scoring::default())?;
+        lab.set_in_motion(Scoring::default()).await?;
         Ok(lab)
     }
 }

@@ -41,7 +41,7 @@ pub(super) async fn run(binary: &Path, sizes: &[u32], seed: u64) -> Result<Table
         let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
         let pods = fleet::load(&lab, &names, seed).await?;
         eprintln!("Large: starting the controllers");
-        lab.set_in_motion(Scoring::default())?;
+        lab.set_in_motion(Scoring::default()).await?;
         fleet::await_controllers(&lab).await?;
         table.begin_column(format!("{nodes} nodes"));
         table.cell("Pods", pods.to_string());

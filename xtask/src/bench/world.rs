@@ -88,7 +88,7 @@ impl World {
 
     pub(super) async fn start(&self, seed: u64) -> Result<Lab> {
         let mut lab = self.start_still(seed).await?;
-        lab.set_in_motion(self.scoring)?;
+        lab.set_in_motion(self.scoring).await?;
         let manifests = self.apps.iter().enumerate().flat_map(|(index, app)| {
             let name = format!("app-{index}");
             let workload = if app.is_stateful { apps::stateful_set } else { apps::deployment };

@@ -1,7 +1,11 @@
 //! Requests that succeed.
 
 use cyclops_api::atlassian::v1::{CycleNodeStatusPhase, ValidationOptions, WaitReason, keys};
-use cyclops_lab::{GROUP_LABEL, aws::Machine};
+use cyclops_lab::{
+    GROUP_LABEL,
+    aws::Machine,
+    judge::{Fact, Verdict},
+};
 use serde_json::json;
 
 use crate::support::*;
@@ -152,6 +156,20 @@ async fn in_a_load_balanced_group_a_quarter_awaits_replacement_at_once() -> Resu
     lab.cloud().edit_group("workers", |group| group.can_launch = true);
     succeeds(&lab, "all").await?;
     assert_eq!(kept_promises(&lab).await.terminated.len(), 8);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_judge_knows_the_targets_of_a_request_that_it_first_sees_admitted() -> Result<()> {
+    let lab = lab([Group::new("workers", 1)]).await?;
+    let _operator = operator(&lab, &[]).await?;
+    lab.submit(&Lab::request("all", "workers", 1)).await?;
+    succeeds(&lab, "all").await?;
+
+    let mut history = lab.history().await;
+    history.retain(|(_, fact)| !matches!(fact, Fact::Request(it) if it.admitted_scope().is_none()));
+    let verdict = Verdict::on(&history);
+    assert!(verdict.breaches.is_empty() && verdict.terminated.len() == 1, "{verdict:#?}");
     Ok(())
 }
 

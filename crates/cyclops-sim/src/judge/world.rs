@@ -202,6 +202,11 @@ impl World {
     }
 
     fn apply_request(&mut self, now: Timestamp, request: &Request) {
+        // After a broken watch, a request may be first seen when it is already admitted.
+        let is_admitted = self
+            .requests
+            .get(&request.meta.name)
+            .is_some_and(|run| run.request.admitted_scope().is_some());
         let run = self.requests.entry(request.meta.name.clone()).or_insert_with(|| Run {
             request: request.clone(),
             targets: BTreeSet::new(),
@@ -221,7 +226,7 @@ impl World {
                     .and_modify(|most| *most = limit.max(*most))
                     .or_insert(limit);
             }
-            if run.request.admitted_scope().is_none() {
+            if !is_admitted {
                 let cut_off = request
                     .status
                     .scope
