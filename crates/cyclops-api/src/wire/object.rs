@@ -1,7 +1,8 @@
 /// Makes a struct part of the API, through `#[apply(object)]`.
 ///
 /// Options, lists, maps and flags are optional, and are left out when empty. Fields of other types
-/// are required. Each field gets a `with_` method, since the struct is non-exhaustive.
+/// are required. Each field but a hidden one gets a `with_` method, since the struct is
+/// non-exhaustive.
 macro_rules! object {
     ($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* }) => {
         #[serde_with::apply(
@@ -37,8 +38,8 @@ macro_rules! object {
 pub(crate) use object;
 
 macro_rules! setters {
-    ($($(#[$meta:meta])* pub $field:ident: $outer:ident $(<$($inner:ident),+>)?),* $(,)?) => {
-        $($crate::wire::setter! { $field: $outer $(<$($inner),+>)? })*
+    ($($(#$attribute:tt)* pub $field:ident: $outer:ident $(<$($inner:ident),+>)?),* $(,)?) => {
+        $($crate::wire::setter! { $(#$attribute)* $field: $outer $(<$($inner),+>)? })*
     };
 }
 pub(crate) use setters;
@@ -46,6 +47,8 @@ pub(crate) use setters;
 /// Takes the most convenient argument for the field's type. Unsigned numbers are taken as they
 /// are, because a bare literal would not convert.
 macro_rules! setter {
+    (#[doc(hidden)] $($field:tt)*) => {};
+    (#$attribute:tt $($field:tt)*) => { $crate::wire::setter!($($field)*); };
     (@ $field:ident, |$value:ident: $type:ty| $convert:expr) => {
         pastey::paste! {
             #[doc = concat!("Sets [`Self::", stringify!([<$field>]), "`].")]

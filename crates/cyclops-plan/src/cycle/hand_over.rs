@@ -34,7 +34,9 @@ pub(super) fn scope(pass: &Pass<'_>, request: &Request, scope: Scope) -> Scope {
         crate::text::clipped(format!("the Go manager was giving it up: {}", status.message))
     });
     let cut_off = left.map(|node| node.meta.created).max().unwrap_or(Timestamp::UNIX_EPOCH);
-    scope.with_cut_off(cut_off.to_time()).with_hand_over(hand_over)
+    let mut scope = scope.with_cut_off(cut_off.to_time());
+    scope.hand_over = Some(hand_over);
+    scope
 }
 
 /// The Go manager fails a node over any passing error, and undoes nothing. It gets another try.

@@ -91,7 +91,8 @@ impl ApplicationDisruptionBudgetSpec {
         budget::is_frozen(self.freeze.as_ref())
     }
 
-    /// Whether it has a say in a disruption of this type.
+    /// Whether it has a say in a disruption of this type. One that lists no types has a say in all,
+    /// unless the operator runs with `--default-node-disruption-types`, which this cannot see.
     pub fn applies_to(&self, disruption_type: &str) -> bool {
         budget::applies_to(&self.supported_node_disruption_types, disruption_type)
     }

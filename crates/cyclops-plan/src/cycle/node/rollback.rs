@@ -265,9 +265,9 @@ fn finish(work: &mut Work<'_>) -> Progress {
             work.tell("RolledBack", "asking for another replacement");
             let mut ledger = GroupLedger::default();
             ledger.size_change = work.ledger().size_change;
-            let fresh = CycleNodeStatusStatus::default()
-                .with_phase(CycleNodeStatusPhase::Pending)
-                .with_ledger(ledger);
+            let mut fresh =
+                CycleNodeStatusStatus::default().with_phase(CycleNodeStatusPhase::Pending);
+            fresh.ledger = Some(ledger);
             work.status =
                 fresh.with_current_node(work.status.current_node.clone()).with_retries(retries + 1);
             Ok(())

@@ -101,9 +101,9 @@ pub fn of(seen: &mut Snapshot, mut request: Request, premises: &Premises<'_>) ->
     // No stored request can have this name.
     (request.meta.name, request.meta.uid) = ("(preview)".into(), "(preview)".into());
     let scope = Scope::default().with_digest(&order.digest).with_cut_off(Timestamp::MAX.to_time());
-    request.status = CycleNodeRequestStatus::default()
-        .with_phase(CycleNodeRequestPhase::Initialised)
-        .with_scope(scope);
+    request.status =
+        CycleNodeRequestStatus::default().with_phase(CycleNodeRequestPhase::Initialised);
+    request.status.scope = Some(scope);
     seen.observe(Observation::Request(Change::Listed(request.clone()).into()), premises.now);
     preview.findings.extend(of_selection(seen, &order));
     foresee(seen, &request, premises, &mut preview);
