@@ -159,7 +159,8 @@ fn after_ready(history: &[(Timestamp, Fact)], calls: &[ApiCall]) -> Vec<Duration
     for call in calls.iter().filter(|call| call.verb == "get" && call.resource == "nodes") {
         reads.entry(call.name.as_str()).or_default().push(call.at);
     }
-    let asks_budgets = calls.iter().any(|call| call.resource == "nodedisruptions");
+    let asks_budgets =
+        calls.iter().any(|call| call.verb == "create" && call.resource == "nodedisruptions");
     let first_call = calls.first().map(|call| call.at);
     let mut delays: Vec<_> = reads
         .into_iter()
@@ -231,5 +232,46 @@ impl Figures {
             *counts.entry(format!("{verb} {resource}")).or_default() += 1;
         }
         counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1 as core;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reaction_ends_at_the_read_before_the_budgets_are_asked_if_they_are() -> Result<()> {
+        let at = |seconds| Timestamp::UNIX_EPOCH + Duration::from_secs(seconds);
+        let call = |seconds, verb: &str, resource: &str| ApiCall {
+            at: at(seconds),
+            verb: verb.to_owned(),
+            resource: resource.to_owned(),
+            name: "new".to_owned(),
+            succeeded: true,
+            bytes: 0,
+        };
+        let owner = json!({
+            "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true,
+        });
+        let pod: core::Pod = serde_json::from_value(json!({
+            "metadata": { "name": "agent", "ownerReferences": [owner] },
+            "spec": { "nodeName": "new", "containers": [] },
+            "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] },
+        }))?;
+        let history = [(at(10), Fact::Pod(Box::new(pod.into())))];
+
+        for (verb, seconds) in [("create", 1), ("watch", 3)] {
+            let calls = [
+                call(0, "patch", "nodes"),
+                call(11, "get", "nodes"),
+                call(12, verb, "nodedisruptions"),
+                call(13, "get", "nodes"),
+            ];
+            assert_eq!(after_ready(&history, &calls), [Duration::from_secs(seconds)], "{verb}");
+        }
+        Ok(())
     }
 }
