@@ -92,7 +92,7 @@ impl Lab {
 
     /// Begins to watch, and then starts the kubelets, the controller manager and the scheduler.
     pub async fn set_in_motion(&mut self, scoring: Scoring) -> Result<()> {
-        self.tasks.spawn(self.recorder.clone().record(self.plane.client()));
+        self.tasks.spawn(self.recorder.clone().record(&self.plane.client()));
         eventually("the lab's first lists", async || Ok(self.recorder.has_listed().then_some(())))
             .await?;
         self.tasks.spawn(self.machines.clone().run_pods());

@@ -100,7 +100,7 @@ impl Recorder {
         lock(&self.0).unlisted.is_empty()
     }
 
-    pub(crate) fn record(self, client: Client) -> impl Future<Output = ()> {
+    pub(crate) fn record(self, client: &Client) -> impl Future<Output = ()> + use<> {
         let ours =
             |resource| Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &resource);
         let all = |resource| Api::<DynamicObject>::all_with(client.clone(), &resource);
