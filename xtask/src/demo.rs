@@ -7,34 +7,59 @@ use std::{
 
 use anyhow::{Result, ensure};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeRequestPhase, Step};
-use cyclops_lab::{Lab, Operator, eventually, judge::Verdict};
+use cyclops_lab::{Lab, Machines, aws::Instance, eventually, judge::Verdict};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::lab::{GROUP, NODES, Options};
+use crate::{
+    e2e::ImageOption,
+    lab::{GROUP, NODES},
+    real_demo,
+};
 
-const REQUEST: &str = "new-image";
+pub(crate) const REQUEST: &str = "new-image";
 const CONCURRENCY: i64 = 4;
 
+#[derive(clap::Args)]
+#[command(mut_arg("image", |arg| arg.requires("real_nodes")))]
+pub(crate) struct Options {
+    #[command(flatten)]
+    lab: crate::lab::Options,
+
+    /// Use real kubelets, containers and traffic, with the operator as a pod. Needs root
+    #[arg(long, conflicts_with_all = ["operator", "chart"])]
+    real_nodes: bool,
+
+    #[command(flatten)]
+    image: ImageOption,
+}
+
 pub(crate) async fn run(options: &Options) -> Result<()> {
-    let (lab, store, mut operator) = crate::lab::start(options).await?;
+    if options.real_nodes {
+        return real_demo::run(&options.image).await;
+    }
+    let (lab, store, mut operator) = crate::lab::start(&options.lab).await?;
     eprintln!("Replacing all {NODES} nodes, {CONCURRENCY} at a time.\n");
     let began = Instant::now();
     lab.submit(&Lab::request(REQUEST, GROUP, CONCURRENCY)).await?;
-    let request = follow(&lab, &mut operator).await?;
+    let request = follow(&lab, NODES, || operator.check()).await?;
     let took = began.elapsed();
 
     let verdict = lab.verdict().await;
-    print_summary(&verdict, took);
+    print_summary(&verdict, NODES, took);
     let behind = store.most_out_of_sync();
     println!("\n  The store's pods are Ready before they are in sync, so its budget has a hook.");
     println!("  At most {behind} of its replicas were out of sync at once.");
     ensure!(behind <= 1, "the store had {behind} replicas out of sync");
-    let outdated = lab
-        .cloud()
-        .instances
-        .values()
-        .filter(|instance| instance.is_alive() && instance.image.version == 1)
-        .count();
+    ensure_success(&lab, &verdict, request)
+}
+
+pub(crate) fn ensure_success(
+    lab: &Lab<impl Machines>,
+    verdict: &Verdict,
+    request: CycleNodeRequest,
+) -> Result<()> {
+    let is_outdated = |it: &&Instance| it.group == GROUP && it.is_alive() && it.image.version == 1;
+    let outdated = lab.cloud().instances.values().filter(is_outdated).count();
     let status = request.status.unwrap_or_default();
     ensure!(verdict.breaches.is_empty(), "a promise was broken");
     ensure!(
@@ -52,13 +77,17 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 }
 
 /// A live view on a terminal, and a line for each step elsewhere.
-async fn follow(lab: &Lab, operator: &mut Operator) -> Result<CycleNodeRequest> {
+pub(crate) async fn follow(
+    lab: &Lab<impl Machines>,
+    nodes: u32,
+    mut check: impl FnMut() -> cyclops_lab::Result<()>,
+) -> Result<CycleNodeRequest> {
     let style =
         ProgressStyle::with_template("{bar:36.green/dim} {pos}/{len} nodes  {elapsed}\n{msg}")?;
-    let bar = ProgressBar::new(NODES.into()).with_style(style);
+    let bar = ProgressBar::new(nodes.into()).with_style(style);
     let mut steps = BTreeMap::new();
     let request = eventually("the request to end", async || {
-        operator.check()?;
+        check()?;
         let request = lab.requests().get(REQUEST).await?;
         let mut in_flight = Vec::new();
         for cycle in lab.cycles().await? {
@@ -86,11 +115,11 @@ async fn follow(lab: &Lab, operator: &mut Operator) -> Result<CycleNodeRequest> 
 }
 
 #[expect(clippy::cast_precision_loss, reason = "the counts are small")]
-fn print_summary(verdict: &Verdict, took: Duration) {
+pub(crate) fn print_summary(verdict: &Verdict, nodes: u32, took: Duration) {
     let movable: usize = verdict.apps.values().map(|app| app.movable).sum();
     println!("\nWhat the lab saw from outside:\n");
     println!(
-        "  Nodes replaced    {} of {NODES}, at most {} at once",
+        "  Nodes replaced    {} of {nodes}, at most {} at once",
         verdict.terminated.len(),
         verdict.widest
     );

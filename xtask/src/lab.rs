@@ -15,6 +15,7 @@ pub(crate) const GROUP: &str = "workers";
 pub(crate) const NODES: u32 = 12;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Options {
     /// Run this `cyclops` binary, and build none
     #[arg(long, value_name = "PATH")]

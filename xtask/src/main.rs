@@ -6,7 +6,10 @@ mod conform;
 mod crdgen;
 mod demo;
 mod dist;
+mod e2e;
+mod image;
 mod lab;
+mod real_demo;
 mod sample;
 mod simulate;
 mod workspace;
@@ -22,9 +25,13 @@ use tokio::signal::unix::{SignalKind, signal};
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Replace every node of a local cluster, and report what its applications saw
-    Demo(lab::Options),
+    Demo(demo::Options),
     /// Start the demo's cluster with the operator, and leave it up to try things on
     Lab(lab::Options),
+    /// Test the chart and the image on real kubelets, under traffic. Needs root
+    E2e(e2e::Options),
+    /// Write the operator's image as an OCI archive, with no container engine
+    Image(image::Options),
     /// Measure speed, calls and memory in the lab, beside a baseline
     Bench(bench::Options),
     /// Run the engine in simulated worlds full of faults, and check its promises
@@ -48,6 +55,8 @@ async fn main() -> Result<ExitCode> {
         match &task {
             Task::Demo(options) => demo::run(options).await,
             Task::Lab(options) => lab::run(options).await,
+            Task::E2e(options) => e2e::run(options).await,
+            Task::Image(options) => image::run(options).await,
             Task::Bench(options) => bench::run(options).await,
             Task::Simulate(options) => simulate::run(options),
             Task::Crdgen(options) => crdgen::run(options),

@@ -45,7 +45,7 @@ pub(crate) async fn build_operator() -> Result<PathBuf> {
     build(&["--bin=cyclops", profile]).await?.pop().context("cargo built no program")
 }
 
-/// Builds the programs that are shipped, as the Dockerfile does.
+/// Builds the programs that are shipped.
 pub(crate) async fn build_release() -> Result<Vec<PathBuf>> {
     build(&["--release", "--locked", "--package=cyclops-operator", "--package=kubectl-cycle"]).await
 }

@@ -1,4 +1,4 @@
-//! etcd, the API server, the controller manager and the scheduler, on loopback.
+//! etcd, the API server, the controller manager and the scheduler.
 
 use std::{
     fs,
@@ -21,6 +21,7 @@ use crate::{
     audit::{self, ApiCall},
     binaries, credentials, eventually,
     process::{Process, Usage, free_address, output_of},
+    real::network,
 };
 
 /// Each takes about 900 MiB, and a whole core while it starts.
@@ -43,6 +44,44 @@ pub enum Scoring {
     MostAllocated,
 }
 
+/// Which kind of machine a control plane is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kubelets {
+    /// The control plane is on loopback, and leaves out what would wait for a real kubelet.
+    Simulated,
+    /// The control plane is on the bridge of an enclosure, and runs as in any cluster.
+    Real,
+}
+
+impl Kubelets {
+    fn api_server_flags(self) -> Vec<String> {
+        match self {
+            Self::Simulated => vec![
+                "--service-cluster-ip-range=127.127.0.0/16".into(),
+                "--endpoint-reconciler-type=none".into(),
+                "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into(),
+            ],
+            Self::Real => vec![
+                format!("--service-cluster-ip-range={}", network::SERVICES),
+                "--kubelet-preferred-address-types=InternalIP".into(),
+            ],
+        }
+    }
+
+    fn manager_flags(self) -> &'static [&'static str] {
+        match self {
+            // The machines stand in for the node lifecycle controller.
+            Self::Simulated => &["--controllers=*,-node-lifecycle-controller"],
+            // A silent node is noticed in about 15 seconds, where the defaults take 50.
+            Self::Real => &[
+                "--root-ca-file=ca.crt",
+                "--node-monitor-period=1s",
+                "--node-monitor-grace-period=15s",
+            ],
+        }
+    }
+}
+
 pub struct ControlPlane {
     // Dropped in this order: the processes end before their folder is removed.
     manager: Option<Process>,
@@ -51,6 +90,7 @@ pub struct ControlPlane {
     etcd: Process,
     client: Client,
     addresses: Addresses,
+    kubelets: Kubelets,
     programs: PathBuf,
     folder: TempDir,
     /// Where the operator's roles come from.
@@ -74,10 +114,18 @@ impl ControlPlane {
 
     /// The same without any definition.
     pub async fn start_bare() -> Result<Self> {
+        Self::start_for(Kubelets::Simulated).await
+    }
+
+    pub(crate) async fn start_for(kubelets: Kubelets) -> Result<Self> {
         let programs = binaries::folder().await?;
         let turn = AT_ONCE.acquire().await.ok();
         let folder = tempfile::Builder::new().prefix("cyclops-lab-").tempdir()?;
-        let addresses = Addresses { etcd: free_address()?, api_server: free_address()? };
+        let api_server = match kubelets {
+            Kubelets::Simulated => free_address()?,
+            Kubelets::Real => (network::BRIDGE, 6443).into(),
+        };
+        let addresses = Addresses { etcd: free_address()?, api_server };
         credentials::write(folder.path(), addresses.api_server)?;
         fs::write(folder.path().join("audit-policy.json"), audit::policy().to_string())?;
 
@@ -101,6 +149,7 @@ impl ControlPlane {
             etcd: Process::spawn(&mut etcd, folder.path().join("etcd.log"))?,
             client: connect(&folder.path().join("kubeconfig")).await?,
             addresses,
+            kubelets,
             programs,
             folder,
             chart: CHART.to_owned(),
@@ -114,28 +163,27 @@ impl ControlPlane {
     pub async fn restart_api_server(&mut self) -> Result<()> {
         self.api_server = None;
         let Addresses { etcd, api_server } = self.addresses;
-        let mut process = self.spawn(
-            "kube-apiserver",
-            &[
-                &format!("--etcd-servers=http://{etcd}"),
-                &format!("--bind-address={}", api_server.ip()),
-                &format!("--advertise-address={}", api_server.ip()),
-                &format!("--secure-port={}", api_server.port()),
-                "--tls-cert-file=server.crt",
-                "--tls-private-key-file=server.key",
-                "--token-auth-file=tokens.csv",
-                "--authorization-mode=RBAC",
-                "--audit-policy-file=audit-policy.json",
-                "--audit-log-path=audit.log",
-                "--audit-log-maxsize=10000",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--service-account-key-file=accounts.pub",
-                "--service-account-signing-key-file=accounts.key",
-                "--service-cluster-ip-range=127.127.0.0/16",
-                "--endpoint-reconciler-type=none",
-                "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
-            ],
-        )?;
+        let common = [
+            &*format!("--etcd-servers=http://{etcd}"),
+            &format!("--bind-address={}", api_server.ip()),
+            &format!("--advertise-address={}", api_server.ip()),
+            &format!("--secure-port={}", api_server.port()),
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=10000",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            // As on OpenShift.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        ];
+        let own = self.kubelets.api_server_flags();
+        let flags: Vec<_> = common.into_iter().chain(own.iter().map(String::as_str)).collect();
+        let mut process = self.spawn("kube-apiserver", &flags)?;
         eventually("the API server to be ready", async || {
             self.etcd.check()?;
             process.check()?;
@@ -147,8 +195,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Starts the controller manager and the scheduler. The machines stand in for the one
-    /// controller that is left out, which would wait for real kubelets' heartbeats.
+    /// Starts the controller manager and the scheduler.
     pub(crate) fn start_controllers(&mut self, scoring: Scoring) -> Result<()> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -167,8 +214,8 @@ impl ControlPlane {
             "--leader-elect=false",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
-            "--controllers=*,-node-lifecycle-controller",
         ];
+        let manager = [&manager, self.kubelets.manager_flags()].concat();
         self.manager = Some(self.spawn("kube-controller-manager", &manager)?);
         self.scheduler =
             Some(self.spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?);

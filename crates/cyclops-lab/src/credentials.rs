@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{NAMESPACE, Result};
+use crate::{NAMESPACE, Result, real::network::API_SERVICE};
 
 /// The chart's service account. It has no right but those that the chart grants.
 pub(crate) const OPERATOR: &str = "system:serviceaccount:kube-system:cyclops";
@@ -18,7 +18,7 @@ pub(crate) fn write(folder: &Path, api_server: SocketAddr) -> Result<()> {
     authority.distinguished_name.push(DnType::CommonName, "cyclops-lab");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let (server_key, accounts_key) = (KeyPair::generate()?, KeyPair::generate()?);
-    let server = CertificateParams::new([api_server.ip().to_string()])?
+    let server = CertificateParams::new([api_server.ip().to_string(), API_SERVICE.to_string()])?
         .signed_by(&server_key, &authority)?;
 
     let kubeconfig = |token: &str, namespace: &str| {

@@ -30,9 +30,16 @@ const BREATH: Duration = Duration::from_millis(5);
 /// Like a client of a Service, it calls the pods that are Ready.
 #[derive(Clone)]
 pub struct EtcdClient {
-    network: Network,
+    route: Route,
     /// Its certificate and key.
     pem: Option<String>,
+}
+
+#[derive(Clone)]
+enum Route {
+    /// On simulated machines, which have no kube-proxy.
+    Pods(Network),
+    Service(IpAddr),
 }
 
 /// Writes one key after another.
@@ -49,8 +56,19 @@ pub struct Writes {
 }
 
 impl EtcdClient {
-    pub(crate) fn new(network: Network, pem: Option<String>) -> Self {
-        Self { network, pem }
+    pub(crate) fn of_pods(network: Network, pem: Option<String>) -> Self {
+        Self { route: Route::Pods(network), pem }
+    }
+
+    pub fn of_service(address: IpAddr) -> Self {
+        Self { route: Route::Service(address), pem: None }
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        match &self.route {
+            Route::Pods(network) => network.ready_addresses(),
+            Route::Service(address) => vec![*address],
+        }
     }
 
     fn http(&self) -> Result<reqwest::Client> {
@@ -78,7 +96,7 @@ impl EtcdClient {
     pub async fn ask(&self, path: &str, body: &Value) -> Result<Value> {
         let http = self.http()?;
         eventually(&format!("etcd to answer {path}"), async || {
-            let Some(member) = fastrand::choice(self.network.ready_addresses()) else {
+            let Some(member) = fastrand::choice(self.addresses()) else {
                 return Ok(None);
             };
             Ok(self.post(&http, member, path, body).await.ok())
@@ -100,7 +118,10 @@ impl EtcdClient {
 
     /// What the members have logged that may explain a slow write.
     pub fn upsets(&self) -> Result<String> {
-        self.network.upsets()
+        match &self.route {
+            Route::Pods(network) => network.upsets(),
+            Route::Service(_) => Ok("see the logs of their pods".to_owned()),
+        }
     }
 
     /// In a thread of its own, so that the test's other work is not taken for etcd's delay.
@@ -125,7 +146,7 @@ impl EtcdClient {
             let put = json!({ "key": BASE64.encode(&key) });
             let (mut attempts, mut is_acknowledged) = (FuturesUnordered::new(), false);
             while !is_acknowledged && goes_on() {
-                let members = self.network.ready_addresses();
+                let members = self.addresses();
                 turn += 1;
                 attempts.extend(
                     members

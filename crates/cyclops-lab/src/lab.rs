@@ -1,6 +1,7 @@
 //! The parts of the lab, put together.
 
 use std::{
+    net::{Ipv4Addr, SocketAddr},
     path::Path,
     sync::{Arc, MutexGuard},
     time::{Duration, Instant},
@@ -11,7 +12,7 @@ use cyclops_api::atlassian::v1::{
     NodeGroupSpec,
 };
 use cyclops_api::nodedisruption::v1alpha1::NodeDisruption;
-use cyclops_plan::Timestamp;
+use cyclops_plan::{Timestamp, record::PodPhase};
 use futures::FutureExt;
 use k8s_openapi::api::{
     core::v1::{Node, Pod},
@@ -26,9 +27,9 @@ use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
     ControlPlane, Error, EtcdClient, GROUP_LABEL, Operator, PodTimes, Result, Scoring,
-    aws::{Cloud, CloudFact, Endpoint, Group},
+    aws::{Cloud, CloudFact, Endpoint, Group, Instance},
     judge::{Fact, Verdict},
-    machines::{Machines, NEVER_READY},
+    machines::{NEVER_READY, SimulatedMachines},
     recorder::Recorder,
 };
 
@@ -38,12 +39,27 @@ pub const NAMESPACE: &str = "kube-system";
 /// Far longer than anything in the lab takes. It only turns a hang into an error.
 const PATIENCE: Duration = Duration::from_mins(5);
 
+/// What the instances of the lab's cloud boot.
+pub trait Machines: Clone + Send + 'static {
+    /// Does to the instance's machine what has just happened to the instance.
+    fn react(self, fact: CloudFact, instance: Instance) -> impl Future<Output = ()> + Send;
+
+    fn cut_power(&self, node: &str) -> impl Future<Output = ()>;
+
+    fn power_on(&self, instance: &Instance) -> impl Future<Output = Result<()>>;
+
+    /// Fails if a machine has crashed.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Dropping it ends every process and task, and removes its files.
-pub struct Lab {
+pub struct Lab<M = SimulatedMachines> {
     tasks: JoinSet<()>,
+    machines: M,
     pub plane: ControlPlane,
     aws: Endpoint,
-    machines: Machines,
     recorder: Recorder,
 }
 
@@ -65,24 +81,9 @@ impl Lab {
     ) -> Result<Self> {
         let plane = ControlPlane::start().await?;
         plane.grant("cycle").await?;
-        let (client, recorder) = (plane.client(), Recorder::default());
-        let machines = Machines::new(client.clone(), pod_times, plane.folder());
-
-        let mut cloud = Cloud::new(1);
-        let witness = recorder.clone();
-        cloud.set_witness(move |fact| witness.note(Fact::Cloud(fact.clone())));
-        groups.into_iter().for_each(|group| cloud.add_group(group));
-        let size = cloud.instances.len();
-        let aws = Endpoint::start(cloud).await?;
-        let catch_up = (recorder.clone(), client.clone());
-        aws.before_each_change(Arc::new(move |_| {
-            catch_up.0.clone().catch_up(catch_up.1.clone()).boxed()
-        }));
-
-        let mut tasks = JoinSet::new();
-
-        tasks.spawn(run_instances(aws.clone(), machines.clone()));
-        let lab = Self { tasks, plane, aws, machines, recorder };
+        let machines = SimulatedMachines::new(plane.client(), pod_times, plane.folder());
+        let lab = Self::assemble(plane, machines, groups, (Ipv4Addr::LOCALHOST, 0).into()).await?;
+        let size = lab.cloud().instances.len();
         eventually("the nodes to join", async || {
             Ok((lab.nodes().await?.len() == size).then_some(()))
         })
@@ -92,69 +93,14 @@ impl Lab {
 
     /// Begins to watch, and then starts the kubelets, the controller manager and the scheduler.
     pub async fn set_in_motion(&mut self, scoring: Scoring) -> Result<()> {
-        self.tasks.spawn(self.recorder.clone().record(&self.plane.client()));
-        eventually("the lab's first lists", async || Ok(self.recorder.has_listed().then_some(())))
-            .await?;
+        self.start_recording().await?;
         self.tasks.spawn(self.machines.clone().run_pods());
         self.plane.start_controllers(scoring)
     }
 
-    /// The simulated AWS, to look at or to meddle with.
-    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
-        self.aws.cloud()
-    }
-
     /// `pem` has a client certificate and its key.
     pub fn etcd(&self, pem: Option<String>) -> EtcdClient {
-        EtcdClient::new(self.machines.network.clone(), pem)
-    }
-
-    pub fn aws(&self) -> &Endpoint {
-        &self.aws
-    }
-
-    /// Applies manifests, and returns once every pod that can be Ready is.
-    pub async fn deploy(&mut self, manifests: impl IntoIterator<Item = Value>) -> Result<()> {
-        let manifests = Vec::from_iter(manifests);
-        self.plane.apply(manifests.clone()).await?;
-        let nodes = self.nodes().await?.len() as u64;
-        let wanted = |manifest: &Value| match manifest["kind"].as_str() {
-            Some("Pod") => 1,
-            Some("DaemonSet") => nodes,
-            _ => manifest["spec"]["replicas"].as_u64().unwrap_or(0),
-        };
-        eventually("the applications to start", async || {
-            self.plane.check()?;
-            let pods = self.pods().await?;
-            let is_running = |pod: &&Pod| {
-                pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
-            };
-            let running = |name: &Value| {
-                pods.iter()
-                    .filter(is_running)
-                    .filter(|pod| pod.labels().get("app").is_some_and(|app| name == app))
-                    .count() as u64
-            };
-            let budgets = Api::<PodDisruptionBudget>::all(self.plane.client())
-                .list(&ListParams::default())
-                .await?;
-            let is_counted = |budget: &PodDisruptionBudget| {
-                let is_broken = |pod: &Pod| {
-                    pod.labels().get("app") == budget.metadata.name.as_ref()
-                        && pod.annotations().contains_key(NEVER_READY)
-                };
-                pods.iter().any(is_broken)
-                    || budget.status.as_ref().is_some_and(|status| {
-                        status.observed_generation.is_some()
-                            && status.current_healthy >= status.expected_pods
-                    })
-            };
-            let all_run = manifests
-                .iter()
-                .all(|manifest| running(&manifest["metadata"]["name"]) >= wanted(manifest));
-            Ok((all_run && budgets.iter().all(is_counted)).then_some(()))
-        })
-        .await
+        EtcdClient::of_pods(self.machines.network.clone(), pem)
     }
 
     /// Starts the operator without its default pause after each surge, and waits until it is ready.
@@ -189,6 +135,99 @@ impl Lab {
             Self::request(name, name, concurrency).spec;
         let spec = NodeGroupSpec::default().with_node_group_name(name).with_node_selector(selector);
         NodeGroup::new(name, spec.with_cycle_settings(cycle_settings))
+    }
+}
+
+impl<M: Machines> Lab<M> {
+    /// Starts the cloud on `address`. Its instances boot from then on.
+    pub(crate) async fn assemble(
+        plane: ControlPlane,
+        machines: M,
+        groups: impl IntoIterator<Item = Group>,
+        address: SocketAddr,
+    ) -> Result<Self> {
+        let (mut cloud, recorder) = (Cloud::new(1), Recorder::default());
+        let witness = recorder.clone();
+        cloud.set_witness(move |fact| witness.note(Fact::Cloud(fact.clone())));
+        groups.into_iter().for_each(|group| cloud.add_group(group));
+        let aws = Endpoint::start_on(cloud, address).await?;
+        let catch_up = (recorder.clone(), plane.client());
+        aws.before_each_change(Arc::new(move |_| {
+            catch_up.0.clone().catch_up(catch_up.1.clone()).boxed()
+        }));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(run_instances(aws.clone(), machines.clone()));
+        Ok(Self { tasks, machines, plane, aws, recorder })
+    }
+
+    pub(crate) async fn start_recording(&mut self) -> Result<()> {
+        self.tasks.spawn(self.recorder.clone().record(&self.plane.client()));
+        eventually("the lab's first lists", async || Ok(self.recorder.has_listed().then_some(())))
+            .await
+    }
+
+    pub(crate) fn note(&self, fact: Fact) {
+        self.recorder.note(fact);
+    }
+
+    /// Fails if a program of the control plane, or a machine, has crashed.
+    pub fn check(&mut self) -> Result<()> {
+        self.plane.check().and_then(|()| self.machines.check())
+    }
+
+    /// The simulated AWS, to look at or to meddle with.
+    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        self.aws.cloud()
+    }
+
+    pub fn aws(&self) -> &Endpoint {
+        &self.aws
+    }
+
+    /// Applies manifests, and returns once every pod that can be Ready is.
+    pub async fn deploy(&mut self, manifests: impl IntoIterator<Item = Value>) -> Result<()> {
+        let manifests = Vec::from_iter(manifests);
+        self.plane.apply(manifests.clone()).await?;
+        let nodes = self.nodes().await?.len() as u64;
+        let wanted = |manifest: &Value| match manifest["kind"].as_str() {
+            Some("Pod") => 1,
+            Some("DaemonSet") => nodes,
+            _ => manifest["spec"]["replicas"].as_u64().unwrap_or(0),
+        };
+        eventually("the applications to start", async || {
+            self.check()?;
+            let pods = self.pods().await?;
+            let is_running = |pod: &&Pod| {
+                let record = cyclops_plan::record::Pod::from((*pod).clone());
+                record.phase == PodPhase::Running
+                    && (record.ready || pod.annotations().contains_key(NEVER_READY))
+            };
+            let running = |name: &Value| {
+                pods.iter()
+                    .filter(is_running)
+                    .filter(|pod| pod.labels().get("app").is_some_and(|app| name == app))
+                    .count() as u64
+            };
+            let budgets = Api::<PodDisruptionBudget>::all(self.plane.client())
+                .list(&ListParams::default())
+                .await?;
+            let is_counted = |budget: &PodDisruptionBudget| {
+                let is_broken = |pod: &Pod| {
+                    pod.labels().get("app") == budget.metadata.name.as_ref()
+                        && pod.annotations().contains_key(NEVER_READY)
+                };
+                pods.iter().any(is_broken)
+                    || budget.status.as_ref().is_some_and(|status| {
+                        status.observed_generation.is_some()
+                            && status.current_healthy >= status.expected_pods
+                    })
+            };
+            let all_run = manifests
+                .iter()
+                .all(|manifest| running(&manifest["metadata"]["name"]) >= wanted(manifest));
+            Ok((all_run && budgets.iter().all(is_counted)).then_some(()))
+        })
+        .await
     }
 
     pub async fn submit(&self, request: &CycleNodeRequest) -> Result<()> {
@@ -246,9 +285,16 @@ impl Lab {
         Ok(Api::all(self.plane.client()).list(&ListParams::default()).await?.items)
     }
 
-    /// The node's kubelet stops answering, while its instance runs on.
-    pub async fn silence(&self, node: &str) {
-        self.machines.fall_silent(node).await;
+    /// The machine dies, while the cloud still says that its instance runs.
+    pub async fn cut_power(&self, node: &str) {
+        self.machines.cut_power(node).await;
+    }
+
+    /// Boots a machine that has lost power again, on its old disk and with a new boot ID.
+    pub async fn power_on(&self, node: &str) -> Result<()> {
+        let instance = self.cloud().instances.values().find(|it| it.node_name() == node).cloned();
+        let instance = instance.ok_or_else(|| Error::Setup(format!("{node} is no instance")))?;
+        self.machines.power_on(&instance).await
     }
 
     pub async fn restart_api_server(&mut self) -> Result<()> {
@@ -276,7 +322,7 @@ impl Lab {
     }
 }
 
-async fn run_instances(aws: Endpoint, machines: Machines) {
+async fn run_instances(aws: Endpoint, machines: impl Machines) {
     let mut reactions = JoinSet::new();
     loop {
         let facts = aws.cloud().take_facts();

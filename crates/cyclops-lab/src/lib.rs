@@ -1,8 +1,9 @@
-//! A cluster on loopback, for the demo and the tests.
+//! A local cluster, for the demo and the tests.
 //!
 //! Real: etcd, the API server, the controller manager, the scheduler, and the `cyclops` binary.
-//! Simulated: the [`aws`] endpoint, and the machines, whose pods run nothing but
-//! etcd. The lab records all that happens, and a [`judge`] says which of the engine's promises were broken.
+//! Simulated: the [`aws`] endpoint. The machines are either simulated, on loopback, with pods that
+//! run nothing but etcd, or [`real`]. The lab records all that happens, and a [`judge`] says which
+//! of the engine's promises were broken.
 //!
 //! This crate is internal, and is never linked into the product.
 
@@ -19,11 +20,14 @@ mod error;
 mod etcd_client;
 mod facts;
 mod lab;
+pub mod lifecycle;
 mod machines;
 pub mod manifest;
 pub mod moto;
+pub mod oci;
 mod operator;
 mod process;
+pub mod real;
 mod recorder;
 pub mod sample;
 mod store;
@@ -38,8 +42,8 @@ pub use crate::{
     control_plane::{ControlPlane, Scoring},
     error::{Error, Result},
     etcd_client::{EtcdClient, Writer, Writes},
-    lab::{Lab, NAMESPACE, eventually},
-    machines::{GROUP_LABEL, PodTimes},
+    lab::{Lab, Machines, NAMESPACE, eventually},
+    machines::{GROUP_LABEL, PodTimes, SimulatedMachines},
     operator::Operator,
     process::{Usage, free_address},
     store::Store,

@@ -51,6 +51,10 @@ impl Process {
         Ok(Self { child, log })
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal).map_err(std::io::Error::from)?)
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicUsize, Ordering},
@@ -44,7 +45,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub async fn start(cloud: Cloud) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        Self::start_on(cloud, (Ipv4Addr::LOCALHOST, 0).into()).await
+    }
+
+    pub(crate) async fn start_on(cloud: Cloud, address: SocketAddr) -> Result<Self> {
+        let listener = TcpListener::bind(address).await?;
         let endpoint = Self {
             cloud: Arc::new(Mutex::new(cloud)),
             started: Instant::now(),

@@ -10,10 +10,11 @@ use std::{
 use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};
 
-use super::{ETCD_VERSION, HELM_VERSION, INSTALL_LIMIT, KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use super::{
+    ARCHITECTURE, ETCD_VERSION, HELM_VERSION, INSTALL_LIMIT, KUBERNETES_PROGRAMS,
+    KUBERNETES_VERSION,
+};
 use crate::{Error, Result};
-
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 pub(super) struct Releases {
     kubernetes: String,

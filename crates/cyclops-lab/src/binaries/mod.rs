@@ -18,6 +18,9 @@ pub const ETCD_VERSION: &str = "3.4.16";
 pub const OLD_ETCD_VERSION: &str = "3.3.15";
 const HELM_VERSION: &str = "3.19.0";
 
+/// As Go and OCI name it.
+pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
 /// A folder that already holds the programs.
 const FOLDER_VARIABLE: &str = "CYCLOPS_LAB_BINARIES";
 /// Where to keep what is fetched.
@@ -82,7 +85,7 @@ pub async fn etcd(version: &str) -> Result<PathBuf> {
     Ok(prefix.await?.join("bin"))
 }
 
-async fn install_from_conda_forge(
+pub(crate) async fn install_from_conda_forge(
     micromamba: &Path,
     prefix: &Path,
     packages: &[String],
@@ -133,7 +136,7 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
+pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(program))
         .find(|path| path.is_file())

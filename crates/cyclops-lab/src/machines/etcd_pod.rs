@@ -10,7 +10,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Duty, Machines, condition, sandbox::Sandbox};
+use super::{Duty, SimulatedMachines, condition, sandbox::Sandbox};
 use crate::{Error, Result, binaries, lock, process::Process};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -26,7 +26,7 @@ pub(super) fn version(pod: &Pod) -> Option<&str> {
 }
 
 struct Runner {
-    machines: Machines,
+    machines: SimulatedMachines,
     /// It closes when the pod is gone.
     latest: watch::Receiver<Pod>,
     sandbox: Option<Sandbox>,
@@ -35,7 +35,7 @@ struct Runner {
 }
 
 /// Ends when the pod is gone or its node dead, and its process is killed then.
-pub(super) async fn run(machines: Machines, mut latest: watch::Receiver<Pod>) {
+pub(super) async fn run(machines: SimulatedMachines, mut latest: watch::Receiver<Pod>) {
     let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
     let Ok(Some(node)) =
         latest.wait_for(|pod| node_of(pod).is_some()).await.map(|pod| node_of(&pod))

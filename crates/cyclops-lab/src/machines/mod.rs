@@ -25,6 +25,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 pub(crate) use self::sandbox::Network;
 use crate::{
+    Machines, Result,
     aws::{CloudFact, Instance, Machine, REGION},
     lock,
     recorder::watch,
@@ -60,7 +61,7 @@ impl Default for PodTimes {
 }
 
 #[derive(Clone)]
-pub(crate) struct Machines {
+pub struct SimulatedMachines {
     client: Client,
     times: PodTimes,
     /// The nodes whose kubelet works.
@@ -76,18 +77,8 @@ enum Duty {
     Stop,
 }
 
-impl Machines {
-    pub(crate) fn new(client: Client, times: PodTimes, folder: &Path) -> Self {
-        Self {
-            client,
-            times,
-            network: Network::new(folder.join("pods")),
-            alive: Arc::default(),
-            registrations: Arc::new(Semaphore::new(32)),
-        }
-    }
-
-    pub(crate) async fn react(self, fact: CloudFact, instance: Instance) {
+impl Machines for SimulatedMachines {
+    async fn react(self, fact: CloudFact, instance: Instance) {
         let name = instance.node_name();
         match fact {
             CloudFact::Booted { .. } if instance.image.machine != Machine::NeverJoins => {
@@ -97,11 +88,36 @@ impl Machines {
             CloudFact::Terminating { .. } => drop(lock(&self.alive).remove(&name)),
             CloudFact::Terminated { .. } => {
                 self.fall_silent(&name).await;
-                sleep(NODE_COLLECTED_AFTER).await;
-                let (nodes, params) = (self.nodes(), DeleteParams::default());
-                persist(|| nodes.delete(&name, &params)).await;
+                collect_node(&self.client, &name).await;
             }
             _ => {}
+        }
+    }
+
+    async fn cut_power(&self, node: &str) {
+        self.fall_silent(node).await;
+    }
+
+    async fn power_on(&self, _instance: &Instance) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a cloud's controller does once an instance has been terminated.
+pub(crate) async fn collect_node(client: &Client, name: &str) {
+    sleep(NODE_COLLECTED_AFTER).await;
+    let (nodes, params) = (Api::<Node>::all(client.clone()), DeleteParams::default());
+    persist(|| nodes.delete(name, &params)).await;
+}
+
+impl SimulatedMachines {
+    pub(crate) fn new(client: Client, times: PodTimes, folder: &Path) -> Self {
+        Self {
+            client,
+            times,
+            network: Network::new(folder.join("pods")),
+            alive: Arc::default(),
+            registrations: Arc::new(Semaphore::new(32)),
         }
     }
 

@@ -167,7 +167,7 @@ async fn a_pool_shrinks_under_its_budget_repairs_a_node_and_stops_at_the_breaker
     assert_eq!(state_of(&lab, "workers").size, 4);
 
     let broken = node_names(&lab).await?.pop_first().unwrap();
-    lab.silence(&broken).await;
+    lab.cut_power(&broken).await;
     eventually("the repair", async || {
         Ok((!node_names(&lab).await?.contains(&broken)).then_some(()))
     })
@@ -176,7 +176,7 @@ async fn a_pool_shrinks_under_its_budget_repairs_a_node_and_stops_at_the_breaker
 
     let before = state_of(&lab, "workers");
     for name in before.members.iter().take(2) {
-        lab.silence(name).await;
+        lab.cut_power(name).await;
     }
     reports(&lab, NAMESPACE, &["2 of 4 machines are not healthy"]).await?;
     assert_eq!(kept_promises(&lab).await.terminated.len(), 2);

@@ -102,7 +102,7 @@ async fn named_nodes_of_several_groups_go_in_their_order() -> Result<()> {
 async fn targets_that_are_not_ready_are_replaced_too() -> Result<()> {
     let mut lab = lab([Group::new("workers", 3)]).await?;
     lab.deploy([apps::deployment("web", 6), apps::daemon_set("agent")]).await?;
-    lab.silence("workers-2").await;
+    lab.cut_power("workers-2").await;
     let stopped = lab.cloud().members("workers").last().unwrap().id.clone();
     lab.cloud().stop(&stopped);
     let _operator = operator(&lab, &[]).await?;

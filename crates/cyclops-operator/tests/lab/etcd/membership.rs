@@ -65,7 +65,7 @@ async fn a_killed_leader_and_a_member_on_a_dead_node_are_replaced() -> Result<()
                 .kubectl(&["delete", "pod", &victim.name, "--force", "--grace-period=0"])
                 .await?;
         } else {
-            lab.silence(victim.node.as_ref().unwrap()).await;
+            lab.cut_power(victim.node.as_ref().unwrap()).await;
         }
         status = until(&lab, "a new member", |it| {
             is_whole(it, 3) && !names(it).contains(&&*victim.name)

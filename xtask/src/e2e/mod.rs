@@ -1,0 +1,130 @@
+//! `cargo xtask e2e`: the chart and the image on real kubelets. Each test has an enclosure of its own.
+
+mod containment;
+mod machines;
+mod power_cuts;
+mod stateful;
+mod support;
+mod traffic;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use cyclops_lab::real::{Enclosure, Programs, RealLab, StandIn};
+use futures::{FutureExt, future::LocalBoxFuture};
+
+pub(crate) use self::support::{Clients, WORKERS, group, served_apps};
+use crate::{image, workspace};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only the tests whose names contain this
+    #[arg(default_value = "")]
+    filter: String,
+
+    #[command(flatten)]
+    image: ImageOption,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ImageOption {
+    /// Install the operator from this archive of `cargo xtask image`, and build none
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+}
+
+struct Test {
+    name: &'static str,
+    workers: u32,
+    stand_ins: &'static [StandIn],
+    body: fn(&mut RealLab) -> LocalBoxFuture<'_, Result<()>>,
+}
+
+macro_rules! test {
+    ($module:ident::$name:ident, $workers:literal $(, $stand_in:ident)*) => {
+        Test {
+            name: stringify!($name),
+            workers: $workers,
+            stand_ins: &[$(StandIn::$stand_in),*],
+            body: |lab| $module::$name(lab).boxed_local(),
+        }
+    };
+}
+
+/// Each with the size of its group, and the images that it needs beside busybox and the operator's.
+const TESTS: [Test; 8] = [
+    test!(machines::kubelets_do_what_is_on_record, 1),
+    test!(traffic::every_node_is_replaced_and_no_request_fails, 3),
+    test!(traffic::a_lone_operator_replaces_its_own_node_which_shuts_down_slowly, 2),
+    test!(power_cuts::the_leaders_node_loses_power, 3),
+    test!(power_cuts::a_node_loses_power_in_mid_drain, 3),
+    test!(power_cuts::a_replacement_loses_power_after_its_proof, 2),
+    test!(stateful::etcd_and_the_documented_hook_go_through_a_cycle, 3, Etcd, Python),
+    test!(containment::a_lab_that_is_killed_leaves_nothing_behind, 1),
+];
+
+impl ImageOption {
+    /// Does all that needs the network or a compiler. Returns the flag that names the image.
+    pub(crate) async fn prepare(&self) -> Result<String> {
+        Enclosure::check_host()?;
+        Programs::fetch().await?;
+        let path = match &self.image {
+            Some(path) => fs::canonicalize(path)
+                .with_context(|| format!("cannot find the image {}", path.display()))?,
+            None => image::build().await?,
+        };
+        Ok(format!("--image={}", path.display()))
+    }
+
+    /// In an enclosure.
+    pub(crate) fn path(&self) -> Result<&Path> {
+        self.image.as_deref().context("an enclosure needs --image")
+    }
+}
+
+pub(crate) async fn run(options: &Options) -> Result<()> {
+    let tests: Vec<_> = TESTS.iter().filter(|test| test.name.contains(&options.filter)).collect();
+    let names = || TESTS.map(|test| test.name).join("\n  ");
+    ensure!(!tests.is_empty(), "no test is named like that. There are:\n  {}", names());
+    if Enclosure::is_inside() {
+        return run_inside(tests[0], options.image.path()?).await;
+    }
+    let (image, mut failed) = (options.image.prepare().await?, Vec::new());
+    for test in &tests {
+        println!("test {} ...", test.name);
+        let began = Instant::now();
+        let outcome = if test.name == containment::VICTIM && !containment::is_victim() {
+            containment::kill_and_search(&image).await
+        } else {
+            let status = Enclosure::start(["e2e", test.name, &image])?.exit_status().await?;
+            status.success().then_some(()).context("see above")
+        };
+        match &outcome {
+            Ok(()) => println!("  ok, in {} s", began.elapsed().as_secs()),
+            Err(error) => println!("  FAILED: {error:#}"),
+        }
+        failed.extend(outcome.is_err().then_some(test.name));
+    }
+    println!("\n{} passed, {} failed", tests.len() - failed.len(), failed.len());
+    ensure!(failed.is_empty(), "these tests have failed: {}", failed.join(", "));
+    Ok(())
+}
+
+async fn run_inside(test: &Test, image: &Path) -> Result<()> {
+    let mut lab = RealLab::start_real([group(test.workers)], test.stand_ins, &[image]).await?;
+    let Err(error) = (test.body)(&mut lab).await else { return Ok(()) };
+
+    let folder = workspace::root().join("target/e2e").join(test.name);
+    fs::remove_dir_all(&folder).ok();
+    lab.save_logs(&folder)?;
+    let history = lab.history().await.into_iter().map(|(at, fact)| format!("{at:.3} {fact}"));
+    fs::write(folder.join("history.log"), history.collect::<Vec<_>>().join("\n"))?;
+    let state = lab.plane.kubectl(&["get", "nodes,pods,events", "-A", "--output=wide"]).await?;
+    fs::write(folder.join("state.log"), state)?;
+    eprintln!("The logs are in {}.", folder.display());
+    Err(error)
+}
