@@ -1,5 +1,5 @@
 image:
-  # No image is published: build the Dockerfile, and push it to a registry of your own.
+  # No image is published: run `cargo xtask image`, and push the result to a registry of your own.
   repository: cyclops
   # Defaults to the chart's appVersion.
   tag: ""
@@ -12,6 +12,10 @@ controllers: [cycle]
 requestNamespace: ""
 # Sets AWS_REGION.
 awsRegion: ""
+
+definitions:
+  # Install the CustomResourceDefinitions of those controllers, unless they exist already.
+  install: true
 
 # The cloud groups that machine pools may adopt. One may end in *. Empty is any.
 poolGroups: []

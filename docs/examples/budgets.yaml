@@ -11,7 +11,7 @@ spec:
   pvcSelector:
     matchLabels: { app: store }
   healthHook:
-    url: http://store.default.svc:8080/in-sync
+    url: http://store-hook.default.svc:8080/
   supportedNodeDisruptionTypes: [decommission]
 ---
 # No worker may be disturbed until the freeze is lifted. After that, three at once.

@@ -3,6 +3,7 @@
 Usage: hook.py HOST:PORT REPLICA_URL...
 """
 
+import signal
 import sys
 from http import HTTPStatus
 from http.client import HTTPException
@@ -36,5 +37,7 @@ class Hook(BaseHTTPRequestHandler):
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
+    # A container's first process ignores SIGTERM unless it has a handler.
+    signal.signal(signal.SIGTERM, lambda _signal, _frame: sys.exit())
     host, _, port = sys.argv[1].rpartition(":")
     ThreadingHTTPServer((host, int(port)), Hook).serve_forever()

@@ -585,7 +585,7 @@ spec:
                 - nodeGroupName
                 type: object
               displaced:
-                description: The workloads that had pods on the node when its drain began.
+                description: The workloads that had pods on the node when it was cordoned or drained.
                 items:
                   description: A workload whose pods a drain moves.
                   properties:
@@ -597,6 +597,12 @@ spec:
                       maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
+                    scaleUnknown:
+                      description: >-
+                        The controller is of a kind whose wanted number of pods the operator cannot
+                        read, so it must come back to `ready`.
+                      nullable: true
+                      type: boolean
                     uid:
                       description: The UID of the pods' controller.
                       type: string

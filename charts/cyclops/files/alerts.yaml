@@ -18,6 +18,7 @@ groups:
         annotations:
           summary: A rollback could not put an instance or a group's size back.
           description: The condition Stranded of the request says how to mend it.
+      # In a release without cycle, the chart names another of its controllers here.
       - alert: CyclopsNoLeader
         expr: absent(cyclops_leader{controller="cycle"})
         for: 10m

@@ -5,7 +5,9 @@ metadata:
   name: {{ include "cyclops.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "cyclops.labels" . | fromYaml) (.Values.alerts.labels | default dict) | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- /* One process leads all the release's controllers, so any of them tells whether there is a leader. */}}
+{{- $led := has "cycle" .Values.controllers | ternary "cycle" (first .Values.controllers) }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace `controller="cycle"` (printf "controller=%q" $led) | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -75,7 +75,8 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cyclops-lock]
-    verbs: [get, update]
+    # With OwnerReferencesPermissionEnforcement, it takes delete to become the lock's owner.
+    verbs: [get, update, delete]
 {{- end }}
 
 {{- if has "observer" .Values.controllers }}

@@ -35,8 +35,8 @@ webhooks:
         namespace: {{ .Release.Namespace | quote }}
         path: /validate
     rules:
-      {{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
-      {{- $crd := ($.Files.Get $path | fromYaml).spec }}
+      {{- range .Files.Get "files/definitions.json" | fromJsonArray }}
+      {{- $crd := .spec }}
       - apiGroups: [{{ $crd.group }}]
         apiVersions: [{{ (first $crd.versions).name }}]
         resources: [{{ $crd.names.plural }}]

@@ -16,6 +16,9 @@ pub enum Role {
     /// With its name.
     Lease(&'static str),
     Lock,
+    /// What `OwnerReferencesPermissionEnforcement` asks of a leader that takes the lock over. The
+    /// operator starts without it.
+    LockTakeover,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,6 +128,9 @@ impl Role {
             Self::EtcdMembers => (&[][..], ETCD_MEMBERS),
             Self::Lease(name) => return one_object("leases.coordination.k8s.io", name),
             Self::Lock => return one_object("configmaps", LOCK_NAME),
+            Self::LockTakeover => {
+                return grant("configmaps", "delete", Some(namespace), Some(LOCK_NAME)).collect();
+            }
         };
         let scoped = |rules: Rules, namespace| {
             rules.iter().flat_map(move |(resource, verbs)| grant(resource, verbs, namespace, None))

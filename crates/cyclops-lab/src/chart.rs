@@ -11,8 +11,7 @@ impl ControlPlane {
     pub async fn helm(&self, args: &[&str]) -> Result<String> {
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
         let args = [&[&*kubeconfig, "--namespace", NAMESPACE], args].concat();
-        output_of(self.kubectl_path().with_file_name("helm"), args, "", Duration::from_mins(5))
-            .await
+        output_of(&self.helm_path, args, "", Duration::from_mins(5)).await
     }
 
     /// The chart's roles and bindings, as YAML.

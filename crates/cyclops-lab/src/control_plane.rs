@@ -95,6 +95,8 @@ pub struct ControlPlane {
     folder: TempDir,
     /// Where the operator's roles come from.
     pub chart: String,
+    /// Helm 3, unless a test sets another.
+    pub helm_path: PathBuf,
     _turn: Option<SemaphorePermit<'static>>,
 }
 
@@ -150,6 +152,7 @@ impl ControlPlane {
             client: connect(&folder.path().join("kubeconfig")).await?,
             addresses,
             kubelets,
+            helm_path: programs.join("helm"),
             programs,
             folder,
             chart: CHART.to_owned(),

@@ -17,15 +17,24 @@ pub const OF_REAL_KUBELET: &str = include_str!("lifecycle.txt");
 const LIMIT: Duration = Duration::from_mins(2);
 
 /// Lets a change that should not come show itself.
-const QUIET: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_secs(3);
 
 const NODE: usize = 0;
 const POD: usize = 1;
 
+/// One version of the node or of its pod, in words.
+#[derive(Clone, Default, PartialEq)]
+struct State {
+    /// Leaves out what comes in another order from run to run.
+    summary: String,
+    /// The rest, which is recorded only once it has stopped changing.
+    detail: String,
+}
+
 struct Record {
-    /// Each version of the node and of its pod, in words, after the index of which it is.
-    changes: stream::BoxStream<'static, (usize, String)>,
-    last: [String; 2],
+    /// Each with the index of what has changed.
+    changes: stream::BoxStream<'static, (usize, State)>,
+    last: [State; 2],
     text: String,
 }
 
@@ -37,34 +46,35 @@ pub async fn record(lab: &Lab<impl Machines>, group: &str) -> Result<String> {
     let of_node = watch(Api::<Node>::all(lab.plane.client())).filter_map(move |(node, _)| {
         std::future::ready((node.name_any() == own).then(|| (NODE, node_state(&node, &mut boots))))
     });
-    let of_pod = watch(pods.clone()).map(|(pod, is_gone)| (POD, pod_state(&pod, is_gone)));
+    let of_pod = watch(pods.clone()).map(|(pod, is_gone)| {
+        (POD, State { summary: pod_state(&pod, is_gone), ..State::default() })
+    });
     let changes = stream::select(of_node, of_pod).boxed();
     let mut record = Record { changes, last: Default::default(), text: String::new() };
     // A watch begins with a list, which must come before the first change.
     timeout(QUIET, record.changes.next()).await.ok();
 
-    let [pod, _] = real::apps::serving(real::apps::with_pre_stop(apps::pod("web", &name)));
+    let [mut pod, _] = real::apps::serving(real::apps::with_pre_stop(apps::pod("web", &name)));
+    pod["spec"]["containers"][0]["readinessProbe"]["initialDelaySeconds"] = 3.into();
     let (size, max_size) =
         lab.cloud().groups.get(group).map_or((0, 0), |it| (it.size, it.max_size));
-    let running = "Running, Ready";
+    let (up, running) = ("Ready in boot 1", "Running, Ready");
 
     let joins = async {
         lab.cloud().resize(group, size + 1, max_size, Actor::Other);
         Ok(())
     };
-    record.follow("A machine joins", joins, ["Ready=True, boot 1", ""]).await?;
-    let up = record.last[NODE].clone();
-    record.follow("A pod starts", lab.plane.apply([pod.clone()]), [&up, running]).await?;
+    record.follow("A machine joins", joins, [up, ""]).await?;
+    record.follow("A pod starts", lab.plane.apply([pod.clone()]), [up, running]).await?;
     let evict = async { Ok(pods.evict("web", &EvictParams::default()).await.map(drop)?) };
-    record.follow("The pod is evicted", evict, [&up, "gone"]).await?;
-    record.follow("Another pod starts", lab.plane.apply([pod]), [&up, running]).await?;
+    record.follow("The pod is evicted", evict, [up, "gone"]).await?;
+    record.follow("Another pod starts", lab.plane.apply([pod]), [up, running]).await?;
     let dies = async {
         lab.cut_power(&name).await;
         Ok(())
     };
-    let dead = "Ready=Unknown, boot 1, unreachable:NoExecute, unreachable:NoSchedule";
-    record.follow("The machine loses power", dies, [dead, "Running"]).await?;
-    record.follow("It boots again", lab.power_on(&name), ["Ready=True, boot 2", running]).await?;
+    record.follow("The machine loses power", dies, ["not Ready, tainted", "Running"]).await?;
+    record.follow("It boots again", lab.power_on(&name), ["Ready in boot 2", running]).await?;
     Ok(record.text)
 }
 
@@ -78,39 +88,45 @@ impl Record {
     ) -> Result<()> {
         action.await?;
         let mut states = [Vec::new(), Vec::new()];
+        let has_ended = |last: &[State; 2]| last.iter().map(|it| &it.summary).eq(end);
         while let Ok(Some((index, state))) =
-            timeout(if self.last == end { QUIET } else { LIMIT }, self.changes.next()).await
+            timeout(if has_ended(&self.last) { QUIET } else { LIMIT }, self.changes.next()).await
         {
-            if self.last[index] != state {
-                self.last[index].clone_from(&state);
-                states[index].push(state);
+            if self.last[index].summary != state.summary {
+                states[index].push(state.summary.clone());
             }
+            self.last[index] = state;
+        }
+        if let Some(last) = states[NODE].last_mut() {
+            write!(last, " ({})", self.last[NODE].detail).ok();
         }
         // The two have a watch each, so only the order within each is known.
         writeln!(self.text, "{title}").ok();
         for (kind, states) in ["node", "pod"].into_iter().zip(states) {
             states.iter().for_each(|state| _ = writeln!(self.text, "  {kind:<6}{state}"));
         }
-        if self.last == end {
+        if has_ended(&self.last) {
             return Ok(());
         }
         Err(Error::TimedOut { what: format!("{end:?}, after:\n{}", self.text), limit: LIMIT })
     }
 }
 
-fn node_state(node: &Node, boots: &mut Vec<String>) -> String {
+fn node_state(node: &Node, boots: &mut Vec<String>) -> State {
     let status = node.status.clone().unwrap_or_default();
     let ready = status.conditions.into_iter().flatten().find(|it| it.type_ == "Ready");
     let boot = status.node_info.unwrap_or_default().boot_id;
     if !boots.contains(&boot) {
         boots.push(boot);
     }
+    let ready = ready.unwrap_or_default().status;
+    let mut summary =
+        if ready == "True" { format!("Ready in boot {}", boots.len()) } else { "not Ready".into() };
     let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let mut taints: Vec<_> = taints
-        .map(|it| format!(", {}:{}", it.key.trim_start_matches("node.kubernetes.io/"), it.effect))
-        .collect();
+    let mut taints: Vec<_> = taints.map(|it| format!(", {}:{}", it.key, it.effect)).collect();
     taints.sort();
-    format!("Ready={}, boot {}{}", ready.unwrap_or_default().status, boots.len(), taints.concat())
+    summary.extend(taints.first().map(|_| ", tainted"));
+    State { summary, detail: format!("Ready={ready}{}", taints.concat()) }
 }
 
 fn pod_state(pod: &Pod, is_gone: bool) -> String {

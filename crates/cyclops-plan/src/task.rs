@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Taint;
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
-    record::{Marks, Meta, Name, Release, Remembered},
+    record::{Marks, Membership, Meta, Name, Release, Remembered},
 };
 
 #[derive(Debug, Default)]
@@ -240,12 +240,12 @@ pub enum ClusterCall {
     },
     /// An Event that must be stored before what it announces is done.
     Announce(Event),
-    /// Takes the pod out of its ReplicaSet, or puts it back.
+    /// Takes the pod out of its ReplicaSet or its Services, or puts it back.
     Release {
         namespace: Name,
         pod: Meta,
         release: Release,
-        is_out: bool,
+        to: Membership,
     },
     RemoveLabels {
         namespace: Name,

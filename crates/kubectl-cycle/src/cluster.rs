@@ -13,7 +13,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::flags::{Connection, Flags};
+use crate::{
+    flags::{Connection, Flags},
+    proxy,
+};
 
 pub(crate) const FIELD_MANAGER: &str = "kubectl-cycle";
 const PAGE_SIZE: u32 = 500;
@@ -152,12 +155,25 @@ async fn stored_config(flags: &Connection, server: Option<http::Uri>) -> Result<
         }
         None => match (Kubeconfig::read(), &server) {
             (Ok(kubeconfig), _) => kubeconfig,
-            (Err(_), Some(server)) => return Ok(Config::new(server.clone())),
+            (Err(_), Some(server)) => return with_proxy(Config::new(server.clone()), None),
             (Err(error), None) => return Ok(Config::incluster().map_err(|_| error)?),
         },
     };
+    let proxy_url = proxy_url_of(&kubeconfig, &options).cloned();
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
     config.cluster_url = server.unwrap_or(config.cluster_url);
+    with_proxy(config, proxy_url.as_deref())
+}
+
+fn proxy_url_of<'a>(kubeconfig: &'a Kubeconfig, options: &KubeConfigOptions) -> Option<&'a String> {
+    let context = options.context.as_ref().or(kubeconfig.current_context.as_ref());
+    let context = kubeconfig.contexts.iter().find(|it| Some(&it.name) == context);
+    let name = options.cluster.as_ref().or_else(|| Some(&context?.context.as_ref()?.cluster))?;
+    kubeconfig.clusters.iter().find(|it| it.name == *name)?.cluster.as_ref()?.proxy_url.as_ref()
+}
+
+fn with_proxy(mut config: Config, configured: Option<&str>) -> Result<Config> {
+    config.proxy_url = proxy::choose(configured, &config.cluster_url)?;
     Ok(config)
 }
 

@@ -10,6 +10,7 @@ mod import;
 mod manifest;
 mod output;
 mod plan;
+mod proxy;
 mod report;
 mod request;
 mod retry;
@@ -29,7 +30,11 @@ use crate::{
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Flags::read() {
-        Ok(flags) => Box::pin(run(&flags)).await,
+        Ok(flags) => match proxy::rerun_if_no_proxy_is_untidy() {
+            Ok(Some(code)) => return code,
+            Ok(None) => Box::pin(run(&flags)).await,
+            Err(error) => Err(error),
+        },
         Err(error) => {
             error.print().ok();
             Ok(Exit::of(!error.use_stderr()))

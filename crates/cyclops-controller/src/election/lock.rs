@@ -65,16 +65,16 @@ impl Lock {
     }
 
     /// Returns the holder, if that is another.
-    async fn claim(&self, may_succeed_ours: bool) -> kube::Result<Option<String>> {
+    async fn claim(&self, takes_over: bool) -> kube::Result<Option<String>> {
         let stored = self.api.get_opt(NAME).await?;
         let mut lock = stored.clone().unwrap_or_default();
         let is_signed = lock.annotations().get(LEASE_NAMESPACE) == Some(&self.lease_namespace);
         let owner = lock.owner_references().first();
         let is_own = owner.is_some_and(|owner| owner.uid == self.pod.uid);
-        if is_own && is_signed {
+        if is_signed && (is_own || !takes_over) {
             return Ok(None);
         }
-        if stored.is_some() && !is_own && !(is_signed && may_succeed_ours) {
+        if stored.is_some() && !is_own && !is_signed {
             return Ok(Some(
                 owner.map_or("no pod".to_owned(), |owner| format!("pod {}", owner.name)),
             ));
@@ -83,10 +83,15 @@ impl Lock {
         lock.metadata.owner_references = Some(vec![self.pod.clone()]);
         lock.annotations_mut().insert(LEASE_NAMESPACE.to_owned(), self.lease_namespace.clone());
         // Both calls fail if a rival has written since our read.
-        match stored {
-            None => self.api.create(&PostParams::default(), &lock).await?,
-            Some(_) => self.api.replace(NAME, &PostParams::default(), &lock).await?,
+        let written = match stored {
+            None => self.api.create(&PostParams::default(), &lock).await,
+            Some(_) => self.api.replace(NAME, &PostParams::default(), &lock).await,
         };
-        Ok(None)
+        match written {
+            // Where only those who may delete an object may change its owner, older roles forbid
+            // this. The last leader's lock keeps a Go manager out just as well.
+            Err(kube::Error::Api(status)) if status.code == 403 && is_signed => Ok(None),
+            written => written.map(|_| None),
+        }
     }
 }

@@ -150,7 +150,11 @@ impl Worker {
         context.term.confirm().await;
         let outcome = match &step {
             Step::Etcd { via, change } => members.reconfigure(via, change).await,
-            other => objects.change(other).await.map_err(|error| describe(&error)),
+            other => match objects.change(other).await {
+                // The next pass sees what has changed.
+                Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
+                outcome => outcome.map_err(|error| describe(&error)),
+            },
         };
         match outcome {
             Ok(()) => notice.iter().for_each(publish),

@@ -153,8 +153,8 @@ impl Cluster {
                 unless_gone(self.pods(namespace).evict(&pod.name, &params).await)?;
                 Ok(None)
             }
-            ClusterCall::Release { namespace, pod, release, is_out } => {
-                self.patch_pod(namespace, pod, at_version(pod, release.patch(*is_out))).await
+            ClusterCall::Release { namespace, pod, release, to } => {
+                self.patch_pod(namespace, pod, at_version(pod, release.patch(*to))).await
             }
             ClusterCall::RemoveLabels { namespace, pod, keys } => {
                 let labels: Map<_, _> = keys.iter().map(|key| (key.clone(), Value::Null)).collect();

@@ -46,8 +46,12 @@ impl Releases {
         }
 
         self.download_etcd(ETCD_VERSION, folder).await?;
+        self.download_helm(HELM_VERSION, folder).await
+    }
 
-        let url = format!("{}/helm-v{HELM_VERSION}-linux-{ARCHITECTURE}.tar.gz", self.helm);
+    pub(super) async fn download_helm(&self, version: &str, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let url = format!("{}/helm-v{version}-linux-{ARCHITECTURE}.tar.gz", self.helm);
         let checksum = get(&format!("{url}.sha256sum")).await?;
         let archive = get_checked(&url, &String::from_utf8_lossy(&checksum)).await?;
         unpack(&archive, Path::new(&format!("linux-{ARCHITECTURE}/helm")), &folder.join("helm"))

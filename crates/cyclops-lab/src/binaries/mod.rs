@@ -17,6 +17,7 @@ pub const ETCD_VERSION: &str = "3.4.16";
 /// The last without learners, for members' pods.
 pub const OLD_ETCD_VERSION: &str = "3.3.15";
 const HELM_VERSION: &str = "3.19.0";
+const HELM_4_VERSION: &str = "4.2.0";
 
 /// As Go and OCI name it.
 pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
@@ -83,6 +84,19 @@ pub async fn etcd(version: &str) -> Result<PathBuf> {
         None => Releases::official().download_etcd(version, &prefix.join("bin")).await,
     });
     Ok(prefix.await?.join("bin"))
+}
+
+/// Helm 4. [`folder`] has Helm 3.
+pub async fn helm_4() -> Result<PathBuf> {
+    let name = format!("helm-{HELM_4_VERSION}");
+    let prefix = cached(&name, async |prefix| match on_path("micromamba") {
+        Some(micromamba) => {
+            let package = format!("kubernetes-helm={HELM_4_VERSION}");
+            install_from_conda_forge(&micromamba, prefix, &[package]).await
+        }
+        None => Releases::official().download_helm(HELM_4_VERSION, &prefix.join("bin")).await,
+    });
+    Ok(prefix.await?.join("bin/helm"))
 }
 
 pub(crate) async fn install_from_conda_forge(

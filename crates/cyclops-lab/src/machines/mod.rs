@@ -1,6 +1,8 @@
-//! What kubelets and a cloud's controllers would do for the simulated instances.
+//! What kubelets and a cloud's controllers would do for the simulated instances. A test holds the
+//! order of their changes to [that of real ones](crate::lifecycle).
 
 mod etcd_pod;
+mod nodes;
 mod sandbox;
 
 use std::{
@@ -26,7 +28,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 pub(crate) use self::sandbox::Network;
 use crate::{
     Machines, Result,
-    aws::{CloudFact, Instance, Machine, REGION},
+    aws::{CloudFact, Instance, Machine},
     lock,
     recorder::watch,
 };
@@ -39,8 +41,6 @@ pub(crate) const NEVER_READY: &str = "lab.cyclops.atlassian.com/never-ready";
 
 /// How long a cloud controller takes to delete the Node of a terminated instance.
 const NODE_COLLECTED_AFTER: Duration = Duration::from_secs(5);
-
-const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 #[derive(Clone, Copy, Debug)]
 pub struct PodTimes {
@@ -98,7 +98,14 @@ impl Machines for SimulatedMachines {
         self.fall_silent(node).await;
     }
 
-    async fn power_on(&self, _instance: &Instance) -> Result<()> {
+    async fn power_on(&self, instance: &Instance) -> Result<()> {
+        let name = instance.node_name();
+        self.turn_ready(&name, json!({ "bootID": nodes::boot_id() })).await;
+        for pod in self.pods_on(&name).await {
+            let duty =
+                if pod.metadata.deletion_timestamp.is_some() { Duty::Stop } else { Duty::Start };
+            self.clone().carry_out(duty, pod, name.clone()).await;
+        }
         Ok(())
     }
 }
@@ -118,79 +125,6 @@ impl SimulatedMachines {
             network: Network::new(folder.join("pods")),
             alive: Arc::default(),
             registrations: Arc::new(Semaphore::new(32)),
-        }
-    }
-
-    async fn register(&self, instance: &Instance) {
-        let (name, is_ready) = (instance.node_name(), instance.image.machine == Machine::Healthy);
-        let _turn = self.registrations.acquire().await;
-        let resources = json!({ "cpu": "16", "memory": "64Gi", "pods": "110" });
-        let [_, high, middle, low] = instance.number.to_be_bytes();
-        let node = json!({
-            "metadata": {
-                "name": name,
-                "labels": {
-                    GROUP_LABEL: instance.group,
-                    "image": format!("v{}", instance.image.version),
-                    "kubernetes.io/hostname": name,
-                    "beta.kubernetes.io/arch": "amd64",
-                    "beta.kubernetes.io/instance-type": "m7i.4xlarge",
-                    "beta.kubernetes.io/os": "linux",
-                    "failure-domain.beta.kubernetes.io/region": REGION,
-                    "failure-domain.beta.kubernetes.io/zone": instance.zone,
-                    "kubernetes.io/arch": "amd64",
-                    "kubernetes.io/os": "linux",
-                    "node.kubernetes.io/instance-type": "m7i.4xlarge",
-                    "topology.ebs.csi.aws.com/zone": instance.zone,
-                    "topology.kubernetes.io/region": REGION,
-                    "topology.kubernetes.io/zone": instance.zone,
-                },
-            },
-            "spec": {
-                "providerID": instance.provider_id(),
-                "taints": (!is_ready).then(|| [json!({ "key": "node.kubernetes.io/not-ready", "effect": "NoSchedule" })]),
-            },
-            "status": {
-                "capacity": resources,
-                "allocatable": resources,
-                "addresses": [{ "type": "InternalIP", "address": format!("127.{}.{middle}.{low}", high + 1) }],
-                "conditions": [condition("Ready", if is_ready { "True" } else { "False" })],
-            },
-        });
-        if is_ready {
-            lock(&self.alive).insert(name);
-        }
-        let (nodes, params, node) =
-            (self.nodes(), PostParams::default(), serde_json::from_value(node).unwrap_or_default());
-        persist(|| nodes.create(&params, &node)).await;
-    }
-
-    /// The node's kubelet stops answering, and the node lifecycle controller notices.
-    pub(crate) async fn fall_silent(&self, name: &str) {
-        lock(&self.alive).remove(name);
-        let (nodes, params) = (self.nodes(), PatchParams::default());
-        let status = Patch::Strategic(
-            json!({ "status": { "conditions": [condition("Ready", "Unknown")] } }),
-        );
-        persist(|| nodes.patch_status(name, &params, &status)).await;
-        persist(|| async {
-            let mut node = nodes.get(name).await?;
-            let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
-            taints.retain(|taint| taint.key != UNREACHABLE);
-            taints.extend(serde_json::from_value(
-                json!({ "key": UNREACHABLE, "effect": "NoSchedule" }),
-            ));
-            nodes.replace(name, &PostParams::default(), &node).await
-        })
-        .await;
-
-        // From the cache, since any other list would read every pod from this etcd.
-        let (pods, on_node) = (
-            Api::<Pod>::all(self.client.clone()),
-            ListParams::default().fields(&format!("spec.nodeName={name}")).match_any(),
-        );
-        for pod in persist(|| pods.list(&on_node)).await.into_iter().flatten() {
-            self.patch_status(&pod, json!({ "conditions": [condition("Ready", "False")] })).await;
         }
     }
 
@@ -235,19 +169,30 @@ impl SimulatedMachines {
     }
 
     async fn carry_out(self, duty: Duty, pod: Pod, node: String) {
-        sleep(if duty == Duty::Start { self.times.start } else { self.times.stop }).await;
-        if !lock(&self.alive).contains(&node) {
+        // A kubelet reports that a pod has stopped some time before it removes the pod.
+        let until_removed = self.times.stop / 3;
+        sleep(if duty == Duty::Start { self.times.start } else { until_removed * 2 }).await;
+        let is_alive = || lock(&self.alive).contains(&node);
+        if !is_alive() {
             return;
         }
+        let status = |phase, is_ready| {
+            let ready = condition("Ready", if is_ready { "True" } else { "False" });
+            json!({ "phase": phase, "conditions": [ready] })
+        };
         if duty == Duty::Start {
             self.attach_volumes(&pod, &node).await;
-            let ready = if pod.annotations().contains_key(NEVER_READY) { "False" } else { "True" };
-            return self
-                .patch_status(
-                    &pod,
-                    json!({ "phase": "Running", "conditions": [condition("Ready", ready)] }),
-                )
-                .await;
+            let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+            if containers.any(|container| container.readiness_probe.is_some()) {
+                self.patch_status(&pod, status("Running", false)).await;
+            }
+            let is_ready = !pod.annotations().contains_key(NEVER_READY);
+            return self.patch_status(&pod, status("Running", is_ready)).await;
+        }
+        self.patch_status(&pod, status("Succeeded", false)).await;
+        sleep(until_removed).await;
+        if !is_alive() {
+            return;
         }
         let params = DeleteParams::default()
             .grace_period(0)

@@ -27,9 +27,11 @@ for link in all default eth0; do
     echo 0 >/proc/sys/net/ipv4/conf/$link/rp_filter
 done
 
+mount -t tmpfs tmpfs /run
+export XDG_RUNTIME_DIR=/run
+
 # A kubelet changes some settings of the kernel. It gets copies of those, and can write no other
 # outside this network namespace.
-mount -t tmpfs tmpfs /run
 mount --bind /proc/sys /proc/sys
 mount --bind /proc/sys/net /proc/sys/net
 mount -o remount,bind,ro /proc/sys

@@ -64,7 +64,8 @@ async fn the_committed_definitions_install_and_each_documented_manifest_comes_ba
     let mut kinds = BTreeSet::new();
     for text in texts {
         for object in manifest::read(&plane, &text).await? {
-            if object["kind"] == "ConfigMap" {
+            let built_in = ["ConfigMap", "Deployment", "PodDisruptionBudget", "Service"];
+            if built_in.iter().any(|kind| object["kind"] == *kind) {
                 plane.apply([object]).await?;
                 continue;
             }

@@ -4,4 +4,5 @@
 
 mod definitions;
 mod examples;
+mod machines;
 mod properties;

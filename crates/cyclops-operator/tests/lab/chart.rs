@@ -1,10 +1,13 @@
 //! The chart, with the real `helm`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cyclops_controller::permissions::{Permission, Role};
-use cyclops_lab::{CHART, ControlPlane, manifest};
-use k8s_openapi::api::{core::v1::Pod, rbac::v1::PolicyRule};
+use cyclops_lab::{CHART, ControlPlane, binaries, manifest};
+use k8s_openapi::{
+    api::{core::v1::Pod, rbac::v1::PolicyRule},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 
 use crate::support::*;
 
@@ -48,7 +51,7 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
     );
 
     for (controllers, roles) in [
-        ("cycle", &[Role::Lease("cyclops"), Role::Lock, Role::Cycle][..]),
+        ("cycle", &[Role::Lease("cyclops"), Role::Lock, Role::LockTakeover, Role::Cycle][..]),
         ("observer", &[Role::Lease("cyclops-observer"), Role::Observer]),
         ("budgets", &[Role::Lease("493e6e3e.criteo.com"), Role::Budgets]),
         (
@@ -56,6 +59,7 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
             &[
                 Role::Lease("cyclops"),
                 Role::Lock,
+                Role::LockTakeover,
                 Role::Cycle,
                 Role::Lease("cyclops-pools"),
                 Role::Pools,
@@ -132,5 +136,74 @@ async fn it_installs_restricted_pods_whose_arguments_work_and_uninstalling_delet
         ])
         .await?;
     assert_eq!(kept.matches("Prune=false").count(), cyclops_api::crds().len());
+    Ok(())
+}
+
+/// By name: the UID and the generation of each definition. Any change of its `spec` changes one.
+async fn definitions(plane: &ControlPlane) -> Result<BTreeMap<String, (Option<String>, i64)>> {
+    let api = kube::Api::<CustomResourceDefinition>::all(plane.client());
+    let listed = api.list_metadata(&kube::api::ListParams::default()).await?.into_iter();
+    Ok(listed.map(|it| (it.name_any(), (it.uid(), it.metadata.generation.unwrap()))).collect())
+}
+
+#[tokio::test]
+async fn helm_3_and_4_install_the_definitions_that_are_needed_and_change_nobody_elses() -> Result<()>
+{
+    let mut plane = ControlPlane::start_bare().await?;
+    let is_theirs = |it: &CustomResourceDefinition| {
+        ["EtcdCluster", "CycleNodeRequest"].contains(&&*it.spec.names.kind)
+    };
+    let mut theirs: Vec<_> = cyclops_api::crds().into_iter().filter(is_theirs).collect();
+    theirs.iter_mut().for_each(|it| it.spec.versions[0].subresources = None);
+    let budgets_only = "--set=controllers={budgets}";
+
+    for (helm, version) in [(plane.helm_path.clone(), "v3."), (binaries::helm_4().await?, "v4.")] {
+        plane.helm_path = helm;
+        assert_mentions(&plane.helm(&["version", "--short"]).await?, &[version]);
+        plane.install_crds(theirs.clone()).await?;
+        let before = definitions(&plane).await?;
+        let added = async || {
+            let mut now = definitions(&plane).await?;
+            for (name, stored) in &before {
+                assert_eq!(now.remove(name).as_ref(), Some(stored), "{version} {name}");
+            }
+            Ok::<_, cyclops_lab::Error>(now.len())
+        };
+
+        plane.helm(&["install", "cyclops", CHART, "--set=definitions.install=false"]).await?;
+        assert_eq!(added().await?, 0);
+        plane.helm(&["uninstall", "cyclops"]).await?;
+        plane.helm(&["install", "cyclops", CHART, budgets_only]).await?;
+        assert_eq!(added().await?, 3);
+
+        // A second release shares the first one's, and an upgrade adds what a new controller needs.
+        plane.helm(&["install", "second", CHART, budgets_only]).await?;
+        plane.helm(&["upgrade", "cyclops", CHART, "--set=controllers={cycle,etcd}"]).await?;
+        assert_eq!(added().await?, 5);
+        plane.helm(&["upgrade", "cyclops", CHART, "--set=controllers={cycle,budgets}"]).await?;
+        plane.helm(&["uninstall", "cyclops", "second"]).await?;
+        assert_eq!(added().await?, 5);
+        plane.kubectl(&["delete", "crd", "--all"]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_alert_for_no_leader_names_a_series_that_the_release_exports() -> Result<()> {
+    let plane = ControlPlane::start().await?;
+    for controllers in ["budgets", "etcd,observer", "observer,cycle"] {
+        let values = format!("--set=alerts.enabled=true,controllers={{{controllers}}}");
+        let rules = plane.helm(&["template", CHART, &values]).await?;
+        let series = rules.split_once("absent(").unwrap().1.split_once(')').unwrap().0;
+
+        plane.grant(controllers).await?;
+        let flags = ["--no-leader-elect", &format!("--controllers={controllers}")];
+        let mut operator = Operator::spawn(binary(), &plane, "http://127.0.0.1:1", &flags)?;
+        let page = eventually("a leader", async || {
+            operator.check()?;
+            Ok(operator.get("/metrics").await.ok().filter(|page| page.contains("cyclops_leader{")))
+        });
+        assert_mentions(&page.await?, &[series]);
+    }
     Ok(())
 }

@@ -66,6 +66,24 @@ async fn a_leader_that_is_killed_is_succeeded() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_successor_that_may_not_change_the_locks_owner_leads_all_the_same() -> Result<()> {
+    let (lab, leader, _standby) = two_replicas().await?;
+    let as_in_0_1_0 =
+        r#"--patch=[{"op":"replace","path":"/rules/1/verbs","value":["get","update"]}]"#;
+    let role = ["patch", "--namespace", NAMESPACE, "role/cyclops-lock", "--type=json", as_in_0_1_0];
+    lab.plane.kubectl(&role).await?;
+    drop(leader);
+    succeeds(&lab, "shared").await?;
+    assert_eq!(holder(&lab).await?.as_deref(), Some("first"));
+
+    lab.plane.kubectl(&["delete", "--namespace", NAMESPACE, "pod/first"]).await?;
+    eventually("the lock to be made anew", async || {
+        Ok(holder(&lab).await?.filter(|holder| holder == "second").map(drop))
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_frozen_leader_is_succeeded_and_writes_nothing_when_it_wakes() -> Result<()> {
     let (lab, mut leader, standby) = two_replicas().await?;
     leader.freeze()?;

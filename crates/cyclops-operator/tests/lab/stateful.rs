@@ -131,13 +131,13 @@ async fn each_blocked_node_is_named_while_the_others_go_on() -> Result<()> {
     waits(&lab, "blocked", WaitReason::DisruptionBudget, "several PodDisruptionBudgets").await?;
     waits(&lab, "blocked", WaitReason::PodFinalizer, "example.com/hold").await?;
     waits(&lab, "blocked", WaitReason::EvictionRefused, "it is mid-backup").await?;
-    let two_are_done = |request: &cyclops_api::atlassian::v1::CycleNodeRequest| {
-        request.status.as_ref().is_some_and(|status| status.num_nodes_cycled == Some(2))
+    let three_are_done = |request: &cyclops_api::atlassian::v1::CycleNodeRequest| {
+        request.status.as_ref().is_some_and(|status| status.num_nodes_cycled == Some(3))
     };
     lab.await_request(
         "blocked",
-        "to replace the free node and the broken pods' node",
-        two_are_done,
+        "to replace the free node, and those of the broken pods and of the stopped one",
+        three_are_done,
     )
     .await?;
     assert!(kept_promises(&lab).await.warnings.contains("UnhealthyPodDeleted"));

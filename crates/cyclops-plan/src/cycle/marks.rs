@@ -252,7 +252,8 @@ fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
 pub(super) fn is_leaving(cycle: &Cycle, replacement: &Replacement) -> bool {
     let is_next =
         cycle.is_at(&Step::DrainingSurplus) && super::node::claimed(cycle) == Some(replacement);
-    is_next || replacement.withdrawn || replacement.drained
+    let is_kept = cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
+    is_next || (replacement.withdrawn && !is_kept) || replacement.drained
 }
 
 fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> Marks {

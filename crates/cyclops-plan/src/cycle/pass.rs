@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Settings, Snapshot, Timestamp,
     record::{Cycle, Meta, Request},
+    snapshot::Call,
     task::{ClusterCall, FailureKind, Kind, Subject},
     text,
     time::TimeExt,
@@ -140,7 +141,7 @@ impl<'a> Pass<'a> {
         reason: WaitReason,
         doing: impl Into<String>,
     ) -> Waiting {
-        match self.seen.calls.failure(subject) {
+        match self.seen.calls.get(subject).and_then(Call::failure_to_show) {
             Some(failure) => {
                 let is_refused =
                     reason == WaitReason::ApiServer && failure.kind == FailureKind::Refused;

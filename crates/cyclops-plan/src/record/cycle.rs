@@ -1,7 +1,7 @@
 use cyclops_api::{
     atlassian::v1::{
-        CycleNodeStatusSpec, CycleNodeStatusStatus, GroupChange, GroupChangeKind, NodeProfile,
-        Step, keys,
+        CycleNodeStatusSpec, CycleNodeStatusStatus, DisplacedWorkload, GroupChange,
+        GroupChangeKind, NodeProfile, Step, keys,
     },
     kube::core::DynamicObject,
 };
@@ -93,6 +93,11 @@ impl Cycle {
             self.status.step,
             Some(RollingBack | Restoring | DrainingSurplus | TerminatingSurplus | Stranded)
         )
+    }
+
+    /// The workloads that its drain has begun to move.
+    pub(crate) fn moved(&self) -> &[DisplacedWorkload] {
+        if self.began(&Step::Draining).is_some() { &self.status.displaced } else { &[] }
     }
 
     pub(crate) fn profile(&self) -> Option<&NodeProfile> {

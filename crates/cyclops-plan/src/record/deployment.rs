@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::{api::apps::v1 as apps, apimachinery::pkg::util::intstr::IntOrString};
 
@@ -13,6 +15,8 @@ pub struct Deployment {
     pub wants_overlap: bool,
     /// Its strategy never runs a spare pod.
     pub forbids_overlap: bool,
+    /// Its `minReadySeconds`.
+    pub min_ready: Duration,
 }
 
 impl From<apps::Deployment> for Deployment {
@@ -40,6 +44,9 @@ impl From<apps::Deployment> for Deployment {
             meta: (&meta).into(),
             wants_overlap: opts_in && spec.replicas.unwrap_or(1) == 1,
             forbids_overlap: has_no_surge || strategy.type_.as_deref() == Some("Recreate"),
+            min_ready: Duration::from_secs(
+                spec.min_ready_seconds.unwrap_or(0).try_into().unwrap_or(0),
+            ),
         }
     }
 }

@@ -14,6 +14,7 @@ mod node;
 mod node_group;
 mod pod;
 mod pool_set;
+mod release;
 mod request;
 mod resources;
 mod steering;
@@ -35,8 +36,9 @@ pub use self::{
     node::{Node, Taint},
     node_group::NodeGroup,
     pod::TEMPLATE_HASH,
-    pod::{Owner, Pod, PodPhase, PodTraits, Release, Removal, Residence},
+    pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
     pool_set::PoolSet,
+    release::{Membership, Release},
     request::{Order, Remembered, Request},
     resources::Resources,
     steering::Steering,

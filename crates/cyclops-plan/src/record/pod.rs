@@ -2,14 +2,14 @@ use std::{
     fmt,
     ops::{Deref, DerefMut},
     sync::Arc,
+    time::Duration,
 };
 
 use cyclops_api::atlassian::v1::keys;
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1 as core;
 
-use super::{Labels, Meta, Name, Record, Resources, annotation, name, volume::claim_key};
-use crate::Timestamp;
+use super::{Labels, Meta, Name, Record, Release, Resources, annotation, name, volume::claim_key};
+use crate::{Timestamp, time::TimeExt};
 
 /// The label by which a Deployment's ReplicaSet knows its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -19,6 +19,10 @@ static NONE: Name = Name::new();
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// A kubelet removes a pod within seconds of its end. One that stays for this long past its grace
+/// period is kept by a finalizer, or has a kubelet that has just died.
+const REMOVED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -57,39 +61,11 @@ pub struct PodTraits {
     pub writes_to_host: bool,
     pub release: Option<Box<Release>>,
     pub has_empty_dir: bool,
+    pub has_pre_stop: bool,
+    /// Its containers are not restarted once they have done their work.
+    pub runs_to_completion: bool,
     /// But for those that run out.
     pub tolerations: Box<[core::Toleration]>,
-}
-
-/// What a pod that we have taken out of its ReplicaSet says of that. It then has no owner.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Release {
-    /// By UID.
-    pub replica_set: Name,
-    pub hash: Name,
-    /// The `namespace/name` of the request.
-    pub request: Name,
-}
-
-impl Release {
-    fn read(meta: &ObjectMeta) -> Option<Self> {
-        let (replica_set, hash) = annotation(meta, keys::RELEASED_FROM)?.split_once(' ')?;
-        Some(Self {
-            replica_set: replica_set.into(),
-            hash: hash.into(),
-            request: annotation(meta, keys::MARKED_BY)?.into(),
-        })
-    }
-
-    /// A merge patch that takes the pod out, or puts it back. The note of what to put back goes on
-    /// and off together with the label, so no crash can leave one without the other.
-    pub fn patch(&self, is_out: bool) -> Value {
-        let note = is_out.then(|| format!("{} {}", self.replica_set, self.hash));
-        json!({ "metadata": {
-            "labels": { TEMPLATE_HASH: (!is_out).then_some(&self.hash) },
-            "annotations": { keys::RELEASED_FROM: note, keys::MARKED_BY: is_out.then_some(&self.request) },
-        } })
-    }
 }
 
 /// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
@@ -124,6 +100,8 @@ pub struct Owner {
     pub uid: Name,
     pub kind: String,
     pub name: String,
+    /// It is not of the API group `apps`, so we do not know how many pods it wants.
+    pub is_custom: bool,
 }
 
 impl Deref for Pod {
@@ -165,13 +143,22 @@ impl Pod {
     }
 
     /// Whether its instance may not be terminated yet.
-    ///
-    /// Only a kubelet can confirm that a pod has stopped. Where there is none to be reached, an
-    /// eviction that was granted and has had its grace period is as much as can be had, and
-    /// terminating the instance is what makes the pod's end certain.
     pub fn holds_node(&self, reachable: bool, now: Timestamp) -> bool {
-        self.must_leave()
-            && (reachable || self.deletion_deadline.is_none_or(|deadline| now < deadline))
+        now < self.holds_node_until(reachable)
+    }
+
+    /// When its instance may be terminated, if the pod does not change before then.
+    pub(crate) fn holds_node_until(&self, reachable: bool) -> Timestamp {
+        match (self.phase, self.deletion_deadline) {
+            _ if self.residence != Residence::Movable => Timestamp::MIN,
+            // Only its kubelet removes an evicted pod, and a StatefulSet makes no other until then.
+            (PodPhase::Finished, Some(deadline)) if reachable => deadline.plus(REMOVED_WITHIN),
+            (PodPhase::Finished, _) => Timestamp::MIN,
+            // Only a kubelet can confirm that a pod has stopped. With none to be reached, the end of
+            // its grace period is as much as can be had, and the termination makes it certain.
+            (_, Some(deadline)) if !reachable => deadline,
+            _ => Timestamp::MAX,
+        }
     }
 }
 
@@ -221,6 +208,8 @@ impl From<core::Pod> for Pod {
                 .sum(),
             shuns_siblings: shuns_siblings(&spec),
             writes_to_host: writes_to_host(&spec),
+            has_pre_stop: has_pre_stop(&spec),
+            runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
             tolerations: spec
                 .tolerations
@@ -251,6 +240,7 @@ impl From<core::Pod> for Pod {
                     uid: owner.uid.as_str().into(),
                     kind: owner.kind.clone(),
                     name: owner.name.clone(),
+                    is_custom: !owner.api_version.starts_with("apps/"),
                 })
             }),
             phase: match status.phase.as_deref() {
@@ -281,6 +271,10 @@ fn shuns_siblings(spec: &core::PodSpec) -> bool {
     let anti = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
     anti.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref())
         .is_some_and(|terms| !terms.is_empty())
+}
+
+fn has_pre_stop(spec: &core::PodSpec) -> bool {
+    spec.containers.iter().filter_map(|it| it.lifecycle.as_ref()).any(|it| it.pre_stop.is_some())
 }
 
 fn writes_to_host(spec: &core::PodSpec) -> bool {

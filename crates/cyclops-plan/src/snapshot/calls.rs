@@ -18,8 +18,12 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 pub(crate) const CALLS_REMEMBERED_FOR: Duration = Duration::from_mins(2);
 
+/// With the pauses between them, this many tries take more than a second.
+const CONFLICTS_BEFORE_NEWS: u32 = 6;
+
 /// The first checks of a request must all be known at once, and a trigger until it is recorded.
 const CHECKS_REMEMBERED_FOR: Duration = Duration::from_hours(1);
+
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
     by_subject: BTreeMap<Subject, Call>,
@@ -55,6 +59,14 @@ impl Call {
         self.is_running || self.doubt.is_some()
     }
 
+    /// The last failure, but for a conflict that the next try should cure. A kubelet that has just
+    /// started causes several in a row.
+    pub(crate) fn failure_to_show(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|failure| {
+            failure.kind != FailureKind::Stale || self.failures_in_a_row >= CONFLICTS_BEFORE_NEWS
+        })
+    }
+
     pub(crate) fn retry_at(&self) -> Option<Timestamp> {
         let doublings = self.backoffs.checked_sub(1)?.min(16);
         Some(self.ended.plus((FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF)))
@@ -81,7 +93,9 @@ impl Calls {
     pub(super) fn begin(&mut self, task: &Task) {
         let call = self.by_subject.entry(task.subject.clone()).or_default();
         call.is_running = true;
-        match task.actions.last() {
+        // The dry run of an eviction may be followed by a call that takes the pod out of service.
+        let is_eviction = |it: &&Action| matches!(it, Action::Cluster(ClusterCall::Evict { .. }));
+        match task.actions.iter().find(is_eviction).or(task.actions.last()) {
             Some(Action::Cluster(ClusterCall::Mark { from, to, .. })) => {
                 call.marks_of = to.owner.clone().or(from.owner.clone());
             }

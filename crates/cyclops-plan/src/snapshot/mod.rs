@@ -4,6 +4,7 @@
 mod calls;
 mod cloud;
 mod coverage;
+mod overlaps;
 mod protection;
 mod selections;
 mod shutdowns;
@@ -66,6 +67,8 @@ pub struct Snapshot {
     pub(crate) calls: Calls,
     /// When the instances that joined lately did so, by our own clock.
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
+    /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
+    turned_ready: BTreeMap<Name, Timestamp>,
     /// When this process began to act.
     pub(crate) started: Timestamp,
 }
@@ -176,7 +179,9 @@ impl Snapshot {
                 if let Some(pod) = change.record_mut() {
                     self.share_memory(pod);
                 }
+                let uid = change.key().cloned();
                 self.pods.apply(change);
+                self.follow_readiness(uid, now);
             }
             // A Deployment keeps ten old ReplicaSets, and one that wants no pods is as good as none.
             Observation::ReplicaSet(Change::Listed(set)) if set.wanted == 0 => {}

@@ -4,6 +4,7 @@ mod fact;
 mod grants;
 mod policies;
 mod promises;
+mod recovery;
 mod world;
 
 use std::{

@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, conditions};
 use cyclops_plan::{
     Timestamp,
-    record::{Cycle, Node, Removal, Request},
+    record::{Cycle, Name, Node, Removal, Request, Residence},
 };
 
 use super::{
-    Fact, grants,
+    Fact, grants, recovery,
     world::{Run, World},
 };
 use crate::aws::{Actor, CloudFact};
@@ -57,7 +57,9 @@ pub(super) const CHECKS: [(Promise, Check); 9] = [
         no_pod_harmed(world, fact, now).or_else(|| grants::check(world, fact, now))
     }),
     (Promise::OnlyTargets, only_targets),
-    (Promise::GroupRestored, group_restored),
+    (Promise::GroupRestored, |world, fact, now| {
+        group_restored(world, fact, now).or_else(|| ready_node_kept(world, fact, now))
+    }),
     (Promise::MarksRemoved, marks_removed),
     (Promise::TrueOutcome, true_outcome),
     (Promise::WaitsExplained, waits_explained),
@@ -153,20 +155,25 @@ fn within_concurrency(world: &World, fact: &Fact, _: Timestamp) -> Option<String
     }
 }
 
+fn budget_overrun(world: &World, uid: &Name) -> Option<String> {
+    let pod = world.pods.get(uid).filter(|pod| pod.is_available())?;
+    world.budgets.values().filter(|budget| budget.covers(pod)).find_map(|budget| {
+        let left = world.available(|pod| budget.covers(pod)).saturating_sub(1);
+        // The API server counts on the budget's status, which lags behind a node's death.
+        let needed = usize::try_from(budget.needed_healthy).ok()?;
+        let may_lag =
+            world.nodes.values().any(|node| !node.ready) && budget.healthy > budget.needed_healthy;
+        (left < needed && !may_lag)
+            .then(|| format!("evicting {pod} left {left} of the {needed} pods that {budget} needs"))
+    })
+}
+
 fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
     match fact {
-        Fact::Evicted(uid) if !world.evicted.contains(uid) => {
-            let pod = world.pods.get(uid).filter(|pod| pod.is_available())?;
-            world.budgets.values().filter(|budget| budget.covers(pod)).find_map(|budget| {
-                let left = world.available(|pod| budget.covers(pod)).saturating_sub(1);
-                // The API server counts on the budget's status, which lags behind a node's death.
-                let needed = usize::try_from(budget.needed_healthy).ok()?;
-                let may_lag = world.nodes.values().any(|node| !node.ready)
-                    && budget.healthy > budget.needed_healthy;
-                (left < needed && !may_lag).then(|| {
-                    format!("evicting {pod} left {left} of the {needed} pods that {budget} needs")
-                })
-            })
+        Fact::Evicted(uid) if !world.evicted.contains(uid) => budget_overrun(world, uid),
+        // Without its labels a pod is as lost to its budget as if it had been evicted.
+        Fact::Pod(pod) if pod.release.is_some() && pod.labels.iter().next().is_none() => {
+            budget_overrun(world, &pod.meta.uid)
         }
         Fact::CheckSkipped(call) => Some(format!("the operator went on before {call} had passed")),
         Fact::DataLost(claim) => Some(format!("the data of {claim} was destroyed without consent")),
@@ -208,9 +215,15 @@ fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
             let is_reachable = world.node_of(id).is_some_and(|node| node.ready);
             let mut pods = world
                 .pods_on(instance.node.as_ref().filter(|_| is_our_doing)?)
-                .filter(|pod| pod.must_leave());
+                .filter(|pod| pod.residence == Residence::Movable);
             let pod = pods.find(|pod| {
-                is_reachable || pod.deletion_deadline.is_none_or(|deadline| now < deadline)
+                let is_in_grace = pod.deletion_deadline.map(|deadline| now < deadline);
+                if pod.must_leave() {
+                    is_reachable || is_in_grace != Some(false)
+                } else {
+                    // It has stopped, but a StatefulSet makes no other until the kubelet removes it.
+                    is_reachable && is_in_grace == Some(true) && pod.finalizer.is_none()
+                }
             })?;
             Some(format!("{id} was terminated with {pod} on it"))
         }
@@ -266,6 +279,27 @@ fn group_restored(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
             })
         },
     )
+}
+
+/// Of an old node and its replacement, the Ready one is not terminated while the other is dead.
+fn ready_node_kept(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
+    let Fact::Cloud(CloudFact::Terminating { instance: id, by: Actor::Operator }) = fact else {
+        return None;
+    };
+    world.node_of(id).filter(|node| node.ready)?;
+    let is_replacement = |cycle: &&Cycle| {
+        cycle.is_undoing() && cycle.status.replacements.iter().any(|new| new.provider_id == *id)
+    };
+    let other = match world.cycle_replacing(id) {
+        // Where weights differ, no one instance stands in for another.
+        Some(_) if world.instances.values().any(|it| it.weight != 1) => return None,
+        Some(cycle) => &cycle.status.replacements.first()?.provider_id,
+        None => world.cycles.values().find(is_replacement)?.instance(),
+    };
+    let down_since =
+        world.instances.get(other).filter(|it| it.terminated_by.is_none())?.down_since?;
+    grants::is_known(world, down_since, now)
+        .then(|| format!("{id} was Ready, and was given up for {other}, which was not"))
 }
 
 fn marks_removed(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
@@ -331,8 +365,10 @@ fn true_outcome(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let left = run
         .targets
         .iter()
-        .find(|target| world.node_of(target).is_some_and(|node| !is_skipped(node)))?;
-    Some(format!("{} is Successful, but {left} is still there", request.meta.name))
+        .find(|target| world.node_of(target).is_some_and(|node| !is_skipped(node)))
+        .map(|target| format!("{target} is still there"))
+        .or_else(|| recovery::shortage(world, &request.meta.name))?;
+    Some(format!("{} is Successful, but {left}", request.meta.name))
 }
 
 fn waits_explained(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {

@@ -12,6 +12,7 @@ use super::{
     Fact,
     grants::{self, Grants},
     policies::{self, Policies},
+    recovery::{self, Losses},
 };
 use crate::aws::{Actor, CloudFact};
 
@@ -28,6 +29,7 @@ pub(super) struct World {
     pub(super) groups: BTreeMap<String, Sizes>,
     pub(super) grants: Grants,
     pub(super) policies: Policies,
+    pub(super) losses: Losses,
     pub(super) warnings: BTreeSet<String>,
     pub(super) meddled: BTreeSet<Name>,
     pooled: BTreeSet<String>,
@@ -64,6 +66,8 @@ pub(super) struct Instance {
     pub(super) is_new: bool,
     /// A target that has lost pods to its cycle, which has not been rolled back.
     pub(super) is_drained: bool,
+    /// Since when its Node has not been Ready, or has been gone.
+    pub(super) down_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -128,11 +132,13 @@ impl World {
     pub(super) fn apply(&mut self, now: Timestamp, fact: &Fact) {
         grants::apply(self, now, fact);
         policies::apply(self, now, fact);
+        recovery::apply(self, fact);
         match fact {
             Fact::Node { node, residue } => {
                 if let Some(instance) = self.instances.get_mut(&*node.provider_id) {
                     instance.node = Some(node.meta.name.clone());
                     instance.is_credit |= instance.is_new && node.ready;
+                    instance.down_since = instance.down_since.or(Some(now)).filter(|_| !node.ready);
                 }
                 self.has_come_up = true;
                 self.meddled.remove(&node.meta.name);
@@ -140,7 +146,11 @@ impl World {
                 self.nodes.insert(node.meta.name.clone(), (**node).clone());
             }
             Fact::NodeGone(name) => {
-                self.nodes.remove(name);
+                let node = self.nodes.remove(name);
+                if let Some(instance) = node.and_then(|it| self.instances.get_mut(&*it.provider_id))
+                {
+                    instance.down_since.get_or_insert(now);
+                }
                 self.residue.remove(name);
             }
             Fact::Pod(pod) => drop(self.pods.insert(pod.meta.uid.clone(), (**pod).clone())),

@@ -124,6 +124,7 @@ fn cluster(seed: u64) -> World {
         App::stateful_set("db", rng.u32(1..=3), rng.bool().then_some(Storage::Zonal))
             .with_budget(1),
         App::daemon_set("agent"),
+        App::custom("queue", 2).with_budget(1),
     ];
     world.deploy(apps.into_iter().filter(|_| rng.u8(..3) > 0));
     world.cloud.release_image(GROUP, Machine::Healthy);
@@ -227,7 +228,14 @@ fn meddle(world: &mut World, spec: CycleNodeRequestSpec) {
     let node = some_node(world);
     let Group { size, min_size, max_size, .. } = world.cloud.groups[GROUP];
     let instance = world.rng.choice(world.cloud.instances.keys()).cloned().unwrap_or_default();
-    match world.rng.u8(..13) {
+    match world.rng.u8(..15) {
+        13 | 14 => {
+            world.cut_power(&node);
+            if world.rng.bool() {
+                let downtime = world.some_time(Duration::ZERO..=TROUBLE * 4);
+                world.after(downtime, move |world| world.power_on(&node));
+            }
+        }
         12 if !world.cluster.requests.contains_key("malformed") => {
             world.submit("malformed", World::spec("", 1))
         }

@@ -1,5 +1,7 @@
 //! The API server's answers to the engine's calls.
 
+use std::collections::BTreeMap;
+
 use cyclops_api::{
     atlassian::v1::{CycleNodeStatus, keys},
     kube::ResourceExt,
@@ -7,8 +9,8 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     record::{
-        Claim, Cycle, Disruption, DisruptionBudget, Meta, Name, Node, Pod, PodPhase, Release,
-        Request, TEMPLATE_HASH,
+        Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pod, PodPhase,
+        Release, Request, TEMPLATE_HASH,
     },
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
@@ -116,9 +118,7 @@ impl World {
                 });
                 Ok(edited.map(|pod| Observation::Pod(Change::Replied(pod))))
             }
-            ClusterCall::Release { pod, release, is_out, .. } => {
-                self.release(&pod, release, is_out)
-            }
+            ClusterCall::Release { pod, release, to, .. } => self.release(&pod, release, to),
             ClusterCall::DeletePod { pod, .. } => self.delete_unchanged(&pod),
             ClusterCall::DeleteClaim { namespace, claim } => self.delete_claim(&namespace, &claim),
             ClusterCall::Announce(event) => {
@@ -201,7 +201,8 @@ impl World {
     }
 
     /// With what the ReplicaSet's controller then does.
-    fn release(&mut self, pod: &Meta, release: Release, is_out: bool) -> Reply {
+    fn release(&mut self, pod: &Meta, mut release: Release, to: Membership) -> Reply {
+        let is_out = to != Membership::Owned;
         confirm(
             self.cluster
                 .pods
@@ -211,9 +212,16 @@ impl World {
         let app = self.apps.iter().find(|app| app.owner.uid == release.replica_set);
         let owner = app.map(|app| app.owner.clone()).filter(|_| !is_out);
         let edited = self.cluster.edit(&pod.uid, |pod: &mut Pod| {
-            let others = pod.labels.iter().filter(|(key, _)| *key != TEMPLATE_HASH);
-            pod.labels =
-                others.chain((!is_out).then_some((TEMPLATE_HASH, &*release.hash))).collect();
+            let own = pod.labels.iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
+            let mut labels: BTreeMap<_, _> = own.chain(release.labels.clone()).collect();
+            labels.insert(TEMPLATE_HASH.to_owned(), release.hash.to_string());
+            labels.retain(|key, _| match to {
+                Membership::Owned => true,
+                Membership::Released => key != TEMPLATE_HASH,
+                Membership::Withdrawn => false,
+            });
+            pod.labels = labels.iter().collect();
+            release.labels.retain(|_, _| to == Membership::Withdrawn);
             (pod.owner, pod.release) = (owner, is_out.then(|| release.into()));
         });
         if !is_out {

@@ -19,6 +19,10 @@ pub struct App {
     pub start_time: Duration,
     pub stop_time: Duration,
     pub detach_time: Duration,
+    /// How long its controller takes to replace a pod that has gone.
+    pub reaction_time: Duration,
+    /// When that time is next over.
+    pub idle_until: Duration,
     pub pinned_to: Option<Name>,
     pub tolerates_cordon: bool,
     /// Its pods turn Ready only on nodes with an image up to this version.
@@ -27,6 +31,8 @@ pub struct App {
     pub is_guarded: bool,
     /// Its pods stay in their init containers.
     pub never_starts: bool,
+    /// Its kubelet cannot end its pods, as when they hang on a mount.
+    pub never_stops: bool,
     pub may_lose_data: bool,
 }
 
@@ -38,8 +44,12 @@ pub enum Storage {
 
 impl App {
     pub fn deployment(name: &str, replicas: u32) -> Self {
-        let owner =
-            Arc::new(Owner { uid: name.into(), kind: "ReplicaSet".into(), name: name.into() });
+        let owner = Arc::new(Owner {
+            uid: name.into(),
+            kind: "ReplicaSet".into(),
+            name: name.into(),
+            is_custom: false,
+        });
         Self {
             template: PodTraits {
                 namespace: "default".into(),
@@ -55,11 +65,14 @@ impl App {
             start_time: Duration::from_secs(2),
             stop_time: Duration::from_secs(2),
             detach_time: Duration::from_secs(4),
+            reaction_time: Duration::ZERO,
+            idle_until: Duration::ZERO,
             pinned_to: None,
             tolerates_cordon: false,
             works_up_to_image: u32::MAX,
             is_guarded: false,
             never_starts: false,
+            never_stops: false,
             may_lose_data: false,
         }
     }
@@ -74,6 +87,12 @@ impl App {
 
     pub fn stateful_set(name: &str, replicas: u32, storage: Option<Storage>) -> Self {
         Self { storage, ..Self::deployment(name, replicas).of_kind("StatefulSet") }
+    }
+
+    /// Its pods belong to a custom resource, whose operator is slow to replace one.
+    pub fn custom(name: &str, replicas: u32) -> Self {
+        let reaction_time = Duration::from_secs(20);
+        Self { reaction_time, ..Self::deployment(name, replicas).of_kind("Cluster") }
     }
 
     pub fn daemon_set(name: &str) -> Self {
@@ -101,7 +120,8 @@ impl App {
     }
 
     fn of_kind(mut self, kind: &str) -> Self {
-        self.owner = Arc::new(Owner { kind: kind.into(), ..(*self.owner).clone() });
+        let is_custom = kind == "Cluster";
+        self.owner = Arc::new(Owner { kind: kind.into(), is_custom, ..(*self.owner).clone() });
         self.template.owner = Some(self.owner.clone());
         self
     }
@@ -114,7 +134,7 @@ impl World {
             let name = &app.owner.name;
             let mut meta = self.cluster.meta(name);
             meta.uid = app.owner.uid.clone();
-            if app.template.residence == Residence::Movable {
+            if app.template.residence == Residence::Movable && !app.owner.is_custom {
                 self.cluster.put(Workload { meta, wanted: app.replicas });
             }
             if let Some(name) =
@@ -125,7 +145,7 @@ impl World {
                     meta,
                     key,
                     wants_overlap: true,
-                    forbids_overlap: false,
+                    ..Deployment::default()
                 });
             }
             for index in 0..app.budgets.len() {

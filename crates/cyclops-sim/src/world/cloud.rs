@@ -1,4 +1,4 @@
-//! The cloud as the provider shows it, and the machines that its instances are.
+//! The cloud as the provider shows it.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -6,16 +6,14 @@ use std::{
 };
 
 use cyclops_plan::{
-    record::{self, Claim, InstanceState, Member, MemberState, Name, Node, Pod, Resources, Taint},
+    record::{self, Claim, InstanceState, Member, MemberState, Name},
     snapshot::Observation,
     task::{Action, CloudChange, Failure, FailureKind},
 };
 
-use super::{GROUP_LABEL, World};
+use super::World;
 use crate::{
-    aws::{
-        Actor, Call, CloudFact, Group, Instance, Lifecycle, Machine, NO_CAPACITY, Power, Refusal,
-    },
+    aws::{Actor, Call, CloudFact, Group, Instance, Lifecycle, NO_CAPACITY, Power, Refusal},
     judge::Fact,
 };
 
@@ -122,48 +120,6 @@ impl World {
             .filter(|claim| !claim.may_be_lost && !may_lose_all)
             .map(|claim| claim.key.clone())
             .collect()
-    }
-
-    fn register(&mut self, instance: &Instance) {
-        let (name, machine, id) =
-            (instance.node_name(), instance.image.machine, instance.id.clone());
-        if machine == Machine::NeverJoins {
-            return;
-        }
-        let labels = [
-            (GROUP_LABEL, &instance.group),
-            ("image", &instance.image.version.to_string()),
-            ("kubernetes.io/hostname", &name),
-            ("topology.kubernetes.io/zone", &instance.zone),
-        ];
-        let node = Node {
-            meta: self.cluster.meta(&name),
-            provider_id: instance.provider_id().into(),
-            labels: labels.into_iter().collect(),
-            private_ip: Some(name.clone()),
-            zone: instance.zone.as_str().into(),
-            taints: vec![Taint { key: "starting".into(), effect: "NoSchedule".into() }],
-            allocatable: Resources { cpu: 64.0, memory: 0.0 },
-            ready: machine == Machine::Healthy,
-            ..Node::default()
-        };
-        self.cluster.put(node);
-        self.after(Duration::from_secs(1), move |world| {
-            if world.cloud.instances[&id].image.machine == Machine::Healthy {
-                world.cluster.edit(&name, |node: &mut Node| node.taints.clear());
-            }
-        });
-    }
-
-    /// The node's kubelet stops answering.
-    pub fn silence(&mut self, node: &str) {
-        let now = self.now();
-        self.cluster.edit(node, |node: &mut Node| node.ready = false);
-        for uid in self.cluster.pods_on(node).map(|pod| pod.meta.uid.clone()).collect::<Vec<_>>() {
-            self.cluster.edit(&uid, |pod: &mut Pod| {
-                (pod.ready, pod.unready_since) = (false, pod.unready_since.or(Some(now)))
-            });
-        }
     }
 
     fn lagging(&mut self) -> Option<&Moment> {

@@ -1,18 +1,14 @@
-//! What Kubernetes does by itself: workloads, the scheduler, kubelets, budgets, garbage collection.
+//! What Kubernetes does by itself: workloads, the scheduler, budgets, garbage collection.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
-use cyclops_plan::{
-    Timestamp,
-    record::{
-        Affinity, Attachment, Binding, Budget, Claim, Cycle, Disruption, Name, Node, Pod, PodPhase,
-        Request, Residence, Volume,
-    },
+use cyclops_plan::record::{
+    Affinity, Attachment, Binding, Budget, Claim, Cycle, Disruption, Name, Node, Pod, Request,
+    Volume,
 };
 
 use super::{Storage, World};
 
-const GRACE_PERIOD: Duration = Duration::from_secs(30);
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
 
@@ -44,7 +40,8 @@ impl World {
             _ if pods().filter(|pod| !pod.is_terminating()).count() >= app.replicas as usize => {
                 return;
             }
-            "StatefulSet" => {
+            _ if self.elapsed < app.idle_until => return,
+            "StatefulSet" | "Cluster" => {
                 let names = (0..app.replicas).map(|ordinal| format!("{name}-{ordinal}"));
                 names
                     .filter(|name| !pods().any(|pod| *pod.meta.name == **name))
@@ -97,8 +94,10 @@ impl World {
 
     fn update_budgets(&mut self, index: usize) {
         let app = &self.apps[index];
-        let is_released =
-            |pod: &&Pod| pod.release.as_ref().is_some_and(|it| it.replica_set == app.owner.uid);
+        let is_released = |pod: &&Pod| {
+            pod.release.as_ref().is_some_and(|it| it.replica_set == app.owner.uid)
+                && pod.labels.get("app").is_some()
+        };
         let pods = self
             .cluster
             .pods_of(&app.owner.name)
@@ -181,71 +180,7 @@ impl World {
             }
         }
         self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.node = Some(node.clone()));
-        if !app.never_starts {
-            let works = labels
-                .get("image")
-                .and_then(|image| image.parse().ok())
-                .is_some_and(|image: u32| image <= app.works_up_to_image);
-            let uid = pod.meta.uid.clone();
-            self.after(app.start_time, move |world| world.start_pod(&uid, works));
-        }
-    }
-
-    fn has_kubelet(&self, uid: &str) -> bool {
-        let node =
-            self.cluster.pods.get(uid).and_then(|pod| self.cluster.nodes.get(pod.node.as_ref()?));
-        node.is_some_and(|node| node.ready)
-    }
-
-    fn start_pod(&mut self, uid: &str, works: bool) {
-        let now = self.now();
-        if self.has_kubelet(uid) {
-            self.cluster.edit(uid, |pod: &mut Pod| {
-                (pod.phase, pod.ready, pod.unready_since) =
-                    (PodPhase::Running, works, (!works).then_some(now));
-            });
-        }
-    }
-
-    /// Deletes a pod gracefully.
-    pub fn delete_pod(&mut self, uid: &Name) {
-        let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
-            return;
-        };
-        if pod.node.is_none() {
-            return self.cluster.remove::<Pod>(uid);
-        }
-        let stop_time = self.app_of(pod).map(|app| app.stop_time).unwrap_or_default();
-        let deadline = Timestamp::from_second(self.now().as_second())
-            .and_then(|now| now.checked_add(GRACE_PERIOD.max(stop_time)))
-            .ok();
-        self.cluster.edit(uid, |pod: &mut Pod| pod.deletion_deadline = deadline);
-        let uid = uid.clone();
-        self.after(stop_time, move |world| {
-            if world.has_kubelet(&uid) && world.cluster.pods[&uid].finalizer.is_none() {
-                world.remove_pod(uid);
-            }
-        });
-    }
-
-    pub(super) fn remove_pod(&mut self, uid: Name) {
-        let detach_time =
-            self.cluster.pods.get(&uid).and_then(|pod| self.app_of(pod)).map(|app| app.detach_time);
-        self.cluster.remove::<Pod>(&uid);
-        self.after(detach_time.unwrap_or_default(), move |world| {
-            world.cluster.remove::<Attachment>(&uid)
-        });
-    }
-
-    /// Deletes a Node. Its pods are collected a little later.
-    pub(super) fn remove_node(&mut self, name: &Name) {
-        self.cluster.remove::<Node>(name);
-        let orphans: Vec<_> =
-            self.cluster.pods_on(name).map(|pod| (pod.meta.uid.clone(), pod.residence)).collect();
-        for (uid, residence) in orphans {
-            let delay = Duration::from_secs(if residence == Residence::Movable { 40 } else { 1 });
-            self.after(delay, move |world| world.remove_pod(uid));
-        }
+        self.run_pod(pod, node);
     }
 
     fn collect_garbage(&mut self) {

@@ -8,6 +8,7 @@ mod controllers;
 mod disruptions;
 mod endpoints;
 mod hooks;
+mod kubelets;
 mod operator;
 mod people;
 mod pools;
@@ -72,6 +73,8 @@ pub struct World {
     judge: Judge,
     operator: operator::Process,
     past: cloud::Past,
+    /// By node: since when its machine has had no power.
+    unpowered: BTreeMap<String, Duration>,
 }
 
 impl World {
@@ -119,6 +122,7 @@ impl World {
             judge: Judge::default(),
             operator: operator::Process::default(),
             past: cloud::Past::default(),
+            unpowered: BTreeMap::new(),
         };
         world.cloud.shutdown_time = Duration::from_secs(3);
         for group in groups {

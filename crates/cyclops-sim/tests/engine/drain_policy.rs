@@ -77,11 +77,8 @@ fn none_of_them_passes_a_budget_that_resolves_itself() {
 
 #[test]
 fn a_pod_that_never_stops_is_abandoned() {
-    let mut world = world(
-        group(2),
-        [App::deployment("app", 1).on("w-1").with_pods(|pod| pod.finalizer = Some("hold".into()))],
-    );
-    world.apps[0].template.finalizer = None;
+    let mut world =
+        world(group(2), [App { never_stops: true, ..App::deployment("app", 1).on("w-1") }]);
     world.begin(with_policy(json!({ "abandonAfter": "1m" })));
     world.succeeds();
     assert!(world.verdict().warnings.contains("TerminatedUndrained"));

@@ -20,16 +20,14 @@ fn a_blocked_node_is_named_with_its_blocker_and_the_others_go_on() {
         ),
         (app().with_budget(0), WaitReason::DisruptionBudget, &["default/app-0 can never spare"]),
         (
-            app().with_pods(|pod| pod.finalizer = Some("example.com/hold".into())),
-            WaitReason::PodFinalizer,
-            &["example.com/hold"],
+            App { never_stops: true, ..app() },
+            WaitReason::PodShutdown,
+            &["shutting down: default/app"],
         ),
         (App { tolerates_cordon: true, ..app() }, WaitReason::ReturningPod, &["keep coming back"]),
         (App { is_guarded: true, ..app() }, WaitReason::EvictionRefused, &["admission webhook"]),
     ] {
         let mut world = world(group(3), [app]);
-        // Only the first pod has the finalizer, or its successor would block the next node.
-        world.apps[0].template.finalizer = None;
         world.begin(World::spec("w", 2));
         world.waits("w-1", &reason, parts);
         world.fails(&[&["w-1: the node was not empty"], parts].concat());
@@ -185,7 +183,13 @@ fn a_node_that_is_off_is_not_waited_for_but_one_that_is_only_silent_is() {
             world.silence("w-1")
         }
         world.begin(World::spec("w", 1));
-        if is_off { world.succeeds() } else { world.fails(&["disruption budget"]) }
+        if !is_off {
+            // Until Kubernetes itself deletes the pods, after five minutes.
+            world.waits("w-1", &WaitReason::DisruptionBudget, &["disruption budget"]);
+        }
+        let is_soon = world.run_until(4 * MINUTE, |world| !world.terminated().is_empty());
+        assert_eq!(is_soon, is_off);
+        world.succeeds();
     }
 }
 
@@ -280,4 +284,54 @@ fn a_drain_that_its_own_unrecovered_pod_blocks_stops_further_nodes() {
     world.begin(World::spec("w", 1));
     world.fails(&["ReplicaSet default/fragile has 1 of 2"]);
     assert_eq!(world.cluster.cycles.len(), 1);
+}
+
+#[test]
+fn an_instance_outlives_its_evicted_pods_but_not_one_that_a_finalizer_keeps() {
+    for (finalizer, seconds) in [(None, 1..3), (Some("example.com/keep"), 29..33)] {
+        let app = App::stateful_set("db", 1, None);
+        let mut world =
+            world(group(1), [app.with_pods(|it| it.finalizer = finalizer.map(Into::into))]);
+        world.begin(World::spec("w", 1));
+        let has_stopped = |world: &World| !world.cluster.pods.values().any(Pod::must_leave);
+        assert!(world.run_until(10 * MINUTE, has_stopped));
+        let stopped = world.elapsed();
+        if finalizer.is_some() {
+            world.waits("w-1", &WaitReason::PodFinalizer, &["example.com/keep"]);
+        }
+        assert!(world.run_until(10 * MINUTE, |world| !world.terminated().is_empty()));
+        let waited = world.elapsed().saturating_sub(stopped).as_secs();
+        assert!(seconds.contains(&waited), "{finalizer:?}: {waited}");
+        world.succeeds();
+    }
+}
+
+#[test]
+fn a_custom_resource_has_recovered_only_when_it_has_as_many_ready_pods_as_before() {
+    for runs_to_completion in [false, true] {
+        let app = App { reaction_time: 5 * MINUTE, ..App::custom("etcd", 3) };
+        let app = app.with_pods(|pod| pod.runs_to_completion = runs_to_completion);
+        let mut world = world(group(3), [app]);
+        world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+        if !runs_to_completion {
+            world.waits("w-1", &WaitReason::Recovery, &["Cluster default/etcd has 2 of 3 pods"]);
+        }
+        world.succeeds();
+        let ready = world.cluster.pods.values().filter(|pod| pod.is_available()).count();
+        assert_eq!(ready, if runs_to_completion { 2 } else { 3 });
+    }
+}
+
+#[test]
+fn a_pod_that_an_operator_adds_at_the_cordon_is_not_counted_as_its_size() {
+    let mut world = world(group(3), [App::custom("etcd", 3)]);
+    let job = world.start_job("w-1");
+    world.begin(spec(1, |it| it.method = CycleMethod::Wait).with_node_names(["w-1"]));
+    world.reach("w-1", &Step::Cordoning);
+    world.apps[0].replicas = 4;
+    world.run_for(MINUTE);
+    world.finish_job(&job);
+    world.reach("w-1", &Step::Draining);
+    world.apps[0].replicas = 3;
+    world.succeeds();
 }

@@ -289,17 +289,17 @@ fn an_attach_that_was_denied_at_maximum_size_is_tried_again() {
 fn a_spare_instance_is_still_named_and_retried_once_its_request_is_deleted() {
     let apps = [App::deployment("web", 2), App::deployment("stubborn", 1).with_budget(0)];
     let mut world = world(group(1), apps);
+    // The pods that move to the replacement will have nowhere to go back to.
+    world.meddle_with("w-1", |node| node.unschedulable = true);
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::DisruptionBudget, &[]);
-    // The pods on the replacement now have nowhere to go back to.
-    world.meddle_with("w-1", |node| node.ready = false);
     world.delete_request("r");
     assert!(world.run_until(10 * MINUTE, |world| world.cluster.requests.is_empty()));
     world.run_for(10 * MINUTE);
     assert!(world.cluster.cycles["r-w-1"].leftover().unwrap().contains("size 2 instead of 1"));
     assert!(world.cluster.nodes.values().all(|node| node.marks.owner.is_none()));
 
-    world.meddle_with("w-1", |node| node.ready = true);
+    world.meddle_with("w-1", |node| node.unschedulable = false);
     world.meddle_with("w-2", |node| node.unschedulable = true);
     for pod in world.cluster.pods_on("w-2").cloned().collect::<Vec<_>>() {
         world.delete_pod(&pod.meta.uid);
@@ -379,4 +379,29 @@ fn a_status_is_written_soon_after_a_long_outage() {
     world.run_for(10 * MINUTE);
     world.faults.outage = None;
     assert!(world.run_until(Duration::from_secs(8), |world| world.status().scope.is_some()));
+}
+
+#[test]
+fn a_conflict_is_shown_only_when_trying_again_does_not_cure_it() {
+    let shows_one = |world: &World| {
+        let cycles = world.cluster.cycles.values().filter_map(|cycle| cycle.status.wait.as_ref());
+        cycles.chain(&world.status().waits).any(|wait| wait.message.contains("been modified"))
+    };
+    let mut world = world(group(6), [App::deployment("web", 6).with_budget(1)]);
+    world.faults.conflict_share = 0.2;
+    world.begin(World::spec("w", 2));
+    assert!(!world.run_until(20 * MINUTE, shows_one), "{:?}", world.status().waits);
+    world.succeeds();
+
+    // Whatever keeps writing to the node now always comes first.
+    fn keep_writing(world: &mut World) {
+        world.cluster.edit("w-7", |_: &mut Node| {});
+        world.after(Duration::from_millis(1), keep_writing);
+    }
+    keep_writing(&mut world);
+    world.faults.conflict_share = 0.0;
+    world.delete_request("r");
+    world.run_for(Duration::from_secs(1));
+    world.submit("r", World::spec("w", 1).with_node_names(["w-7"]));
+    assert!(world.run_until(Duration::from_secs(20), shows_one));
 }

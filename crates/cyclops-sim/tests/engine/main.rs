@@ -5,6 +5,7 @@
 mod answering;
 mod asking;
 mod checks;
+mod dead_nodes;
 mod drain_policy;
 mod draining;
 mod faults;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cyclops_api::atlassian::v1::{Canary, Schedule, ScheduleFreeze, Window, conditions};
 use cyclops_plan::{
-    record::{Deployment, Order, Pod},
+    record::{Deployment, Name, Order, Pod},
     snapshot::Observation,
 };
 use cyclops_sim::judge::Promise;
@@ -180,6 +180,71 @@ fn a_second_pod_that_never_comes_up_leaves_the_first_in_its_replica_set() {
     world.fails(&["until a second one is Ready"]);
     let left: Vec<_> = world.cluster.pods_of("solo-1").map(|pod| &pod.meta.uid).collect();
     assert_eq!((left, lowest(&world, "solo-1")), (vec![&first], 1));
+}
+
+fn is_withdrawn(pod: &Pod) -> bool {
+    pod.release.is_some() && pod.labels.get("app").is_none()
+}
+
+/// Runs until the second pod of `solo` is Ready. Returns the UIDs of the first and the second.
+fn overlapped(world: &mut World) -> [Name; 2] {
+    let first = world.cluster.pods.keys().next().unwrap().clone();
+    let second = |world: &World| {
+        let mut pods = world.cluster.pods_of("solo-1").filter(|pod| pod.ready);
+        pods.find(|pod| pod.meta.uid != first).map(|pod| pod.meta.uid.clone())
+    };
+    world.begin(World::spec("w", 1));
+    assert!(world.run_until(HOUR, |world| second(world).is_some()));
+    [first.clone(), second(world).unwrap()]
+}
+
+#[test]
+fn the_first_pod_leaves_its_services_after_the_second_has_settled_and_before_its_eviction() {
+    for (min_ready, has_pre_stop, expected) in
+        [(0, false, (Some(5), 10)), (60, false, (Some(60), 65)), (60, true, (None, 60))]
+    {
+        let app = App::overlapping("solo").with_pods(|pod| pod.has_pre_stop = has_pre_stop);
+        let mut world = world(group(1), [app.with_budget(0)]);
+        let min_ready = Duration::from_secs(min_ready);
+        world.cluster.edit("default/solo", |it: &mut Deployment| it.min_ready = min_ready);
+        let ([first, _], ready) = (overlapped(&mut world), world.elapsed());
+        let mut seconds_until = |holds: &dyn Fn(&Pod) -> bool| {
+            assert!(world.run_until(HOUR, |world| holds(&world.cluster.pods[&first])));
+            let seconds = world.elapsed().saturating_sub(ready).as_secs();
+            (!world.cluster.pods[&first].is_terminating(), seconds)
+        };
+        let (is_before, withdrawn) =
+            seconds_until(&|pod| is_withdrawn(pod) || pod.is_terminating());
+        let (_, evicted) = seconds_until(&Pod::is_terminating);
+        assert_eq!((is_before.then_some(withdrawn), evicted), expected);
+        world.succeeds();
+    }
+}
+
+#[test]
+fn a_withdrawn_pod_gets_its_labels_back_if_the_second_fails_or_the_request_is_cancelled() {
+    for is_cancelled in [false, true] {
+        let mut world = world(group(1), [App::overlapping("solo")]);
+        let [first, second] = overlapped(&mut world);
+        assert!(world.run_until(HOUR, |world| is_withdrawn(&world.cluster.pods[&first])));
+        if is_cancelled {
+            world.steer("r", |it| it.cancelled = true);
+        } else {
+            world.cluster.edit(&second, |pod: &mut Pod| pod.ready = false);
+        }
+        world.run_for(Duration::from_secs(8));
+        let pod = &world.cluster.pods[&first];
+        assert!(pod.is_available() && pod.labels.get("app") == Some("solo-1"));
+        assert_eq!(pod.owner.is_some(), is_cancelled);
+    }
+}
+
+#[test]
+fn a_pod_is_not_withdrawn_past_a_budget_that_could_not_spare_it() {
+    let mut world = world(group(1), [App::overlapping("solo").with_budget(-1)]);
+    let [first, _] = overlapped(&mut world);
+    assert!(!world.run_until(10 * MINUTE, |world| is_withdrawn(&world.cluster.pods[&first])));
+    world.fails(&["PodDisruptionBudget"]);
 }
 
 #[test]

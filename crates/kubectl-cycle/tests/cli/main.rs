@@ -4,6 +4,7 @@
 
 mod create;
 mod plan;
+mod proxy;
 mod steer;
 mod support;
 mod troubleshooting;

@@ -8,7 +8,7 @@ pub(crate) struct Run {
     pub(crate) log: String,
 }
 
-const BINARY: &str = env!("CARGO_BIN_EXE_kubectl-cycle");
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_kubectl-cycle");
 
 fn command(plane: &ControlPlane, aws: &str, args: &str) -> Command {
     let mut command = Command::new(BINARY);

@@ -34,6 +34,10 @@ pub const OVERLAP: &str = "cyclops.atlassian.com/overlap";
 /// value of the label that would put it back.
 pub const RELEASED_FROM: &str = "cyclops.atlassian.com/released-from";
 
+/// Pod annotation: we have also taken its labels off, so that it leaves its Services before it is
+/// evicted. It has them as a JSON object.
+pub const RELEASED_LABELS: &str = "cyclops.atlassian.com/released-labels";
+
 /// Request annotation, set by users: with any value but `false`, as `spec.paused`.
 pub const PAUSED: &str = "cyclops.atlassian.com/paused";
 

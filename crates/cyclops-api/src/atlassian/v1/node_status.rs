@@ -194,7 +194,7 @@ pub struct CycleNodeStatusStatus {
     pub health_checks: BTreeMap<String, HealthCheckStatus>,
     /// The progress of `preTerminationChecks`, in their order.
     pub pre_termination_checks: Vec<PreTerminationCheckStatus>,
-    /// The workloads that had pods on the node when its drain began.
+    /// The workloads that had pods on the node when it was cordoned or drained.
     pub displaced: Vec<DisplacedWorkload>,
     /// What has been done to the cloud group's size, and so must be undone.
     #[doc(hidden)]
@@ -275,6 +275,9 @@ pub struct DisplacedWorkload {
     pub name: String,
     /// How many Ready pods it had before the drain.
     pub ready: u32,
+    /// The controller is of a kind whose wanted number of pods the operator cannot read, so it must
+    /// come back to `ready`.
+    pub scale_unknown: bool,
 }
 
 impl Validate for CycleNodeStatus {

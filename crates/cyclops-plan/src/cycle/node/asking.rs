@@ -2,7 +2,7 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, Step};
 
-use super::{Progress, forward, work::Work};
+use super::{Progress, forward, recovery, work::Work};
 use crate::{
     cycle::{grants, hold, pass::Pass, places},
     text,
@@ -19,7 +19,10 @@ pub(super) fn then<'a>(
     }
     let limit = work.cycling_timeout(pass);
     match work.node.map_or(Ok(()), |node| grants::await_grant(pass, work.cycle, node)) {
-        Ok(()) => next(pass, work),
+        Ok(()) => {
+            recovery::note_before_cordon(pass, work);
+            next(pass, work)
+        }
         Err(waiting) if grants::is_rejected(pass, work.cycle) => {
             work.roll_back(FailureReason::Blocked, waiting.message)
         }

@@ -217,13 +217,21 @@ impl<'a> Drain<'a> {
         // Every pod is tried, and the first that is held by more than routine is named.
         let held = pods.iter().filter_map(|pod| self.remove(pass, pod).err());
         held.min_by_key(|waiting| waiting.is_routine).map_or(Ok(()), Err)?;
-        let message = format!("pods are shutting down: {}", text::some_of(pods, ", "));
+        let doing = if self.is_reachable() {
+            "pods are shutting down"
+        } else {
+            "the node is not Ready, so its pods get their whole grace periods"
+        };
+        let message = format!("{doing}: {}", text::some_of(pods, ", "));
         Err(Waiting { is_routine: true, ..Waiting::new(WaitReason::PodShutdown, message) })
     }
 
     fn remove(&self, pass: &mut Pass<'a>, pod: &'a Pod) -> Result<(), Waiting> {
         if let Some(deadline) = pod.deletion_deadline {
             eviction::strip_remaining_labels(pass, self, pod);
+            if pod.phase == PodPhase::Finished {
+                pass.has_come(pod.holds_node_until(self.is_reachable()));
+            }
             return match (pass.has_come(deadline), &pod.finalizer) {
                 (true, Some(finalizer)) => Err(Waiting::new(
                     WaitReason::PodFinalizer,

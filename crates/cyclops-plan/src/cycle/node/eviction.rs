@@ -11,12 +11,13 @@ use super::{
 use crate::{
     cycle::pass::{Pass, Waiting},
     record::{Budget, Pod, PodPhase, Removal},
+    snapshot::Call,
     task::{Action, ClusterCall, Event, Failure, FailureKind, Kind, Severity, Subject},
     text,
     time::TimeExt,
 };
 
-fn subject(pod: &Pod) -> Subject {
+pub(super) fn subject(pod: &Pod) -> Subject {
     Subject::Pod(pod.meta.uid.clone())
 }
 
@@ -27,7 +28,7 @@ pub(super) fn evict<'a>(
     pod: &'a Pod,
 ) -> Result<(), Waiting> {
     let call = pass.seen.calls.get(&subject(pod));
-    let failure = call.and_then(|call| call.failure.as_ref());
+    let failure = call.and_then(Call::failure_to_show);
     let outcome = || failure.map_or(Ok(()), |failure| Err(refused(pod, failure)));
     if pass.is_busy(&subject(pod)) || call.is_some_and(|call| is_granted(call, pass.now)) {
         pass.has_rested(&subject(pod), SHOWS_WITHIN);
@@ -66,7 +67,13 @@ pub(super) fn evict<'a>(
             return outcome();
         }
     }
-    if let (true, Some(budget)) = (pass.run(subject(pod), eviction(drain, pod, budget)), charged) {
+    // A policy may forbid the withdrawal, which must not keep the pod on its node.
+    let was_refused = failure.is_some_and(|failure| failure.kind == FailureKind::Refused);
+    let actions = match overlap::withdrawal(pod).filter(|_| !was_refused) {
+        Some(withdrawal) => vec![evict_call(drain, pod, budget, true), withdrawal],
+        None => eviction(drain, pod, budget),
+    };
+    if let (true, Some(budget)) = (pass.run(subject(pod), actions), charged) {
         pass.charges.add(budget);
     }
     outcome()
@@ -127,18 +134,14 @@ fn refused(pod: &Pod, failure: &Failure) -> Waiting {
     Waiting::new(reason, format!("pod {pod} could not be evicted: {}{advice}", failure.message))
 }
 
-fn eviction(drain: &Drain<'_>, pod: &Pod, budget: Option<&Budget>) -> Vec<Action> {
-    let evict = |dry_run| {
-        let (namespace, budget) = (pod.namespace.clone(), budget.map(|budget| budget.meta.clone()));
-        ClusterCall::Evict {
-            namespace,
-            pod: pod.meta.clone(),
-            budget,
-            dry_run,
-            grace: grace(drain),
-        }
+fn evict_call(drain: &Drain<'_>, pod: &Pod, budget: Option<&Budget>, dry_run: bool) -> Action {
+    let (namespace, budget) = (pod.namespace.clone(), budget.map(|budget| budget.meta.clone()));
+    ClusterCall::Evict { namespace, pod: pod.meta.clone(), budget, dry_run, grace: grace(drain) }
         .into()
-    };
+}
+
+fn eviction(drain: &Drain<'_>, pod: &Pod, budget: Option<&Budget>) -> Vec<Action> {
+    let evict = |dry_run| evict_call(drain, pod, budget, dry_run);
     // Without a label that its budget selects on, the pod would slip out of that budget.
     let selector = budget.and_then(|budget| budget.selector.as_ref());
     let is_free =

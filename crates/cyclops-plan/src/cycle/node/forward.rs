@@ -344,8 +344,23 @@ fn while_covered<'a>(
         .timeout_timestamp
         .as_ref()
         .map_or(cordoned, |end| end.0.minus(limit).max(cordoned));
+    let stored = work.cycle.status.wait.as_ref().filter(|it| it.reason == WaitReason::Replacement);
+    let (uncovered, patience) =
+        (stored.and_then(|wait| wait.since.as_ref()), pass.settings.scale_up_limit);
     match progress {
         Err(waiting) if waiting.reason == WaitReason::Check => Err(waiting),
+        // A replacement that fails after its proof gets as long to come back as it had to come.
+        Err(waiting)
+            if waiting.reason == WaitReason::Replacement
+                && uncovered.is_some_and(|since| pass.has_expired(since.0, patience)) =>
+        {
+            let cause = format!(
+                "for {} it has had no replacement: {}",
+                text::span(patience),
+                waiting.message
+            );
+            work.roll_back(FailureReason::ReplacementFailed, cause)
+        }
         Err(waiting) if !waiting.is_passing() && pass.has_expired(cordoned, limit) => {
             // A budget that stays shut because our own eviction never recovered would stop the next node too.
             let short = recovery::shortages(pass, work)
@@ -355,7 +370,9 @@ fn while_covered<'a>(
                 (_, Some(_)) => FailureReason::NotRecovered,
                 _ => FailureReason::Blocked,
             };
-            let causes: Vec<_> = [waiting.message].into_iter().chain(short).collect();
+            let is_down = waiting.reason != WaitReason::PodShutdown && !work.is_node_ready();
+            let down = is_down.then(|| "the node is not Ready".to_owned());
+            let causes: Vec<_> = [waiting.message].into_iter().chain(short).chain(down).collect();
             work.roll_back(
                 reason,
                 format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cyclops_api::atlassian::v1::GroupLedger;
 
-use super::claims;
+use super::{claims, moves::Surplus};
 use crate::{
     record::{Cycle, Group},
     text,
@@ -16,8 +16,9 @@ pub(super) fn describe(
     group: &Group,
     ledger: &GroupLedger,
     outside: Option<&str>,
+    surplus: Surplus<'_>,
 ) -> Option<String> {
-    let name = cycle.group();
+    let (name, is_needed) = (cycle.group(), surplus == Surplus::Needed);
     let surplus = claims::claimed(cycle).map_or("another instance", |claim| &claim.provider_id);
     let mut left = Vec::new();
     let mut remedies = Vec::new();
@@ -60,6 +61,15 @@ pub(super) fn describe(
             "the group no longer exists"
         });
     }
+    let needed = needed(cycle, surplus);
+    if is_needed {
+        causes = vec![&needed];
+        remedies = vec![if outside.is_some() {
+            "bring the node back, terminate its instance, or replace it with a new request".into()
+        } else {
+            "bring the node back, or terminate its instance with a decrement".into()
+        }];
+    }
     let message = format!(
         "{} ({}). To mend this, {}",
         left.join(", and "),
@@ -67,4 +77,18 @@ pub(super) fn describe(
         remedies.join(", and ")
     );
     (!left.is_empty()).then(|| text::clipped(message))
+}
+
+/// For a replacement that had left its group when the old node died.
+pub(super) fn needed_outside(cycle: &Cycle, replacement: &str) -> String {
+    format!(
+        "instance {replacement} runs outside group {} ({}). To mend this, bring the node back, or \
+         terminate its instance",
+        cycle.group(),
+        needed(cycle, replacement)
+    )
+}
+
+fn needed(cycle: &Cycle, replacement: &str) -> String {
+    format!("{} is not Ready, so its replacement {replacement} stays", cycle.spec.node_name)
 }

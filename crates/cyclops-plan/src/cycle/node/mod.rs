@@ -46,7 +46,7 @@ pub(super) use self::{
     claims::{Newcomers, claimed},
     drain::CORDON_TAKES_HOLD,
     hazards::hazards_of,
-    overlap::{overlaps, return_pods},
+    overlap::{handover_time, overlaps, return_pods},
     policy::gate,
     recovery::needed_pods,
 };

@@ -28,6 +28,8 @@ pub(super) enum Surplus<'a> {
     },
     /// A replacement that could not be drained.
     Kept,
+    /// A Ready replacement of a node that is not Ready.
+    Needed,
     /// The group has failed to launch anything.
     Vacancy,
     /// Nothing that may be given up. Shrinking the group would let it pick a node to terminate.
@@ -46,8 +48,10 @@ impl Position<'_> {
         let (group, ledger) = (self.group, self.ledger);
         let room = group.max_size - group.size;
 
+        // Beside the replacement that stays, a dead instance would only make the group too large.
+        let outside = self.outside.filter(|_| self.surplus != Surplus::Needed);
         if let Some(reinstate) =
-            self.outside.and_then(|old| self.change(Kind::Reinstate, Some(old), self.weight))
+            outside.and_then(|old| self.change(Kind::Reinstate, Some(old), self.weight))
         {
             // Making room for an instance that will be refused again would only disturb the group.
             let may_prepare =
@@ -100,7 +104,7 @@ impl Position<'_> {
                 Some(if is_drained { withdraw } else { Move::DrainSurplus })
             }
             Surplus::Vacancy => self.change(Kind::Resize, None, -1),
-            Surplus::Kept | Surplus::None => None,
+            Surplus::Kept | Surplus::Needed | Surplus::None => None,
         }
     }
 
@@ -216,6 +220,11 @@ mod tests {
     fn a_group_with_nothing_to_spare_is_never_shrunk() {
         assert_eq!(play(0, 9, Surplus::None, &[]), "Reinstate old");
         assert_eq!(play(0, 3, Surplus::None, &[]), "");
+    }
+
+    #[test]
+    fn a_dead_instance_does_not_return_in_place_of_a_ready_one() {
+        assert_eq!(play(0, 9, Surplus::Needed, &[]), "");
     }
 
     #[test]

@@ -98,7 +98,8 @@ impl<'a> Drain<'a> {
         let Some(policy) = self.policy() else { return Vec::new() };
         let (is_skipped, patience) =
             (self.is_skipped(pass), policy.abandon_after.as_ref().and_then(GoDuration::positive));
-        let pods = self.pods(pass).filter(|pod| pod.must_leave());
+        let now = pass.now;
+        let pods = self.pods(pass).filter(|pod| pod.holds_node(true, now));
         pods.filter(|pod| {
             (is_skipped && !pass.seen.moves_itself(pod))
                 || patience

@@ -16,24 +16,47 @@ use crate::{
 /// Records the workloads that a drain of the old node is about to disturb, and how they stand.
 /// Returns whether it changed the status.
 pub(super) fn note_displaced(pass: &Pass<'_>, work: &mut Work<'_>) -> bool {
+    note_owners_of(pass, work, Pod::must_leave)
+}
+
+/// An operator may react to the cordon by adding a pod, or by moving one. Where we cannot read the
+/// size that it wants, its pods are counted before that.
+pub(super) fn note_before_cordon(pass: &Pass<'_>, work: &mut Work<'_>) {
+    note_owners_of(pass, work, |pod| pod.must_leave() && has_unknown_scale(pod));
+}
+
+/// A pod that runs to completion, as of a workflow, may never be made again, so it is not waited for.
+fn has_unknown_scale(pod: &Pod) -> bool {
+    pod.owner.as_ref().is_some_and(|owner| owner.is_custom) && !pod.runs_to_completion
+}
+
+fn note_owners_of(pass: &Pass<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool) -> bool {
     let is_known =
         |owner: &Owner| work.status.displaced.iter().any(|known| *known.uid == *owner.uid);
     let pods = work.node.into_iter().flat_map(|node| pass.seen.pods_on(&node.meta.name));
     let owners: BTreeMap<_, _> = pods
-        .filter(|pod| pod.must_leave())
+        .filter(|pod| leaves(pod))
         .filter_map(|pod| {
             Some((
                 pod.owner.as_deref().filter(|owner| owner.kind != "Job" && !is_known(owner))?,
-                &pod.namespace,
+                pod,
             ))
         })
         .collect();
-    let describe = |(owner, namespace): (&Owner, _)| {
+    let describe = |(owner, pod): (&Owner, &Pod)| {
+        let scale_unknown = has_unknown_scale(pod);
         let ready_now = count(pass.seen.pods_of(&owner.uid), Pod::is_available);
-        // An earlier drain may have it short at this moment.
-        let ready = recorded_by_others(pass, work, &owner.uid).fold(ready_now, u32::max);
-        let name = format!("{} {namespace}/{}", owner.kind, owner.name);
-        DisplacedWorkload::default().with_uid(&*owner.uid).with_name(name).with_ready(ready)
+        // An earlier drain may have it short at this moment, or its operator may have added a pod.
+        let recorded = recorded_by_others(pass, work, &owner.uid).max();
+        let ready = match recorded {
+            Some(recorded) if scale_unknown => recorded,
+            recorded => recorded.unwrap_or_default().max(ready_now),
+        };
+        DisplacedWorkload::default()
+            .with_uid(&*owner.uid)
+            .with_name(format!("{} {}/{}", owner.kind, pod.namespace, owner.name))
+            .with_ready(ready)
+            .with_scale_unknown(scale_unknown)
     };
     let displaced: Vec<_> = owners.into_iter().map(describe).collect();
     let has_changed = !displaced.is_empty();
@@ -93,7 +116,11 @@ pub(in crate::cycle) fn needed_pods(seen: &Snapshot, workload: &DisplacedWorkloa
     let uid = workload.uid.as_str();
     let wanted = match seen.replica_sets.get(uid).or(seen.stateful_sets.get(uid)) {
         Some(known) => known.wanted,
-        // Of any other controller, all we know is how many pods it keeps.
+        // An operator may take its time to make a pod anew, so a missing pod is no sign of a new size.
+        None if workload.scale_unknown => (seen.etcd_clusters.get(uid))
+            .and_then(|cluster| cluster.object.spec.size.try_into().ok())
+            .unwrap_or(u32::MAX),
+        // It has been deleted or scaled to zero, or its pods run to completion.
         None => {
             count(seen.pods_of(uid), |pod| !pod.is_terminating() && pod.phase != PodPhase::Finished)
         }
@@ -112,8 +139,7 @@ fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     let turn = |cycle: &Cycle| cycle.began(&Step::Terminating).unwrap_or(Timestamp::MAX);
     let mut later =
         pass.cycles.iter().filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle));
-    let is_shared =
-        later.any(|other| other.status.displaced.iter().any(|workload| workload.uid == uid));
+    let is_shared = later.any(|other| other.moved().iter().any(|workload| workload.uid == uid));
     let excused = if is_shared { count(seen.pods_of(uid), is_moving_since) } else { 0 };
 
     (ready.saturating_add(excused) < needed)

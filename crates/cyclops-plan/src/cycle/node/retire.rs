@@ -1,13 +1,15 @@
 //! The end of the old instance: by itself if it has left its group, and through the group if not.
 
 use cyclops_api::atlassian::v1::{
-    FailureReason, GroupChange, GroupChangeKind, Step, SurgeStrategy, WaitReason,
+    FailureReason, GroupChange, GroupChangeKind, Replacement, Step, SurgeStrategy, WaitReason,
 };
 
 use super::{
-    Progress,
+    Progress, claims, cover,
     drain::Drain,
-    ledger, recovery, rollback,
+    ledger,
+    proof::Rigour,
+    recovery, rollback,
     terminate::{self, Disposal},
     volumes,
     work::Work,
@@ -26,7 +28,8 @@ pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         let group = ledger::read_group(pass, work)?;
         if change.kind == GroupChangeKind::Retire
             && group.counts(cycle.instance())
-            && drain.run(pass).is_err_and(|waiting| !waiting.is_passing())
+            && (drain.run(pass).is_err_and(|waiting| !waiting.is_passing())
+                || has_lost_replacement(pass, work)?)
         {
             work.ledger().pending = None;
             return Ok(());
@@ -35,6 +38,8 @@ pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         return ledger::follow(pass, work, group, change, checks);
     }
     match terminate::dispose(pass, work, &drain)? {
+        // That step waits for a replacement, takes another, or rolls back.
+        Disposal::Due if has_lost_replacement(pass, work)? => work.enter(Step::Draining),
         Disposal::Due if !cycle.group().is_empty() && stays_a_member(work) => {
             through_group(pass, work, &drain)
         }
@@ -57,6 +62,21 @@ pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         Disposal::Blocked(cause) => work.roll_back(FailureReason::Blocked, cause),
         Disposal::Refused(cause) => work.roll_back(FailureReason::TerminationRefused, cause),
     }
+}
+
+/// Whether the replacement has died since the drain, while the old node could still serve.
+fn has_lost_replacement(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<bool, Waiting> {
+    let (cycle, seen) = (work.cycle, pass.seen);
+    let is_down = |new: &Replacement| seen.node_of(&new.provider_id).is_none_or(|node| !node.ready);
+    if !work.is_node_ready()
+        || cycle.began(&Step::Draining).is_none()
+        || !claims::claimed(cycle).is_some_and(is_down)
+    {
+        return Ok(false);
+    }
+    let group = pass.group(cycle.group())?;
+    let is_leaving = group.state_of(cycle.instance()) == Some(MemberState::Terminating);
+    Ok(!is_leaving && cover::check(pass, work, group, Rigour::Standing).is_err())
 }
 
 fn stays_a_member(work: &Work<'_>) -> bool {

@@ -103,7 +103,7 @@ pub(super) fn restore<'a>(
                 GroupChange::default().with_kind(GroupChangeKind::Protect).with_provider_id(old);
             ledger::intend(pass, work, group, protect.with_from(group.size).with_to(group.size));
         }
-        None => return conclude(work, leftover::describe(cycle, group, &ledger, outside)),
+        None => return conclude(work, leftover::describe(cycle, group, &ledger, outside, surplus)),
     }
     Ok(())
 }
@@ -127,7 +127,9 @@ fn surplus<'a>(
     let cycle = work.cycle;
     if let Some(Replacement { provider_id: id, drained, .. }) = claims::claimed(cycle) {
         let is_drained = *drained || pass.seen.node_of(id).is_none();
-        return Ok(if ledger.surplus_kept {
+        return Ok(if is_needed(pass, work, id)? {
+            Surplus::Needed
+        } else if ledger.surplus_kept {
             Surplus::Kept
         } else {
             Surplus::Instance { id, is_drained }
@@ -163,6 +165,15 @@ fn surplus<'a>(
     Ok(Surplus::Vacancy)
 }
 
+/// Whether the replacement is Ready and the old node is not. A rollback never trades the one for the
+/// other. An old instance that has been terminated is the group's to replace.
+fn is_needed(pass: &mut Pass<'_>, work: &Work<'_>, replacement: &str) -> Result<bool, Waiting> {
+    Ok(work.status.reason.is_some()
+        && !work.is_node_ready()
+        && pass.seen.node_of(replacement).is_some_and(|node| node.ready)
+        && !ledger::is_gone(pass, work, work.cycle.instance(), work.step_began())?)
+}
+
 fn withdrawn(cycle: &Cycle) -> Option<&str> {
     let withdrawn = cycle.status.replacements.iter().find(|replacement| replacement.withdrawn);
     withdrawn.map(|replacement| replacement.provider_id.as_str())
@@ -172,6 +183,9 @@ pub(super) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Pro
     let Some(Replacement { provider_id: instance, .. }) = claims::claimed(work.cycle) else {
         return take_turn(pass, work);
     };
+    if is_needed(pass, work, instance)? {
+        return take_turn(pass, work);
+    }
     let drain = Drain::of_surplus(pass, work, instance);
     // Without a failure the old node has died, and another replacement stands in for it.
     let has_somewhere_to_go =
@@ -209,6 +223,10 @@ pub(super) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) ->
             strand(work, None)
         };
     };
+    if is_needed(pass, work, instance)? {
+        work.ledger().surplus_kept = true;
+        return strand(work, Some(leftover::needed_outside(work.cycle, instance)));
+    }
     let drain = Drain::of_surplus(pass, work, instance);
     match terminate::dispose(pass, work, &drain)? {
         Disposal::Due => Err(terminate::terminate(pass, work, &drain)),
@@ -299,6 +317,12 @@ pub(super) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         pass.seen.requests.iter().filter(|request| Some(&request.meta.uid) != cycle.owner.as_ref());
     if others.any(|request| request.wants_group(cycle.group()))
         || !pass.has_come(stranded.plus((age / 4).clamp(SOONEST_RETRY, LATEST_RETRY)))
+    {
+        return Err(still_stranded());
+    }
+    // A try would cordon it again.
+    if let Some(instance) = withdrawn(cycle)
+        && is_needed(pass, work, instance)?
     {
         return Err(still_stranded());
     }

@@ -38,7 +38,7 @@ pub(super) fn await_other_endpoints<'a>(
         let is_leaving_too = |sibling: &Pod| sibling.node.as_deref().is_some_and(is_leaving);
         let is_moving = elsewhere().any(is_leaving_too)
             || others()
-                .flat_map(|other| &other.status.displaced)
+                .flat_map(|other| other.moved())
                 .any(|workload| *workload.uid == *owner.uid && workload.ready > 1);
         if is_moving
             && !elsewhere().any(|sibling| sibling.is_available() && !is_leaving_too(sibling))

@@ -58,6 +58,10 @@ impl<'a> Work<'a> {
         &self.cycle.spec.node_name
     }
 
+    pub(super) fn is_node_ready(&self) -> bool {
+        self.node.is_some_and(|node| node.ready)
+    }
+
     pub(super) fn is_abandoned(&self) -> bool {
         self.cycle.deleting || self.request.is_none_or(|request| request.deleting)
     }

@@ -16,7 +16,7 @@ use super::Premises;
 use crate::{
     Snapshot,
     cycle::{
-        node::{CORDON_TAKES_HOLD, overlaps},
+        node::{CORDON_TAKES_HOLD, handover_time, overlaps},
         pass::Pass,
         request::{Outlook, Progress, Queue, Targets},
     },
@@ -167,7 +167,8 @@ impl<'a> Model<'a> {
     fn evict(&mut self, pod: &'a Pod, cordon: Duration) -> (Duration, Duration) {
         let Times { pod_start, pod_stop, .. } = self.times;
         if overlaps(self.seen, pod) {
-            return (cordon + pod_start + pod_stop, cordon + pod_start);
+            let ready = cordon + pod_start;
+            return (ready + handover_time(self.seen, pod) + pod_stop, ready);
         }
         let budget: Option<(&Name, _)> =
             self.seen.budgets_of(pod).next().map(|it| (&it.meta.uid, it.allowance()));

@@ -103,9 +103,8 @@ fn ailments(pass: &Pass<'_>, cycle: &Cycle) -> Vec<String> {
         }
     });
     // What another request is moving is short for that reason.
-    let is_moving = |uid: &String| {
-        pass.cycles.iter().flat_map(|other| &other.status.displaced).any(|it| it.uid == *uid)
-    };
+    let is_moving =
+        |uid: &String| pass.cycles.iter().flat_map(|other| other.moved()).any(|it| it.uid == *uid);
     let workloads =
         cycle.status.displaced.iter().filter(|it| !is_moving(&it.uid)).filter_map(|workload| {
             let (ready, needed) = node::needed_pods(pass.seen, workload);
