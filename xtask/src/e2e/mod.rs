@@ -116,7 +116,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 async fn run_inside(test: &Test, image: &Path) -> Result<()> {
     let mut lab = RealLab::start_real([group(test.workers)], test.stand_ins, &[image]).await?;
-    let Err(error) = (test.body)(&mut lab).await else { return Ok(()) };
+    let outcome = (test.body)(&mut lab).await;
+    let Err(error) = lab.check().map_err(anyhow::Error::from).and(outcome) else { return Ok(()) };
 
     let folder = workspace::root().join("target/e2e").join(test.name);
     fs::remove_dir_all(&folder).ok();

@@ -94,7 +94,11 @@ pub(super) async fn a_replacement_loses_power_after_its_proof(lab: &mut RealLab)
 
     lab.submit(&request_for(old)).await?;
     let replacement = await_step(lab, old, &Step::Draining).await?;
-    await_eviction(lab, old).await?;
+    let serves_there = |pod: Pod| pod.is_available() && pod.node.as_deref() == Some(&replacement);
+    eventually("a pod to serve on the replacement", async || {
+        Ok(lab.pods().await?.into_iter().map(Pod::from).any(serves_there).then_some(()))
+    })
+    .await?;
     let outage = cut_power(lab, &replacement).await?;
     eventually("the old node to be uncordoned", async || {
         Ok(node_of(lab, old).await?.takes_pods().then_some(()))

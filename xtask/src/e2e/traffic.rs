@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use cyclops_lab::{
     Lab, NAMESPACE,
-    aws::{Actor, Call, Machine},
+    aws::{Actor, Call, CloudFact, Machine},
     eventually,
+    judge::Fact,
     real::{RealLab, Traffic},
 };
 use cyclops_plan::record::{Node, Pod};
@@ -94,5 +95,11 @@ pub(super) async fn a_lone_operator_replaces_its_own_node_which_shuts_down_slowl
     ensure_served("web", &client.stop().await?, &[])?;
     ensure!(kept_promises(lab).await?.terminated.len() == 2);
     ensure!(leaders_node(lab).await? != own);
+    let history = lab.history().await.into_iter().map(|(_, fact)| fact);
+    let was_missed = history
+        .skip_while(|fact| !matches!(fact, Fact::Cloud(CloudFact::Terminating { .. })))
+        .take_while(|fact| !matches!(fact, Fact::Cloud(CloudFact::Terminated { .. })))
+        .any(|fact| matches!(fact, Fact::Node { node, .. } if !node.ready));
+    ensure!(was_missed, "no kubelet stopped before its instance had ended");
     Ok(())
 }

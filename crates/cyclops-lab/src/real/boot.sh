@@ -26,6 +26,9 @@ echo 1 >/proc/sys/net/ipv4/ip_forward
 for link in all default eth0; do
     echo 0 >/proc/sys/net/ipv4/conf/$link/rp_filter
 done
+# A connection that went to a dead pod is remembered for two minutes by default, and a later one
+# that happens to have the same source port would follow it.
+echo 2 >/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_syn_sent
 
 mount -t tmpfs tmpfs /run
 export XDG_RUNTIME_DIR=/run

@@ -43,8 +43,7 @@ pub(super) struct Drain<'a> {
 
 impl<'a> Drain<'a> {
     pub(super) fn of_old_node(pass: &mut Pass<'a>, work: &Work<'a>) -> Self {
-        // Pods outlive a deleted Node for a while. Its name is theirs until another node takes it.
-        let last_name = Some(work.node_name()).filter(|name| pass.seen.nodes.get(name).is_none());
+        let last_name = work.last_node_name(pass.seen);
         let drain = Self::of(pass, work, work.cycle.instance(), last_name);
         // Its data, too, is there for as long as the instance is.
         let recorded = last_name.into_iter().flat_map(|name| {

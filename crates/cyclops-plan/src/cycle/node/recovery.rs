@@ -33,7 +33,8 @@ fn has_unknown_scale(pod: &Pod) -> bool {
 fn note_owners_of(pass: &Pass<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool) -> bool {
     let is_known =
         |owner: &Owner| work.status.displaced.iter().any(|known| *known.uid == *owner.uid);
-    let pods = work.node.into_iter().flat_map(|node| pass.seen.pods_on(&node.meta.name));
+    let host = work.node.map(|node| &*node.meta.name).or(work.last_node_name(pass.seen));
+    let pods = host.into_iter().flat_map(|host| pass.seen.pods_on(host));
     let owners: BTreeMap<_, _> = pods
         .filter(|pod| leaves(pod))
         .filter_map(|pod| {
@@ -90,7 +91,8 @@ pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
     if problems.is_empty() {
         return finish(work);
     }
-    if work.is_abandoned() {
+    // A record that is deleted by itself waits on, or its request would succeed too early.
+    if work.request.is_none_or(|request| request.deleting) {
         return work.fail(
             FailureReason::Deleted,
             format!("the request was deleted while it waited: {problems}"),

@@ -58,6 +58,11 @@ impl<'a> Work<'a> {
         &self.cycle.spec.node_name
     }
 
+    /// Pods outlive a deleted Node for a while. Its name is theirs until another node takes it.
+    pub(super) fn last_node_name(&self, seen: &Snapshot) -> Option<&'a str> {
+        Some(self.node_name()).filter(|name| seen.nodes.get(name).is_none())
+    }
+
     pub(super) fn is_node_ready(&self) -> bool {
         self.node.is_some_and(|node| node.ready)
     }
