@@ -103,7 +103,9 @@ impl Record {
         // The two have a watch each, so only the order within each is known.
         writeln!(self.text, "{title}").ok();
         for (kind, states) in ["node", "pod"].into_iter().zip(states) {
-            states.iter().for_each(|state| _ = writeln!(self.text, "  {kind:<6}{state}"));
+            for state in states {
+                writeln!(self.text, "  {kind:<6}{state}").ok();
+            }
         }
         if has_ended(&self.last) {
             return Ok(());

@@ -61,10 +61,10 @@ pub(super) async fn etcd_and_the_documented_hook_go_through_a_cycle(
     let ready = members.iter().filter(|pod| pod.is_available()).count();
     ensure!(ready == 3, "the request has succeeded with {ready} of 3 members Ready");
 
-    let writes = writer.stop().await?;
-    let (count, wait) = (writes.acknowledged.len(), writes.longest_wait);
+    let record = writer.stop().await?;
+    let (count, wait) = (record.acknowledged.len(), record.longest_wait);
     println!("  etcd: {count} writes, of which the longest waited {wait:.1?}");
-    ensure!(count > 100 && writes.acknowledged.is_subset(&etcd.keys().await?), "a write was lost");
+    ensure!(count > 100 && record.acknowledged.is_subset(&etcd.keys().await?), "a write was lost");
     ensure_served("store", &client.stop().await?, &[])?;
     ensure!(kept_promises(lab).await?.terminated.len() == 3);
     ensure_hook_stopped_when_told(lab).await

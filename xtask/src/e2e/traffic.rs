@@ -53,8 +53,8 @@ async fn replace_with_kubectl_drain(lab: &RealLab) -> Result<()> {
         let pods = lab.pods().await?.into_iter().map(Pod::from);
         Ok::<_, cyclops_lab::Error>(pods.filter(Pod::is_available).count())
     };
-    let (old, pods): (Vec<_>, _) =
-        (lab.cloud().members(WORKERS).cloned().collect(), ready_pods().await?);
+    let old: Vec<_> = lab.cloud().members(WORKERS).cloned().collect();
+    let pods = ready_pods().await?;
     for (replaced, instance) in old.iter().enumerate() {
         let instances = vec![instance.id.clone()];
         let detach = Call::Detach { group: WORKERS.into(), instances, decrement: false };

@@ -154,7 +154,9 @@ async fn helm_3_and_4_install_the_definitions_that_are_needed_and_change_nobody_
         ["EtcdCluster", "CycleNodeRequest"].contains(&&*it.spec.names.kind)
     };
     let mut theirs: Vec<_> = cyclops_api::crds().into_iter().filter(is_theirs).collect();
-    theirs.iter_mut().for_each(|it| it.spec.versions[0].subresources = None);
+    for definition in &mut theirs {
+        definition.spec.versions[0].subresources = None;
+    }
     let budgets_only = "--set=controllers={budgets}";
 
     for (helm, version) in [(plane.helm_path.clone(), "v3."), (binaries::helm_4().await?, "v4.")] {

@@ -381,6 +381,12 @@ fn a_status_is_written_soon_after_a_long_outage() {
     assert!(world.run_until(Duration::from_secs(8), |world| world.status().scope.is_some()));
 }
 
+/// Someone else's write to the node always comes between our read and our write.
+fn keep_writing(world: &mut World) {
+    world.cluster.edit("w-7", |_: &mut Node| {});
+    world.after(Duration::from_millis(1), keep_writing);
+}
+
 #[test]
 fn a_conflict_is_shown_only_when_trying_again_does_not_cure_it() {
     let shows_one = |world: &World| {
@@ -393,11 +399,6 @@ fn a_conflict_is_shown_only_when_trying_again_does_not_cure_it() {
     assert!(!world.run_until(20 * MINUTE, shows_one), "{:?}", world.status().waits);
     world.succeeds();
 
-    // Whatever keeps writing to the node now always comes first.
-    fn keep_writing(world: &mut World) {
-        world.cluster.edit("w-7", |_: &mut Node| {});
-        world.after(Duration::from_millis(1), keep_writing);
-    }
     keep_writing(&mut world);
     world.faults.conflict_share = 0.0;
     world.delete_request("r");
