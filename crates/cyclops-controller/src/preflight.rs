@@ -112,7 +112,7 @@ async fn check_group(client: &Client, api_version: &str, kinds: &[&str]) -> Resu
     for kind in kinds {
         if !is_installed(kind) {
             return Err(format!(
-                "the definition of {kind} is not installed: apply charts/cyclops/crds"
+                "the definition of {kind} is not installed: apply the chart's definition of it"
             ));
         }
         if !is_installed(&format!("{kind}/status")) {
@@ -122,8 +122,8 @@ async fn check_group(client: &Client, api_version: &str, kinds: &[&str]) -> Resu
                 "the Go Cyclops's"
             };
             return Err(format!(
-                "the definition of {kind} is {maker}: stop its programs, then apply \
-                 charts/cyclops/crds"
+                "the definition of {kind} is {maker}: stop its programs, then apply the \
+                 chart's definition of it"
             ));
         }
     }

@@ -66,7 +66,13 @@ pub(crate) fn rerun_if_no_proxy_is_untidy() -> Result<Option<ExitCode>> {
             || entry.parse::<IpAddr>().is_ok()
             || entry.parse::<Uri>().is_ok_and(|uri| uri.host().is_some())
     };
-    let tidy = list.split(',').map(str::trim).filter(is_readable).collect::<Vec<_>>().join(",");
+    let entries = || list.split(',').map(str::trim);
+    // kube knows the wildcard only by itself.
+    let tidy = if entries().any(|entry| entry == "*") {
+        "*".to_owned()
+    } else {
+        entries().filter(is_readable).collect::<Vec<_>>().join(",")
+    };
     if tidy == list {
         return Ok(None);
     }

@@ -197,7 +197,9 @@ async fn submit(
         in_time(requests.create(&params, request)).await.map_err(|error| describe(&error))
     };
     if create(true).await?.spec != request.spec {
-        return Err("the API server would change its request: apply charts/cyclops/crds".to_owned());
+        return Err(
+            "the API server would change its request: apply the chart's definitions".to_owned()
+        );
     }
     create(false).await.map(drop)
 }

@@ -9,7 +9,7 @@ use std::{
     ffi::OsStr,
     fs,
     os::unix::process::CommandExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
 };
@@ -56,6 +56,9 @@ impl Enclosure {
         }
         if !fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("overlay")) {
             missing.push("the kernel module overlay".to_owned());
+        }
+        if !Path::new("/proc/sys/net/netfilter/nf_conntrack_max").exists() {
+            missing.push("the kernel module nf_conntrack".to_owned());
         }
         let absent = HOST_PROGRAMS.iter().filter(|(program, _)| on_path(program).is_none());
         missing.extend(absent.map(|(program, package)| format!("{program} (package: {package})")));

@@ -64,21 +64,24 @@ impl Programs {
 
 async fn unpacked(name: &str, suite: &str, packages: &[&str]) -> Result<PathBuf> {
     cached(name, async |root| {
-        // apt keeps its lists here, and leaves the host's as they are.
+        // apt keeps its lists here, and runs none of the host's hooks.
         let state = tempfile::tempdir()?;
         let at = state.path().display();
         fs::create_dir_all(state.path().join("lists/partial"))?;
         let keyring = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]";
         let source = format!("deb {keyring} {} {suite} main\n", debian_mirror().await?);
         fs::write(state.path().join("sources.list"), source)?;
-        let apt = [
-            format!("--chdir={at}"),
-            "apt-get".to_owned(),
-            format!("-oDir::Etc::SourceList={at}/sources.list"),
-            format!("-oDir::Etc::SourceParts={at}/none"),
-            format!("-oDir::State::Lists={at}/lists"),
-            format!("-oDir::Cache={at}"),
-        ];
+        let config = format!(
+            r#"Dir::Etc::SourceList "{at}/sources.list";
+Dir::Etc::SourceParts "{at}/none";
+Dir::State::Lists "{at}/lists";
+Dir::Cache "{at}";
+#clear APT::Update;
+"#
+        );
+        fs::write(state.path().join("apt.conf"), config)?;
+        let apt =
+            [format!("--chdir={at}"), "apt-get".into(), format!("--config-file={at}/apt.conf")];
         for command in [&["update", "--error-on=any"], &[&["download"], packages].concat()[..]] {
             let args = apt.iter().map(String::as_str).chain(command.iter().copied());
             output_of("env", args, "", INSTALL_LIMIT).await?;

@@ -252,7 +252,9 @@ fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
 pub(super) fn is_leaving(cycle: &Cycle, replacement: &Replacement) -> bool {
     let is_next =
         cycle.is_at(&Step::DrainingSurplus) && super::node::claimed(cycle) == Some(replacement);
-    let is_kept = cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
+    // One that had left its group when the old node died serves on, while the rollback is stranded.
+    let is_kept = cycle.is_at(&Step::Stranded)
+        && cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
     is_next || (replacement.withdrawn && !is_kept) || replacement.drained
 }
 

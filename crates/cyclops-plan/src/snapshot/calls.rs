@@ -43,6 +43,8 @@ pub(crate) struct Call {
     pub(crate) budget: Option<Meta>,
     /// And the version of the pod.
     pub(crate) pod_version: u64,
+    /// Taking the labels off the pod has been refused.
+    pub(crate) keeps_labels: bool,
     /// For a hook: when it was last asked.
     pub(crate) asked: Timestamp,
     /// The disruption that the running task grants.
@@ -141,6 +143,11 @@ impl Calls {
                     Some(Action::Cluster(call)) => call.reread().map(Action::from),
                     _ => None,
                 };
+                call.keeps_labels |= failure.kind == FailureKind::Refused
+                    && matches!(
+                        task.actions.get(index),
+                        Some(Action::Cluster(ClusterCall::Release { .. }))
+                    );
                 // A budget that has said no is asked again when it or the pod changes, and not on a timer.
                 let awaits_budget =
                     failure.kind == FailureKind::OverBudget && call.budget.is_some();

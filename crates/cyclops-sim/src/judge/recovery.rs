@@ -61,7 +61,9 @@ pub(super) fn shortage(world: &World, of_request: &Name) -> Option<String> {
     world.losses.0.iter().find_map(|(owner, loss)| {
         let Loss::ToRequest { request, workload, before } = loss else { return None };
         let ready = ready_pods(world, owner, Timestamp::MAX);
-        (request == of_request && ready < *before)
+        let is_gone = world.warnings.contains("WorkloadGone")
+            && world.pods.values().all(|pod| pod.owner.as_ref().is_none_or(|it| it.uid != *owner));
+        (request == of_request && ready < *before && !is_gone)
             .then(|| format!("{workload} has {ready} of the {before} Ready pods that it had"))
     })
 }

@@ -210,6 +210,9 @@ impl World {
                 .is_some_and(|stored| stored.meta.version == pod.version),
         )?;
         let app = self.apps.iter().find(|app| app.owner.uid == release.replica_set);
+        if to == Membership::Withdrawn && app.is_some_and(|app| app.needs_labels) {
+            return fail(FailureKind::Refused, "a policy requires the label app");
+        }
         let owner = app.map(|app| app.owner.clone()).filter(|_| !is_out);
         let edited = self.cluster.edit(&pod.uid, |pod: &mut Pod| {
             let own = pod.labels.iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
@@ -264,7 +267,7 @@ impl World {
         let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
             return Ok(None);
         };
-        if self.app_of(pod).is_some_and(|app| app.is_guarded) {
+        if self.origin_of(pod).is_some_and(|app| app.is_guarded) {
             return fail(FailureKind::Refused, "admission webhook \"guard\" denied the request");
         }
         let budgets: Vec<_> = self

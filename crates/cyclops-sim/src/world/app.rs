@@ -29,6 +29,8 @@ pub struct App {
     pub works_up_to_image: u32,
     /// A webhook refuses the eviction of its pods.
     pub is_guarded: bool,
+    /// A policy refuses to leave one of its pods without labels.
+    pub needs_labels: bool,
     /// Its pods stay in their init containers.
     pub never_starts: bool,
     /// Its kubelet cannot end its pods, as when they hang on a mount.
@@ -71,6 +73,7 @@ impl App {
             tolerates_cordon: false,
             works_up_to_image: u32::MAX,
             is_guarded: false,
+            needs_labels: false,
             never_starts: false,
             never_stops: false,
             may_lose_data: false,
@@ -163,5 +166,12 @@ impl World {
 
     pub(super) fn app_of(&self, pod: &Pod) -> Option<&App> {
         self.apps.iter().find(|app| Some(&app.owner) == pod.owner.as_ref())
+    }
+
+    /// The same, also for a pod that has been released.
+    pub(super) fn origin_of(&self, pod: &Pod) -> Option<&App> {
+        let released_from = pod.release.as_ref().map(|release| &release.replica_set);
+        self.app_of(pod)
+            .or_else(|| self.apps.iter().find(|it| Some(&it.owner.uid) == released_from))
     }
 }

@@ -335,3 +335,15 @@ fn a_pod_that_an_operator_adds_at_the_cordon_is_not_counted_as_its_size() {
     world.apps[0].replicas = 3;
     world.succeeds();
 }
+
+#[test]
+fn a_custom_resource_that_goes_with_its_only_pod_is_waited_for_only_a_minute() {
+    let mut world = world(group(1), [App::custom("server", 1)]);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Draining);
+    world.apps[0].replicas = 0;
+    world.waits("w-1", &WaitReason::Recovery, &["Cluster default/server has no pod"]);
+    assert!(world.run_until(MINUTE, |world| world.cluster.requests["r"].has_ended()));
+    world.succeeds();
+    assert!(world.verdict().warnings.contains("WorkloadGone"));
+}

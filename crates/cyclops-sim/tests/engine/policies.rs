@@ -240,6 +240,32 @@ fn a_withdrawn_pod_gets_its_labels_back_if_the_second_fails_or_the_request_is_ca
 }
 
 #[test]
+fn a_withdrawn_pod_serves_again_when_the_node_of_the_second_dies() {
+    let mut world = world(group(1), [App::overlapping("solo")]);
+    let [first, _] = overlapped(&mut world);
+    assert!(world.run_until(HOUR, |world| is_withdrawn(&world.cluster.pods[&first])));
+    world.silence("w-2");
+    world.run_for(Duration::from_secs(2));
+    assert!(
+        world.cluster.pods[&first].is_available() && !is_withdrawn(&world.cluster.pods[&first])
+    );
+}
+
+#[test]
+fn the_withdrawal_is_left_out_if_it_is_refused_but_not_if_an_eviction_was() {
+    for needs_labels in [false, true] {
+        let app = App { needs_labels, is_guarded: true, ..App::overlapping("solo") };
+        let mut world = world(group(1), [app]);
+        let [first, _] = overlapped(&mut world);
+        world.waits("w-1", &WaitReason::EvictionRefused, &["guard"]);
+        world.apps[0].is_guarded = false;
+        assert!(world.run_until(HOUR, |world| world.cluster.pods[&first].is_terminating()));
+        assert_eq!(is_withdrawn(&world.cluster.pods[&first]), !needs_labels);
+        world.succeeds();
+    }
+}
+
+#[test]
 fn a_pod_is_not_withdrawn_past_a_budget_that_could_not_spare_it() {
     let mut world = world(group(1), [App::overlapping("solo").with_budget(-1)]);
     let [first, _] = overlapped(&mut world);

@@ -97,7 +97,11 @@ async fn it_uses_a_proxy_exactly_where_kubectl_does() -> Result<()> {
         };
         let case = format!("{url} {proxy_url} {variables}");
         assert_eq!(way(&plane.kubectl_path(), &["get", "--raw=/readyz"]).await, expected, "{case}");
-        assert_eq!(way(Path::new(crate::support::BINARY), &["status"]).await, expected, "{case}");
+        assert_eq!(
+            way(Path::new(crate::support::BINARY), &["can-revert"]).await,
+            expected,
+            "{case}"
+        );
     }
     Ok(())
 }

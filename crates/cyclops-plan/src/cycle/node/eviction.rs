@@ -68,7 +68,7 @@ pub(super) fn evict<'a>(
         }
     }
     // A policy may forbid the withdrawal, which must not keep the pod on its node.
-    let was_refused = failure.is_some_and(|failure| failure.kind == FailureKind::Refused);
+    let was_refused = call.is_some_and(|call| call.keeps_labels);
     let actions = match overlap::withdrawal(pod).filter(|_| !was_refused) {
         Some(withdrawal) => vec![evict_call(drain, pod, budget, true), withdrawal],
         None => eviction(drain, pod, budget),

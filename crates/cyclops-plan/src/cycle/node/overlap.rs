@@ -79,23 +79,23 @@ pub(super) fn withdrawal(pod: &Pod) -> Option<Action> {
         .then(|| call(pod, withdrawn, Membership::Withdrawn))
 }
 
+/// When the released pod is no longer needed. `None` while no second pod is Ready.
+fn stand_in_settles(seen: &Snapshot, pod: &Pod, release: &Release) -> Option<Timestamp> {
+    let is_wanted = seen.replica_sets.get(&release.replica_set).is_some();
+    let others = seen.pods_of(&release.replica_set).filter(|other| other.node != pod.node);
+    others
+        .filter(|other| other.is_available())
+        .map(|other| seen.ready_since(other).plus(settling_time(seen, other)))
+        .min()
+        .or((!is_wanted).then_some(Timestamp::MIN))
+}
+
 /// For a pod that has been released.
 fn await_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Result<(), Waiting> {
     let seen = pass.seen;
     let waiting =
         |until| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
-    let is_wanted = seen.replica_sets.get(&release.replica_set).is_some();
-    let others = seen.pods_of(&release.replica_set).filter(|other| other.node != pod.node);
-    let settles = others
-        .filter(|other| other.is_available())
-        .map(|other| seen.ready_since(other).plus(settling_time(seen, other)))
-        .min()
-        .or((!is_wanted).then_some(Timestamp::MIN));
-    match settles.filter(|_| !pass.is_busy(&subject(pod))) {
-        // The second pod has failed since, so the first must serve again.
-        None if release.is_withdrawn() => {
-            Err(write(pass, pod, release.clone(), Membership::Released))
-        }
+    match stand_in_settles(seen, pod, release).filter(|_| !pass.is_busy(&subject(pod))) {
         None => Err(waiting("a second one is Ready on another node")),
         Some(at) if !pass.has_come(at) => Err(waiting("the second one has been Ready for a while")),
         // An earlier process may have withdrawn it just before this one began.
@@ -136,6 +136,7 @@ pub(super) fn await_stand_in(
 }
 
 /// Puts back each pod whose node is no longer being emptied. Its ReplicaSet then drops one of the two.
+/// A withdrawn pod whose second has failed returns to its Services, whatever its drain waits for.
 pub(in crate::cycle) fn return_pods(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
     let seen = pass.seen;
     for pod in seen.released_pods().filter(|pod| !pod.is_terminating()) {
@@ -154,6 +155,8 @@ pub(in crate::cycle) fn return_pods(pass: &mut Pass<'_>, unsettled: &mut Unsettl
             if pass.refusal(&subject(pod), Timestamp::MIN).is_none() {
                 unsettled.note(&release.request, || waiting);
             }
+        } else if release.is_withdrawn() && stand_in_settles(seen, pod, release).is_none() {
+            write(pass, pod, (**release).clone(), Membership::Released);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A node is done only when the workloads that it displaced are whole again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::{DisplacedWorkload, FailureReason, Step, WaitReason};
 
@@ -12,6 +12,9 @@ use crate::{
     text,
     time::TimeExt,
 };
+
+/// An operator that has made no pod at all in this time is not going to.
+const OWNER_REACTS_WITHIN: Duration = Duration::from_mins(1);
 
 /// Records the workloads that a drain of the old node is about to disturb, and how they stand.
 /// Returns whether it changed the status.
@@ -70,10 +73,14 @@ pub(super) fn begin(pass: &Pass<'_>, work: &mut Work<'_>) -> Progress {
     let is_whole = work.node.is_none()
         && work.status.lost_claims.is_empty()
         && shortages(pass, work).is_none();
-    if is_whole { finish(work) } else { work.enter(Step::Recovering) }
+    if is_whole { finish(pass, work) } else { work.enter(Step::Recovering) }
 }
 
-fn finish(work: &mut Work<'_>) -> Progress {
+fn finish(pass: &Pass<'_>, work: &mut Work<'_>) -> Progress {
+    for workload in work.cycle.status.displaced.iter().filter(|it| has_vanished(pass.seen, it)) {
+        let name = &workload.name;
+        work.warn("WorkloadGone", &format!("{name} has no pod, and is taken to have been deleted"));
+    }
     work.tell("NodeReplaced", "it is gone");
     work.enter(Step::Done)
 }
@@ -89,7 +96,7 @@ pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
         .map(|node| format!("a finalizer keeps Node {} from being deleted", node.meta.name));
     let problems = text::some_of(short.chain(held).chain(refused), "; ");
     if problems.is_empty() {
-        return finish(work);
+        return finish(pass, work);
     }
     // A record that is deleted by itself waits on, or its request would succeed too early.
     if work.request.is_none_or(|request| request.deleting) {
@@ -98,6 +105,7 @@ pub(super) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Progress {
             format!("the request was deleted while it waited: {problems}"),
         );
     }
+    pass.has_come(vanished_until(work));
     let limit = pass.settings.recovery_limit;
     if pass.has_expired(work.step_began(), limit) {
         let cause = format!("{} after its instance was terminated, {problems}", text::span(limit));
@@ -119,9 +127,11 @@ pub(in crate::cycle) fn needed_pods(seen: &Snapshot, workload: &DisplacedWorkloa
     let wanted = match seen.replica_sets.get(uid).or(seen.stateful_sets.get(uid)) {
         Some(known) => known.wanted,
         // An operator may take its time to make a pod anew, so a missing pod is no sign of a new size.
-        None if workload.scale_unknown => (seen.etcd_clusters.get(uid))
-            .and_then(|cluster| cluster.object.spec.size.try_into().ok())
-            .unwrap_or(u32::MAX),
+        None if workload.scale_unknown && !has_vanished(seen, workload) => {
+            (seen.etcd_clusters.get(uid))
+                .and_then(|cluster| cluster.object.spec.size.try_into().ok())
+                .unwrap_or(u32::MAX)
+        }
         // It has been deleted or scaled to zero, or its pods run to completion.
         None => {
             count(seen.pods_of(uid), |pod| !pod.is_terminating() && pod.phase != PodPhase::Finished)
@@ -130,8 +140,23 @@ pub(in crate::cycle) fn needed_pods(seen: &Snapshot, workload: &DisplacedWorkloa
     (count(seen.pods_of(uid), Pod::is_available), workload.ready.min(wanted))
 }
 
+/// Whether a workload of unknown scale has no pod left. Some owners are deleted with their only pod.
+fn has_vanished(seen: &Snapshot, workload: &DisplacedWorkload) -> bool {
+    workload.scale_unknown
+        && seen.pods_of(&workload.uid).next().is_none()
+        && seen.etcd_clusters.get(&workload.uid).is_none()
+}
+
+/// When the workloads that have vanished are taken to have been deleted.
+fn vanished_until(work: &Work<'_>) -> Timestamp {
+    work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).plus(OWNER_REACTS_WITHIN)
+}
+
 fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
     let (seen, uid) = (pass.seen, workload.uid.as_str());
+    if has_vanished(seen, workload) && workload.ready > 0 && pass.now < vanished_until(work) {
+        return Some(format!("{} has no pod", workload.name));
+    }
     let (ready, needed) = needed_pods(seen, workload);
 
     // Under a stream of drains a large workload is never whole. Pods that a later drain has set

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cycle::pass::{Pass, Waiting},
-    record::MemberState,
+    record::{InstanceState, MemberState},
 };
 
 pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
@@ -37,9 +37,11 @@ pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
         let checks = terminate::last_checks(pass, work, &drain);
         return ledger::follow(pass, work, group, change, checks);
     }
+    // That step waits for a replacement, takes another, or rolls back.
+    if has_lost_replacement(pass, work)? {
+        return work.enter(Step::Draining);
+    }
     match terminate::dispose(pass, work, &drain)? {
-        // That step waits for a replacement, takes another, or rolls back.
-        Disposal::Due if has_lost_replacement(pass, work)? => work.enter(Step::Draining),
         Disposal::Due if !cycle.group().is_empty() && stays_a_member(work) => {
             through_group(pass, work, &drain)
         }
@@ -68,7 +70,11 @@ pub(super) fn retire<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
 fn has_lost_replacement(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<bool, Waiting> {
     let (cycle, seen) = (work.cycle, pass.seen);
     let is_down = |new: &Replacement| seen.node_of(&new.provider_id).is_none_or(|node| !node.ready);
-    if !work.is_node_ready()
+    let is_ending = seen.cloud.instance(cycle.instance()).is_some_and(|read| {
+        matches!(read.value.state, InstanceState::Terminating | InstanceState::Terminated)
+    });
+    if is_ending
+        || !work.is_node_ready()
         || cycle.began(&Step::Draining).is_none()
         || !claims::claimed(cycle).is_some_and(is_down)
     {
