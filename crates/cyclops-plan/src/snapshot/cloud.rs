@@ -39,11 +39,12 @@ pub(crate) struct GroupView {
     pub(crate) changed: Timestamp,
     /// When a change last ended without our knowing what it did.
     pub(crate) doubted: Timestamp,
-    /// What our recent changes must show in a read that has caught up with them.
-    expected: BTreeMap<Fact, (i64, Timestamp)>,
+    /// What our recent changes must show in a read that has caught up with them. A change and its
+    /// reversal both stay, since a read from before the first looks like one from after the second.
+    expected: Vec<(Fact, (i64, Timestamp))>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, PartialEq)]
 enum Fact {
     IsMember(String),
     Counts(String),
@@ -59,7 +60,7 @@ impl GroupView {
             .read
             .as_ref()
             .filter(|read| self.changes_running == 0 && read.at > self.changed)?;
-        let agrees = self.expected.iter().all(|(fact, &(expected, changed))| {
+        let agrees = self.expected.iter().all(|&(ref fact, (expected, changed))| {
             let found = match fact {
                 Fact::IsMember(instance) => read.value.members.contains_key(instance).into(),
                 Fact::Counts(instance) => read.value.counts(instance).into(),
@@ -92,7 +93,7 @@ impl GroupView {
         };
         // Any later change may move the size again.
         self.expected
-            .retain(|fact, (_, changed)| *fact != Fact::Size && now < changed.plus(CLOUD_LAG));
+            .retain(|(fact, (_, changed))| *fact != Fact::Size && now < changed.plus(CLOUD_LAG));
         self.expected.extend(facts.into_iter().map(|(fact, value)| (fact, (value, now))));
     }
 }

@@ -31,6 +31,11 @@ pub(super) fn apply(world: &mut World, fact: &Fact) {
         Fact::Evicted(uid) => (uid, true),
         Fact::PodGone(uid) => (uid, false),
         Fact::Pod(pod) if !pod.is_available() || pod.owner.is_none() => (&pod.meta.uid, false),
+        // Nothing waits for the workloads of a node that is rolled back.
+        Fact::Cycle(cycle) if cycle.is_undoing() => {
+            let is_its = |loss: &&mut Loss| matches!(loss, Loss::ToRequest { request, .. } if *request == cycle.request);
+            return world.losses.0.values_mut().filter(is_its).for_each(|it| *it = Loss::Otherwise);
+        }
         _ => return,
     };
     let pod = world.pods.get(uid).filter(|pod| world.is_available(pod));
@@ -54,10 +59,6 @@ pub(super) fn apply(world: &mut World, fact: &Fact) {
 }
 
 pub(super) fn shortage(world: &World, of_request: &Name) -> Option<String> {
-    // A node that was skipped has been rolled back, and nothing waits for its workloads.
-    if world.cycles.values().any(|it| it.request == *of_request && it.status.reason.is_some()) {
-        return None;
-    }
     world.losses.0.iter().find_map(|(owner, loss)| {
         let Loss::ToRequest { request, workload, before } = loss else { return None };
         let ready = ready_pods(world, owner, Timestamp::MAX);

@@ -47,8 +47,17 @@ impl World {
             ClusterCall::SetFinalizers { kind: Kind::Node, object, finalizers } => {
                 self.update(&object, |node: &mut Node| node.finalizers = finalizers)
             }
-            ClusterCall::SetFinalizers { kind: Kind::Disruption, object, finalizers } => self
-                .update(&object, |it: &mut Disruption| it.metadata.finalizers = Some(finalizers)),
+            ClusterCall::SetFinalizers { kind: Kind::Disruption, object, finalizers } => {
+                let stored = self.cluster.disruptions.get(&object.name);
+                let goes = finalizers.is_empty() && stored.is_some_and(|it| it.deleted().is_some());
+                let reply = self.update(&object, |it: &mut Disruption| {
+                    it.metadata.finalizers = Some(finalizers)
+                })?;
+                // As the executor reads such a reply.
+                Ok(goes
+                    .then(|| Observation::gone(Kind::Disruption, object.name, object.uid))
+                    .or(reply))
+            }
             ClusterCall::SetFinalizers { object, finalizers, .. } => {
                 self.update(&object, |cycle: &mut Cycle| cycle.finalizers = finalizers)
             }

@@ -1,7 +1,7 @@
 //! Awkward workloads.
 
 use cyclops_api::TimeLimit;
-use cyclops_plan::record::{Pod, Removal, Residence};
+use cyclops_plan::record::{Cycle, Pod, Removal, Residence};
 
 use crate::support::*;
 
@@ -346,4 +346,14 @@ fn a_custom_resource_that_goes_with_its_only_pod_is_waited_for_only_a_minute() {
     assert!(world.run_until(MINUTE, |world| world.cluster.requests["r"].has_ended()));
     world.succeeds();
     assert!(world.verdict().warnings.contains("WorkloadGone"));
+}
+
+#[test]
+fn deleting_a_record_does_not_make_its_request_succeed_without_the_workload() {
+    let mut world = world(group(1), [App { works_up_to_image: 1, ..App::deployment("web", 1) }]);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Recovering);
+    world.cluster.edit("r-w-1", |cycle: &mut Cycle| cycle.deleting = true);
+    world.fails(&["has 0 of 1 pods Ready"]);
+    assert!(world.run_until(MINUTE, |world| world.cluster.cycles.is_empty()));
 }

@@ -39,7 +39,7 @@ mod work;
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{Step, WaitReason};
+use cyclops_api::atlassian::v1::{FailureReason, Step, WaitReason};
 
 pub(super) use self::{
     charges::Charges,
@@ -99,7 +99,11 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
             cycle.status.ledger.as_ref().is_some_and(|ledger| ledger.size_change != 0);
         let is_relied_on = has_resized
             && pass.cycles.iter().any(|other| other.group() == cycle.group() && !other.has_ended());
-        if !is_relied_on && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
+        // The node has gone, so only this record can tell its request that it has failed.
+        let is_unheard = cycle.deleting
+            && cycle.status.reason == Some(FailureReason::NotRecovered)
+            && pass.seen.owner_of(cycle).is_some_and(|request| !request.has_ended());
+        if !is_relied_on && !is_unheard && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
             pass.hold(Kind::Cycle, &cycle.meta, &cycle.finalizers, false);
         }
     }
