@@ -184,3 +184,26 @@ impl Cloud {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_change_and_its_reversal_a_read_counts_only_once_it_cannot_be_from_before_both() {
+        let at = |seconds| Timestamp::UNIX_EPOCH.plus(Duration::from_secs(seconds));
+        let (mut cloud, group, instance) = (Cloud::default(), "w".to_owned(), "i".to_owned());
+        for (change, time) in [
+            (CloudChange::Reinstate { group: group.clone(), instance: instance.clone() }, 10),
+            (CloudChange::Withdraw { group: group.clone(), instance }, 11),
+        ] {
+            cloud.begin(&change);
+            cloud.finish(&change, Ok(()), at(time));
+        }
+        let counts = [12, 15].map(|time| {
+            cloud.read_groups(vec![(group.clone(), Group::default())], at(time));
+            cloud.groups[&group].current().is_some()
+        });
+        assert_eq!(counts, [false, true]);
+    }
+}

@@ -47,17 +47,3 @@ fn each_check_catches_an_engine_that_breaks_its_promise() {
         assert!(broken(Some(promise)).contains(&promise), "{promise} was broken unnoticed");
     }
 }
-
-/// The cloud answers a rollback with a read from before the detach that it has just undone.
-#[test]
-fn a_read_from_before_a_change_is_not_taken_for_one_from_after_its_reversal() {
-    for seed in 0..40 {
-        let mut world = World::new(seed, [group(2)]);
-        world.faults.cloud_lag = Duration::from_secs(4);
-        world.begin(World::spec("w", 1));
-        assert!(world.run_until(MINUTE, |world| world.members().len() == 1));
-        world.steer("r", |it| it.cancelled = true);
-        world.fails(&["cancelled"]);
-        assert_eq!(world.cloud.groups["w"].size, 2, "seed {seed}");
-    }
-}
