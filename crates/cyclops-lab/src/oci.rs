@@ -86,7 +86,7 @@ impl Image {
         Ok(tar::Archive::new(&self.layer()?[..]).unpack(folder)?)
     }
 
-    /// Writes an OCI archive, which `docker load` reads too. Returns the manifest's digest.
+    /// Writes an OCI archive, with the index of Docker's format too. Returns the manifest's digest.
     pub fn write(&self, path: &Path) -> Result<String> {
         let mut archive = Builder::new(File::create(path)?);
         let mut add_blob = |media_type: &str, content: &[u8]| {

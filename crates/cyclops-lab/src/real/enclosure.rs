@@ -23,17 +23,17 @@ const VARIABLE: &str = "CYCLOPS_LAB_ENCLOSURE";
 /// Gets a tmpfs of the enclosure's own, for all the lab's files.
 pub(super) const FILES: &str = "/dev/shm";
 
-/// Each with the Debian package that has it.
+/// Each with where to get it.
 const HOST_PROGRAMS: [(&str, &str); 9] = [
-    ("apt-get", "apt"),
-    ("dpkg-deb", "dpkg"),
-    ("ip", "iproute2"),
-    ("kill", "procps"),
-    ("ldd", "libc-bin"),
-    ("micromamba", "none; see mamba.readthedocs.io"),
-    ("mount", "mount"),
-    ("nsenter", "util-linux"),
-    ("unshare", "util-linux"),
+    ("apt-get", "Debian's apt"),
+    ("dpkg-deb", "Debian's dpkg"),
+    ("ip", "Debian's iproute2"),
+    ("kill", "Debian's procps"),
+    ("ldd", "Debian's libc-bin"),
+    ("micromamba", "the mamba project"),
+    ("mount", "Debian's mount"),
+    ("nsenter", "Debian's util-linux"),
+    ("unshare", "Debian's util-linux"),
 ];
 
 /// Dropping it kills all that it holds, and returns once nothing is left.
@@ -61,7 +61,7 @@ impl Enclosure {
             missing.push("the kernel module nf_conntrack".to_owned());
         }
         let absent = HOST_PROGRAMS.iter().filter(|(program, _)| on_path(program).is_none());
-        missing.extend(absent.map(|(program, package)| format!("{program} (package: {package})")));
+        missing.extend(absent.map(|(program, source)| format!("{program}, from {source}")));
         if missing.is_empty() {
             return Ok(());
         }
