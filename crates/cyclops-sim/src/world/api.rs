@@ -48,15 +48,7 @@ impl World {
                 self.update(&object, |node: &mut Node| node.finalizers = finalizers)
             }
             ClusterCall::SetFinalizers { kind: Kind::Disruption, object, finalizers } => {
-                let stored = self.cluster.disruptions.get(&object.name);
-                let goes = finalizers.is_empty() && stored.is_some_and(|it| it.deleted().is_some());
-                let reply = self.update(&object, |it: &mut Disruption| {
-                    it.metadata.finalizers = Some(finalizers)
-                })?;
-                // As the executor reads such a reply.
-                Ok(goes
-                    .then(|| Observation::gone(Kind::Disruption, object.name, object.uid))
-                    .or(reply))
+                self.set_finalizers_of_disruption(object, finalizers)
             }
             ClusterCall::SetFinalizers { object, finalizers, .. } => {
                 self.update(&object, |cycle: &mut Cycle| cycle.finalizers = finalizers)
@@ -135,6 +127,15 @@ impl World {
                 Ok(None)
             }
         }
+    }
+
+    /// The executor takes the reply that removes a deleted object's last finalizer for its end.
+    fn set_finalizers_of_disruption(&mut self, object: Meta, finalizers: Vec<String>) -> Reply {
+        let stored = self.cluster.disruptions.get(&object.name);
+        let goes = finalizers.is_empty() && stored.is_some_and(|it| it.deleted().is_some());
+        let reply =
+            self.update(&object, |it: &mut Disruption| it.metadata.finalizers = Some(finalizers))?;
+        Ok(goes.then(|| Observation::gone(Kind::Disruption, object.name, object.uid)).or(reply))
     }
 
     fn delete(&mut self, kind: Kind, object: Meta) -> Reply {
