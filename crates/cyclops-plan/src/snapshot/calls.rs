@@ -35,6 +35,8 @@ pub(crate) struct Call {
     pub(crate) is_running: bool,
     /// A failed write may have landed. Nothing is decided for its subject until this has been read.
     pub(crate) doubt: Option<Action>,
+    /// The version of its Node that a mark was too old for.
+    outdated_version: Option<u64>,
     pub(crate) failure: Option<Failure>,
     pub(crate) ended: Timestamp,
     /// The owner of the marks, or of the disruption, that it writes.
@@ -92,9 +94,20 @@ impl Calls {
         self.get(subject)?.failure.as_ref()
     }
 
+    /// A mark names the version that it changes, so any later one shows whether it has landed. That
+    /// spares a read for nearly every replacement, whose kubelet writes just when we do.
+    pub(super) fn settle_mark(&mut self, node: &Meta) {
+        if let Some(call) = self.by_subject.get_mut(&Subject::Node(node.name.clone()))
+            && !call.is_running
+            && call.outdated_version.is_some_and(|outdated| node.version > outdated)
+        {
+            (call.doubt, call.outdated_version) = (None, None);
+        }
+    }
+
     pub(super) fn begin(&mut self, task: &Task) {
         let call = self.by_subject.entry(task.subject.clone()).or_default();
-        call.is_running = true;
+        (call.is_running, call.outdated_version) = (true, None);
         // The dry run of an eviction may be followed by a call that takes the pod out of service.
         let is_eviction = |it: &&Action| matches!(it, Action::Cluster(ClusterCall::Evict { .. }));
         match task.actions.iter().find(is_eviction).or(task.actions.last()) {
@@ -143,6 +156,14 @@ impl Calls {
                     Some(Action::Cluster(call)) => call.reread().map(Action::from),
                     _ => None,
                 };
+                // After a second conflict the watch may be lagging, and only a read catches up.
+                if let Some(Action::Cluster(ClusterCall::Mark { node, .. })) =
+                    task.actions.get(index)
+                    && failure.kind == FailureKind::Stale
+                    && call.failures_in_a_row == 0
+                {
+                    call.outdated_version = Some(node.version);
+                }
                 call.keeps_labels |= failure.kind == FailureKind::Refused
                     && matches!(
                         task.actions.get(index),

@@ -29,7 +29,7 @@ use crate::{
         Etcd, Group, Instance, Member, Meta, Name, Node, NodeGroup, Order, Pod, PoolSet, Request,
         Revision, Volume, Workload,
     },
-    task::{Action, FailureKind, Kind, Outcome, Task},
+    task::{Action, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
 };
 
@@ -174,6 +174,9 @@ impl Snapshot {
                 self.nodes.apply(change);
                 self.targeted.follow_nodes(&self.nodes, name.as_ref());
                 self.disrupted.follow_nodes(&self.nodes, name.as_ref());
+                if let Some(node) = name.and_then(|name| self.nodes.get(&name)) {
+                    self.calls.settle_mark(&node.meta);
+                }
             }
             Observation::Pod(mut change) => {
                 if let Some(pod) = change.record_mut() {
@@ -282,6 +285,11 @@ impl Snapshot {
             self.cloud.finish(change, result, now);
         }
         self.calls.finish(task, outcome, now);
+        if let Subject::Node(name) = &task.subject
+            && let Some(node) = self.nodes.get(name)
+        {
+            self.calls.settle_mark(&node.meta);
+        }
     }
 
     /// If a kubelet has registered under two names, the later one.

@@ -406,3 +406,27 @@ fn a_conflict_is_shown_only_when_trying_again_does_not_cure_it() {
     world.submit("r", World::spec("w", 1).with_node_names(["w-7"]));
     assert!(world.run_until(Duration::from_secs(20), shows_one));
 }
+
+#[test]
+fn a_mark_that_meets_one_conflict_is_made_again_without_a_read() {
+    let mut world = world(group(1), []);
+    // So the conflict is the only change to its Node.
+    world.cloud.release_image("w", Machine::NeverReady);
+    world.faults.outage = Some(|action| {
+        matches!(action, Action::Cluster(ClusterCall::Reread { kind: Kind::Node, .. }))
+    });
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Proving);
+    assert!(world.run_until(MINUTE, |world| {
+        world.cluster.nodes.contains_key("w-2")
+            && !world.cluster.cycles["r-w-1"].status.replacements.is_empty()
+    }));
+    let registered = world.cluster.nodes["w-2"].meta.version;
+    world.faults.conflict_share = 1.0;
+    assert!(world.run_until(MINUTE, |world| world.cluster.nodes["w-2"].meta.version > registered));
+    world.faults.conflict_share = 0.0;
+    assert!(!world.cluster.nodes["w-2"].scale_down_disabled);
+
+    world.run_for(Duration::from_secs(1));
+    assert!(world.cluster.nodes["w-2"].scale_down_disabled);
+}
