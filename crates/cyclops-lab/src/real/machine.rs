@@ -79,11 +79,18 @@ impl Machine {
 
     /// Stops the kubelet. The containers run on until the power goes.
     pub(super) fn begin_shutdown(&self) -> Result<()> {
-        // Our child is `unshare`, and its only child is the machine's first process.
+        // Our child is `unshare`. Its children are the watchdog and the machine's first process.
         let id = self.process.id();
-        let child = fs::read_to_string(format!("/proc/{id}/task/{id}/children"))?;
-        let Some(init) = child.trim().parse().ok().and_then(Pid::from_raw) else { return Ok(()) };
-        Ok(kill_process(init, Signal::TERM).map_err(std::io::Error::from)?)
+        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children"))?;
+        for child in children.split_whitespace() {
+            let status = fs::read_to_string(format!("/proc/{child}/status"))?;
+            if status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+                && let Some(init) = child.parse().ok().and_then(Pid::from_raw)
+            {
+                kill_process(init, Signal::TERM).map_err(std::io::Error::from)?;
+            }
+        }
+        Ok(())
     }
 
     /// The link goes first, or the kernel would close the machine's connections politely.
