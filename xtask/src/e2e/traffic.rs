@@ -79,7 +79,8 @@ async fn replace_with_kubectl_drain(lab: &RealLab) -> Result<()> {
 pub(super) async fn a_lone_operator_replaces_its_own_node_which_shuts_down_slowly(
     lab: &mut RealLab,
 ) -> Result<()> {
-    lab.cloud().shutdown_time = Duration::from_secs(20);
+    // Twice as long as the lab takes to notice a silent node.
+    lab.cloud().shutdown_time = Duration::from_secs(30);
     lab.install_operator(&[NO_PAUSE, "--set=replicas=1"]).await?;
     lab.deploy(web()).await?;
     let exec = ["exec", "--namespace", NAMESPACE, "deployment/cyclops", "--"];
