@@ -16,6 +16,13 @@ rules:
       {{- end }}
     verbs: [get, update]
 
+{{- /* An object that cannot be read gets an Event in its own namespace. */}}
+{{ include "cyclops.grant" (list . "events" $cluster) }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
 {{- if has "cycle" .Values.controllers }}
 {{ include "cyclops.grant" (list . "cycle" $cluster) }}
 rules:

@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 pub mod atlassian;
 pub mod cyclops;

@@ -2,6 +2,8 @@
 //!
 //! Implement [`CloudProvider`] to add a cloud. The `aws` feature brings the one for AWS.
 
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
 #[cfg(feature = "aws")]
 pub mod aws;
 mod credentials;

@@ -16,7 +16,7 @@ use cyclops_plan::{
 use kube::Client;
 use tokio::sync::Mutex;
 
-use crate::{Context, cache::Cache, secret};
+use crate::{Context, cache::Cache, election::Term, secret};
 
 /// Keys are rotated.
 const REREAD_AFTER: Duration = Duration::from_mins(1);
@@ -29,6 +29,7 @@ pub(crate) struct Accounts {
     namespace: String,
     settings: Settings,
     cache: Cache,
+    term: Term,
     known: Mutex<Known>,
 }
 
@@ -52,6 +53,7 @@ impl Accounts {
             client: context.client.clone(),
             namespace: context.namespace.clone(),
             cache: cache.clone(),
+            term: context.term.clone(),
             known: Mutex::default(),
         }
     }
@@ -65,7 +67,14 @@ impl Accounts {
         credentials_for(&seen, &self.settings, group).map(str::to_owned).or_else(last)
     }
 
+    /// Finding the keys may have outlasted the leader's term.
     async fn open(&self, secret: Option<String>) -> Result<Provider, Error> {
+        let provider = self.provider_for(secret).await?;
+        self.term.confirm().await;
+        Ok(provider)
+    }
+
+    async fn provider_for(&self, secret: Option<String>) -> Result<Provider, Error> {
         let Some(name) = secret else { return Ok(self.own.clone()) };
         let known = self.known.lock().await.providers.get(&name).cloned();
         if let Some((_, provider)) = known.clone().filter(|(read, _)| read.elapsed() < REREAD_AFTER)
@@ -74,7 +83,7 @@ impl Accounts {
         }
         let keys = match secret::credentials(&self.client, (&self.namespace, &name)).await {
             Ok(keys) => keys,
-            // The engine reads the groups of all its requests at once, and must be able to finish them.
+            // A request in flight must be able to finish, though its Secret has been deleted.
             Err(problem) => {
                 return known
                     .map(|(_, provider)| provider)

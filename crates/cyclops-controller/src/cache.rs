@@ -6,8 +6,7 @@ use cyclops_plan::{
     Snapshot,
     snapshot::{BudgetPolicy, Observation},
 };
-use futures::{Stream, StreamExt};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::sync::watch;
 
 use crate::clock::Clock;
 
@@ -23,25 +22,6 @@ impl Cache {
         let clock = Clock::start();
         let snapshot = Arc::new(Mutex::new(Snapshot::new(clock.now(), policy)));
         Self { clock, snapshot, news: watch::Sender::new(()) }
-    }
-
-    /// Follows the watches until the task is dropped.
-    ///
-    /// A connection hands over one chunk each time that it is polled. So the watches have a task of
-    /// their own: polled once a plan, they fall minutes behind in a large cluster.
-    pub(crate) fn follow(
-        &self,
-        mut watches: impl Stream<Item = Observation> + Send + Unpin + 'static,
-    ) -> JoinSet<()> {
-        let (cache, mut task) = (self.clone(), JoinSet::new());
-        task.spawn(async move {
-            while let Some(observation) = watches.next().await {
-                cache.observe(observation);
-                // A flood of news must not starve the controllers.
-                tokio::task::coop::consume_budget().await;
-            }
-        });
-        task
     }
 
     pub(crate) fn observe(&self, observation: Observation) {

@@ -1,18 +1,18 @@
 //! The connection to the API server.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
-use cyclops_plan::record::Meta;
+use cyclops_plan::record::{self, Meta};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Config,
-    api::{DeleteParams, DynamicObject, ListParams, Preconditions},
+    api::{DeleteParams, DynamicObject, Preconditions},
     client::ClientBuilder,
 };
 use serde::de::DeserializeOwned;
 use tower::timeout::TimeoutLayer;
 
-use crate::watch::PAGE_SIZE;
+use crate::listing::Listing;
 
 /// The name under which we write objects and Events.
 pub(crate) const COMPONENT: &str = "cyclops";
@@ -70,20 +70,17 @@ pub(crate) async fn living(
     }))
 }
 
-/// Reads every object, a page at a time, for what no selector can ask.
-pub(crate) async fn scan<K: Clone + Debug + DeserializeOwned>(
-    api: &Api<K>,
-    is_wanted: impl Fn(&K) -> bool,
-) -> kube::Result<Vec<K>> {
-    let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-    loop {
-        let page = api.list(&params).await?;
-        found.extend(page.items.into_iter().filter(&is_wanted));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(found);
-        }
+/// The records of the objects that are listed, and wanted.
+pub(crate) async fn scan<K: DeserializeOwned, R: From<K>>(
+    mut listing: Listing,
+    is_wanted: impl Fn(&R) -> bool,
+) -> kube::Result<Vec<R>> {
+    let mut found = Vec::new();
+    while let Some(object) = listing.next().await? {
+        let record = record::read::<K, R>(object.get()).map_err(kube::Error::SerdeError)?;
+        found.extend(Some(record).filter(&is_wanted));
     }
+    Ok(found)
 }
 
 /// A deletion that spares a later object of the same name.

@@ -1,15 +1,19 @@
-//! The controllers that are on, around their one cache.
+//! The controllers that are on, around their one cache and on a thread of their own.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, io, sync::Arc, thread};
 
 use cyclops_cloud_provider::CloudProvider;
-use cyclops_plan::{Planners, snapshot::BudgetPolicy};
+use cyclops_plan::{
+    Planners,
+    snapshot::{BudgetPolicy, Observation},
+};
 use futures::{FutureExt, future::LocalBoxFuture};
 use kube::Client;
+use tokio::{runtime, sync::oneshot};
 
 use crate::{
-    accounts::Accounts, cache::Cache, election::Term, etcd, executor, http, metrics::Metrics,
-    observer, pools, slack, watch,
+    accounts::Accounts, cache::Cache, connect, election::Term, etcd, executor, http,
+    metrics::Metrics, observer, pools, slack, watch,
 };
 
 /// What every controller works with.
@@ -24,7 +28,7 @@ pub struct Context {
     pub namespace: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Controllers {
     pub planners: Planners,
     pub policy: BudgetPolicy,
@@ -35,10 +39,68 @@ pub struct Controllers {
     pub slack: Option<slack::Slack>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Stopped {
+    #[error("cannot start the engine's thread")]
+    Thread(#[from] io::Error),
+    #[error("cannot connect to Kubernetes")]
+    Connection(#[source] Box<kube::Error>),
+    #[error("the engine's thread has panicked")]
+    Panic,
+    #[error(transparent)]
+    Observer(#[from] observer::Incomplete),
+}
+
 impl Controllers {
     /// Runs until it is dropped, which also ends every call in flight, or until an observer that
     /// was to run once has done so.
-    pub async fn run(self, context: Context) -> Result<(), observer::Incomplete> {
+    ///
+    /// The caller's thread stays free for the Lease, the probes and the webhook.
+    pub async fn run(self, context: Context) -> Result<(), Stopped> {
+        let (mut report, outcome) = oneshot::channel();
+        let engine = move || {
+            let work = async {
+                tokio::select! {
+                    biased;
+                    () = report.closed() => Ok(()),
+                    outcome = self.run_through_clock_steps(context) => outcome,
+                }
+            };
+            let runtime = runtime::Builder::new_current_thread().enable_all().build();
+            let outcome = runtime.as_ref().map(|runtime| runtime.block_on(Box::pin(work)));
+            report
+                .send(outcome.unwrap_or_else(|error| Err(io::Error::from(error.kind()).into())))
+                .ok();
+        };
+        thread::Builder::new().name("engine".to_owned()).spawn(engine)?;
+        outcome.await.unwrap_or(Err(Stopped::Panic))
+    }
+
+    /// The times in the cache mean nothing after a step of the clock. Starting over is as safe as
+    /// any restart, and keeps the Lease.
+    async fn run_through_clock_steps(self, context: Context) -> Result<(), Stopped> {
+        // A connection is driven by the thread that opened it, so the Lease's are not shared.
+        let client = connect().await.map_err(|error| Stopped::Connection(error.into()))?;
+        let context = Context { client, ..context };
+        let mut away_since = context.term.vacant_since();
+        loop {
+            let cache = &Cache::new(self.policy.clone());
+            if let Some(since) = away_since {
+                cache.observe(Observation::OutageBegan(since));
+                cache.observe(Observation::OutageEnded);
+            }
+            tokio::select! {
+                biased;
+                step = cache.clock.await_step() => {
+                    tracing::warn!(%step, "the system's clock was stepped, so the controllers start over");
+                    away_since = Some(cache.clock.now());
+                }
+                outcome = self.clone().run_on(cache, context.clone()) => return Ok(outcome?),
+            }
+        }
+    }
+
+    async fn run_on(self, cache: &Cache, context: Context) -> Result<(), observer::Incomplete> {
         let needs = watch::Needs {
             cycle: self.planners.cycle.is_some(),
             budgets: self.planners.budgets.is_some(),
@@ -46,18 +108,18 @@ impl Controllers {
             etcd: self.etcd.is_some(),
             pools: self.pools.is_some(),
         };
-        let cache = &Cache::new(self.policy);
         let provider = context.provider.clone().map(|own| match self.pools.clone() {
             Some(settings) => Arc::new(Accounts::new(own, &context, cache, settings)),
             None => own,
         });
         let context = &Context { provider, ..context };
-        let _watching = cache.follow(needs.watches(&context.client, &context.namespace));
         context.metrics.show(cache.clone(), needs);
         let etcd = self.etcd.map(|settings| etcd::run(context, cache, settings, self.http.clone()));
         let planning = (needs.cycle || needs.budgets)
             .then(|| executor::run(context, cache, self.planners, self.http));
         tokio::select! {
+            never = watch::run(context, cache, needs) => match never {},
+            never = context.metrics.health.follow(cache, needs) => match never {},
             never = if_on(planning) => match never {},
             never = if_on(etcd) => match never {},
             never = if_on(self.pools.map(|settings| pools::run(context, cache, settings))) => match never {},

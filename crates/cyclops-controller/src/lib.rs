@@ -3,6 +3,7 @@
 //! This crate is internal. Its API may change in any release.
 
 #![allow(missing_docs, reason = "internal: items are documented where the name is not enough")]
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 mod accounts;
 pub mod admin;
@@ -10,13 +11,14 @@ mod cache;
 mod client;
 mod clock;
 mod cloud;
-mod condensed;
 mod controllers;
 pub mod election;
 mod etcd;
 mod events;
 mod executor;
+pub mod health;
 pub mod http;
+mod listing;
 mod merge_patch;
 pub mod metrics;
 pub mod observer;
@@ -35,5 +37,5 @@ pub use cyclops_plan::{
 
 pub use crate::{
     client::{connect, own_pod},
-    controllers::{Context, Controllers},
+    controllers::{Context, Controllers, Stopped},
 };

@@ -22,6 +22,7 @@ use crate::{
     merge_patch::patch_status,
 };
 
+#[derive(Clone)]
 pub struct Options {
     pub settings: Settings,
     pub first_run_after: Duration,

@@ -19,6 +19,8 @@ pub enum Role {
     /// What `OwnerReferencesPermissionEnforcement` asks of a leader that takes the lock over. The
     /// operator starts without it.
     LockTakeover,
+    /// For Events about objects that cannot be read, in any namespace. The operator starts without it.
+    Events,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,6 +130,7 @@ impl Role {
             Self::EtcdMembers => (&[][..], ETCD_MEMBERS),
             Self::Lease(name) => return one_object("leases.coordination.k8s.io", name),
             Self::Lock => return one_object("configmaps", LOCK_NAME),
+            Self::Events => return grant("events", "create", None, None).collect(),
             Self::LockTakeover => {
                 return grant("configmaps", "delete", Some(namespace), Some(LOCK_NAME)).collect();
             }

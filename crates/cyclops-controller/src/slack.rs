@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 use cyclops_api::atlassian::v1::CycleNodeRequest;
 use cyclops_plan::{
     Snapshot,
+    json::JsonExt,
     record::{Meta, Name, Request},
     slack::{Post, Thread},
 };
@@ -28,6 +29,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const PACE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
+#[derive(Clone)]
 pub struct Options {
     pub api_url: String,
     pub token: String,
@@ -36,6 +38,7 @@ pub struct Options {
     pub cluster: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Slack {
     client: reqwest::Client,
     options: Options,
@@ -144,7 +147,7 @@ impl Slack {
     }
 
     async fn post(&self, Post { method, mut body }: Post) -> Result<Option<String>, Error> {
-        body["channel"] = self.options.channel.as_str().into();
+        *body.field("channel") = self.options.channel.as_str().into();
         self.send(self.client.post(self.url(method)).json(&body)).await
     }
 

@@ -2,7 +2,7 @@
 //! one that is slow to answer holds up no other.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ const GLANCE: Duration = Duration::from_millis(100);
 /// Keeps a worker running for each of the keys, and for no other.
 pub(crate) async fn supervise<W: Future<Output = Infallible> + Send + 'static>(
     cache: &Cache,
-    keys: impl Fn(&Snapshot) -> Vec<Name>,
+    keys: impl Fn(&Snapshot) -> BTreeSet<Name>,
     worker: impl Fn(Name) -> W,
 ) -> Infallible {
     let (mut tasks, mut running) = (JoinSet::new(), BTreeMap::new());

@@ -3,6 +3,7 @@
 //! This crate is internal. Its API may change in any release.
 
 #![allow(missing_docs, reason = "internal: items are documented where the name is not enough")]
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 mod observer_flags;
 pub mod process;

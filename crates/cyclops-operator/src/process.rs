@@ -39,9 +39,11 @@ fn switch(flag: Arg) -> Arg {
 
 pub fn start_logging(debug: bool) {
     let default = if debug { "info,cyclops=debug" } else { "warn,cyclops=info" };
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into()))
-        .with_writer(std::io::stderr);
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
+    // There kube logs the whole body of a reply that it cannot decode, which may be a Secret.
+    let filter =
+        "kube_client::client=error".parse().into_iter().fold(filter, EnvFilter::add_directive);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     if debug { logs.init() } else { logs.json().flatten_event(true).init() }
 }
 
@@ -80,13 +82,9 @@ pub async fn until_stopped(work: impl Future<Output = Result<()>>) -> Result<()>
     Ok(())
 }
 
-/// The last line of a process that fails is a log line like any other.
-pub fn exit_code(outcome: Result<()>) -> process::ExitCode {
-    outcome.map_or_else(
-        |error| {
-            tracing::error!("{error:#}");
-            process::ExitCode::FAILURE
-        },
-        |()| process::ExitCode::SUCCESS,
-    )
+/// The last line of a process that fails is a log line like any other. No other thread is waited
+/// for, since it may have stalled.
+pub fn exit(outcome: Result<()>) -> ! {
+    let failure = outcome.inspect_err(|error| tracing::error!("{error:#}")).err();
+    process::exit(failure.is_some().into())
 }

@@ -6,6 +6,7 @@ use crate::{
     Timestamp,
     record::Name,
     task::{Failure, FailureKind},
+    text,
 };
 
 /// The bytes of a refusal that are read, and shown as its reason.
@@ -63,6 +64,6 @@ impl HookCall {
             }
             message
         };
-        Failure { kind: FailureKind::Refused, message }
+        Failure { kind: FailureKind::Refused, message: text::one_line(&message) }
     }
 }

@@ -8,6 +8,7 @@
 //! This crate is internal. Its API may change in any release.
 
 #![allow(missing_docs, reason = "internal: fields are documented where the name is not enough")]
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 pub mod address;
 pub mod budgets;
@@ -15,6 +16,8 @@ mod condition;
 mod cycle;
 pub mod etcd;
 pub mod hook;
+pub mod json;
+pub mod merge_patch;
 pub mod observer;
 mod pass;
 mod planners;
@@ -25,7 +28,7 @@ mod settings;
 pub mod slack;
 pub mod snapshot;
 pub mod task;
-mod text;
+pub mod text;
 pub mod time;
 pub mod waits;
 pub mod way_back;

@@ -46,7 +46,7 @@ impl<'a, State> Pass<'a, State> {
 
     /// Reads back each object whose last write may or may not have landed.
     pub(crate) fn settle_doubts(&mut self) {
-        for (subject, call) in self.seen.calls.iter() {
+        for (subject, call) in self.seen.calls.open() {
             if let Some(reread) = call.doubt.as_ref().filter(|_| !call.is_running)
                 && call.retry_at().is_none_or(|retry_at| self.has_come(retry_at))
             {
@@ -66,6 +66,12 @@ impl<'a, State> Pass<'a, State> {
         self.seen.calls.is_busy(subject) || self.planned.contains(subject)
     }
 
+    /// Whether the subject is neither busy nor backing off.
+    pub(crate) fn may_run(&mut self, subject: &Subject) -> bool {
+        let retry_at = self.seen.calls.get(subject).and_then(crate::snapshot::Call::retry_at);
+        !self.is_busy(subject) && retry_at.is_none_or(|retry_at| self.has_come(retry_at))
+    }
+
     /// Plans a task, unless its subject is busy or backing off. A later pass will ask again.
     pub(crate) fn run(&mut self, subject: Subject, actions: Vec<Action>) -> bool {
         self.run_and_tell(subject, actions, Vec::new())
@@ -77,9 +83,7 @@ impl<'a, State> Pass<'a, State> {
         actions: Vec<Action>,
         events: Vec<Event>,
     ) -> bool {
-        let retry_at = self.seen.calls.get(&subject).and_then(crate::snapshot::Call::retry_at);
-        let may_run =
-            !self.is_busy(&subject) && retry_at.is_none_or(|retry_at| self.has_come(retry_at));
+        let may_run = self.may_run(&subject);
         if may_run {
             self.push(subject, actions, events);
         }

@@ -48,7 +48,7 @@ pub fn of<'a>(
 fn stem(name: &str) -> &str {
     let retried = name.rsplit_once("-retry-").filter(|(_, count)| count.parse::<u32>().is_ok());
     let stem = retried.map_or(name, |(stem, _)| stem);
-    &stem[..stem.floor_char_boundary(LONGEST_NAME - "-retry-999".len())]
+    stem.split_at(stem.floor_char_boundary(LONGEST_NAME - "-retry-999".len())).0
 }
 
 fn next_name(name: &str, others: &[Request]) -> String {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
 use serde_json::{Value, json};
 
-use crate::{Snapshot, record::Request};
+use crate::{Snapshot, json::JsonExt, record::Request};
 
 /// Slack takes 3,000 characters in a section and 2,000 in a field, and escaping may make one five.
 const LONGEST_TEXT: usize = 1800;
@@ -83,7 +83,7 @@ impl Thread {
         }
         (parent != self.parent).then(|| {
             let mut body = parent.clone();
-            body["ts"] = timestamp.as_str().into();
+            *body.field("ts") = timestamp.as_str().into();
             (Post { method: "chat.update", body }, Self { parent, ..self.clone() })
         })
     }

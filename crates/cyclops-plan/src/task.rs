@@ -65,9 +65,10 @@ pub enum Subject {
         disruption: Name,
         kind: HookKind,
     },
-    GroupReads,
+    /// The reads that one request wants. Another's bad group or keys must not fail them.
+    GroupReads(Name),
     LaunchFailureRead(String),
-    InstanceReads,
+    InstanceReads(Name),
 }
 
 /// The kinds that we write and then rely on.

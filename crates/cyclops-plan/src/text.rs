@@ -19,13 +19,29 @@ pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>, separator: 
     shown.join(separator)
 }
 
-/// For text that others wrote, such as a webhook's refusal.
-pub(crate) fn clipped(mut text: String) -> String {
-    if text.len() > LONGEST_MESSAGE {
-        text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
-        text.push('…');
-    }
-    text
+/// For text that others wrote, such as a webhook's refusal: one line, of a bounded length.
+#[expect(clippy::needless_pass_by_value, reason = "callers hand over a message")]
+pub(crate) fn clipped(text: String) -> String {
+    clipped_to(&text, LONGEST_MESSAGE)
+}
+
+pub(crate) fn clipped_to(text: &str, bytes: usize) -> String {
+    let (kept, rest) = text.split_at(text.floor_char_boundary(bytes));
+    one_line(kept) + if rest.is_empty() { "" } else { "…" }
+}
+
+/// With a space for each character that could forge a line, reorder one, or drive a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(is_layout, " ")
+}
+
+/// Control characters, line and paragraph separators, and Unicode's `Bidi_Control` characters.
+pub fn is_layout(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}'
+        )
 }
 
 /// For an administrator's list, whose entries may end in `*`. An empty one has everything.
@@ -42,7 +58,7 @@ pub(crate) fn span(duration: Duration) -> GoDuration {
 
 /// Stored in requests, so it must give the same answer in every release.
 pub(crate) fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..8])
+    hex::encode(Sha256::digest(text).into_iter().take(8).collect::<Vec<_>>())
 }
 
 #[cfg(test)]
@@ -58,6 +74,11 @@ mod tests {
     #[test]
     fn long_text_is_cut_between_characters() {
         assert_eq!(clipped("€".repeat(2000)), "€".repeat(1365) + "…");
+    }
+
+    #[test]
+    fn others_text_can_neither_begin_a_line_nor_turn_one_round() {
+        assert_eq!(clipped("a\nBLOCKER\u{202E}b\u{2028}\x1b[2J é".into()), "a BLOCKER b  [2J é");
     }
 
     #[test]

@@ -8,13 +8,23 @@ use cyclops_api::atlassian::v1::{
     },
 };
 
-/// The words in which a frozen budget refuses, here and in Criteo's controller.
-pub(crate) const FROZEN: &str = "Budget frozen";
+use crate::{Snapshot, record::Request};
 
 /// Whether someone has asked for this wait, so that its length is no reason for an alert.
-pub fn is_by_design(wait: &Wait) -> bool {
+pub fn is_by_design(seen: &Snapshot, request: &Request, wait: &Wait) -> bool {
     matches!(wait.reason, OtherRequest | Concurrency | Paused | Schedule | Canary | ProtectedPod)
-        || (wait.reason == Grant && wait.message.contains(FROZEN))
+        || (wait.reason == Grant && is_under_freeze(seen, request, wait.node.as_deref()))
+}
+
+/// Whether a frozen budget protects the node, or with none any node that the request selects.
+fn is_under_freeze(seen: &Snapshot, request: &Request, node: Option<&str>) -> bool {
+    let selected = request.order.iter().flat_map(|order| seen.selected_by(order));
+    let nodes = node.map_or_else(|| selected.map(|it| &*it.meta.name).collect(), |it| vec![it]);
+    seen.budgets_over(&nodes).iter().any(|standing| {
+        standing.budget.terms.freeze.is_some()
+            && !standing.budget.is_among(&request.steering.overrides)
+            && !request.status.skipped_budgets.contains(&standing.budget.to_string())
+    })
 }
 
 /// Whether something stands in a node's way, by design or not. The other waits are for its turn, or

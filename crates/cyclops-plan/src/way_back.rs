@@ -70,7 +70,7 @@ pub fn of_pod(pod: &Pod) -> Option<String> {
 }
 
 pub fn of_node_group(group: &DynamicObject) -> Option<String> {
-    let spec = &group.data["spec"];
+    let spec = group.data.get("spec").unwrap_or_default();
     let dropped = unknown(spec, &GO_GROUP_FIELDS).map(|field| format!("spec.{field}"));
     let settings = unknown(&spec["cycleSettings"], &GO_SETTINGS)
         .map(|field| format!("spec.cycleSettings.{field}"));

@@ -158,7 +158,7 @@ fn with_certificate(bundle: &str, pem: &str) -> String {
     }
     let known: Vec<_> =
         bundle.split_inclusive(END).map(str::trim).filter(|it| it.ends_with(END)).collect();
-    let kept = &known[known.len().saturating_sub(MOST_IN_BUNDLE - 1)..];
+    let kept = known.split_at(known.len().saturating_sub(MOST_IN_BUNDLE - 1)).1;
     [kept, &[pem]].concat().join("\n")
 }
 

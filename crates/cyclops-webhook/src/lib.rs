@@ -3,6 +3,8 @@
 //!
 //! This crate is internal. Its API may change in any release.
 
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
 mod certificate;
 mod review;
 mod server;

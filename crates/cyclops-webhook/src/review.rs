@@ -44,7 +44,8 @@ struct Request {
 
 pub(crate) fn answer(body: &[u8]) -> serde_json::Result<Value> {
     let Review { request } = serde_json::from_slice(body)?;
-    let judge = KINDS.iter().find(|(kind, _)| request.object["kind"] == *kind);
+    let judge =
+        KINDS.iter().find(|(kind, _)| request.object.get("kind").is_some_and(|it| it == kind));
     let response = match judge.map_or(Ok(Vec::new()), |(_, judge)| judge(&request)) {
         Ok(warnings) => json!({ "uid": request.uid, "allowed": true, "warnings": warnings }),
         Err(message) => {
@@ -62,7 +63,7 @@ const fn judge_of<K: Resource + Validate + DeserializeOwned>() -> (&'static str,
 
 fn judge<K: Validate + DeserializeOwned>(Request { object, old_object, .. }: &Request) -> Verdict {
     // An invalid object that is stored already must still be able to lose its finalizer.
-    if !old_object.is_null() && object["spec"] == old_object["spec"] {
+    if !old_object.is_null() && object.get("spec") == old_object.get("spec") {
         return Ok(Vec::new());
     }
     let new: K = serde_path_to_error::deserialize(object).map_err(|error| error.to_string())?;

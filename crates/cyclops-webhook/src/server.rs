@@ -24,8 +24,11 @@ use crate::{Source, review};
 
 /// A review holds an object twice, and etcd stores none above 1.5 MiB.
 const LARGEST_BODY: usize = 4 << 20;
-/// It bounds the memory that bodies take.
-static REVIEWS_AT_ONCE: Semaphore = Semaphore::const_new(8);
+/// A body takes up to 30 times its size once it is decoded. So large ones take turns, in a lane of
+/// their own that cannot hold up the others.
+const LARGEST_SMALL_BODY: u64 = 128 << 10;
+static SMALL_REVIEWS: Semaphore = Semaphore::const_new(8);
+static LARGE_REVIEWS: Semaphore = Semaphore::const_new(1);
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the API server's, so that it is never our side that closes a connection.
 const LONGEST_IDLE: Duration = Duration::from_mins(2);
@@ -77,13 +80,14 @@ async fn validate(request: Request<Incoming>) -> Result<String, StatusCode> {
     if request.body().size_hint().lower() > LARGEST_BODY as u64 {
         return Err(StatusCode::PAYLOAD_TOO_LARGE);
     }
-    let turn = REVIEWS_AT_ONCE.acquire().await;
+    let is_small = request.body().size_hint().upper().is_some_and(|it| it <= LARGEST_SMALL_BODY);
+    let turn = if is_small { &SMALL_REVIEWS } else { &LARGE_REVIEWS }.acquire().await;
     let body = match Limited::new(request.into_body(), LARGEST_BODY).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => return Err(StatusCode::PAYLOAD_TOO_LARGE),
         Err(_) => return Err(StatusCode::BAD_REQUEST),
     };
-    // Compiling a request's patterns must not hold up the engine, which shares this thread.
+    // Compiling a request's patterns must not hold up the Lease, which shares this thread.
     let answer = move || {
         // The turn lasts as long as the work does, though its caller may have gone.
         let _turn = turn;

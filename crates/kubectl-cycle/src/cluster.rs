@@ -1,17 +1,18 @@
 //! The connection to the API server.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus, keys};
-use cyclops_plan::record::{Cycle, Node, Order, Request};
+use cyclops_plan::record::{self, Cycle, Node, Order, Request};
 use k8s_openapi::api::core::v1 as core;
 use kube::{
-    Api, Client, Config, CustomResourceExt,
-    api::{DynamicObject, ListParams},
+    Api, Client, Config, CustomResourceExt, Resource,
+    api::{DynamicObject, ListParams, ObjectList},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use crate::{
     flags::{Connection, Flags},
@@ -111,8 +112,8 @@ impl Cluster {
         }
     }
 
-    /// Keeps only what `condense` makes of each object.
-    pub(crate) async fn list<K: Clone + Debug + DeserializeOwned, T>(
+    /// Keeps only what `condense` makes of each object, which is decoded alone.
+    pub(crate) async fn list<K: Resource + DeserializeOwned, T>(
         &self,
         api: Api<K>,
         params: ListParams,
@@ -120,8 +121,11 @@ impl Cluster {
     ) -> Result<Vec<T>> {
         let (mut params, mut found) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let page = self.call(api.list(&params)).await?;
-            found.extend(page.items.into_iter().filter_map(&mut condense));
+            let request = kube::core::Request::new(api.resource_url()).list(&params)?;
+            let page: ObjectList<Box<RawValue>> = self.call(self.client.request(request)).await?;
+            for object in page.items {
+                found.extend(condense(record::read::<K, K>(object.get())?));
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(found);

@@ -27,7 +27,7 @@ pub(crate) fn run(file: &Path, namespace: &str) -> Result<Exit> {
         manifest::read_with(file, |bytes| parse(bytes, namespace))?
     {
         say(format_args!("---\n{}", serde_saphyr::to_string(&set)?))?;
-        let name = set["metadata"]["name"].as_str().unwrap_or_default();
+        let name = set.pointer("/metadata/name").unwrap_or_default().as_str().unwrap_or_default();
         for (heading, lines) in
             [("To fill in", to_fill_in), ("No effect", without_effect), ("Warnings", warnings)]
         {
@@ -53,14 +53,18 @@ fn parse(bytes: &[u8], namespace: &str) -> Result<Vec<Import>> {
         .iter()
         .filter(is_cluster)
         .map(|it| {
-            convert(it, namespace)
-                .with_context(|| format!("Cluster {} is invalid", it["metadata"]["name"]))
+            convert(it, namespace).with_context(|| {
+                format!("Cluster {} is invalid", it.pointer("/metadata/name").unwrap_or_default())
+            })
         })
         .collect()
 }
 
 fn convert(cluster: &Value, namespace: &str) -> Result<Import> {
-    ensure!(cluster["spec"]["rkeConfig"].is_object(), "it has no spec.rkeConfig");
+    ensure!(
+        cluster.pointer("/spec/rkeConfig").is_some_and(Value::is_object),
+        "it has no spec.rkeConfig"
+    );
     let given = cluster["spec"]
         .as_object()
         .into_iter()
@@ -68,7 +72,7 @@ fn convert(cluster: &Value, namespace: &str) -> Result<Import> {
         .filter(|(_, value)| !value.is_null() && *value != "");
     let (kept, left): (Vec<_>, Vec<_>) =
         given.partition(|(key, _)| CARRIED_OVER.contains(&key.as_str()));
-    let name = cluster["metadata"]["name"].as_str().unwrap_or_default();
+    let name = cluster.pointer("/metadata/name").unwrap_or_default().as_str().unwrap_or_default();
     let set = json!({
         "apiVersion": MachinePoolSet::API_VERSION,
         "kind": MachinePoolSet::KIND,
@@ -93,7 +97,7 @@ fn convert(cluster: &Value, namespace: &str) -> Result<Import> {
     let typed: MachinePoolSet = serde_path_to_error::deserialize(&readable)?;
 
     let mut without_effect = unsupported_in_any_set(&typed.spec);
-    unknown(&set["spec"], &json!(typed.spec), "", &mut without_effect);
+    unknown(set.get("spec").unwrap_or_default(), &json!(typed.spec), "", &mut without_effect);
     without_effect.extend(left.into_iter().map(|(key, _)| format!("{key} (left out)")));
     let blank_name = name.is_empty().then(|| "metadata.name".to_owned());
     Ok(Import {

@@ -2,6 +2,8 @@
 //!
 //! Its commands and flags are a promise to users. Its code is internal.
 
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
 mod can_revert;
 mod cluster;
 mod create;

@@ -43,7 +43,10 @@ pub(crate) fn objects(mut bytes: &[u8]) -> Result<Vec<Value>> {
             _ => error.into(),
         })?;
         objects.extend_from_slice(
-            document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice),
+            document
+                .get("items")
+                .and_then(Value::as_array)
+                .map_or(std::slice::from_ref(&document), Vec::as_slice),
         );
     }
     Ok(objects)
@@ -60,7 +63,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<CycleNodeRequest>> {
             ensure!(
                 group.spec.cycle_settings.concurrency_limit().is_some(),
                 "NodeGroup {} is never cycled, since its concurrency is not above zero",
-                object["metadata"]["name"]
+                object.pointer("/metadata/name").unwrap_or_default()
             );
             let mut request = group.to_request("cli");
             request.metadata.generate_name = group.metadata.name;
@@ -72,8 +75,9 @@ fn parse(bytes: &[u8]) -> Result<Vec<CycleNodeRequest>> {
 }
 
 fn typed<K: Resource + DeserializeOwned>(object: &Value) -> Result<K> {
-    serde_path_to_error::deserialize(object)
-        .with_context(|| format!("{} {} is invalid", K::KIND, object["metadata"]["name"]))
+    serde_path_to_error::deserialize(object).with_context(|| {
+        format!("{} {} is invalid", K::KIND, object.pointer("/metadata/name").unwrap_or_default())
+    })
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use clap::ValueEnum;
 use cyclops_api::{GoDuration, atlassian::v1::CycleNodeRequest};
+use cyclops_plan::text::is_layout;
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +64,7 @@ pub(crate) fn tell(line: impl Display) {
 
 /// A hook's or a webhook's words must not be able to drive the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), " ")
+    text.replace(|it: char| is_layout(it) && !matches!(it, '\n' | '\t'), " ")
 }
 
 /// In whole seconds, or in tenths while it is short.

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, Step, keys};
-use cyclops_plan::record::Request;
+use cyclops_plan::{json::JsonExt, record::Request};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ pub(crate) async fn resume(
         );
         let mut annotations = json!({ keys::PAUSED: null });
         if let Some(reason) = override_schedule {
-            annotations[keys::OVERRIDE_SCHEDULE] = reason.into();
+            *annotations.field(keys::OVERRIDE_SCHEDULE) = reason.into();
         }
         Ok(annotations)
     })

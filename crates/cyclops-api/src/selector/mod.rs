@@ -170,8 +170,9 @@ impl Requirement {
     }
 
     fn admits(&self, label: Option<&str>) -> bool {
-        let is_listed =
-            || label.is_some_and(|label| self.values.iter().any(|value| value == label));
+        let is_listed = || {
+            label.is_some_and(|label| self.values.binary_search_by(|it| (**it).cmp(label)).is_ok())
+        };
         let numbers =
             || Some((label?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {

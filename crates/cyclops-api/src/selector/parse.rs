@@ -121,7 +121,7 @@ impl<'a> Parser<'a> {
     fn eat(&mut self, token: &str) -> bool {
         let found = self.peek() == Some(token);
         if found {
-            self.rest = &self.rest[token.len()..];
+            self.rest = self.rest.get(token.len()..).unwrap_or_default();
         }
         found
     }

@@ -83,9 +83,9 @@ fn schema_of<K: JsonSchema>() -> Value {
         .into_root_schema_for::<K>()
         .to_value();
     // `spec` reads as empty when it is absent, but that is no default for the API server to store.
-    schema["properties"]["spec"].as_object_mut().and_then(|spec| spec.remove("default"));
+    schema.pointer_mut("/properties/spec").and_then(|it| it.as_object_mut()?.remove("default"));
     for (field, r#type) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
-        schema["properties"][field] = json!({ "type": r#type });
+        super::schema::insert(schema.get_mut("properties"), field, json!({ "type": r#type }));
     }
     schema
 }

@@ -58,12 +58,21 @@ pub(crate) fn checked_selector(schema: &mut Schema) {
         return;
     };
     expressions.insert("maxItems".into(), 1000.into());
-    expressions["items"]["properties"]["operator"]["enum"] =
-        json!(["In", "NotIn", "Exists", "DoesNotExist"]);
-    expressions["items"]["x-kubernetes-validations"] = json!([{
+    let Some(item) = expressions.get_mut("items") else { return };
+    let operators = json!(["In", "NotIn", "Exists", "DoesNotExist"]);
+    insert(item.pointer_mut("/properties/operator"), "enum", operators);
+    let rules = json!([{
         "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
         "message": "give values with In and NotIn, and none with Exists and DoesNotExist",
     }]);
+    insert(Some(item), "x-kubernetes-validations", rules);
+}
+
+/// Sets a keyword of a part of a schema, if that part is there.
+pub(crate) fn insert(part: Option<&mut Value>, keyword: &str, value: impl Into<Value>) {
+    if let Some(part) = part.and_then(Value::as_object_mut) {
+        part.insert(keyword.to_owned(), value.into());
+    }
 }
 
 /// Keeps the fields that the schema does not name, where the API server would drop them.
@@ -77,8 +86,8 @@ pub(crate) fn keeps_unknown_fields(schema: &mut Schema) {
 pub(crate) fn refuses(key: &str, r#type: &str, message: &str) -> impl Transform + use<> {
     let mut field = json!({ "type": r#type, "x-kubernetes-validations": [{ "rule": "false", "message": message }] });
     if r#type == "object" {
-        field["x-kubernetes-preserve-unknown-fields"] = true.into();
+        insert(Some(&mut field), "x-kubernetes-preserve-unknown-fields", true);
     }
     let key = key.to_owned();
-    move |schema: &mut Schema| schema.ensure_object()["properties"][&key] = field.clone()
+    move |schema: &mut Schema| insert(schema.get_mut("properties"), &key, field.clone())
 }

@@ -2,10 +2,12 @@ use std::collections::BTreeMap;
 
 use aws_config::{SdkConfig, retry::RetryConfig};
 use aws_sdk_autoscaling::{
-    Client, config,
+    Client,
+    config::{self, ConfigBag, Intercept, RuntimeComponents, interceptors},
     error::{ProvideErrorMetadata, SdkError},
     types::{Activity, AutoScalingGroup, Instance, ScalingActivityStatusCode, Tag},
 };
+use serde::de::IgnoredAny;
 
 use super::{
     call::{answered, call, unanswered},
@@ -25,11 +27,36 @@ pub(super) enum Capacity {
 
 pub(super) struct AutoScaling(Client);
 
+/// The SDK reads XML that breaks off as if the rest were absent, and so as a group with no instances.
+#[derive(Debug)]
+struct WholeReplies;
+
+impl Intercept for WholeReplies {
+    fn name(&self) -> &'static str {
+        "WholeReplies"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &interceptors::AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let response = context.response();
+        if response.status().is_success() {
+            quick_xml::de::from_reader::<_, IgnoredAny>(
+                response.body().bytes().unwrap_or_default(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
 impl AutoScaling {
     pub(super) fn new(config: &SdkConfig) -> Self {
         // The SDK would also repeat a change whose answer was lost.
         let config = config::Builder::from(config).retry_config(RetryConfig::disabled());
-        Self(Client::from_conf(config.build()))
+        Self(Client::from_conf(config.interceptor(WholeReplies).build()))
     }
 
     pub(super) async fn describe(&self, names: &[String]) -> Result<Vec<AutoScalingGroup>, Error> {
@@ -45,7 +72,11 @@ impl AutoScaling {
                     .max_records(NAMES_PER_CALL.into())
                     .set_next_token(next_token);
                 let page = send("DescribeAutoScalingGroups", || request.clone().send()).await?;
-                groups.extend(page.auto_scaling_groups.into_iter().flatten());
+                let listed = page.auto_scaling_groups.filter(|it| it.iter().all(is_described));
+                groups.extend(listed.ok_or_else(|| {
+                    let cause = "autoscaling:DescribeAutoScalingGroups: the reply is incomplete";
+                    Error::new(ErrorKind::Unavailable, cause)
+                })?);
                 next_token = page.next_token.filter(|token| !token.is_empty());
                 if next_token.is_none() {
                     break;
@@ -172,6 +203,21 @@ where
         _ => unanswered(&error),
     };
     call(&format!("autoscaling:{action}"), || async { attempt().await.map_err(read_error) }).await
+}
+
+/// A missing size must not be read as zero, or a member with a missing field as gone.
+fn is_described(group: &AutoScalingGroup) -> bool {
+    let is_identified = |it: &Instance| {
+        [it.instance_id(), it.availability_zone()]
+            .iter()
+            .all(|it| it.is_some_and(|it| !it.is_empty()))
+            && it.lifecycle_state().is_some()
+    };
+    group.auto_scaling_group_name().is_some()
+        && [group.desired_capacity(), group.min_size(), group.max_size()]
+            .iter()
+            .all(Option::is_some)
+        && group.instances().iter().all(is_identified)
 }
 
 pub(super) fn read_group(group: &AutoScalingGroup, share_percent: u8) -> Group {

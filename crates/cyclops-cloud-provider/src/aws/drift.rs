@@ -31,7 +31,7 @@ pub(super) async fn read(ec2: &Ec2, names: &[String], groups: &[AutoScalingGroup
                 }
                 resolved.insert(launch.source.clone(), found);
             }
-            let Launch { source, image } = resolved[&launch.source].clone();
+            let Launch { source, image } = resolved.get(&launch.source).unwrap_or(launch).clone();
             let image = launch.image.take().or(image).filter(|image| !image.starts_with(PARAMETER));
             has_images |= image.is_some();
             *launch = Launch { source, image };

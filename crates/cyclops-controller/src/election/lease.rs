@@ -31,6 +31,7 @@ pub struct Candidate {
     seen: BTreeMap<&'static str, (Option<String>, Instant)>,
     /// When this process must stop acting.
     term_ends: watch::Sender<Instant>,
+    vacant_since: Option<Timestamp>,
 }
 
 impl Candidate {
@@ -41,11 +42,12 @@ impl Candidate {
             identity,
             seen: leases.iter().map(|name| (*name, (None, Instant::now()))).collect(),
             term_ends: watch::Sender::new(Instant::now()),
+            vacant_since: None,
         }
     }
 
-    pub fn term(&self) -> Term {
-        Term(Some(self.term_ends.subscribe()))
+    pub(super) fn term(&self) -> Term {
+        Term { ends: Some(self.term_ends.subscribe()), vacant_since: self.vacant_since }
     }
 
     /// Returns once this process leads.
@@ -71,8 +73,9 @@ impl Candidate {
         }
     }
 
-    /// Lets a rival take over at once. Call it only after this process has stopped acting.
+    /// Lets a rival take over at once. The term ends first, since the engine may not have stopped yet.
     pub async fn resign(&self) {
+        self.term_ends.send_replace(Instant::now());
         let resignation = async {
             for name in self.seen.keys() {
                 let mut lease = self.api.get(name).await?;
@@ -117,6 +120,10 @@ impl Candidate {
         if free.len() < self.seen.len() {
             return Ok(false);
         }
+        let specs = free.iter().filter_map(|(_, lease)| lease.spec.as_ref());
+        let of_others = specs.filter(|spec| spec.holder_identity.as_ref() != Some(&self.identity));
+        let renewed = of_others.filter_map(|spec| Some(spec.renew_time.as_ref()?.0)).max();
+        self.vacant_since = renewed.or(self.vacant_since);
         // Always in the same order, so that of two rivals the one that gets the first gets all.
         for (name, lease) in free {
             self.take(name, lease).await?;

@@ -5,6 +5,7 @@ mod lock;
 
 use std::{future::pending, time::Duration};
 
+use cyclops_plan::Timestamp;
 use tokio::{sync::watch, time::Instant};
 
 pub(crate) use self::lock::NAME as LOCK_NAME;
@@ -23,13 +24,21 @@ pub enum LeadershipLost {
 
 /// How long this process may act. The default is for ever.
 #[derive(Clone, Default)]
-pub struct Term(Option<watch::Receiver<Instant>>);
+pub struct Term {
+    ends: Option<watch::Receiver<Instant>>,
+    vacant_since: Option<Timestamp>,
+}
 
 impl Term {
+    /// When the leader before this one last renewed its Lease.
+    pub(crate) fn vacant_since(&self) -> Option<Timestamp> {
+        self.vacant_since
+    }
+
     /// Never returns once the term has ended. A process that wakes from a freeze runs the tasks that
     /// were due before it notices, so each asks before each call.
     pub(crate) async fn confirm(&self) {
-        if self.0.as_ref().is_some_and(|ends| Instant::now() >= *ends.borrow()) {
+        if self.ends.as_ref().is_some_and(|ends| Instant::now() >= *ends.borrow()) {
             pending::<()>().await;
         }
     }
@@ -40,9 +49,10 @@ impl Candidate {
     pub async fn lead<T>(
         &mut self,
         lock: Option<Lock>,
-        work: impl Future<Output = T>,
+        work: impl AsyncFnOnce(Term) -> T,
     ) -> Result<T, LeadershipLost> {
         self.win().await;
+        let work = work(self.term());
         let locked = async {
             let Some(lock) = lock else { return Ok(work.await) };
             lock.acquire().await;

@@ -73,7 +73,7 @@ impl Connection {
             let Some(tls) = tls else { return Self::over(stream, "http", None).await };
             let stream = tls.connect(ServerName::try_from(host.to_owned())?, stream).await?;
             let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let certificate = shown.map(|it| hex::encode(&Sha256::digest(it)[..8]));
+            let certificate = shown.map(|it| format!("{:.16}", hex::encode(Sha256::digest(it))));
             Self::over(stream, "https", certificate).await
         };
         let opened = timeout(DEADLINE, open).await.unwrap_or_else(|late| Err(late.into()));

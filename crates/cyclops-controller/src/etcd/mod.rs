@@ -7,7 +7,12 @@ mod messages;
 mod objects;
 mod store;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
 
 use cyclops_plan::{
     Snapshot,
@@ -16,7 +21,7 @@ use cyclops_plan::{
     task::Notice,
 };
 use kube::Resource;
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet};
 
 use self::{members::Members, objects::Objects, store::Store};
 use crate::{
@@ -31,6 +36,9 @@ use crate::{
 /// How often the members of a cluster at rest are asked.
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
+/// In each namespace. A pass makes several calls at once, and holds what they return.
+const PASSES_AT_ONCE: usize = 8;
+
 pub(crate) async fn run(
     context: &Context,
     cache: &Cache,
@@ -44,10 +52,9 @@ pub(crate) async fn run(
         events: Events::start(&context.client),
         settings,
         rules,
+        turns: Mutex::default(),
     });
-    let clusters =
-        |seen: &Snapshot| seen.etcd_clusters.iter().map(|it| it.meta.uid.clone()).collect();
-    supervise(cache, clusters, |uid| {
+    let look_after = |uid| {
         let (shared, pace) = (shared.clone(), Pace::new(LONGEST_REST));
         Worker {
             shared,
@@ -60,8 +67,20 @@ pub(crate) async fn run(
             ended: None,
         }
         .run()
-    })
-    .await
+    };
+    let turn_away = |uid: Name| {
+        let shared = shared.clone();
+        async move {
+            if let Some(cluster) = shared.cache.lock().etcd_clusters.get(&uid) {
+                shared.events.publish(cluster.object.object_ref(&()), &etcd::too_many());
+            }
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        never = supervise(cache, |seen| etcd::served_and_surplus(seen).0, look_after) => never,
+        never = supervise(cache, |seen| etcd::served_and_surplus(seen).1, turn_away) => never,
+    }
 }
 
 struct Shared {
@@ -70,6 +89,8 @@ struct Shared {
     events: Events,
     settings: Settings,
     rules: Rules,
+    /// By namespace.
+    turns: Mutex<BTreeMap<Name, Weak<Semaphore>>>,
 }
 
 struct Worker {
@@ -100,7 +121,7 @@ impl Worker {
                 let seen = cache.lock();
                 (signs(&seen, &uid), seen.etcd_clusters.get(&uid).cloned())
             };
-            if let Some(known) = known
+            if let Some(known) = known.filter(|it| it.meta.unreadable.is_none())
                 && let Err(error) = Box::pin(self.pass(&known)).await
             {
                 tracing::warn!(
@@ -120,6 +141,7 @@ impl Worker {
     async fn pass(&mut self, known: &Etcd) -> kube::Result<()> {
         let shared = self.shared.clone();
         let Shared { context, cache, settings, events, .. } = &*shared;
+        let _turn = shared.turns_in(&known.namespace).acquire_owned().await;
         let objects = Objects::new(&context.client, &known.namespace);
         let Some(cluster) = objects.cluster(known).await? else { return Ok(()) };
         let mut view = View {
@@ -189,6 +211,15 @@ impl Worker {
 }
 
 impl Shared {
+    fn turns_in(&self, namespace: &Name) -> Arc<Semaphore> {
+        let mut all = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, turns| turns.strong_count() > 0);
+        let turns = all.get(namespace).and_then(Weak::upgrade);
+        let turns = turns.unwrap_or_else(|| Semaphore::new(PASSES_AT_ONCE).into());
+        all.insert(namespace.clone(), Arc::downgrade(&turns));
+        turns
+    }
+
     async fn survey(
         &self,
         objects: &Objects,

@@ -10,16 +10,21 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams},
 };
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
     client::{COMPONENT, describe, in_time, living, only, unless_gone},
+    listing::Listing,
     merge_patch::{self, ours},
     watch::untyped,
 };
+
+/// Whoever owns the namespace can give any pod the labels of a cluster.
+const LARGEST_LIST: usize = 2 << 20;
 
 pub(super) struct Objects {
     client: Client,
@@ -41,7 +46,8 @@ impl Objects {
     }
 
     pub(super) async fn cluster(&self, known: &Etcd) -> kube::Result<Option<Etcd>> {
-        Ok(living(&self.clusters, &known.meta).await?.map(Etcd::from))
+        let cluster = living(&self.clusters, &known.meta).await?.map(Etcd::from);
+        Ok(cluster.filter(|it| it.meta.unreadable.is_none()))
     }
 
     pub(super) async fn read(&self, view: &mut View) -> Result<(), String> {
@@ -51,22 +57,40 @@ impl Objects {
         let (labelled, clients) =
             (ListParams::default().labels(&selector.join(",")), client_service(cluster));
         let (services, budgets) = (self.api_of("Service"), self.api_of("PodDisruptionBudget"));
-        let reads = async {
+        let reads = Box::pin(async {
             tokio::try_join!(
-                self.pods.list(&labelled),
-                self.claims.list(&labelled),
+                self.list(&self.pods, &labelled),
+                self.list(&self.claims, &labelled),
                 services.get_opt(&cluster.meta.name),
                 services.get_opt(&clients),
                 budgets.get_opt(&cluster.meta.name),
             )
-        };
+        });
         let (pods, claims, peers, clients, budget) =
             in_time(reads).await.map_err(|error| describe(&error))?;
 
         let fixtures = [("Service", peers), ("Service", clients), ("PodDisruptionBudget", budget)];
         let fixtures = fixtures.into_iter().filter_map(|(kind, found)| Some((kind, found?)));
-        view.take_in(pods.items, claims.items, fixtures);
+        view.take_in(pods, claims, fixtures);
         Ok(())
+    }
+
+    async fn list<K: Resource + DeserializeOwned>(
+        &self,
+        api: &Api<K>,
+        params: &ListParams,
+    ) -> kube::Result<Vec<K>> {
+        let mut listing = Listing::paged(&self.client, api.resource_url(), params.clone());
+        let (mut objects, mut bytes) = (Vec::new(), 0);
+        while let Some(object) = listing.next().await? {
+            bytes += object.get().len();
+            if bytes > LARGEST_LIST {
+                let cause = "the pods or claims with its labels take more than 2 MiB";
+                return Err(kube::Error::Service(cause.into()));
+            }
+            objects.push(serde_json::from_str(object.get()).map_err(kube::Error::SerdeError)?);
+        }
+        Ok(objects)
     }
 
     /// Returns false if the cluster has changed since it was read.
@@ -88,7 +112,10 @@ impl Objects {
         in_time(async {
             match step {
                 Step::Apply(object) => {
-                    let (api, name) = (self.api_for(object), object["metadata"]["name"].as_str());
+                    let (api, name) = (
+                        self.api_for(object),
+                        object.pointer("/metadata/name").and_then(Value::as_str),
+                    );
                     let params = PatchParams::apply(COMPONENT).force();
                     api.patch(name.unwrap_or_default(), &params, &Patch::Apply(object))
                         .await
@@ -124,7 +151,7 @@ impl Objects {
     }
 
     fn api_for(&self, object: &Value) -> Api<DynamicObject> {
-        self.api_of(object["kind"].as_str().unwrap_or_default())
+        self.api_of(object.get("kind").and_then(Value::as_str).unwrap_or_default())
     }
 
     fn api_of(&self, kind: &str) -> Api<DynamicObject> {

@@ -4,27 +4,30 @@ use std::time::Duration;
 
 use cyclops_api::{atlassian::v1::keys, nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS};
 use cyclops_plan::{
+    json::JsonExt,
+    merge_patch::of_status,
     record::{self, Meta, Name},
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
 };
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use kube::{
-    Api, Client,
-    api::{DeleteParams, DynamicObject, EvictParams, Patch, PostParams, Preconditions},
+    Api, Client, Resource,
+    api::{DeleteParams, EvictParams, ListParams, Patch, Preconditions},
 };
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time};
 
-use super::{
-    location::{self, Location},
-    tenants::Tenants,
-};
+use super::{location, stored::Stored, tenants::Tenants};
 use crate::{
-    client::{CALL_DEADLINE, COMPONENT, describe, only, scan, unless_gone},
+    Context,
+    client::{CALL_DEADLINE, describe, only, scan, unless_gone},
     clock::Clock,
+    election::Term,
     events,
-    merge_patch::{self, at_version, ours},
+    listing::Listing,
+    merge_patch::{at_version, ours},
 };
 
 /// A request for every node at once must not become a flood of calls.
@@ -38,6 +41,7 @@ pub(super) struct Cluster {
     namespace: String,
     clock: Clock,
     permits: Semaphore,
+    term: Term,
     tenants: Tenants,
 }
 
@@ -56,11 +60,12 @@ enum Error {
 type Reply = Result<Option<Observation>, Error>;
 
 impl Cluster {
-    pub(super) fn new(client: Client, namespace: &str, clock: Clock) -> Self {
+    pub(super) fn new(Context { client, namespace, term, .. }: &Context, clock: Clock) -> Self {
         Self {
-            tenants: Tenants::new(&client, namespace),
-            client,
-            namespace: namespace.to_owned(),
+            tenants: Tenants::new(client, namespace),
+            client: client.clone(),
+            namespace: namespace.clone(),
+            term: term.clone(),
             clock,
             permits: Semaphore::new(CALLS_AT_ONCE),
         }
@@ -68,6 +73,8 @@ impl Cluster {
 
     pub(super) async fn call(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {
         let _permit = self.permits.acquire().await;
+        // The wait for a permit may have outlasted it.
+        self.term.confirm().await;
         let may_scan =
             matches!(call, ClusterCall::ConfirmEmpty { .. } | ClusterCall::ConfirmUnjoined { .. });
         let reply =
@@ -80,29 +87,27 @@ impl Cluster {
     async fn send(&self, call: &ClusterCall) -> Reply {
         match call {
             ClusterCall::WriteRequestStatus { request, from, to } => {
-                self.patch_status(Kind::Request, request, merge_patch::of_status(from, to)?).await
+                self.patch_status(Kind::Request, request, of_status(from, to)?).await
             }
             ClusterCall::WriteCycleStatus { cycle, from, to } => {
-                self.patch_status(Kind::Cycle, cycle, merge_patch::of_status(from, to)?).await
+                self.patch_status(Kind::Cycle, cycle, of_status(from, to)?).await
             }
             ClusterCall::WriteDisruptionStatus { disruption, from, to } => {
-                self.patch_status(Kind::Disruption, disruption, merge_patch::of_status(from, to)?)
-                    .await
+                self.patch_status(Kind::Disruption, disruption, of_status(from, to)?).await
             }
             ClusterCall::Override { disruption, budgets } => {
                 self.annotate(Kind::Disruption, disruption, OVERRIDE_BUDGETS, budgets).await
             }
             ClusterCall::WriteBudgetStatus { budget, status } => {
                 let mut patch = serde_json::to_value(status)?;
-                patch["watchedNodes"] =
+                // An empty list is left out, and so would stay as it is stored.
+                *patch.field("watchedNodes") =
                     json!(Some(&status.watched_nodes).filter(|it| !it.is_empty()));
                 self.patch_status(Kind::Budget, budget, patch).await
             }
-            ClusterCall::CreateCycle(cycle) => {
-                self.create(Kind::Cycle, serde_json::to_value(cycle)?).await
-            }
+            ClusterCall::CreateCycle(cycle) => self.create(Kind::Cycle, cycle).await,
             ClusterCall::CreateDisruption(disruption) => {
-                self.create(Kind::Disruption, serde_json::to_value(disruption)?).await
+                self.create(Kind::Disruption, disruption).await
             }
             ClusterCall::SetFinalizers { kind, object, finalizers } => {
                 self.patch(*kind, object, json!({ "metadata": { "finalizers": finalizers } })).await
@@ -128,13 +133,12 @@ impl Cluster {
             ClusterCall::Mark { node, from, to, taints } => {
                 self.patch(Kind::Node, node, from.patch_to(to, taints)).await
             }
-            ClusterCall::Delete { kind, object } => self.delete(*kind, object).await,
+            ClusterCall::Delete { kind, object } => {
+                Ok(Some(self.stored(*kind, &object.name).delete(object).await?))
+            }
             ClusterCall::Reread { kind, name: key, uid } => {
-                let (api, name) = self.locate(*kind, key);
-                match api.get_opt(&name).await? {
-                    Some(object) => replied(*kind, object),
-                    None => Ok(uid.clone().map(|uid| Observation::gone(*kind, key.clone(), uid))),
-                }
+                let gone = uid.clone().map(|uid| Observation::gone(*kind, key.clone(), uid));
+                Ok(self.stored(*kind, key).get().await?.or(gone))
             }
             ClusterCall::ConfirmUsable { node } => self.confirm_usable(node).await,
             ClusterCall::ConfirmEmpty { node, reachable, pods_in_all, but_for } => {
@@ -186,19 +190,12 @@ impl Cluster {
         )))
     }
 
-    fn locate(&self, kind: Kind, key: &str) -> (Api<DynamicObject>, String) {
-        let Location { resource, namespace, name } = Location::of(kind, key, &self.namespace);
-        let api = match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), &namespace, &resource),
-            None => Api::all_with(self.client.clone(), &resource),
-        };
-        (api, name)
+    fn stored(&self, kind: Kind, key: &str) -> Stored<'_> {
+        Stored::new(&self.client, kind, key, &self.namespace)
     }
 
-    async fn create(&self, kind: Kind, object: Value) -> Reply {
-        let params = PostParams { field_manager: Some(COMPONENT.into()), ..PostParams::default() };
-        let (api, _) = self.locate(kind, "");
-        replied(kind, api.create(&params, &serde_json::from_value(object)?).await?)
+    async fn create(&self, kind: Kind, object: &(impl Serialize + Sync)) -> Reply {
+        Ok(Some(self.stored(kind, "").create(serde_json::to_vec(object)?).await?))
     }
 
     fn pods(&self, namespace: &str) -> Api<Pod> {
@@ -206,24 +203,7 @@ impl Cluster {
     }
 
     async fn patch(&self, kind: Kind, object: &Meta, patch: Value) -> Reply {
-        let (api, name) = self.locate(kind, &object.name);
-        let patched = api.patch(&name, &ours(), &at_version(object, patch)).await?;
-        // Without its last finalizer a deleted object is gone, though the reply still shows it.
-        if patched.metadata.deletion_timestamp.is_some()
-            && patched.metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
-        {
-            return Ok(Some(Observation::gone(kind, object.name.clone(), object.uid.clone())));
-        }
-        replied(kind, patched)
-    }
-
-    async fn delete(&self, kind: Kind, object: &Meta) -> Reply {
-        let (api, name) = self.locate(kind, &object.name);
-        let reply = unless_gone(api.delete(&name, &only(object)).await)?;
-        match reply.and_then(|reply| reply.either(Some, |_status| None)) {
-            Some(held) if held.metadata.deletion_timestamp.is_some() => replied(kind, held),
-            _ => Ok(Some(Observation::gone(kind, object.name.clone(), object.uid.clone()))),
-        }
+        Ok(Some(self.stored(kind, &object.name).patch(object, patch).await?))
     }
 
     async fn annotate(&self, kind: Kind, object: &Meta, key: &str, value: &str) -> Reply {
@@ -231,9 +211,7 @@ impl Cluster {
     }
 
     async fn patch_status(&self, kind: Kind, object: &Meta, status: Value) -> Reply {
-        let patch = at_version(object, json!({ "status": status }));
-        let (api, name) = self.locate(kind, &object.name);
-        replied(kind, api.patch_status(&name, &ours(), &patch).await?)
+        Ok(Some(self.stored(kind, &object.name).patch_status(object, status).await?))
     }
 
     async fn confirm_usable(&self, node: &Meta) -> Reply {
@@ -246,10 +224,9 @@ impl Cluster {
 
     /// No field selector covers provider IDs. This is rare enough to read every Node for.
     async fn confirm_unjoined(&self, instance: &str) -> Reply {
-        let is_its_node = |node: &Node| {
-            node.spec.as_ref().is_some_and(|spec| spec.provider_id.as_deref() == Some(instance))
-        };
-        if scan(&Api::all(self.client.clone()), is_its_node).await?.is_empty() {
+        let nodes = Listing::paged(&self.client, &Node::url_path(&(), None), ListParams::default());
+        let is_its_node = |node: &record::Node| node.provider_id == instance;
+        if scan::<Node, _>(nodes, is_its_node).await?.is_empty() {
             return Ok(None);
         }
         Err(Error::Unconfirmed(format!("instance {instance} has joined the cluster")))
@@ -293,16 +270,4 @@ impl Error {
             _ => FailureKind::Refused,
         }
     }
-}
-
-fn replied(kind: Kind, object: DynamicObject) -> Reply {
-    Ok(Some(match kind {
-        Kind::Request => Observation::Request(Box::new(Change::Replied(object.into()))),
-        Kind::Cycle => Observation::Cycle(Box::new(Change::Replied(object.into()))),
-        Kind::Disruption => Observation::Disruption(Box::new(Change::Replied(object.into()))),
-        Kind::Budget => Observation::of_budget(Change::Replied(object.into())),
-        Kind::Node => Observation::Node(Change::Replied(
-            serde_json::from_value::<Node>(serde_json::to_value(object)?)?.into(),
-        )),
-    }))
 }

@@ -4,6 +4,7 @@
 mod cloud;
 mod cluster;
 mod location;
+mod stored;
 mod tenants;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -42,7 +43,7 @@ pub(crate) async fn run(
     let executor = Arc::new(Executor {
         events: Events::start(client),
         namespace: namespace.clone(),
-        cluster: Cluster::new(client.clone(), namespace, clock),
+        cluster: Cluster::new(context, clock),
         cloud: context.provider.clone().map(Cloud::new),
         hooks: Hooks::new(rules.clone(), metrics.clone()),
         http: Caller::new(rules),

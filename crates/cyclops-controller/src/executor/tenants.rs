@@ -6,12 +6,14 @@
 use cyclops_plan::record;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, Client,
-    api::{ListParams, VersionMatch},
+    Client, Resource,
+    api::{ListParams, ObjectList, VersionMatch},
+    core::Request,
 };
+use serde::de::IgnoredAny;
 use tokio::sync::Mutex;
 
-use crate::{client::scan, condensed::Condensed};
+use crate::{client::scan, listing::Listing};
 
 /// With up to this many pods in the cluster, reading them all is cheap.
 const FEW_PODS: usize = 2000;
@@ -20,17 +22,17 @@ const FEW_PODS: usize = 2000;
 const TRIES_OF_THE_CACHE: usize = 10;
 
 pub(super) struct Tenants {
-    all: Api<Condensed<Pod, record::Pod>>,
+    client: Client,
     /// Any namespace would do.
-    some: Api<Pod>,
+    some: Request,
     scanning: Mutex<()>,
 }
 
 impl Tenants {
     pub(super) fn new(client: &Client, namespace: &str) -> Self {
         Self {
-            all: Api::all(client.clone()),
-            some: Api::namespaced(client.clone(), namespace),
+            client: client.clone(),
+            some: Request::new(Pod::url_path(&(), Some(namespace))),
             scanning: Mutex::default(),
         }
     }
@@ -41,28 +43,32 @@ impl Tenants {
         pods_in_all: usize,
     ) -> kube::Result<Vec<record::Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let url = &Pod::url_path(&(), None);
+        let list = |params| scan::<Pod, _>(Listing::new(&self.client, url, params), |_| true);
         if pods_in_all <= FEW_PODS {
-            return Ok(records(self.all.list(&on_node).await?));
+            return list(on_node).await;
         }
         // The cache has an index by node, and answers once it has come as far as etcd is now.
-        let now = self.some.list_metadata(&ListParams::default().limit(1)).await?.metadata;
-        if let Some(version) = now.resource_version {
+        if let Some(version) = self.current_version().await? {
             let from_cache = on_node.at(&version).matching(VersionMatch::NotOlderThan);
             for _ in 0..TRIES_OF_THE_CACHE {
-                match self.all.list(&from_cache).await {
+                match list(from_cache.clone()).await {
                     Err(kube::Error::Api(status)) if status.code == 504 => {}
-                    pods => return Ok(records(pods?)),
+                    pods => return pods,
                 }
             }
         }
         // With an old etcd, the cache moves on only when some pod changes.
         let _alone = self.scanning.lock().await;
-        Ok(records(scan(&self.all, |pod| pod.record.node.as_deref() == Some(node)).await?))
+        let all = Listing::paged(&self.client, url, ListParams::default());
+        scan::<Pod, _>(all, |pod: &record::Pod| pod.node.as_deref() == Some(node)).await
     }
-}
 
-fn records(pods: impl IntoIterator<Item = Condensed<Pod, record::Pod>>) -> Vec<record::Pod> {
-    pods.into_iter().map(|pod| pod.record).collect()
+    async fn current_version(&self) -> kube::Result<Option<String>> {
+        let request = self.some.list_metadata(&ListParams::default().limit(1));
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        Ok(self.client.request::<ObjectList<IgnoredAny>>(request).await?.metadata.resource_version)
+    }
 }
 
 #[cfg(test)]

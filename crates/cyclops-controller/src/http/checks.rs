@@ -10,6 +10,7 @@ use std::{
 use cyclops_api::{Pattern, atlassian::v1::TlsConfig};
 use cyclops_plan::task::{Failure, HttpCall};
 use reqwest::{Client, Identity, Method, Response, redirect::Policy};
+use tokio::task::spawn_blocking;
 
 use super::{Rules, not_yet, refused, unanswered};
 
@@ -41,8 +42,12 @@ impl Caller {
             if may_have_acted { refused(failure.message) } else { failure }
         })?;
         call.judge_status(response.status().as_u16())?;
-        let Some(pattern) = &call.pattern else { return Ok(()) };
-        if pattern.parse::<Pattern>().map_err(refused)?.is_found_in(&body(response).await?) {
+        let Some(pattern) = call.pattern.clone() else { return Ok(()) };
+        let body = body(response).await?;
+        // A large pattern over a large body takes seconds.
+        let search =
+            spawn_blocking(move || pattern.parse().map(|it: Pattern| it.is_found_in(&body)));
+        if search.await.map_err(|error| not_yet(error.to_string()))?.map_err(refused)? {
             return Ok(());
         }
         Err(not_yet("the body does not match regexMatch"))

@@ -155,7 +155,7 @@ fn of_budget(name: &str) -> Labels {
 }
 
 fn with(labels: &Labels, name: &'static str, value: &str) -> Labels {
-    [labels, &[(name, value.to_owned())][..]].concat()
+    [labels.as_slice(), &[(name, value.to_owned())]].concat()
 }
 
 fn code_of(state: &State) -> i64 {
@@ -214,11 +214,8 @@ fn add_budgets(registry: &mut Registry, seen: &Snapshot) {
                 fewest(own.clone(), fewest_left);
             }
         }
-        for disruption in standing.status(seen).disruptions {
-            states(
-                with(&own, "node_disruption_name", &disruption.name),
-                code_of(&disruption.state),
-            );
+        for (name, state) in standing.disruptions() {
+            states(with(&own, "node_disruption_name", name), code_of(state));
         }
         used(own.clone(), standing.used());
         allowed(own.clone(), standing.allowed());

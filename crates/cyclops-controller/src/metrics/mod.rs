@@ -7,12 +7,10 @@ mod work;
 
 use std::{
     fmt,
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Mutex, PoisonError},
 };
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use prometheus_client::{
     encoding::prometheus_text::encode,
     metrics::{family::Family, gauge::Gauge},
@@ -20,7 +18,7 @@ use prometheus_client::{
 };
 
 use self::{budgets::Budgets, observer::Observer, work::Work};
-use crate::{cache::Cache, watch::Needs};
+use crate::{cache::Cache, health::Health, watch::Needs};
 
 const PREFIX: &str = "cyclops";
 
@@ -33,9 +31,10 @@ pub struct Metrics {
     pub(crate) observer: Observer,
     pub(crate) budgets: Budgets,
     is_leader: Labelled<Gauge>,
-    is_standing_by: AtomicBool,
+    unreadable: Labelled<Gauge>,
+    pub health: Health,
     /// Once this process leads.
-    source: OnceLock<(Cache, Needs)>,
+    source: Mutex<Option<(Cache, Needs)>>,
 }
 
 impl Default for Metrics {
@@ -46,16 +45,29 @@ impl Default for Metrics {
             observer: Observer::register(&mut registry),
             budgets: Budgets::default(),
             is_leader: add(&mut registry, "leader", "1 in the process that runs the controller"),
+            unreadable: add(
+                &mut registry,
+                "unreadable_object",
+                "1 for each object that cannot be read, or that a later version has stored",
+            ),
             registry,
-            is_standing_by: AtomicBool::new(false),
-            source: OnceLock::new(),
+            health: Health::default(),
+            source: Mutex::default(),
         }
     }
 }
 
 impl Metrics {
-    pub fn stand_by(&self) {
-        self.is_standing_by.store(true, Ordering::Relaxed);
+    pub(crate) fn show_unreadable(&self, object: &ObjectReference, is_unreadable: bool) {
+        let [kind, namespace, name] = [&object.kind, &object.namespace, &object.name]
+            .map(|it| it.as_deref().unwrap_or_default());
+        // Prometheus would rename a label `namespace`, since it gives each target its own.
+        let labels = labels([("kind", kind), ("object_namespace", namespace), ("name", name)]);
+        if is_unreadable {
+            self.unreadable.get_or_create(&labels).set(1);
+        } else {
+            self.unreadable.remove(&labels);
+        }
     }
 
     pub(crate) fn show(&self, cache: Cache, needs: Needs) {
@@ -71,22 +83,15 @@ impl Metrics {
         {
             self.is_leader.get_or_create(&labels([("controller", controller)])).set(1);
         }
-        self.source.get_or_init(|| (cache, needs));
-    }
-
-    /// A replica is ready when it could take over, and a leader once it has listed everything.
-    pub(crate) fn is_ready(&self) -> bool {
-        match self.source.get() {
-            Some((cache, needs)) => needs.are_met(&cache.lock()),
-            None => self.is_standing_by.load(Ordering::Relaxed),
-        }
+        *self.source.lock().unwrap_or_else(PoisonError::into_inner) = Some((cache, needs));
     }
 
     /// The page in parts, which are made as they are sent. With a series for each node of each
     /// budget, it can be larger than the rest of the process's data.
     pub(crate) fn render(&self) -> impl Iterator<Item = Result<String, fmt::Error>> + use<> {
+        let source = self.source.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let cache = |is_on: fn(&Needs) -> bool| {
-            self.source.get().filter(|(_, needs)| is_on(needs)).map(|(cache, _)| cache)
+            source.as_ref().filter(|(_, needs)| is_on(needs)).map(|(cache, _)| cache)
         };
         let state = cache(|needs| needs.cycle)
             .map(|cache| text_of(&state::of(&cache.lock(), cache.clock.now())));

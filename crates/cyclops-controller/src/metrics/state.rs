@@ -96,7 +96,7 @@ fn add_progress(registry: &mut Registry, seen: &Snapshot, now: Timestamp) {
                 .get_or_create(&labels([("request", name), ("state", state)]))
                 .set(count.unwrap_or(0));
         }
-        let unplanned = status.waits.iter().filter(|wait| !is_by_design(wait));
+        let unplanned = status.waits.iter().filter(|wait| !is_by_design(seen, request, wait));
         let since = unplanned.filter_map(|wait| Some(wait.since.as_ref()?.0)).min().unwrap_or(now);
         stalled
             .get_or_create(&labels([("request", name)]))

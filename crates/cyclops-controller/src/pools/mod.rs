@@ -106,6 +106,9 @@ impl Shared {
         known: &PoolSet,
         failures: &mut BTreeMap<String, String>,
     ) -> Result<bool, String> {
+        if known.meta.unreadable.is_some() {
+            return Ok(false);
+        }
         let Some(mut view) = self.survey(known).await? else { return Ok(false) };
         view.failures = std::mem::take(failures);
         let Decision { status, notices, steps } =

@@ -51,7 +51,9 @@ impl Shared {
     async fn read_objects(&self, known: &PoolSet) -> kube::Result<Option<View>> {
         let (client, namespace) = (&self.context.client, &*self.context.namespace);
         let stored = living(&untyped::<MachinePoolSet>(client, namespace), &known.meta).await?;
-        let Some(set) = stored.map(PoolSet::from) else { return Ok(None) };
+        let Some(set) = stored.map(PoolSet::from).filter(|it| it.meta.unreadable.is_none()) else {
+            return Ok(None);
+        };
         let own = ListParams::default().labels(&format!("{}={}", keys::POOL_SET, set.meta.uid));
         let requests = in_time(untyped::<CycleNodeRequest>(client, namespace).list(&own)).await?;
         let etcd = match set.spec.etcd_cluster_ref.as_ref().filter(|it| pools::is_name(&it.name)) {
@@ -115,7 +117,7 @@ impl Shared {
                 .await
         };
         let object = in_time(read).await.map_err(|error| describe(&error))?;
-        if pools::is_ready(&object.data["status"]) {
+        if pools::is_ready(object.data.get("status").unwrap_or_default()) {
             Ok(())
         } else {
             Err(format!("{} {name} is not ready", kind.kind))

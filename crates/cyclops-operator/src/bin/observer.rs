@@ -1,6 +1,8 @@
 //! The observer by itself, with the Go observer's flags.
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, CommandFactory, Parser, builder::NonEmptyStringValueParser};
@@ -62,13 +64,13 @@ struct Flags {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+async fn main() {
     let idle = |name: &'static str| Arg::new(name).long(name).hide(true);
     let switches = KLOG_SWITCHES.map(|name| idle(name).action(ArgAction::SetTrue));
     let flags: Flags =
         process::read_flags(Flags::command().args(switches).args(KLOG_VALUES.map(idle)));
     process::start_logging(flags.verbosity >= 4);
-    process::exit_code(process::until_stopped(Box::pin(run(&flags))).await)
+    process::exit(process::until_stopped(Box::pin(run(&flags))).await)
 }
 
 async fn run(flags: &Flags) -> Result<()> {

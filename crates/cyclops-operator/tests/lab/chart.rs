@@ -70,6 +70,7 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
         let rendered = manifest::read(&plane, &plane.roles(controllers).await?).await?;
         let needed: BTreeSet<_> = roles
             .iter()
+            .chain([&Role::Events])
             .flat_map(|role| {
                 role.permissions(if matches!(role, Role::EtcdMembers) { "" } else { NAMESPACE })
             })

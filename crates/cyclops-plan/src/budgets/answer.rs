@@ -20,7 +20,7 @@ const ROUNDING: Duration = Duration::from_nanos(999_999_999);
 
 pub(super) fn granting(seen: &Snapshot) -> Option<&Name> {
     let mut grants =
-        seen.calls.iter().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
+        seen.calls.open().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
     let is_unchanged = |granted: &&Meta| {
         seen.disruptions.get(&granted.name).is_some_and(|it| it.meta == **granted)
     };
@@ -66,7 +66,9 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
             }
             write(pass, disruption, status, Vec::new());
         }
-        Outcome::Agreed { .. } if pass.granting.is_some_and(|other| other != name) => {}
+        Outcome::Agreed { .. } if pass.granting.is_some_and(|other| other != name) => {
+            pass.served += 1;
+        }
         Outcome::Agreed { entries, overridden } => {
             let warnings = overridden.into_iter().map(|it| {
                 override_warning(it, disruption, "is granted without asking this budget")

@@ -3,10 +3,7 @@
 use cyclops_api::nodedisruption::v1alpha1::{BudgetReference, NodeDisruption, NodeDisruptionState};
 use k8s_openapi::Resource;
 
-use super::{
-    Pass,
-    hooks::{self, Reply},
-};
+use super::{Pass, hooks};
 use crate::{
     record::{Disruption, DisruptionBudget, Entry},
     snapshot::Standing,
@@ -44,28 +41,16 @@ pub(super) fn make<'a>(
         return Outcome::Refused { entries, is_error: standing.problem().is_some() };
     }
 
-    let (mut entries, mut stored, mut is_open) = (Vec::new(), disruption.entries().to_vec(), false);
-    for standing in budgets {
-        match hooks::ask(pass, disruption, standing) {
-            Reply::Given(entry) => entries.push(entry),
-            Reply::Awaited => is_open = true,
-            Reply::AfterStoring(entry) => {
-                stored.retain(|old| old.reference != entry.reference);
-                stored.push(entry);
-                is_open = true;
-            }
-        }
-    }
-    if is_open {
-        return Outcome::Open(stored);
-    }
+    let entries = match hooks::ask_all(pass, disruption, &budgets) {
+        Ok(entries) => entries,
+        Err(stored) => return Outcome::Open(stored),
+    };
     if entries.iter().any(|entry| !entry.ok) {
         return Outcome::Refused { entries, is_error: false };
     }
-    entries.extend(
-        overridden.iter().map(|it| entry(it.budget).with_ok(true).with_reason("Overridden")),
-    );
-    Outcome::Agreed { entries, overridden }
+    let passed_by =
+        overridden.iter().map(|it| entry(it.budget).with_ok(true).with_reason("Overridden"));
+    Outcome::Agreed { entries: entries.into_iter().chain(passed_by).collect(), overridden }
 }
 
 /// One that refuses, for no reason yet.
@@ -120,8 +105,5 @@ fn overlapping<'a>(
                 && other.state() == NodeDisruptionState::Pending
                 && other.deleted().is_none())
     };
-    let overlaps = |other: &&Disruption| {
-        pass.seen.nodes_under(other).iter().any(|node| nodes.binary_search(node).is_ok())
-    };
-    pass.seen.disruptions.iter().filter(is_ahead).find(overlaps)
+    nodes.iter().flat_map(|node| pass.seen.disruptions_on(node)).find(is_ahead)
 }

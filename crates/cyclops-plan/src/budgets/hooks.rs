@@ -1,44 +1,41 @@
 //! Asking an application itself.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use cyclops_api::nodedisruption::v1alpha1::{NodeDisruption, NodeDisruptionState, keys};
+use cyclops_api::nodedisruption::v1alpha1::{
+    NodeDisruption, NodeDisruptionState, NodeDisruptionStatus, keys,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::{Pass, attempt::entry};
+use super::{Pass, attempt::entry, turns::CALLS_IN_NAMESPACE};
 use crate::{
-    Snapshot, Timestamp,
+    Timestamp,
     hook::{HookCall, HookKind},
-    record::{Disruption, Entry, Name},
+    record::{Disruption, Entry, budget_of},
     snapshot::{Call, Standing},
-    task::{Action, Subject},
+    task::{Action, FailureKind, Subject},
     time::TimeExt,
 };
 
 /// How long a yes may wait for the other hooks before it is asked for again.
 const YES_STANDS: Duration = Duration::from_secs(30);
 const CANNOT_PREPARE: &str = "cannot prepare disruption: ";
-/// Begins the cause of a failure in which the hook may have acted.
+/// The entries that a v1 hook is sent. With all, a thousand hooks would be sent a million.
+const ENTRIES_SENT: usize = 20;
+/// In a stored entry, it begins the cause of a failure in which the hook may have acted. An entry has
+/// no other field for that, and the hook's own words always come later.
 const NO_ANSWER: &str = "no answer";
 /// Stored before `/prepare` is called.
 const INTENT: &str = "cannot prepare disruption: no answer yet";
 
-pub(super) enum Reply {
+enum Reply {
     Given(Entry),
     Awaited,
     /// The next call is made once this entry is stored.
     AfterStoring(Entry),
-}
-
-pub(super) fn calling(seen: &Snapshot) -> BTreeSet<&Name> {
-    let running = seen.calls.iter().filter(|(_, call)| call.is_running);
-    running
-        .filter_map(|(subject, _)| match subject {
-            Subject::Hook { budget, kind, .. } if *kind != HookKind::Terminate => Some(budget),
-            _ => None,
-        })
-        .collect()
+    /// This call is due.
+    Unasked(HookKind),
 }
 
 /// Whether the application has prepared for the disruption, or may have.
@@ -53,9 +50,14 @@ pub fn is_from_v2_hook(entry: &Entry) -> bool {
 
 /// Whatever an attempt found, the applications that are owed a `/terminate` stay on record.
 pub(super) fn keeping_debts(mut entries: Vec<Entry>, earlier: &[Entry]) -> Vec<Entry> {
+    let mut by_budget: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (index, entry) in entries.iter().enumerate() {
+        by_budget.entry(budget_of(entry)).or_default().push(index);
+    }
     for debt in earlier.iter().filter(|entry| is_owed_terminate(entry)) {
-        let mut same = entries.iter_mut().filter(|entry| entry.reference == debt.reference);
-        match same.find(|it| debt.preparing || is_from_v2_hook(it)) {
+        let mut same = by_budget.get(&budget_of(debt)).into_iter().flatten().copied();
+        let index = same.find(|it| debt.preparing || entries.get(*it).is_some_and(is_from_v2_hook));
+        match index.and_then(|index| entries.get_mut(index)) {
             Some(entry) => entry.preparing |= debt.preparing,
             None => entries.push(debt.clone()),
         }
@@ -63,17 +65,57 @@ pub(super) fn keeping_debts(mut entries: Vec<Entry>, earlier: &[Entry]) -> Vec<E
     entries
 }
 
-pub(super) fn ask<'a>(
+/// The budgets' answers, or while some are outstanding the entries that are to be stored meanwhile.
+pub(super) fn ask_all<'a>(
     pass: &mut Pass<'a>,
     disruption: &Disruption,
-    standing: Standing<'a>,
+    budgets: &[Standing<'a>],
+) -> Result<Vec<Entry>, Vec<Entry>> {
+    let debts = disruption.entries().iter().filter(|entry| is_owed_terminate(entry));
+    let debts: BTreeMap<_, _> = debts.rev().filter_map(|it| Some((budget_of(it)?, it))).collect();
+    // Hooks may have to take turns, and the first yes must last until the last is asked.
+    let hooks = budgets.iter().filter(|it| it.budget.terms.hook.is_some()).count();
+    let rounds = hooks.div_ceil(CALLS_IN_NAMESPACE).try_into().unwrap_or(u32::MAX);
+    let reply_of = |standing: &Standing<'a>| {
+        let stored = debts.get(standing.name()).copied();
+        reply(pass, disruption, *standing, stored, YES_STANDS.saturating_mul(rounds))
+    };
+    let replies: Vec<_> = budgets.iter().map(reply_of).collect();
+    let is_refused = replies.iter().any(|it| matches!(it, Reply::Given(entry) if !entry.ok));
+
+    let (mut given, mut to_store, mut is_open, mut turn) = (Vec::new(), BTreeMap::new(), false, 0);
+    for (standing, reply) in budgets.iter().zip(replies) {
+        turn += usize::from(standing.budget.terms.hook.is_some());
+        match reply {
+            Reply::Given(entry) => given.push(entry),
+            // One refusal settles the attempt, so the hooks of later rounds are spared.
+            Reply::Unasked(_) if is_refused && turn > CALLS_IN_NAMESPACE => {}
+            Reply::Unasked(kind) => {
+                call(pass, disruption, *standing, kind);
+                is_open = true;
+            }
+            Reply::Awaited => is_open = true,
+            Reply::AfterStoring(entry) => drop(to_store.insert(standing.name().clone(), entry)),
+        }
+    }
+    if !is_open && to_store.is_empty() {
+        return Ok(given);
+    }
+    let mut stored = disruption.entries().to_vec();
+    stored.retain(|old| budget_of(old).is_none_or(|budget| !to_store.contains_key(&budget)));
+    Err(stored.into_iter().chain(to_store.into_values()).collect())
+}
+
+/// `stored` is the budget's entry, if that is owed a `/terminate`.
+fn reply(
+    pass: &Pass<'_>,
+    disruption: &Disruption,
+    standing: Standing<'_>,
+    stored: Option<&Entry>,
+    yes_stands: Duration,
 ) -> Reply {
     let entry = entry(standing.budget);
     let Some(hook) = &standing.budget.terms.hook else { return Reply::Given(entry.with_ok(true)) };
-    let stored = disruption
-        .entries()
-        .iter()
-        .find(|it| it.reference == entry.reference && is_owed_terminate(it));
     let preparing = stored.is_some_and(|stored| stored.preparing);
     let (kind, prefix) = match (hook.is_v2, preparing) {
         (false, _) => (HookKind::Health, "Unhealthy: "),
@@ -88,30 +130,31 @@ pub(super) fn ask<'a>(
         ),
         Some(Call { failure: Some(failure), asked, .. }) if *asked >= due => {
             // A refusal does not undo what an earlier call that got no answer may have done.
-            let is_in_doubt = kind == HookKind::Prepare
-                && !failure.message.starts_with(NO_ANSWER)
+            let was_in_doubt = kind == HookKind::Prepare
                 && stored.is_some_and(|it| {
                     it.reason != INTENT
                         || pass.seen.calls.get(&super::subject(disruption)).is_none()
                 });
-            let doubt = if is_in_doubt { "no answer at first, and then " } else { "" };
-            Reply::Given(entry.with_reason(format!("{prefix}{doubt}{}", failure.message)))
+            let cause = match failure.kind {
+                FailureKind::Unknown => {
+                    format!("{NO_ANSWER}: {}", failure.message.trim_start_matches("no answer: "))
+                }
+                _ if was_in_doubt => format!("{NO_ANSWER} at first, and then {}", failure.message),
+                _ => failure.message.clone(),
+            };
+            Reply::Given(entry.with_reason(format!("{prefix}{cause}")))
         }
         // A yes from before another grant, or its end, says nothing of how things are now.
         Some(Call { failure: None, asked, ended, .. })
-            if *asked >= due.max(standing.changed()) && pass.now < ended.plus(YES_STANDS) =>
+            if *asked >= due.max(standing.changed()) && pass.now < ended.plus(yes_stands) =>
         {
             Reply::Given(entry.with_ok(true))
         }
         _ if kind == HookKind::Prepare && stored.is_none() => {
             Reply::AfterStoring(entry.with_reason(INTENT))
         }
-        _ => {
-            if pass.calling.insert(standing.name()) {
-                call(pass, disruption, standing, kind);
-            }
-            Reply::Awaited
-        }
+        _ if pass.is_busy(&subject(disruption, standing, kind)) => Reply::Awaited,
+        _ => Reply::Unasked(kind),
     }
 }
 
@@ -129,13 +172,16 @@ pub(super) fn last_call<'a>(
     pass.seen.calls.get(&subject(disruption, standing, kind)).filter(|call| !call.is_running)
 }
 
-pub(super) fn call(
-    pass: &mut Pass<'_>,
+/// Plans the call, if it has its turn.
+pub(super) fn call<'a>(
+    pass: &mut Pass<'a>,
     disruption: &Disruption,
-    standing: Standing<'_>,
+    standing: Standing<'a>,
     kind: HookKind,
 ) {
-    let Some(hook) = &standing.budget.terms.hook else { return };
+    let (subject, hook) = (subject(disruption, standing, kind), &standing.budget.terms.hook);
+    let has_turn = pass.turns.is_free(standing.name(), kind) && pass.may_run(&subject);
+    let Some(hook) = hook.as_ref().filter(|_| has_turn) else { return };
     let mut nodes = pass.seen.nodes_under(disruption);
     let body = if kind == HookKind::Health {
         whole(disruption, nodes)
@@ -151,20 +197,21 @@ pub(super) fn call(
         body,
         asked: pass.now,
     };
-    pass.run(subject(disruption, standing, kind), vec![Action::Hook(call)]);
+    pass.turns.take(standing.name(), kind);
+    pass.run(subject, vec![Action::Hook(call)]);
 }
 
 /// The body for v1.
 fn whole(disruption: &Disruption, nodes: Vec<&str>) -> Value {
     let mut object = NodeDisruption::new("", disruption.spec.clone());
     object.metadata = disruption.metadata.clone();
-    object.status = Some(
-        disruption
-            .status
-            .clone()
-            .with_state(NodeDisruptionState::Pending)
-            .with_disrupted_nodes(nodes),
-    );
+    let entries = disruption.entries().iter().take(ENTRIES_SENT).cloned();
+    let mut status = NodeDisruptionStatus::default()
+        .with_state(NodeDisruptionState::Pending)
+        .with_disrupted_nodes(nodes)
+        .with_disrupted_disruption_budgets(entries);
+    status.next_retry_date.clone_from(&disruption.status.next_retry_date);
+    object.status = Some(status);
     json!(object)
 }
 

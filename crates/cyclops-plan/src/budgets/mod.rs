@@ -13,13 +13,15 @@ mod answer;
 mod attempt;
 mod hooks;
 mod release;
+mod turns;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use cyclops_api::nodedisruption::v1alpha1::{NodeDisruptionState, NodeDisruptionStatus, keys};
 
 pub use self::hooks::is_from_v2_hook;
 pub(crate) use self::hooks::is_owed_terminate;
+use self::turns::Turns;
 use crate::{
     Snapshot, Timestamp,
     record::{Disruption, Name},
@@ -31,6 +33,8 @@ use crate::{
 const PAUSE_BETWEEN_REPORTS: Duration = Duration::from_secs(1);
 /// A thousand reports must not stand in the way of a grant.
 const REPORTS_AT_ONCE: usize = 4;
+/// The disruptions that are being written to, or wait for their grant's turn. The rest wait unseen.
+const SERVED_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -45,31 +49,27 @@ type Pass<'a> = crate::pass::Pass<'a, Decisions<'a>>;
 
 struct Decisions<'a> {
     settings: &'a Settings,
-    /// The budgets whose hook is being called. Each gets one call at a time.
-    calling: BTreeSet<&'a Name>,
+    turns: Turns<'a>,
+    served: usize,
     /// The disruption whose grant may be on its way, and so is not counted yet.
     granting: Option<&'a Name>,
 }
 
 pub(crate) fn plan(seen: &Snapshot, settings: &Settings, now: Timestamp) -> Plan {
-    let has_work = seen.disruptions.count() > 0 || seen.unreported_budgets().next().is_some();
-    if !seen.knows_budgets() || !has_work {
+    if !seen.knows_budgets() {
         return Plan::default();
     }
-    let mut pass = Pass::new(
-        seen,
-        now,
-        Decisions { settings, calling: hooks::calling(seen), granting: answer::granting(seen) },
-    );
-    let mut disruptions: Vec<_> = seen.disruptions.iter().collect();
+    let (turns, granting) = (Turns::of(seen), answer::granting(seen));
+    let mut pass = Pass::new(seen, now, Decisions { settings, turns, served: 0, granting });
     // By when they are due, so that those that retry cannot keep a hook from the others.
-    disruptions.sort_by_key(|it| {
-        it.status.next_retry_date.as_ref().map_or(it.meta.created, |time| time.0)
-    });
-    for disruption in disruptions {
+    for (due, disruption) in seen.agenda() {
+        if pass.served >= SERVED_AT_ONCE || !pass.has_come(due) {
+            break;
+        }
         if !pass.is_busy(&subject(disruption)) {
             serve(&mut pass, disruption);
         }
+        pass.served += usize::from(pass.is_running(&subject(disruption)));
     }
     report(&mut pass);
     pass.into_plan()
@@ -94,7 +94,7 @@ fn serve<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
 fn report(pass: &mut Pass<'_>) {
     let seen = pass.seen;
     let subject = |name: &Name| Subject::Budget(name.clone());
-    let mut running = seen.unreported_budgets().filter(|name| pass.is_busy(&subject(name))).count();
+    let mut running = seen.calls.open().filter(|(it, _)| matches!(it, Subject::Budget(_))).count();
     for standing in seen.unreported_budgets().filter_map(|name| seen.standing(name)) {
         let subject = subject(standing.name());
         if running >= REPORTS_AT_ONCE {
@@ -103,7 +103,7 @@ fn report(pass: &mut Pass<'_>) {
         if !pass.is_busy(&subject) && pass.has_rested(&subject, PAUSE_BETWEEN_REPORTS) {
             let write = ClusterCall::WriteBudgetStatus {
                 budget: standing.budget.meta.clone(),
-                status: standing.status(seen),
+                status: standing.status(),
             };
             running += usize::from(pass.run(subject, vec![write.into()]));
         }

@@ -55,10 +55,10 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
 }
 
 /// Returns whether nothing more is owed, and notes in the entry how it stands.
-fn terminate(
-    pass: &mut Pass<'_>,
+fn terminate<'a>(
+    pass: &mut Pass<'a>,
     disruption: &Disruption,
-    standing: Standing<'_>,
+    standing: Standing<'a>,
     entry: &mut Entry,
 ) -> bool {
     if pass.is_busy(&hooks::subject(disruption, standing, HookKind::Prepare)) {

@@ -1,14 +1,18 @@
 //! The cloud cannot be watched, so it is read: only while something waits on it, and in one call
-//! for all that do.
+//! for each request.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
 
 use cyclops_api::atlassian::v1::WaitReason;
 
 use super::pass::{Pass, Waiting};
 use crate::{
     Timestamp,
-    record::{Group, InstanceState},
+    record::{Group, InstanceState, Name},
     snapshot::CLOUD_LAG,
     task::{Action, Subject},
     time::TimeExt,
@@ -21,8 +25,12 @@ const FAST_POLL: Duration = Duration::from_millis(100);
 /// EC2 advises allowing this long before a new instance is sure to be listed.
 const LISTED_WITHIN: Duration = Duration::from_mins(5);
 
+/// By the request that wants them.
 #[derive(Default)]
-pub(super) struct WantedReads {
+pub(super) struct WantedReads(BTreeMap<Name, Reads>);
+
+#[derive(Default)]
+struct Reads {
     groups: BTreeSet<String>,
     instances: BTreeSet<String>,
 }
@@ -36,6 +44,19 @@ fn next_look(last_look: Timestamp, since: Timestamp) -> Timestamp {
 }
 
 impl<'a> Pass<'a> {
+    fn wanted(&mut self) -> &mut Reads {
+        let reader = self.reader.clone();
+        self.wanted.0.entry(reader).or_default()
+    }
+
+    pub(super) fn group_reads(&self) -> Subject {
+        Subject::GroupReads(self.reader.clone())
+    }
+
+    pub(super) fn instance_reads(&self) -> Subject {
+        Subject::InstanceReads(self.reader.clone())
+    }
+
     pub(super) fn oldest_usable_read(&self) -> Timestamp {
         self.now.minus(SLOW_POLL)
     }
@@ -72,14 +93,19 @@ impl<'a> Pass<'a> {
                 return Ok(&read.value);
             }
             Some(_) => self.poll_group(name, since),
-            None => self.poll_group(name, view.map_or(self.now, |view| view.changed)),
+            None => {
+                let missing_since = view.and_then(|view| view.read.as_ref()?.missing_since);
+                let changed = view.map_or(self.now, |view| view.changed);
+                self.poll_group(name, changed.max(missing_since.unwrap_or(changed)));
+            }
         }
         Err(self.waiting_for_group(name))
     }
 
     /// The last read of the group, however old, for decisions that a change of ours cannot affect.
     pub(super) fn last_group(&mut self, name: &str) -> Result<&'a Group, Waiting> {
-        match self.seen.cloud.group(name).and_then(|view| view.read.as_ref()) {
+        let read = self.seen.cloud.group(name).and_then(|view| view.read.as_ref());
+        match read.filter(|read| !read.is_unconfirmed()) {
             Some(read) => {
                 if self.has_come(read.at.plus(SLOW_POLL)) {
                     self.poll_group(name, self.now);
@@ -98,7 +124,7 @@ impl<'a> Pass<'a> {
         }
         let last_read = view.and_then(|view| view.read.as_ref());
         if last_read.is_none_or(|read| self.has_come(next_look(read.at, since))) {
-            self.wanted.groups.insert(name.to_owned());
+            self.wanted().groups.insert(name.to_owned());
         }
     }
 
@@ -117,19 +143,48 @@ impl<'a> Pass<'a> {
     }
 
     fn waiting_for_group(&self, name: &str) -> Waiting {
-        self.waiting_for(&Subject::GroupReads, WaitReason::Cloud, format!("reading group {name}"))
+        self.waiting_for(&self.group_reads(), WaitReason::Cloud, format!("reading group {name}"))
     }
 
-    /// The instance's state from a read made at `since` or later. It goes on being read, for a
-    /// change that is expected soon after then.
+    /// The state of an instance that is known to have been in `group`, at `known_since` or before.
     ///
-    /// An instance that the cloud does not list is taken for terminated only once it has existed
-    /// for so long that it cannot be too new, and only if no kubelet speaks for it.
+    /// The cloud forgets terminated instances, but it also does not list new ones, or those of another
+    /// account. So an absence means an end only if the instance cannot be too new, two reads agree, no
+    /// kubelet speaks for it, and the account that was asked has its group.
+    pub(super) fn own_instance(
+        &mut self,
+        (id, group): (&str, &str),
+        since: Timestamp,
+        known_since: Timestamp,
+    ) -> Result<InstanceState, Waiting> {
+        let (state, seen) = (self.instance(id, since)?, self.seen);
+        let node = seen.node_of(id);
+        let known_since = node.map_or(known_since, |node| known_since.min(node.meta.created));
+        let Some(read) = seen.cloud.instance(id).filter(|read| {
+            state == InstanceState::Unlisted
+                && read.at >= known_since.plus(LISTED_WITHIN)
+                && node.is_none_or(|node| !node.ready)
+        }) else {
+            return Ok(state);
+        };
+        if let Some(missing_since) = read.missing_since.filter(|_| read.is_unconfirmed()) {
+            let confirmed = missing_since.plus(CLOUD_LAG);
+            if self.has_come(confirmed) {
+                self.wanted().instances.insert(id.to_owned());
+            }
+            return Err(self.waiting_for_instance(id));
+        }
+        // With no Node left, nothing is deleted on the strength of it.
+        let is_gone = node.is_none() || group.is_empty() || self.last_group(group)?.exists;
+        Ok(if is_gone { InstanceState::Terminated } else { state })
+    }
+
+    /// What a read made at `since` or later says of the instance. It goes on being read, for a change
+    /// that is expected soon after then.
     pub(super) fn instance(
         &mut self,
         id: &str,
         since: Timestamp,
-        known_since: Timestamp,
     ) -> Result<InstanceState, Waiting> {
         let read = self.seen.cloud.instance(id);
         if read.is_some_and(|read| read.value.state == InstanceState::Terminated) {
@@ -140,44 +195,41 @@ impl<'a> Pass<'a> {
             _ => next_look(read.at, since),
         });
         if due.is_none_or(|due| self.has_come(due)) {
-            self.wanted.instances.insert(id.to_owned());
+            self.wanted().instances.insert(id.to_owned());
         }
-        let Some(read) = read.filter(|read| read.at >= since) else {
-            return Err(self.waiting_for(
-                &Subject::InstanceReads,
-                WaitReason::Cloud,
-                format!("reading instance {id}"),
-            ));
-        };
-        let node = self.seen.node_of(id);
-        let known_since = node.map_or(known_since, |node| known_since.min(node.meta.created));
-        let is_long_gone = read.value.state == InstanceState::Unlisted
-            && read.at >= known_since.plus(LISTED_WITHIN)
-            && node.is_none_or(|node| !node.ready);
-        Ok(if is_long_gone { InstanceState::Terminated } else { read.value.state })
+        let state = read.filter(|read| read.at >= since).map(|read| read.value.state);
+        state.ok_or_else(|| self.waiting_for_instance(id))
+    }
+
+    fn waiting_for_instance(&self, id: &str) -> Waiting {
+        self.waiting_for(
+            &self.instance_reads(),
+            WaitReason::Cloud,
+            format!("reading instance {id}"),
+        )
     }
 
     /// Whether the instance has been read. Its launch time does not change, so once is enough.
     pub(super) fn has_read(&mut self, id: &str) -> bool {
         let is_known = self.seen.cloud.instance(id).is_some();
         if !is_known {
-            self.wanted.instances.insert(id.to_owned());
+            self.wanted().instances.insert(id.to_owned());
         }
         is_known
     }
 
     pub(super) fn plan_reads(&mut self) {
-        let WantedReads { groups, instances } = mem::take(&mut self.wanted);
         let since = self.now;
-        if !groups.is_empty() {
-            self.run(
-                Subject::GroupReads,
-                vec![Action::ReadGroups { names: groups.into_iter().collect(), since }],
-            );
-        }
-        if !instances.is_empty() {
-            let instances = instances.into_iter().collect();
-            self.run(Subject::InstanceReads, vec![Action::ReadInstances { instances, since }]);
+        for (reader, Reads { groups, instances }) in mem::take(&mut self.wanted).0 {
+            if !groups.is_empty() {
+                let read = Action::ReadGroups { names: groups.into_iter().collect(), since };
+                self.run(Subject::GroupReads(reader.clone()), vec![read]);
+            }
+            if !instances.is_empty() {
+                let read =
+                    Action::ReadInstances { instances: instances.into_iter().collect(), since };
+                self.run(Subject::InstanceReads(reader), vec![read]);
+            }
         }
     }
 }

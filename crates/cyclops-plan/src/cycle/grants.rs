@@ -2,7 +2,7 @@
 //!
 //! Like the marks, they follow from the recorded steps: one that no step calls for is deleted.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
 use cyclops_api::{
     atlassian::v1::{CycleSettings, Step, WaitReason, keys::MARKED_BY},
@@ -41,7 +41,7 @@ pub(super) fn type_of<'s>(pass: &Pass<'s>, settings: &'s CycleSettings) -> &'s s
 
 /// Always the same for one record and instance, so that neither can be asked for twice.
 fn name_of(cycle: &Cycle, instance: &str) -> Name {
-    let stem = &cycle.meta.name[..cycle.meta.name.floor_char_boundary(LONGEST_STEM)];
+    let (stem, _) = cycle.meta.name.split_at(cycle.meta.name.floor_char_boundary(LONGEST_STEM));
     format!(
         "{}-{}",
         stem.trim_end_matches('.'),
@@ -135,14 +135,13 @@ fn disruption_for<'a>(
 fn has_newcomer(pass: &Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
     let (seen, name) = (pass.seen, &*node.meta.name);
     let pods = || seen.pods_on(name).filter(|pod| pod.must_leave());
-    let is_unasked = |pod: &Pod| {
-        let mut budgets = seen.budgets_over(&[name]).into_iter().map(|it| it.budget);
-        budgets.any(|it| {
-            it.protects(pod)
-                && it.applies_to(disruption.type_())
-                && !disruption.budgets().any(|asked| asked == it.meta.name)
-        })
-    };
+    let unasked = LazyCell::new(|| {
+        let (asked, mut budgets) =
+            (disruption.budgets().collect::<BTreeSet<_>>(), seen.budgets_over(&[name]));
+        budgets.retain(|it| !asked.contains(it.name()) && it.budget.applies_to(disruption.type_()));
+        budgets
+    });
+    let is_unasked = |pod: &Pod| unasked.iter().any(|it| it.budget.protects(pod));
     let is_on_its_way = |pod: &Pod| {
         pod.is_terminating() || seen.calls.get(&Subject::Pod(pod.meta.uid.clone())).is_some()
     };
@@ -233,7 +232,7 @@ pub(super) fn pass_on_overrides(pass: &mut Pass<'_>) {
     let seen = pass.seen;
     for request in seen.requests.iter().filter(|request| !request.steering.overrides.is_empty()) {
         let owner = marks::owner_named(pass, &request.meta.name);
-        for disruption in seen.disruptions.iter().filter(|it| it.owner() == Some(&owner)) {
+        for disruption in seen.owned_disruptions().filter(|it| it.owner.as_ref() == Some(&owner)) {
             let mut budgets = BTreeSet::from_iter(disruption.overrides());
             if request.steering.overrides.iter().any(|budget| !budgets.contains(budget)) {
                 budgets.extend(request.steering.overrides.clone());
@@ -265,10 +264,9 @@ pub(super) fn release(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
         asked_for(cycle).map(|instance| name_of(cycle, instance)).collect::<Vec<_>>()
     };
     let needed: BTreeSet<_> = pass.cycles.iter().flat_map(of_cycle).collect();
-    for disruption in seen.disruptions.iter().filter(|it| !needed.contains(&it.meta.name)) {
-        let Some(owner) = disruption.owner().filter(|owner| marks::is_ours(pass, owner)) else {
-            continue;
-        };
+    for disruption in seen.owned_disruptions().filter(|it| !needed.contains(&it.meta.name)) {
+        let may_go = |owner: &&Name| marks::is_ours(pass, owner) && !pass.frozen.has_owner(owner);
+        let Some(owner) = disruption.owner.as_ref().filter(may_go) else { continue };
         match disruption.deleted() {
             None => delete(pass, disruption),
             Some(deleted) if pass.has_come(deleted.plus(GONE_WITHIN)) => continue,
@@ -277,7 +275,7 @@ pub(super) fn release(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
         unsettled.note(owner, || releasing(pass, &disruption.meta.name));
     }
     // One that is on its way shows nowhere yet.
-    for (subject, call) in seen.calls.iter().filter(|(_, call)| call.is_busy()) {
+    for (subject, call) in seen.calls.open().filter(|(_, call)| call.is_busy()) {
         if let (Subject::Permit(name), Some(owner)) = (subject, &call.marks_of)
             && !needed.contains(name)
         {

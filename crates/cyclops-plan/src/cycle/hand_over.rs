@@ -81,7 +81,7 @@ pub(super) fn collect_marks(pass: &mut Pass<'_>) {
     let dead = seen.nodes_marked_by_go().filter(|node| node.deleting && !node.ready);
     let released: Vec<_> =
         taken_over.filter(|node| node.marks.owner.is_some()).chain(dead).collect();
-    for node in released {
+    for node in released.into_iter().filter(|node| node.meta.unreadable.is_none()) {
         pass.hold(Kind::Node, &node.meta, &node.finalizers, false);
     }
 

@@ -52,7 +52,7 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, running: &[Progress<'a>]) -> Unsettl
 
     // A mark that is on its way shows on no node yet.
     let mut under_way = 0;
-    for (subject, call) in pass.seen.calls.iter().filter(|(_, call)| call.is_busy()) {
+    for (subject, call) in pass.seen.calls.open().filter(|(_, call)| call.is_busy()) {
         if let (Subject::Node(node), Some(owner)) = (subject, &call.marks_of) {
             unsettled.note(owner, || updating(pass, node));
             under_way += 1;
@@ -172,6 +172,10 @@ fn is_only_steering(marks: &Marks) -> bool {
 
 /// Returns whether it has planned a call.
 fn bring_about(pass: &mut Pass<'_>, node: &Node, wanted: Marks, unsettled: &mut Unsettled) -> bool {
+    let mut owners = node.marks.owner.iter().chain(&wanted.owner);
+    if node.meta.unreadable.is_some() || owners.any(|owner| pass.frozen.has_owner(owner)) {
+        return false;
+    }
     // A policy may forbid taints. That must not keep the other marks off.
     let subject = Subject::Node(node.meta.name.clone());
     let was_refused = pass.refusal(&subject, Timestamp::MIN).is_some();
@@ -215,6 +219,7 @@ fn left_on_unowned(pass: &mut Pass<'_>, node: &Node, unsettled: &mut Unsettled) 
     if !node.ready || has_record() {
         return Marks::default();
     }
+    pass.reader = owner.rsplit('/').next().unwrap_or_default().into();
     let kept = Marks { group: Some(name.clone()), ..Marks::default() };
     match pass.group(name) {
         Ok(group) if group.members.contains_key(&*node.provider_id) => Marks::default(),

@@ -4,6 +4,7 @@
 //! in one pass and acted on in a later one, so the record is never behind the world.
 
 mod cloud_reads;
+mod frozen;
 mod grants;
 mod hand_over;
 mod hold;
@@ -25,6 +26,7 @@ pub(crate) fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> 
     }
     let mut pass = Pass::of_engine(snapshot, settings, now);
     let running = snapshot.requests.iter().filter(|request| request.is_running());
+    let running = running.filter(|request| !pass.frozen.has_request(&request.meta.name));
     let progress: Vec<_> = running.map(|request| Progress::of(&pass, request)).collect();
     pass.halting = progress.iter().flat_map(Progress::halting).collect();
     hand_over::collect_marks(&mut pass);

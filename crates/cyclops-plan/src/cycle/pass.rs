@@ -6,11 +6,12 @@ use cyclops_api::atlassian::v1::{Wait, WaitReason, keys};
 
 use super::{
     cloud_reads::WantedReads,
+    frozen::Frozen,
     node::{Charges, Newcomers},
 };
 use crate::{
     Settings, Snapshot, Timestamp,
-    record::{Cycle, Meta, Request},
+    record::{Cycle, Meta, Name, Request},
     snapshot::Call,
     task::{ClusterCall, FailureKind, Kind, Subject},
     text,
@@ -30,7 +31,10 @@ pub(super) struct Engine<'a> {
     pub(super) halting: Vec<&'a Cycle>,
     /// The one that is being worked on, whose pauses stop the clock of each limit.
     pub(super) request: Option<&'a Request>,
+    /// The name of the request for which the cloud is being read, which may itself have gone.
+    pub(super) reader: Name,
     pub(super) wanted: WantedReads,
+    pub(super) frozen: Frozen<'a>,
     pub(super) charges: Charges<'a>,
     pub(super) newcomers: Newcomers<'a>,
 }
@@ -84,7 +88,9 @@ impl<'a> Pass<'a> {
             cycles,
             halting: Vec::new(),
             request: None,
+            reader: Name::new(),
             wanted: WantedReads::default(),
+            frozen: Frozen::of(seen),
             charges: Charges::of(seen, now),
             newcomers: Newcomers::default(),
         };
@@ -116,15 +122,17 @@ impl<'a> Pass<'a> {
         false
     }
 
-    /// For limits whose end fails something.
+    /// For limits whose end fails something. Pauses and outages stop their clock.
     pub(super) fn has_expired(&mut self, since: Timestamp, limit: Duration) -> bool {
         let paused =
             self.request.map(|request| request.time_paused(since, self.now)).unwrap_or_default();
         let end = since
             .plus(limit)
             .plus(paused)
+            .plus(self.seen.outages.time_lost(since))
             .max(self.seen.started.plus(limit.min(GRACE_AFTER_START)));
-        !self.request.is_some_and(Request::is_paused) && self.has_come(end)
+        let is_stopped = self.request.is_some_and(Request::is_paused) || self.seen.outages.is_on();
+        !is_stopped && self.has_come(end)
     }
 
     /// Why the subject's last task was refused, if that was at `since` or later.

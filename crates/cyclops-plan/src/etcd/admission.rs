@@ -1,9 +1,36 @@
 //! Whether a cluster is served at all. Whoever can make one can make pods.
 
+use std::collections::BTreeSet;
+
 use cyclops_api::{Validate, names::check_dns_1035_label};
 
 use super::{Settings, blueprint::Blueprint, snapshots};
-use crate::record::Etcd;
+use crate::{
+    Snapshot,
+    record::{Etcd, Name},
+    task::Notice,
+};
+
+/// Each cluster is polled, and may have a snapshot in memory.
+const MOST_IN_NAMESPACE: usize = 200;
+
+/// By UID: the oldest clusters of each namespace, and those past its limit.
+pub fn served_and_surplus(seen: &Snapshot) -> (BTreeSet<Name>, BTreeSet<Name>) {
+    let mut clusters: Vec<_> = seen.etcd_clusters.iter().collect();
+    clusters.sort_by_key(|it| (&it.namespace, it.meta.created));
+    let (mut served, mut surplus) = (BTreeSet::new(), BTreeSet::new());
+    for neighbours in clusters.chunk_by(|a, b| a.namespace == b.namespace) {
+        let mut uids = neighbours.iter().map(|it| it.meta.uid.clone());
+        served.extend(uids.by_ref().take(MOST_IN_NAMESPACE));
+        surplus.extend(uids);
+    }
+    (served, surplus)
+}
+
+pub fn too_many() -> Notice {
+    let message = format!("it is not served: its namespace has {MOST_IN_NAMESPACE} older clusters");
+    Notice::warning("Too Many Clusters", message)
+}
 
 /// Why nothing may be read or done for the cluster.
 pub fn refusal(cluster: &Etcd, settings: &Settings) -> Option<String> {

@@ -10,7 +10,7 @@ use k8s_openapi::Resource;
 use serde_json::{Value, json};
 
 use super::{CLIENT_PORT, Situation, blueprint::PEER_PORT, founding};
-use crate::record::Etcd;
+use crate::{json::JsonExt, record::Etcd};
 
 /// On a pod: its own name.
 pub(super) const MEMBER_LABEL: &str = "etcd_node";
@@ -48,7 +48,7 @@ pub(super) fn owned(
     });
     let metadata = json!({ "name": name, "labels": labels(cluster), "ownerReferences": [owner] });
     let mut object = json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata });
-    object["spec"] = spec;
+    *object.field("spec") = spec;
     object
 }
 
@@ -63,7 +63,7 @@ pub(super) fn outdated(at: &Situation<'_>, status: &ClusterStatus) -> Option<Val
     let is_taken = |it: &Value| {
         it["kind"]
             .as_str()
-            .zip(it["metadata"]["name"].as_str())
+            .zip(it.pointer("/metadata/name").and_then(Value::as_str))
             .is_some_and(|(kind, name)| at.view.foreign.contains(&format!("{kind} {name}")))
     };
     fixtures.into_iter().flatten().find(|it| !is_stored(it) && !is_taken(it))
@@ -113,6 +113,6 @@ fn budget(at: &Situation<'_>, status: &ClusterStatus) -> Option<Value> {
         "selector": { "matchLabels": labels(cluster), "matchExpressions": [named] },
     });
     let mut budget = owned(cluster, ("policy/v1", "PodDisruptionBudget"), &cluster.meta.name, spec);
-    budget["metadata"]["annotations"] = json!({ SELF_RESOLVING: "true" });
+    *budget.field("metadata").field("annotations") = json!({ SELF_RESOLVING: "true" });
     (!held.is_empty()).then_some(budget)
 }

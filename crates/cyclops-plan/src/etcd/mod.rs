@@ -23,7 +23,7 @@ use serde_json::Value;
 
 pub(crate) use self::snapshots::check_policy;
 pub use self::{
-    admission::refusal,
+    admission::{refusal, served_and_surplus, too_many},
     blueprint::{CLIENT_PORT, host_of},
     fixtures::{client_service, labels},
     snapshots::{Job, Location, expired, pruning_failed},

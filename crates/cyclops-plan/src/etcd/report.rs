@@ -144,11 +144,11 @@ impl Report {
     /// Returns whether that is news.
     fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) -> bool {
         let conditions = &mut self.status.conditions;
-        let place = conditions.iter().position(|it| it.r#type == type_).unwrap_or_else(|| {
+        if conditions.iter().all(|it| it.r#type != type_) {
             conditions.push(ClusterCondition::default().with_type(type_));
-            conditions.len() - 1
-        });
-        let (old, now) = (&mut conditions[place], self.now.to_time().0.to_string());
+        }
+        let Some(old) = conditions.iter_mut().find(|it| it.r#type == type_) else { return false };
+        let now = self.now.to_time().0.to_string();
         let mut new =
             old.clone().with_status(if holds { "True" } else { "False" }).with_reason(reason);
         new.message = Some(text::clipped(message.to_owned())).filter(|it| !it.is_empty());

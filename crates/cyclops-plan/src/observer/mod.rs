@@ -65,7 +65,8 @@ pub fn survey(
         let hold = Hold::of(seen, group, &findings, settings);
         (group, findings, hold)
     };
-    let groups: Vec<_> = seen.node_groups.iter().map(examine).collect();
+    let groups: Vec<_> =
+        seen.node_groups.iter().filter(|it| it.meta.unreadable.is_none()).map(examine).collect();
     let priority = |group: &NodeGroup| group.object.spec.priority.unwrap_or(0);
     let first = (groups.iter())
         .filter(|(_, findings, hold)| {

@@ -30,7 +30,7 @@ pub(super) fn for_outdated(
     let earlier: String = requests_of(seen, group).map(|request| &*request.meta.uid).collect();
     let suffix = text::digest(&format!("{}{earlier}", group.meta.uid));
     let stem: String = group.meta.name.replace('.', "-").chars().take(LONGEST_GROUP_NAME).collect();
-    let name = format!("observer-{stem}-{}", &suffix[..5]);
+    let name = format!("observer-{stem}-{suffix:.5}");
 
     let mut request =
         group.object.to_request(reason.join("\n")).with_namespace(&settings.namespace);

@@ -195,6 +195,10 @@ fn taints_for(pool: &Pool<'_>, node: &Node, report: &mut impl FnMut(String)) -> 
 }
 
 fn dress(node: &Node, labels: &BTreeMap<String, String>, taints: &[Taint]) -> Option<Dress> {
+    // The patch would replace taints that we have not seen.
+    if node.meta.unreadable.is_some() {
+        return None;
+    }
     let old: Marks =
         node.pool_marks.as_ref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
     let mut new = Marks::default();

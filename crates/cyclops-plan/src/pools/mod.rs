@@ -103,7 +103,7 @@ pub enum Step {
 pub fn is_ready(status: &serde_json::Value) -> bool {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     status["ready"] == true
-        || status["initialization"]["provisioned"] == true
+        || status.pointer("/initialization/provisioned").is_some_and(|it| it == true)
         || conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
 
 use super::{GROUP_KIND, operations::SERVICES};
+use crate::json::JsonExt;
 
 /// Paths in the spec, with all that is below them. `*` is any item of a list.
 const NEVER_ACTED_ON: &[&str] = &[
@@ -55,7 +56,7 @@ pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
             found.extend(
                 fields
                     .iter()
-                    .filter(|it| is_set(&stored[**it]))
+                    .filter(|it| stored.get(**it).is_some_and(is_set))
                     .map(|it| format!("{at}.{it} ({reason})")),
             );
         };
@@ -74,7 +75,7 @@ pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
         }
     }
     for tier in ["controlPlane", "worker"] {
-        let options = &json!(config.upgrade_strategy)[format!("{tier}DrainOptions")];
+        let options = &json!(config.upgrade_strategy).field(&format!("{tier}DrainOptions")).take();
         let mut fields = options.as_object().into_iter().flatten();
         if options["enabled"] != true && fields.any(|(key, _)| !key.ends_with("Hooks")) {
             found.push(format!(
@@ -193,12 +194,12 @@ mod tests {
         children.extend(schema.get("items").map(|it| ("*", it)));
         for (key, child) in &children {
             let path = format!("{path}.{key}");
-            if !NEVER_ACTED_ON.contains(&&path[1..]) {
+            if !NEVER_ACTED_ON.contains(&path.trim_start_matches('.')) {
                 leaves(child, &path, found);
             }
         }
         if children.is_empty() {
-            found.insert(path[1..].to_owned());
+            found.insert(path.trim_start_matches('.').to_owned());
         }
     }
 

@@ -72,7 +72,7 @@ impl Tiers {
     ) -> Result<Vec<Machine<'a>>, String> {
         let (strategy, load) = (
             pool.view.set.spec.rke_config.upgrade_strategy.clone().unwrap_or_default(),
-            &self.by_tier[&pool.tier()],
+            self.by_tier.get(&pool.tier()).ok_or("its tier has not been counted")?,
         );
         let limit = match pool.tier() {
             Tier::Etcd => Ok(Some(std::num::NonZeroU32::MIN)),

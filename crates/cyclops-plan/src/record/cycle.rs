@@ -6,7 +6,10 @@ use cyclops_api::{
     kube::core::DynamicObject,
 };
 
-use super::{Meta, Name, Record, request::part};
+use super::{
+    Meta, Name, Record,
+    read::{known_part, unknown_value, value_at},
+};
 use crate::Timestamp;
 
 /// Indexes the records that still have work left, or a finalizer.
@@ -33,7 +36,7 @@ pub struct Cycle {
     pub owner: Option<Name>,
     pub spec: CycleNodeStatusSpec,
     pub status: CycleNodeStatusStatus,
-    /// What could not be read of it.
+    /// What is wrong with the spec of a record that has no status, and so was made by hand.
     pub malformed: Option<String>,
 }
 
@@ -149,6 +152,25 @@ impl Cycle {
         Some(self.status.timeline.iter().rfind(|record| record.step == *step)?.at.as_ref()?.0)
     }
 
+    /// The first value that decisions read, and that only a later version knows.
+    fn unknown_value(&self) -> Option<String> {
+        let (status, settings) = (&self.status, &self.spec.cycle_settings);
+        let steps = status.step.iter().chain(status.timeline.iter().map(|record| &record.step));
+        let changes = status.ledger.iter().flat_map(|it| it.pending.iter().chain(&it.refused));
+        // A record with no step has touched nothing, and is refused when its settings are checked.
+        let begun = status.step.as_ref().map(|_| settings);
+        let strategy = begun.and_then(|it| it.surge_strategy.as_ref());
+        let mut values = (steps.map(|it| ("status.step", it.is_known(), it.as_str())))
+            .chain([("status.phase", status.phase.is_known(), status.phase.as_str())])
+            .chain(status.reason.iter().map(|it| ("status.reason", it.is_known(), it.as_str())))
+            .chain(changes.map(|it| ("status.ledger", it.kind.is_known(), it.kind.as_str())))
+            .chain(begun.map(|it| ("spec.cycleSettings", it.method.is_known(), it.method.as_str())))
+            .chain(strategy.map(|it| ("spec.cycleSettings", it.is_known(), it.as_str())));
+        let (field, _, value) =
+            values.find(|(_, is_known, value)| !is_known && !value.is_empty())?;
+        Some(unknown_value(field, value))
+    }
+
     pub fn started(&self) -> Option<Timestamp> {
         Some(self.status.timeline.first()?.at.as_ref()?.0)
     }
@@ -156,7 +178,25 @@ impl Cycle {
 
 impl From<DynamicObject> for Cycle {
     fn from(object: DynamicObject) -> Self {
-        let (spec, status) = (part(&object, "spec"), part(&object, "status"));
+        let spec = known_part::<CycleNodeStatusSpec>(&object, "spec");
+        let status = known_part::<CycleNodeStatusStatus>(&object, "status");
+        let is_unused = object.metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
+            && status.as_ref().is_ok_and(|status| status.step.is_none());
+        let (malformed, unread) = match spec.as_ref().err().cloned() {
+            problem if is_unused => (problem, None),
+            problem => (None, status.as_ref().err().cloned().or(problem)),
+        };
+        let spec = spec.unwrap_or_else(|_| {
+            let node: String = value_at(&object, "/spec/nodeName");
+            CycleNodeStatusSpec::default().with_node_name(node)
+        });
+        let status = status.unwrap_or_else(|_| {
+            let mut salvaged = CycleNodeStatusStatus::default();
+            salvaged.phase = value_at(&object, "/status/phase");
+            salvaged.step = value_at(&object, "/status/step");
+            salvaged.current_node = value_at(&object, "/status/currentNode");
+            salvaged
+        });
         let meta = object.metadata;
         let owner = meta
             .owner_references
@@ -164,15 +204,15 @@ impl From<DynamicObject> for Cycle {
             .flatten()
             .find(|owner| owner.controller == Some(true) && owner.kind == "CycleNodeRequest");
         Self {
-            meta: (&meta).into(),
+            meta: Meta::from(&meta).unreadable_for(unread),
             deleting: meta.deletion_timestamp.is_some(),
             request: super::name(
                 meta.labels.as_ref().and_then(|labels| labels.get(keys::REQUEST_NAME_LABEL)),
             ),
             owner: owner.map(|owner| owner.uid.as_str().into()),
-            malformed: spec.as_ref().err().or(status.as_ref().err()).cloned(),
-            spec: spec.unwrap_or_default(),
-            status: status.unwrap_or_default(),
+            malformed,
+            spec,
+            status,
             finalizers: meta.finalizers.unwrap_or_default(),
         }
     }
@@ -185,5 +225,10 @@ impl Record for Cycle {
 
     fn index_keys(&self) -> [Option<&Name>; 2] {
         [self.owner.as_ref(), (!self.is_done() || !self.finalizers.is_empty()).then_some(&OPEN)]
+    }
+
+    fn problem(&self) -> Option<String> {
+        let unreadable = self.meta.unreadable.as_ref().map(Name::to_string);
+        unreadable.or_else(|| self.unknown_value()).filter(|_| !self.is_done())
     }
 }

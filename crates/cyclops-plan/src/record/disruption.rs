@@ -10,7 +10,10 @@ use cyclops_api::{
 };
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-use super::{Meta, Name, Record, annotation, listed, request::part};
+use super::{
+    Meta, Name, Record, annotation, listed,
+    read::{part, unknown_value, value_at},
+};
 use crate::Timestamp;
 
 /// A NodeDisruption.
@@ -23,6 +26,8 @@ pub struct Disruption {
     /// `None` selects no node. An error is whatever is wrong with the spec.
     pub selector: Result<Option<Selector>, String>,
     pub status: NodeDisruptionStatus,
+    /// The `namespace/name` of the request that made it.
+    pub owner: Option<Name>,
 }
 
 impl Disruption {
@@ -32,6 +37,16 @@ impl Disruption {
 
     pub fn is_granted(&self) -> bool {
         self.state() == State::Granted
+    }
+
+    /// A state that this version does not know may be some sort of grant.
+    pub(crate) fn uses_budgets(&self) -> bool {
+        self.is_granted() || self.unknown_state().is_some()
+    }
+
+    fn unknown_state(&self) -> Option<&str> {
+        let state = self.status.state.as_ref().filter(|state| !state.is_known())?;
+        Some(state.as_str()).filter(|state| !state.is_empty())
     }
 
     /// When it was deleted, if it has been.
@@ -45,11 +60,6 @@ impl Disruption {
 
     pub fn type_(&self) -> &str {
         self.spec.r#type.as_deref().unwrap_or_default()
-    }
-
-    /// The `namespace/name` of the request that made it.
-    pub fn owner(&self) -> Option<&str> {
-        annotation(&self.metadata, MARKED_BY)
     }
 
     /// The budgets that are to get no say.
@@ -76,13 +86,18 @@ pub fn budget_of(entry: &Entry) -> Option<Name> {
 impl From<DynamicObject> for Disruption {
     fn from(object: DynamicObject) -> Self {
         let spec = part::<NodeDisruptionSpec>(&object, "spec");
-        let status = part(&object, "status").unwrap_or_else(|_| {
+        let read = part::<NodeDisruptionStatus>(&object, "status");
+        let meta = Meta::from(&object.metadata).unreadable_for(read.as_ref().err());
+        let status = read.unwrap_or_else(|_| {
             // A grant must stay a grant.
-            let state = object.data["status"]["state"].as_str().map(State::from);
-            NodeDisruptionStatus::default().with_state(state.unwrap_or_default())
+            let mut salvaged = NodeDisruptionStatus::default();
+            salvaged.state = value_at(&object, "/status/state");
+            salvaged.disrupted_nodes = value_at(&object, "/status/disruptedNodes");
+            salvaged
         });
         Self {
-            meta: (&object.metadata).into(),
+            meta,
+            owner: annotation(&object.metadata, MARKED_BY).map(Name::from),
             metadata: ObjectMeta { managed_fields: None, ..object.metadata },
             selector: spec
                 .clone()
@@ -96,5 +111,14 @@ impl From<DynamicObject> for Disruption {
 impl Record for Disruption {
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn index_keys(&self) -> [Option<&Name>; 2] {
+        [self.owner.as_ref(), None]
+    }
+
+    fn problem(&self) -> Option<String> {
+        let unknown = || self.unknown_state().map(|state| unknown_value("status.state", state));
+        self.meta.unreadable.as_ref().map(Name::to_string).or_else(unknown)
     }
 }

@@ -1,4 +1,7 @@
-use std::fmt;
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use cyclops_api::{
     Selector,
@@ -6,11 +9,13 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{
         ApplicationDisruptionBudget, ApplicationDisruptionBudgetSpec, BudgetReference,
         DisruptionBudgetStatus, Freeze, NodeDisruptionBudget, NodeDisruptionBudgetSpec,
+        NodeDisruptionState,
     },
 };
 use k8s_openapi::Resource;
+use serde_json::Value;
 
-use super::{Meta, Name, Pod, Record, labels, name, request::part};
+use super::{Meta, Name, Pod, Record, labels, name, read::part};
 use crate::text;
 
 /// An ApplicationDisruptionBudget or a NodeDisruptionBudget.
@@ -22,7 +27,7 @@ pub struct DisruptionBudget {
     pub namespace: Name,
     pub terms: Terms,
     /// The digest of its stored status, which may list thousands of nodes.
-    pub reported: Option<String>,
+    pub reported: Option<StatusDigest>,
     /// Where its pods look it up.
     anchor: Name,
 }
@@ -36,11 +41,75 @@ pub struct Terms {
     pub nodes: Option<Selector>,
     /// The reason, while it is frozen.
     pub freeze: Option<String>,
-    /// Empty means all.
-    pub types: Vec<String>,
+    pub types: Types,
     pub hook: Option<Hook>,
     /// What could not be read. It then protects all that it could have meant to.
     pub malformed: Option<String>,
+}
+
+impl Terms {
+    /// For an application's budget that cannot be counted. It refuses for all that it could mean.
+    pub(crate) fn closed(cause: String) -> Self {
+        let all = Some(Selector::default());
+        Self { pods: all.clone(), claims: all, malformed: Some(cause), ..Self::default() }
+    }
+}
+
+/// The types of disruption that a budget has a say in, as one string. None means all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Types(Box<str>);
+
+impl Types {
+    pub(crate) fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn include(&self, type_: &str) -> bool {
+        self.is_all() || self.0.contains(&format!("\0{type_}\0"))
+    }
+}
+
+impl<T: AsRef<str>> FromIterator<T> for Types {
+    fn from_iter<I: IntoIterator<Item = T>>(types: I) -> Self {
+        let mut text = String::new();
+        for type_ in types {
+            text.extend([if text.is_empty() { "\0" } else { "" }, type_.as_ref(), "\0"]);
+        }
+        Self(text.into())
+    }
+}
+
+/// Tells whether two statuses of a budget differ. It follows one item's coming or going at a fixed
+/// cost, however long the lists are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StatusDigest(u64);
+
+impl StatusDigest {
+    pub fn of(status: &DisruptionBudgetStatus) -> Self {
+        let mut digest = Self::default();
+        status.watched_nodes.iter().for_each(|node| digest.toggle_node(node));
+        status.disruptions.iter().for_each(|it| digest.toggle_disruption(&it.name, &it.state));
+        digest.with_counts(status.current_disruptions, status.disruptions_allowed)
+    }
+
+    pub(crate) fn toggle_node(&mut self, name: &str) {
+        self.toggle(name);
+    }
+
+    pub(crate) fn toggle_disruption(&mut self, name: &str, state: &NodeDisruptionState) {
+        self.toggle((name, state));
+    }
+
+    pub(crate) fn with_counts(mut self, used: i64, allowed: i64) -> Self {
+        self.toggle((used, allowed));
+        self
+    }
+
+    fn toggle(&mut self, item: impl Hash) {
+        let mut hasher = DefaultHasher::new();
+        item.hash(&mut hasher);
+        self.0 ^= hasher.finish();
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,12 +171,8 @@ impl DisruptionBudget {
         BudgetReference::default().with_kind(kind).with_namespace(namespace).with_name(name)
     }
 
-    pub fn digest(status: &DisruptionBudgetStatus) -> String {
-        text::digest(&serde_json::to_string(status).unwrap_or_default())
-    }
-
     pub fn applies_to(&self, type_: &str) -> bool {
-        self.terms.types.is_empty() || self.terms.types.iter().any(|listed| listed == type_)
+        self.terms.types.include(type_)
     }
 
     pub(crate) fn protects(&self, pod: &Pod) -> bool {
@@ -127,48 +192,56 @@ impl fmt::Display for DisruptionBudget {
 }
 
 impl From<DynamicObject> for DisruptionBudget {
-    fn from(object: DynamicObject) -> Self {
-        let namespace = name(object.metadata.namespace.as_ref());
-        let terms = if namespace.is_empty() { of_nodes(&object) } else { of_application(&object) };
+    fn from(mut object: DynamicObject) -> Self {
+        let (meta, namespace) =
+            (Meta::from(&object.metadata), name(object.metadata.namespace.as_ref()));
+        let types = take_types(&mut object);
+        let terms = match &meta.unreadable {
+            Some(cause) => Err(cause.to_string()),
+            None if namespace.is_empty() => part(&object, "spec").map(of_nodes),
+            None => part(&object, "spec").map(of_application),
+        };
+        let terms = match terms {
+            Ok(terms) => Terms { types, ..terms },
+            Err(cause) if namespace.is_empty() => Terms {
+                ceiling: Ceiling::Nodes { most_disrupted: 0, fewest_left: 0 },
+                nodes: Some(Selector::default()),
+                malformed: Some(cause),
+                ..Terms::default()
+            },
+            Err(cause) => Terms::closed(cause),
+        };
         let status = part::<Option<DisruptionBudgetStatus>>(&object, "status").ok().flatten();
         Self {
-            reported: status.as_ref().map(Self::digest),
-            ..Self::new((&object.metadata).into(), namespace, terms)
+            reported: status.as_ref().map(StatusDigest::of),
+            ..Self::new(meta, namespace, terms)
         }
     }
 }
 
-fn of_application(object: &DynamicObject) -> Terms {
-    let read = part::<ApplicationDisruptionBudgetSpec>(object, "spec");
-    let spec = read.clone().unwrap_or_default();
-    let selectors = read.and_then(|it| {
-        it.pod_selector()
-            .and_then(|pods| Ok([pods, it.pvc_selector()?]))
-            .map_err(|errors| errors.to_string())
-    });
-    let [pods, claims] =
-        selectors.clone().unwrap_or([Some(Selector::default()), Some(Selector::default())]);
+/// The list may fill the object, and is not worth a second copy as a `Vec` of strings.
+fn take_types(object: &mut DynamicObject) -> Types {
+    let list = object.data.pointer_mut("/spec/supportedNodeDisruptionTypes").map(Value::take);
+    let items = list.iter().filter_map(Value::as_array).flatten();
+    items.map(|it| it.as_str().unwrap_or_default()).collect()
+}
+
+fn of_application(spec: ApplicationDisruptionBudgetSpec) -> Terms {
+    let selected = match spec.pod_selector().and_then(|pods| Ok((pods, spec.pvc_selector()?))) {
+        Ok((pods, claims)) => Terms { pods, claims, ..Terms::default() },
+        Err(errors) => Terms::closed(text::clipped(errors.to_string())),
+    };
     let hook = spec.v2_hook().or(spec.v1_hook()).map(|hook| Hook {
         url: hook.url.clone().unwrap_or_default(),
         ca_bundle: hook.ca_bundle.clone().filter(|pem| !pem.trim().is_empty()),
         is_v2: spec.v2_hook().is_some(),
     });
-    Terms {
-        ceiling: Ceiling::Disruptions(spec.max_disruptions),
-        pods,
-        claims,
-        nodes: None,
-        freeze: reason_of(spec.freeze),
-        types: spec.supported_node_disruption_types,
-        hook,
-        malformed: selectors.err(),
-    }
+    let ceiling = Ceiling::Disruptions(spec.max_disruptions);
+    Terms { ceiling, freeze: reason_of(spec.freeze), hook, ..selected }
 }
 
-fn of_nodes(object: &DynamicObject) -> Terms {
-    let read = part::<NodeDisruptionBudgetSpec>(object, "spec");
-    let spec = read.clone().unwrap_or_default();
-    let selector = read.and_then(|it| it.node_selector().map_err(|errors| errors.to_string()));
+fn of_nodes(spec: NodeDisruptionBudgetSpec) -> Terms {
+    let selector = spec.node_selector().map_err(|errors| text::clipped(errors.to_string()));
     Terms {
         ceiling: Ceiling::Nodes {
             most_disrupted: spec.max_disrupted_nodes,
@@ -176,7 +249,6 @@ fn of_nodes(object: &DynamicObject) -> Terms {
         },
         nodes: selector.clone().unwrap_or(Some(Selector::default())),
         freeze: reason_of(spec.freeze),
-        types: spec.supported_node_disruption_types,
         malformed: selector.err(),
         ..Terms::default()
     }
@@ -198,5 +270,9 @@ impl Record for DisruptionBudget {
             self.terms.pods.as_ref().map(|_| &self.anchor),
             self.terms.claims.as_ref().map(|_| &self.namespace),
         ]
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.terms.malformed.clone()
     }
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{cmp::Ordering, fmt};
 
 use cyclops_api::Selector;
 
@@ -32,14 +32,27 @@ const COMMON_KEYS: [&str; 24] = [
     "topology.kubernetes.io/zone",
 ];
 
-/// An object's labels as one string, which takes a quarter of the memory of a map. The API server
-/// allows no separator or control character in a label.
+/// An object's labels as one string, in the order of their keys. That takes a quarter of the memory
+/// of a map. The API server allows no separator or control character in a label.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Labels(Box<str>);
 
 impl Labels {
+    /// A binary search, since a pod may have thousands of labels and a selector a thousand keys.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find_map(|(own, value)| (own == key).then_some(value))
+        let mut pairs = &*self.0;
+        loop {
+            let first_half = pairs.as_bytes().get(..pairs.len() / 2)?;
+            let start = first_half.iter().rposition(|byte| *byte == b',').map_or(0, |at| at + 1);
+            let (before, rest) = pairs.split_at_checked(start)?;
+            let (pair, after) = rest.split_once(',')?;
+            let (own, value) = split(pair)?;
+            pairs = match key.cmp(own) {
+                Ordering::Equal => return Some(value),
+                Ordering::Less => before,
+                Ordering::Greater => after,
+            };
+        }
     }
 
     pub fn satisfy(&self, selector: &Selector) -> bool {
@@ -47,12 +60,7 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.split_terminator(',').filter_map(|pair| {
-            match COMMON_KEYS.get(usize::from(pair.bytes().next()?)) {
-                Some(key) => Some((*key, pair.get(1..)?)),
-                None => pair.split_once('='),
-            }
-        })
+        self.0.split_terminator(',').filter_map(split)
     }
 
     /// Every [`anchor`] under which a selector that matches these labels can be indexed.
@@ -60,6 +68,13 @@ impl Labels {
         let labelled =
             self.iter().map(move |(key, value)| [namespace, " ", key, "=", value].concat());
         labelled.chain([format!("{namespace} ")])
+    }
+}
+
+fn split(pair: &str) -> Option<(&str, &str)> {
+    match COMMON_KEYS.get(usize::from(pair.bytes().next()?)) {
+        Some(key) => Some((*key, pair.get(1..)?)),
+        None => pair.split_once('='),
     }
 }
 
@@ -74,7 +89,8 @@ pub(super) fn anchor(namespace: &str, selector: Option<&Selector>) -> Name {
 
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
-        let mut text = String::new();
+        let (mut labels, mut text) = (Vec::from_iter(labels), String::new());
+        labels.sort_by(|(a, _), (b, _)| a.as_ref().cmp(b.as_ref()));
         for (key, value) in labels {
             match (0_u8..).zip(COMMON_KEYS).find(|(_, common)| *common == key.as_ref()) {
                 Some((index, _)) => text.push(index.into()),
@@ -106,9 +122,11 @@ mod tests {
     #[test]
     fn common_keys_read_back_like_any_other() {
         let keys = COMMON_KEYS.into_iter().chain(["0", "kubernetes.io/os2"]);
-        let pairs: Vec<_> = keys.zip(["", "a.b"].into_iter().cycle()).collect();
+        let mut pairs: Vec<_> = keys.zip(["", "a.b"].into_iter().cycle()).collect();
         let labels = Labels::from_iter(pairs.clone());
+        pairs.sort_unstable();
         assert_eq!(labels.iter().collect::<Vec<_>>(), pairs);
+        assert!(pairs.iter().all(|(key, value)| labels.get(key) == Some(value)));
         assert_eq!(labels.get("kubernetes.io/os"), Some("a.b"));
         assert!(labels.anchors("ns").any(|anchor| anchor == "ns kubernetes.io/os=a.b"));
     }

@@ -5,6 +5,7 @@ use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Objec
 use serde_json::{Value, json};
 
 use super::{Name, annotation};
+use crate::json::JsonExt;
 
 /// What we have put on a node. A cordon or shield that someone else put there is not among them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,27 +76,31 @@ impl Marks {
             },
         });
         if self.shield || to.shield {
-            patch["metadata"]["annotations"][keys::ANNOTATION_MANAGED] = flag(to.shield);
-            patch["metadata"]["annotations"][keys::SCALE_DOWN_DISABLED] = flag(to.shield);
+            *patch.field("metadata").field("annotations").field(keys::ANNOTATION_MANAGED) =
+                flag(to.shield);
+            *patch.field("metadata").field("annotations").field(keys::SCALE_DOWN_DISABLED) =
+                flag(to.shield);
         }
         if self.exclusion || to.exclusion {
-            patch["metadata"]["annotations"][keys::EXCLUDED] = flag(to.exclusion);
-            patch["metadata"]["labels"][keys::EXCLUDE_FROM_LOAD_BALANCERS] = flag(to.exclusion);
+            *patch.field("metadata").field("annotations").field(keys::EXCLUDED) =
+                flag(to.exclusion);
+            *patch.field("metadata").field("labels").field(keys::EXCLUDE_FROM_LOAD_BALANCERS) =
+                flag(to.exclusion);
         }
         if self.cordon || to.cordon {
-            patch["metadata"]["annotations"][keys::CORDONED] = flag(to.cordon);
-            patch["spec"]["unschedulable"] = json!(to.cordon.then_some(true));
+            *patch.field("metadata").field("annotations").field(keys::CORDONED) = flag(to.cordon);
+            *patch.field("spec").field("unschedulable") = json!(to.cordon.then_some(true));
         }
         if let Some(old) = &self.gate {
-            patch["metadata"]["annotations"][old.key] = Value::Null;
+            *patch.field("metadata").field("annotations").field(old.key) = Value::Null;
         }
         if let Some(new) = &to.gate {
-            patch["metadata"]["annotations"][new.key] = json!(new.token);
+            *patch.field("metadata").field("annotations").field(new.key) = json!(new.token);
         }
         if self.steer != to.steer {
             let others = taints.iter().filter(|taint| taint.key != keys::OUTGOING);
             let ours = json!({ "key": keys::OUTGOING, "effect": "PreferNoSchedule" });
-            patch["spec"]["taints"] =
+            *patch.field("spec").field("taints") =
                 others.map(|taint| json!(taint)).chain(to.steer.then_some(ours)).collect();
         }
         patch

@@ -14,6 +14,7 @@ mod node;
 mod node_group;
 mod pod;
 mod pool_set;
+mod read;
 mod release;
 mod request;
 mod resources;
@@ -29,7 +30,7 @@ pub use self::{
     daemon_set::{DaemonSet, Revision},
     deployment::Deployment,
     disruption::{Disruption, Entry, budget_of},
-    disruption_budget::{Ceiling, DisruptionBudget, Hook, Terms},
+    disruption_budget::{Ceiling, DisruptionBudget, Hook, StatusDigest, Terms, Types},
     etcd::Etcd,
     labels::Labels,
     marks::{Gate, Marks},
@@ -38,6 +39,7 @@ pub use self::{
     pod::TEMPLATE_HASH,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
     pool_set::PoolSet,
+    read::read,
     release::{Membership, Release},
     request::{Order, Remembered, Request},
     resources::Resources,
@@ -58,6 +60,16 @@ pub struct Meta {
     pub version: u64,
     /// By the API server's clock, in whole seconds.
     pub created: Timestamp,
+    /// Why the record has only a part of the object. Nothing is written to such an object.
+    pub unreadable: Option<Name>,
+}
+
+impl Meta {
+    /// Keeps an earlier cause.
+    fn unreadable_for(mut self, cause: Option<impl AsRef<str>>) -> Self {
+        self.unreadable = self.unreadable.or(cause.map(|cause| cause.as_ref().into()));
+        self
+    }
 }
 
 impl From<&ObjectMeta> for Meta {
@@ -71,6 +83,7 @@ impl From<&ObjectMeta> for Meta {
                 .and_then(|version| version.parse().ok())
                 .unwrap_or(0),
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            unreadable: annotation(meta, read::CAUSE).map(Name::from),
         }
     }
 }
@@ -87,6 +100,11 @@ pub trait Record {
     /// The record's key in each of the table's two indexes.
     fn index_keys(&self) -> [Option<&Name>; 2] {
         [None, None]
+    }
+
+    /// Why it cannot be read whole, or what it holds that only a later version knows.
+    fn problem(&self) -> Option<String> {
+        self.meta().unreadable.as_ref().map(Name::to_string)
     }
 }
 

@@ -103,8 +103,9 @@ impl From<core::Node> for Node {
             unready_since: readiness.and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             pool_marks: annotation(&node.metadata, pool_keys::POOL_MARKS).map(Into::into),
             goes_first: annotation(&node.metadata, pool_keys::DELETE_MACHINE).is_some(),
-            skips_repair: pool_keys::SKIP_REMEDIATION
-                .iter()
+            // A Node that cannot be read only seems not to be Ready.
+            skips_repair: (pool_keys::SKIP_REMEDIATION.iter())
+                .chain([&super::read::CAUSE])
                 .any(|key| annotation(&node.metadata, key).is_some()),
             provider_id: name(spec.provider_id.as_ref()),
             allocatable: Resources::read(status.allocatable.as_ref()),

@@ -6,7 +6,8 @@ use cyclops_api::{
 
 use super::{
     Meta, Record, annotation,
-    request::{groups_named, part},
+    read::{known_part, part},
+    request::groups_named,
 };
 
 #[derive(Clone, Debug)]
@@ -37,7 +38,12 @@ impl NodeGroup {
 
 impl From<DynamicObject> for NodeGroup {
     fn from(stored: DynamicObject) -> Self {
-        let (meta, spec) = (Meta::from(&stored.metadata), part(&stored, "spec"));
+        let status = part::<NodeGroupStatus>(&stored, "status");
+        let meta = Meta::from(&stored.metadata).unreadable_for(status.as_ref().err());
+        let spec = match &meta.unreadable {
+            Some(cause) => Err(cause.to_string()),
+            None => known_part::<api::NodeGroupSpec>(&stored, "spec"),
+        };
         let object = api::NodeGroup::new(&*meta.name, spec.clone().unwrap_or_default());
         let selector = object.validate().and_then(|()| object.spec.node_selector());
         Self {
@@ -45,7 +51,7 @@ impl From<DynamicObject> for NodeGroup {
             groups: groups_named(&stored),
             wants_shields: annotation(&stored.metadata, keys::DISABLE_ANNOTATION_MANAGEMENT)
                 != Some("true"),
-            status: part(&stored, "status").unwrap_or_default(),
+            status: status.unwrap_or_default(),
             meta,
             object,
         }

@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     fmt,
     ops::{Deref, DerefMut},
     sync::Arc,
@@ -9,13 +10,16 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{Labels, Meta, Name, Record, Release, Resources, annotation, name, volume::claim_key};
-use crate::{Timestamp, time::TimeExt};
+use crate::{Timestamp, text, time::TimeExt};
 
 /// The label by which a Deployment's ReplicaSet knows its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
 /// Indexes the pods that have not been scheduled, and those that we have released.
 static NONE: Name = Name::new();
+
+/// The API server does not limit the parts of an owner reference, and they go into our statuses.
+const LONGEST_NAME: usize = 253;
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -237,9 +241,9 @@ impl From<core::Pod> for Pod {
 
             owner: controller.map(|owner| {
                 Arc::new(Owner {
-                    uid: owner.uid.as_str().into(),
-                    kind: owner.kind.clone(),
-                    name: owner.name.clone(),
+                    uid: text::clipped_to(&owner.uid, LONGEST_NAME).into(),
+                    kind: text::clipped_to(&owner.kind, LONGEST_NAME),
+                    name: text::clipped_to(&owner.name, LONGEST_NAME),
                     is_custom: !owner.api_version.starts_with("apps/"),
                 })
             }),
@@ -278,12 +282,12 @@ fn has_pre_stop(spec: &core::PodSpec) -> bool {
 }
 
 fn writes_to_host(spec: &core::PodSpec) -> bool {
-    let mounts = || spec.containers.iter().flat_map(|it| it.volume_mounts.iter().flatten());
+    let mut is_writable = BTreeMap::new();
+    for mount in spec.containers.iter().flat_map(|it| it.volume_mounts.iter().flatten()) {
+        *is_writable.entry(&mount.name).or_default() |= mount.read_only != Some(true);
+    }
     let mut paths = spec.volumes.iter().flatten().filter(|volume| volume.host_path.is_some());
-    paths.any(|volume| {
-        let mut own = mounts().filter(|mount| mount.name == volume.name).peekable();
-        own.peek().is_none() || own.any(|mount| mount.read_only != Some(true))
-    })
+    paths.any(|volume| is_writable.get(&volume.name).copied().unwrap_or(true))
 }
 
 impl Record for Pod {

@@ -3,7 +3,10 @@ use cyclops_api::{
     kube::core::DynamicObject,
 };
 
-use super::{Meta, Name, Record, name, request::part};
+use super::{
+    Meta, Name, Record, name,
+    read::{known_part, part, unknown_value},
+};
 
 /// A MachinePoolSet.
 #[derive(Clone, Debug, Default)]
@@ -13,22 +16,34 @@ pub struct PoolSet {
     pub generation: Option<i64>,
     pub spec: MachinePoolSetSpec,
     pub status: MachinePoolSetStatus,
-    /// What could not be read of it.
+    /// Why its spec cannot be read.
     pub malformed: Option<String>,
 }
 
 impl From<DynamicObject> for PoolSet {
     fn from(stored: DynamicObject) -> Self {
-        let (spec, status) = (part(&stored, "spec"), part(&stored, "status"));
+        let (spec, status) = (part(&stored, "spec"), known_part(&stored, "status"));
+        let unread = status.as_ref().map_or_else(|problem| Some(problem.clone()), unknown_phase);
         Self {
-            meta: (&stored.metadata).into(),
+            meta: Meta::from(&stored.metadata).unreadable_for(unread),
             namespace: name(stored.metadata.namespace.as_ref()),
             generation: stored.metadata.generation,
-            malformed: spec.as_ref().err().or(status.as_ref().err()).cloned(),
+            malformed: spec.as_ref().err().cloned(),
             spec: spec.unwrap_or_default(),
             status: status.unwrap_or_default(),
         }
     }
+}
+
+fn unknown_phase(status: &MachinePoolSetStatus) -> Option<String> {
+    let phases = [
+        &status.etcd_snapshot_create_phase,
+        &status.etcd_snapshot_restore_phase,
+        &status.rotate_certificates_phase,
+    ];
+    let phase =
+        phases.into_iter().flatten().find(|it| !it.is_known() && !it.as_str().is_empty())?;
+    Some(unknown_value("status", phase.as_str()))
 }
 
 impl Record for PoolSet {

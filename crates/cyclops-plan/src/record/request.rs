@@ -9,16 +9,18 @@ use std::{
 use cyclops_api::{
     Selector, Validate,
     atlassian::v1::{
-        CycleNodeRequest, CycleNodeRequestPhase, CycleNodeRequestSpec, CycleNodeRequestStatus,
-        CycleSettings, HandOver, Scope, keys,
+        CycleNodeRequest, CycleNodeRequestPhase as Phase, CycleNodeRequestSpec,
+        CycleNodeRequestStatus, CycleSettings, HandOver, Scope, keys,
     },
     kube::core::DynamicObject,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use super::{Meta, Record, Steering, annotation};
+use super::{
+    Meta, Name, Record, Steering, annotation,
+    read::{part_and_unknown, unknown_value, value_at},
+};
 use crate::{Timestamp, text, time::TimeExt};
 
 /// A CycleNodeRequest.
@@ -48,7 +50,7 @@ pub struct Remembered {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_off: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outcome: Option<CycleNodeRequestPhase>,
+    pub outcome: Option<Phase>,
 }
 
 /// Parts of the labels, annotations and field managers of tools that keep objects as Git has them.
@@ -153,20 +155,13 @@ impl Request {
 
     /// Its scope, from the moment that it may touch nodes.
     pub fn admitted_scope(&self) -> Option<&Scope> {
-        let is_waiting = matches!(
-            self.status.phase,
-            CycleNodeRequestPhase::New | CycleNodeRequestPhase::Pending
-        );
+        let is_waiting = matches!(self.status.phase, Phase::New | Phase::Pending);
         self.status.scope.as_ref().filter(|_| !is_waiting)
     }
 
     /// Whether the Go manager took it past its checks, and we have not taken it up.
     pub(crate) fn is_as_go_left_it(&self) -> bool {
-        self.status.scope.is_none()
-            && !matches!(
-                self.status.phase,
-                CycleNodeRequestPhase::New | CycleNodeRequestPhase::Pending
-            )
+        self.status.scope.is_none() && !matches!(self.status.phase, Phase::New | Phase::Pending)
     }
 
     pub(crate) fn hand_over(&self) -> Option<&HandOver> {
@@ -179,8 +174,8 @@ impl Request {
 
     /// Whether it failed, and a request for the same groups has succeeded since.
     pub(crate) fn is_made_good_by(&self, other: &Self) -> bool {
-        self.status.phase == CycleNodeRequestPhase::Failed
-            && other.status.phase == CycleNodeRequestPhase::Successful
+        self.status.phase == Phase::Failed
+            && other.status.phase == Phase::Successful
             && other.groups == self.groups
             && other.meta.created >= self.meta.created
     }
@@ -192,29 +187,32 @@ impl Request {
 
     /// Whether it works on this group, or waits to.
     pub(crate) fn wants_group(&self, group: &str) -> bool {
-        !self.has_ended()
-            && self
-                .status
-                .scope
-                .as_ref()
-                .is_some_and(|scope| scope.groups.iter().any(|g| g == group))
+        let groups = match &self.status.scope {
+            Some(scope) => &scope.groups,
+            None if self.meta.unreadable.is_some() && !self.finalizers.is_empty() => &self.groups,
+            None => return false,
+        };
+        !self.has_ended() && groups.iter().any(|own| own == group)
     }
 }
 
 impl From<DynamicObject> for Request {
     fn from(object: DynamicObject) -> Self {
-        let meta = Meta::from(&object.metadata);
-        let mut order = check_client_version(&object.metadata)
-            .and_then(|()| part(&object, "spec"))
-            .and_then(|spec| Order::new(&meta.name, spec))
+        let (status, unread) = match part_and_unknown(&object, "status") {
+            Ok(read) => read,
+            Err(problem) => (salvaged_status(&object), Some(problem)),
+        };
+        let spec = part_and_unknown(&object, "spec");
+        let unknown = spec.as_ref().ok().and_then(|(_, unknown)| unknown.clone());
+        // A request that has not begun is refused for an unknown field. One that has must be kept.
+        let has_begun = !matches!(status.phase, Phase::New | Phase::Pending);
+        let meta = Meta::from(&object.metadata)
+            .unreadable_for(unread)
+            .unreadable_for(unknown.as_ref().filter(|_| has_begun && !status.phase.is_terminal()));
+        let order = check_client_version(&object.metadata)
+            .and(unknown.map_or(spec, Err))
+            .and_then(|(spec, _)| Order::new(&meta.name, spec))
             .map(Arc::new);
-        let status = part(&object, "status").unwrap_or_else(|problem| {
-            order = Err(problem);
-            // An ended request must stay ended.
-            let phase = object.data["status"]["phase"].as_str().map(CycleNodeRequestPhase::from);
-            CycleNodeRequestStatus::default()
-                .with_phase(phase.filter(CycleNodeRequestPhase::is_terminal).unwrap_or_default())
-        });
         let remembered = annotation(&object.metadata, keys::RECORD)
             .and_then(|json| serde_json::from_str::<Remembered>(json).ok());
         Self {
@@ -222,7 +220,7 @@ impl From<DynamicObject> for Request {
             is_managed: is_managed(&object.metadata),
             steering: (&object.metadata).into(),
             groups: groups_named(&object),
-            cluster_name: object.data["clusterName"].as_str().map(str::to_owned),
+            cluster_name: value_at(&object, "/clusterName"),
             meta,
             deleting: object.metadata.deletion_timestamp.is_some(),
             finalizers: object.metadata.finalizers.unwrap_or_default(),
@@ -230,6 +228,14 @@ impl From<DynamicObject> for Request {
             status,
         }
     }
+}
+
+/// An ended request must stay ended, and a frozen one must see that it has said so.
+fn salvaged_status(object: &DynamicObject) -> CycleNodeRequestStatus {
+    let phase: Option<Phase> = value_at(object, "/status/phase");
+    let mut status = CycleNodeRequestStatus::default().with_phase(phase.unwrap_or(Phase::Pending));
+    status.waits = value_at(object, "/status/waits");
+    status
 }
 
 /// The Go manager refuses what a client from before its 1.0.0 wrote.
@@ -243,29 +249,19 @@ fn check_client_version(meta: &ObjectMeta) -> Result<(), String> {
 }
 
 pub(super) fn groups_named(object: &DynamicObject) -> Vec<String> {
-    let spec = &object.data["spec"];
-    let names =
-        spec["nodeGroupsList"].as_array().into_iter().flatten().chain([&spec["nodeGroupName"]]);
-    let names: BTreeSet<_> =
-        names.filter_map(Value::as_str).filter(|name| !name.is_empty()).collect();
-    names.into_iter().map(str::to_owned).collect()
+    let mut names: BTreeSet<String> = value_at(object, "/spec/nodeGroupsList");
+    names.insert(value_at(object, "/spec/nodeGroupName"));
+    names.into_iter().filter(|name| !name.is_empty()).collect()
 }
 
 impl Record for Request {
     fn meta(&self) -> &Meta {
         &self.meta
     }
-}
 
-pub(super) fn part<T: DeserializeOwned + Default>(
-    object: &DynamicObject,
-    field: &str,
-) -> Result<T, String> {
-    match &object.data[field] {
-        Value::Null => Ok(T::default()),
-        value => serde_path_to_error::deserialize(value).map_err(|error| {
-            let path = format!("{field}.{}", error.path());
-            format!("{}: {}", path.trim_end_matches('.'), error.inner())
-        }),
+    fn problem(&self) -> Option<String> {
+        let phase = Some(&self.status.phase).filter(|phase| !phase.is_known());
+        let unknown = || phase.map(|phase| unknown_value("status.phase", phase.as_str()));
+        self.meta.unreadable.as_ref().map(Name::to_string).or_else(unknown)
     }
 }

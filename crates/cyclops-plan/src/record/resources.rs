@@ -32,7 +32,7 @@ impl Sum for Resources {
 
 fn parse(quantity: &str) -> Option<f32> {
     let number = quantity.trim_end_matches(char::is_alphabetic);
-    let suffix = &quantity[number.len()..];
+    let suffix = quantity.strip_prefix(number)?;
     let (base, prefix) =
         suffix.strip_suffix('i').map_or((1000.0_f32, suffix), |prefix| (1024.0, prefix));
     let prefixes = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];

@@ -1,6 +1,9 @@
 //! The tasks that are running, and how the last ones ended.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cyclops_api::{
     atlassian::v1::keys, kube::ResourceExt, nodedisruption::v1alpha1::NodeDisruptionState,
@@ -27,6 +30,8 @@ const CHECKS_REMEMBERED_FOR: Duration = Duration::from_hours(1);
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
     by_subject: BTreeMap<Subject, Call>,
+    /// Those that are running, in doubt, or have an unanswered grant. The rest may be thousands.
+    open: BTreeSet<Subject>,
     next_pruning: Timestamp,
 }
 
@@ -82,8 +87,18 @@ impl Calls {
         self.by_subject.get(subject)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Subject, &Call)> {
-        self.by_subject.iter()
+    /// Those that are busy, or have an unanswered grant.
+    pub(crate) fn open(&self) -> impl Iterator<Item = (&Subject, &Call)> {
+        self.open.iter().filter_map(|subject| self.by_subject.get_key_value(subject))
+    }
+
+    /// By the pod's UID.
+    pub(crate) fn of_pods(&self) -> impl Iterator<Item = (&Name, &Call)> {
+        let calls = self.by_subject.range(Subject::Pod(Name::new())..);
+        calls.map_while(|(subject, call)| match subject {
+            Subject::Pod(uid) => Some((uid, call)),
+            _ => None,
+        })
     }
 
     pub(crate) fn is_busy(&self, subject: &Subject) -> bool {
@@ -97,17 +112,20 @@ impl Calls {
     /// A mark names the version that it changes, so any later one shows whether it has landed. That
     /// spares a read for nearly every replacement, whose kubelet writes just when we do.
     pub(super) fn settle_mark(&mut self, node: &Meta) {
-        if let Some(call) = self.by_subject.get_mut(&Subject::Node(node.name.clone()))
+        let subject = Subject::Node(node.name.clone());
+        if let Some(call) = self.by_subject.get_mut(&subject)
             && !call.is_running
             && call.outdated_version.is_some_and(|outdated| node.version > outdated)
         {
             (call.doubt, call.outdated_version) = (None, None);
+            self.open.remove(&subject);
         }
     }
 
     pub(super) fn begin(&mut self, task: &Task) {
         let call = self.by_subject.entry(task.subject.clone()).or_default();
         (call.is_running, call.outdated_version) = (true, None);
+        self.open.insert(task.subject.clone());
         // The dry run of an eviction may be followed by a call that takes the pod out of service.
         let is_eviction = |it: &&Action| matches!(it, Action::Cluster(ClusterCall::Evict { .. }));
         match task.actions.iter().find(is_eviction).or(task.actions.last()) {
@@ -187,6 +205,9 @@ impl Calls {
                 call.ended = now;
             }
         }
+        if !call.is_busy() && call.unanswered_grant.is_none() {
+            self.open.remove(&task.subject);
+        }
         if now >= self.next_pruning {
             self.next_pruning = now.plus(CALLS_REMEMBERED_FOR);
             self.by_subject.retain(|subject, call| {
@@ -194,6 +215,7 @@ impl Calls {
                 let kept_for = if is_check { CHECKS_REMEMBERED_FOR } else { CALLS_REMEMBERED_FOR };
                 call.is_busy() || now < call.ended.plus(kept_for)
             });
+            self.open.retain(|subject| self.by_subject.contains_key(subject));
         }
     }
 }

@@ -20,6 +20,15 @@ pub(crate) struct Read<T> {
     pub(crate) value: T,
     /// When the read began.
     pub(crate) at: Timestamp,
+    /// If the cloud did not list it: since when no read has.
+    pub(crate) missing_since: Option<Timestamp>,
+}
+
+impl<T> Read<T> {
+    /// Whether it shows an absence that no read from [`CLOUD_LAG`] later has borne out.
+    pub(crate) fn is_unconfirmed(&self) -> bool {
+        self.missing_since.is_some_and(|since| self.at < since.plus(CLOUD_LAG))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -59,7 +68,8 @@ impl GroupView {
         let read = self
             .read
             .as_ref()
-            .filter(|read| self.changes_running == 0 && read.at > self.changed)?;
+            .filter(|read| self.changes_running == 0 && read.at > self.changed)
+            .filter(|read| !read.is_unconfirmed())?;
         let agrees = self.expected.iter().all(|&(ref fact, (expected, changed))| {
             let found = match fact {
                 Fact::IsMember(instance) => read.value.members.contains_key(instance).into(),
@@ -109,7 +119,14 @@ impl Cloud {
 
     pub(super) fn read_groups(&mut self, groups: Vec<(String, Group)>, at: Timestamp) {
         for (name, value) in groups {
-            self.groups.entry(name).or_default().read = Some(Read { value, at });
+            let last = &mut self.groups.entry(name).or_default().read;
+            // Two requests may read one group at once.
+            if last.as_ref().is_some_and(|last| last.at > at) {
+                continue;
+            }
+            let missing_since = (!value.exists)
+                .then(|| last.as_ref().and_then(|last| last.missing_since).unwrap_or(at));
+            *last = Some(Read { value, at, missing_since });
         }
         self.groups.retain(|_, view| {
             let last_used =
@@ -124,7 +141,8 @@ impl Cloud {
         value: Option<String>,
         at: Timestamp,
     ) {
-        self.groups.entry(group).or_default().launch_failure = Some(Read { value, at });
+        self.groups.entry(group).or_default().launch_failure =
+            Some(Read { value, at, missing_since: None });
     }
 
     pub(super) fn read_instances(&mut self, states: Vec<(String, Instance)>, at: Timestamp) {
@@ -142,7 +160,10 @@ impl Cloud {
                 self.shutdowns.end(&id, last.at, at);
             }
             let launched = launched.or(known.and_then(|known| known.launched));
-            self.instances.insert(id, Read { value: Instance { state, launched }, at });
+            let missing_since = (state == InstanceState::Unlisted)
+                .then(|| self.instances.get(&id).and_then(|last| last.missing_since).unwrap_or(at));
+            self.instances
+                .insert(id, Read { value: Instance { state, launched }, at, missing_since });
         }
     }
 
@@ -200,8 +221,9 @@ mod tests {
             cloud.begin(&change);
             cloud.finish(&change, Ok(()), at(time));
         }
+        let empty = Group { exists: true, ..Group::default() };
         let counts = [12, 15].map(|time| {
-            cloud.read_groups(vec![(group.clone(), Group::default())], at(time));
+            cloud.read_groups(vec![(group.clone(), empty.clone())], at(time));
             cloud.groups[&group].current().is_some()
         });
         assert_eq!(counts, [false, true]);

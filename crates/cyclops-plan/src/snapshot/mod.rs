@@ -4,7 +4,10 @@
 mod calls;
 mod cloud;
 mod coverage;
+mod disruptions;
+mod outages;
 mod overlaps;
+mod pairs;
 mod protection;
 mod selections;
 mod shutdowns;
@@ -21,13 +24,15 @@ pub use self::{
     protection::{BudgetPolicy, Standing},
     table::{Change, Table},
 };
-use self::{coverage::Coverage, selections::Selections};
+use self::{
+    coverage::Coverage, disruptions::DisruptionIndex, outages::Outages, selections::Selections,
+};
 use crate::{
     Timestamp,
     record::{
         Attachment, Budget, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
-        Etcd, Group, Instance, Member, Meta, Name, Node, NodeGroup, Order, Pod, PoolSet, Request,
-        Revision, Volume, Workload,
+        Etcd, Group, Instance, Member, Meta, Name, Node, NodeGroup, Order, Pod, PodPhase, PoolSet,
+        Request, Revision, Volume, Workload,
     },
     task::{Action, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
@@ -61,8 +66,8 @@ pub struct Snapshot {
     coverage: Coverage,
     /// By the digest of an unfinished request's order.
     targeted: Selections,
-    /// By the name of a disruption.
-    disrupted: Selections,
+    disruption_index: DisruptionIndex,
+    pub(crate) outages: Outages,
     pub(crate) cloud: Cloud,
     pub(crate) calls: Calls,
     /// When the instances that joined lately did so, by our own clock.
@@ -95,9 +100,22 @@ pub enum Observation {
     Disruption(Box<Change<Disruption>>),
     Etcd(Box<Change<Etcd>>),
     PoolSet(Box<Change<PoolSet>>),
-    Groups { groups: Vec<(String, Group)>, at: Timestamp },
-    LaunchFailure { group: String, cause: Option<String>, at: Timestamp },
-    Instances { states: Vec<(String, Instance)>, at: Timestamp },
+    Groups {
+        groups: Vec<(String, Group)>,
+        at: Timestamp,
+    },
+    LaunchFailure {
+        group: String,
+        cause: Option<String>,
+        at: Timestamp,
+    },
+    Instances {
+        states: Vec<(String, Instance)>,
+        at: Timestamp,
+    },
+    /// The cluster has been out of sight since then: a watch is broken, or no operator ran.
+    OutageBegan(Timestamp),
+    OutageEnded,
 }
 
 impl Observation {
@@ -151,33 +169,15 @@ impl Snapshot {
         let Some(observation) = self.policy.apply(observation) else { return };
         let before = coverage::Before::of(self, &observation);
         self.store(observation, now);
+        let change = (before, self.disruption_index.take_changed());
         let mut coverage = mem::take(&mut self.coverage);
-        coverage.follow(self, before, now);
+        coverage.follow(self, change, now);
         self.coverage = coverage;
     }
 
     fn store(&mut self, observation: Observation, now: Timestamp) {
         match observation {
-            Observation::Node(mut change) => {
-                // Each pass reads the owner of every target, and one copy stays in the cache.
-                if let Some(owner) = change.record_mut().and_then(|node| node.marks.owner.as_mut())
-                {
-                    self.nodes.share_key(1, owner);
-                }
-                if let Change::Watched(node) = &change
-                    && self.node_of(&node.provider_id).is_none()
-                {
-                    self.arrivals.retain(|_, arrived| now < arrived.plus(ARRIVALS_KEPT_FOR));
-                    self.arrivals.insert(node.provider_id.clone(), now);
-                }
-                let name = change.key().cloned();
-                self.nodes.apply(change);
-                self.targeted.follow_nodes(&self.nodes, name.as_ref());
-                self.disrupted.follow_nodes(&self.nodes, name.as_ref());
-                if let Some(node) = name.and_then(|name| self.nodes.get(&name)) {
-                    self.calls.settle_mark(&node.meta);
-                }
-            }
+            Observation::Node(change) => self.store_node(change, now),
             Observation::Pod(mut change) => {
                 if let Some(pod) = change.record_mut() {
                     self.share_memory(pod);
@@ -222,10 +222,36 @@ impl Snapshot {
             Observation::Disruption(change) => {
                 let name = change.key().cloned();
                 self.disruptions.apply(*change);
-                self.follow_disruption(name.as_ref());
+                self.disruption_index.follow((&self.disruptions, &self.nodes), name.as_ref(), now);
             }
             Observation::Groups { groups, at } => self.cloud.read_groups(groups, at),
             Observation::Instances { states, at } => self.cloud.read_instances(states, at),
+            Observation::OutageBegan(since) => self.outages.begin(since),
+            Observation::OutageEnded => self.outages.end(now),
+        }
+    }
+
+    fn store_node(&mut self, mut change: Change<Node>, now: Timestamp) {
+        // Each pass reads the owner of every target, and one copy stays in the cache.
+        if let Some(owner) = change.record_mut().and_then(|node| node.marks.owner.as_mut()) {
+            self.nodes.share_key(1, owner);
+        }
+        if let Change::Watched(node) = &change
+            && self.node_of(&node.provider_id).is_none()
+        {
+            self.arrivals.retain(|_, arrived| now < arrived.plus(ARRIVALS_KEPT_FOR));
+            self.arrivals.insert(node.provider_id.clone(), now);
+        }
+        let name = change.key().cloned();
+        let old = name.as_ref().and_then(|name| self.nodes.shared(name)).cloned();
+        self.nodes.apply(change);
+        self.targeted.follow_nodes(&self.nodes, name.as_ref());
+        let new = name.as_ref().and_then(|name| self.nodes.get(name));
+        if name.is_none() || old.as_ref().map(|it| &it.labels) != new.map(|it| &it.labels) {
+            self.disruption_index.follow_node((&self.disruptions, &self.nodes), name.as_ref(), now);
+        }
+        if let Some(node) = new {
+            self.calls.settle_mark(&node.meta);
         }
     }
 
@@ -236,16 +262,6 @@ impl Snapshot {
         for order in orders {
             self.targeted.set(&order.digest, Some(&order.selector), &self.nodes);
         }
-    }
-
-    /// With no name, any may have gone.
-    fn follow_disruption(&mut self, name: Option<&Name>) {
-        let Some(name) = name else {
-            return self.disrupted.retain(|name| self.disruptions.get(name).is_some());
-        };
-        let selector =
-            self.disruptions.get(name).and_then(|it| it.selector.as_ref().ok()?.as_ref());
-        self.disrupted.set(name, selector, &self.nodes);
     }
 
     /// Has the pod use its neighbours' and its siblings' copies of what they have in common.
@@ -356,7 +372,8 @@ impl Snapshot {
             .pods
             .index_keys(0)
             .filter(|host| !host.is_empty() && self.nodes.get(host).is_none());
-        hosts.flat_map(|host| self.pods_on(host))
+        // Anybody can name a node that never was, but only a kubelet starts a pod.
+        hosts.flat_map(|host| self.pods_on(host)).filter(|pod| pod.phase != PodPhase::Pending)
     }
 
     pub(crate) fn volumes_on<'a>(

@@ -9,7 +9,7 @@ use super::Table;
 use crate::record::{Name, Node};
 
 #[derive(Debug, Default)]
-pub(super) struct Selections(BTreeMap<String, Selection>);
+pub(super) struct Selections(BTreeMap<Name, Selection>);
 
 #[derive(Debug)]
 struct Selection {
@@ -26,11 +26,12 @@ impl Selection {
         }
     }
 
-    fn update(&mut self, nodes: &Table<Node>, name: &Name) {
+    /// Returns whether the node has come or gone.
+    fn update(&mut self, nodes: &Table<Node>, name: &Name) -> bool {
         match nodes.shared(name).filter(|node| node.labels.satisfy(&self.selector)) {
-            Some(node) => self.nodes.insert(name.clone(), node.clone()),
-            None => self.nodes.remove(name),
-        };
+            Some(node) => self.nodes.insert(name.clone(), node.clone()).is_none(),
+            None => self.nodes.remove(name).is_some(),
+        }
     }
 }
 
@@ -46,8 +47,7 @@ impl Selections {
     pub(super) fn set(&mut self, key: &str, selector: Option<&Selector>, nodes: &Table<Node>) {
         if self.0.get(key).map(|known| &known.selector) != selector {
             self.0.remove(key);
-            self.0
-                .extend(selector.map(|selector| (key.to_owned(), Selection::new(selector, nodes))));
+            self.0.extend(selector.map(|selector| (key.into(), Selection::new(selector, nodes))));
         }
     }
 
@@ -55,13 +55,15 @@ impl Selections {
         self.0.retain(|key, _| keep(key));
     }
 
-    /// With no name, any node may have changed.
-    pub(super) fn follow_nodes(&mut self, nodes: &Table<Node>, name: Option<&Name>) {
-        for selection in self.0.values_mut() {
-            match name {
-                Some(name) => selection.update(nodes, name),
-                None => *selection = Selection::new(&selection.selector, nodes),
-            }
-        }
+    /// With no name, any node may have changed. Returns the keys whose nodes may be others now.
+    pub(super) fn follow_nodes(&mut self, nodes: &Table<Node>, name: Option<&Name>) -> Vec<Name> {
+        let follow = |selection: &mut Selection| {
+            let Some(name) = name else {
+                *selection = Selection::new(&selection.selector, nodes);
+                return true;
+            };
+            selection.update(nodes, name)
+        };
+        self.0.iter_mut().filter_map(|(key, it)| follow(it).then(|| key.clone())).collect()
     }
 }

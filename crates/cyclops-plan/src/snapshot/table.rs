@@ -11,6 +11,8 @@ pub enum Change<T> {
     /// The watch starts over, and will list every object again.
     ListBegan,
     Listed(T),
+    /// The version of the whole list, just before its end.
+    ListedAt(u64),
     ListEnded,
     Watched(T),
     Deleted(T),
@@ -32,7 +34,7 @@ impl<T: Record> Change<T> {
             | Self::Replied(record)
             | Self::Deleted(record) => Some(record.key()),
             Self::FoundGone { key, .. } => Some(key),
-            Self::ListBegan | Self::ListEnded => None,
+            Self::ListBegan | Self::ListedAt(_) | Self::ListEnded => None,
         }
     }
 
@@ -45,17 +47,22 @@ impl<T: Record> Change<T> {
     }
 }
 
+/// The records of each key are in the order of their versions.
+type Index<T> = BTreeMap<Name, Vec<Arc<T>>>;
+
 /// The cache of one kind. It never goes back in time, so the engine reads its own writes.
 #[derive(Debug)]
 pub struct Table<T> {
     rows: BTreeMap<Name, Arc<T>>,
-    indexes: [BTreeMap<Name, Vec<Arc<T>>>; 2],
+    indexes: [Index<T>; 2],
     /// The watch has delivered everything up to this version.
     watched_version: u64,
     /// Objects that are gone, although the watch has yet to say so.
     buried: BTreeSet<Name>,
     /// The rows that the list under way has yet to touch. Those left at its end are gone.
     unlisted: BTreeSet<Name>,
+    /// The rows that only a reply has vouched for since that list began.
+    replied: BTreeSet<Name>,
     is_complete: bool,
 }
 
@@ -67,6 +74,7 @@ impl<T> Default for Table<T> {
             watched_version: 0,
             buried: BTreeSet::new(),
             unlisted: BTreeSet::new(),
+            replied: BTreeSet::new(),
             is_complete: false,
         }
     }
@@ -89,9 +97,9 @@ impl<T: Record> Table<T> {
         self.rows.values().map(AsRef::as_ref)
     }
 
-    pub(super) fn with_prefix(&self, prefix: Name) -> impl Iterator<Item = &T> {
+    pub(super) fn with_prefix(&self, prefix: Name) -> impl Iterator<Item = &Arc<T>> {
         let rows = self.rows.range(prefix.clone()..);
-        rows.take_while(move |(key, _)| key.starts_with(&*prefix)).map(|(_, record)| &**record)
+        rows.take_while(move |(key, _)| key.starts_with(&*prefix)).map(|(_, record)| record)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -102,17 +110,22 @@ impl<T: Record> Table<T> {
         self.is_complete
     }
 
+    fn index(&self, index: usize) -> &Index<T> {
+        let [first, second] = &self.indexes;
+        if index == 0 { first } else { second }
+    }
+
     pub(super) fn find<'a>(
         &'a self,
         index: usize,
         key: &str,
     ) -> impl DoubleEndedIterator<Item = &'a T> + use<'a, T> {
-        self.indexes[index].get(key).into_iter().flatten().map(AsRef::as_ref)
+        self.index(index).get(key).into_iter().flatten().map(AsRef::as_ref)
     }
 
     /// The same for many keys in rising order, in one walk of the index.
     pub(super) fn finder<'a>(&'a self, index: usize) -> impl FnMut(&str) -> &'a [Arc<T>] {
-        let mut entries = self.indexes[index].iter().peekable();
+        let mut entries = self.index(index).iter().peekable();
         move |key| {
             while entries.next_if(|(passed, _)| passed.as_str() < key).is_some() {}
             entries.next_if(|(found, _)| *found == key).map_or(&[], |(_, records)| records)
@@ -121,17 +134,17 @@ impl<T: Record> Table<T> {
 
     /// Swaps the key for the index's own copy of it, if there is one.
     pub(super) fn share_key(&self, index: usize, key: &mut Name) {
-        if let Some((known, _)) = self.indexes[index].get_key_value(key) {
+        if let Some((known, _)) = self.index(index).get_key_value(key) {
             key.clone_from(known);
         }
     }
 
     pub(super) fn index_keys(&self, index: usize) -> impl Iterator<Item = &Name> {
-        self.indexes[index].keys()
+        self.index(index).keys()
     }
 
     pub(super) fn indexed(&self, index: usize) -> impl Iterator<Item = &T> {
-        self.indexes[index].values().flatten().map(AsRef::as_ref)
+        self.index(index).values().flatten().map(AsRef::as_ref)
     }
 
     pub(super) fn apply(&mut self, change: Change<T>) {
@@ -143,7 +156,17 @@ impl<T: Record> Table<T> {
                 self.watched_version = 0;
                 self.buried.clear();
             }
+            Change::ListedAt(version) => {
+                self.watched_version = version;
+                // A reply may be older than the list, and of an object that went in between.
+                for key in std::mem::take(&mut self.replied) {
+                    if self.get(&key).is_some_and(|record| record.meta().version <= version) {
+                        self.remove(&key);
+                    }
+                }
+            }
             Change::ListEnded => {
+                self.replied.clear();
                 for key in std::mem::take(&mut self.unlisted) {
                     self.remove(&key);
                 }
@@ -152,13 +175,21 @@ impl<T: Record> Table<T> {
                 self.indexes.iter_mut().flat_map(BTreeMap::values_mut).for_each(Vec::shrink_to_fit);
                 self.is_complete = true;
             }
-            Change::Listed(record) => self.put(record),
+            Change::Listed(record) => {
+                self.replied.remove(record.key());
+                self.put(record);
+            }
             Change::Watched(record) => {
                 self.watched_version = record.meta().version;
                 self.put(record);
             }
             Change::Replied(record) => {
                 if record.meta().version > self.watched_version {
+                    let key = record.key();
+                    let is_listed = self.rows.contains_key(key) && !self.unlisted.contains(key);
+                    if !self.is_complete && !is_listed {
+                        self.replied.insert(key.clone());
+                    }
                     self.put(record);
                 }
             }
@@ -189,7 +220,9 @@ impl<T: Record> Table<T> {
         let record = Arc::new(record);
         for (index, key) in self.indexes.iter_mut().zip(record.index_keys()) {
             if let Some(key) = key {
-                index.entry(key.clone()).or_default().push(record.clone());
+                let records = index.entry(key.clone()).or_default();
+                let at = records.partition_point(|it| it.meta().version <= record.meta().version);
+                records.insert(at, record.clone());
             }
         }
         self.rows.insert(record.key().clone(), record);
@@ -210,7 +243,11 @@ impl<T: Record> Table<T> {
             let Some((key, records)) = key.and_then(|key| Some((key, index.get_mut(key)?))) else {
                 continue;
             };
-            records.retain(|other| !Arc::ptr_eq(other, &record));
+            let first = records.partition_point(|it| it.meta().version < record.meta().version);
+            if let Some(offset) = records.iter().skip(first).position(|it| Arc::ptr_eq(it, &record))
+            {
+                records.remove(first + offset);
+            }
             if records.is_empty() {
                 index.remove(key);
             }
@@ -258,6 +295,13 @@ mod tests {
             version_after([ListBegan, Replied(node(5)), Listed(node(4)), ListEnded]),
             Some(5)
         );
+    }
+
+    #[test]
+    fn a_reply_from_before_a_list_does_not_revive_what_the_list_lacks() {
+        let during = |version| [ListBegan, Replied(node(version)), ListedAt(6), ListEnded];
+        assert_eq!([5, 7].map(|version| version_after(during(version))), [None, Some(7)]);
+        assert_eq!(version_after([ListBegan, ListedAt(6), ListEnded, Replied(node(5))]), None);
     }
 
     #[test]

@@ -35,7 +35,12 @@ impl Grants {
     /// A disruption of the request whose name ends like this.
     pub(super) fn left_by(&self, suffix: &str) -> Option<&Name> {
         let mut left = self.disruptions.values().filter(|it| it.deleted().is_none());
-        Some(&left.find(|it| it.owner().is_some_and(|owner| owner.ends_with(suffix)))?.meta.name)
+        Some(
+            &left
+                .find(|it| it.owner.as_ref().is_some_and(|owner| owner.ends_with(suffix)))?
+                .meta
+                .name,
+        )
     }
 
     fn is_new_grant(&self, disruption: &Disruption) -> bool {

@@ -10,7 +10,7 @@ use cyclops_api::{
 use cyclops_plan::{
     record::{
         Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pod, PodPhase,
-        Release, Request, TEMPLATE_HASH,
+        Release, Request, StatusDigest, TEMPLATE_HASH,
     },
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
@@ -75,7 +75,7 @@ impl World {
             }
             ClusterCall::WriteBudgetStatus { budget, status } => self
                 .update(&budget, |it: &mut DisruptionBudget| {
-                    it.reported = Some(DisruptionBudget::digest(&status))
+                    it.reported = Some(StatusDigest::of(&status))
                 }),
             ClusterCall::Mark { node, from, to, .. } => self.update(&node, |node: &mut Node| {
                 let apply = |was: bool, is: bool, flag: &mut bool| {

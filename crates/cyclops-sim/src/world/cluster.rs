@@ -99,6 +99,7 @@ impl Cluster {
             uid: format!("{name}#{}", self.version).into(),
             version: 0,
             created,
+            unreadable: None,
         }
     }
 

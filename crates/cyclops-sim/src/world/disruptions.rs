@@ -2,6 +2,7 @@
 
 use cyclops_api::{
     Selector,
+    atlassian::v1::keys::MARKED_BY,
     kube::ResourceExt,
     nodedisruption::v1alpha1::{NodeDisruption, NodeDisruptionSpec, NodeDisruptionStatus, Retry},
 };
@@ -58,6 +59,7 @@ impl World {
         let selector = spec.node_selector().map_err(|errors| errors.to_string());
         self.cluster.put(Disruption {
             meta,
+            owner: metadata.annotations.as_ref().and_then(|it| Some(it.get(MARKED_BY)?.into())),
             metadata,
             spec,
             selector,

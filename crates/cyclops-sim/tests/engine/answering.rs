@@ -1,7 +1,7 @@
 //! The `budgets` controller, with NodeDisruptions that people make.
 
 use cyclops_api::nodedisruption::v1alpha1::{Retry, keys};
-use cyclops_plan::record::{Binding, Claim, Disruption, Hook};
+use cyclops_plan::record::{Binding, Ceiling, Claim, Disruption, Hook};
 use cyclops_sim::world::{Crash, Hooks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -269,12 +269,15 @@ fn a_claim_protects_its_node_without_a_pod_and_a_lost_one_is_named_and_retried()
     };
     bind(&mut world, Binding::Lost);
     assert_eq!(
-        ask(&mut world, "other", "w-2", false),
+        ask(&mut world, "own", "w-1", false),
         "pending: Cannot tell which nodes it protects: claim default/data-db-0 has lost its volume"
     );
+    // Any tenant can make a claim Lost, so it holds only the nodes that its namespace has pods on.
+    assert_eq!(ask(&mut world, "other", "w-2", false), "granted");
+    world.edit_terms("default/db", |terms| terms.ceiling = Ceiling::Disruptions(1));
     bind(&mut world, Binding::Bound);
     world.run_for(MINUTE);
-    assert_eq!(answer(&world, "other"), "granted");
+    assert_eq!(answer(&world, "own"), "granted");
 }
 
 #[test]

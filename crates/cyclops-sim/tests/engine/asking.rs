@@ -236,7 +236,7 @@ fn an_override_on_the_request_gets_past_an_application_that_prepared_and_died() 
 fn a_budget_that_the_type_skips_is_named() {
     let mut world = guarded(1);
     world.edit_terms("default/db", |terms| {
-        (terms.ceiling, terms.types) = (Ceiling::Disruptions(0), vec!["reboot".into()])
+        (terms.ceiling, terms.types) = (Ceiling::Disruptions(0), ["reboot"].into_iter().collect())
     });
     world.begin(World::spec("w", 1));
     world.succeeds();

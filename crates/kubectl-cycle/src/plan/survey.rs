@@ -1,6 +1,6 @@
 //! One reading of all that the engine would watch.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cyclops_api::{
@@ -92,7 +92,7 @@ impl Survey<'_> {
         observation: fn(Change<R>) -> Observation,
     ) -> Result<()>
     where
-        K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
     {
         self.list(Api::<K>::all(self.cluster.client.clone()), R::from, observation).await
     }
@@ -116,7 +116,7 @@ impl Survey<'_> {
         Ok(())
     }
 
-    async fn list<K: kube::Resource + Clone + Debug + DeserializeOwned, R>(
+    async fn list<K: kube::Resource + DeserializeOwned, R>(
         &mut self,
         api: Api<K>,
         mut read: impl FnMut(K) -> R,

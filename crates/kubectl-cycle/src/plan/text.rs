@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use cyclops_plan::preview::{Finding, Times, Turn};
+use cyclops_plan::{
+    preview::{Finding, Times, Turn},
+    text::one_line,
+};
 
 use super::Outcome;
 use crate::output::span;
@@ -61,6 +64,7 @@ fn order(turns: &[Turn]) -> Vec<String> {
 
 fn finding(Finding { blocks, object, node, message, remedy, .. }: &Finding) -> String {
     let place = node.as_ref().map(|node| format!(", on {node}")).unwrap_or_default();
+    let (object, message) = (one_line(object), one_line(message));
     format!(
         "\n{}  {object}{place}\n         {message}\n         {remedy}",
         if *blocks { "BLOCKER" } else { "warning" }

@@ -7,6 +7,7 @@ use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, Step, Wait};
 use cyclops_plan::{
     Timestamp,
     record::{Cycle, Request},
+    text::one_line,
     time::TimeExt,
 };
 
@@ -94,8 +95,8 @@ impl View {
         }
     }
 
-    fn cause(&self) -> Option<&String> {
-        Some(&self.request.status.message).filter(|it| !it.is_empty())
+    fn cause(&self) -> Option<String> {
+        Some(one_line(&self.request.status.message)).filter(|it| !it.is_empty())
     }
 
     /// Each with what it is about, and with a part whose change is no news.
@@ -105,7 +106,7 @@ impl View {
             let node = wait.node.as_deref().map(|node| format!("{node} ")).unwrap_or_default();
             (
                 format!("{name} {node}"),
-                format!("{name}: {node}waits for {}: {}", wait.reason, wait.message),
+                format!("{name}: {node}waits for {}: {}", wait.reason, one_line(&wait.message)),
                 String::new(),
             )
         });
@@ -140,7 +141,7 @@ impl View {
                 "  {:width$}  {lasted:>8}  {}: {}",
                 wait.node.as_deref().unwrap_or("request"),
                 wait.reason,
-                wait.message.replace('\n', " ")
+                one_line(&wait.message)
             )
         });
         let head =

@@ -98,8 +98,7 @@ fn is_accepted(listed: &[u16], code: u16) -> bool {
 impl Check for HealthCheck {
     fn check(&self, at: &mut Field<'_>) {
         at.field("endpoint").accept(self.endpoint.parse::<UrlTemplate>());
-        at.field("regexMatch")
-            .accept(self.regex_match.as_deref().map(str::parse::<Pattern>).transpose());
+        at.field("regexMatch").accept(self.regex_match.as_deref().map(Pattern::check).transpose());
         at.field("waitPeriod").require(
             self.wait_period.positive().is_some(),
             "must be above zero, or the check can never pass",

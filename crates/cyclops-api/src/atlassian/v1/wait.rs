@@ -61,6 +61,8 @@ open_enum! {
         Recovery = "Recovery",
         /// A cloud group is being put back as it was.
         Rollback = "Rollback",
+        /// An object cannot be read, or holds what only a later version knows.
+        Unreadable = "Unreadable",
     }
 }
 

@@ -1,11 +1,13 @@
 //! The `cyclops` operator: flags and wiring.
 
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
 mod budget_flags;
 mod environment;
 mod etcd_flags;
 mod flags;
 
-use std::{collections::BTreeSet, process::ExitCode};
+use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
 use cyclops_cloud_provider::aws::Aws;
@@ -21,7 +23,7 @@ use cyclops_webhook::Source;
 use crate::flags::{Controller, Flags};
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+async fn main() {
     let flags = Flags::read();
     process::start_logging(flags.debug());
     let mut candidate = None;
@@ -29,7 +31,7 @@ async fn main() -> ExitCode {
     if let Some(candidate) = candidate.filter(|_| outcome.is_ok()) {
         candidate.resign().await;
     }
-    process::exit_code(outcome)
+    process::exit(outcome)
 }
 
 async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
@@ -113,8 +115,8 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
         format!("{}_{:016x}", pod_name.as_deref().unwrap_or("cyclops"), fastrand::u64(..));
     let lock = pod.map(|pod| Lock::new(client.clone(), &pod, namespace));
     let candidate = candidate.insert(Candidate::new(client, namespace, &flags.leases(), identity));
-    context.metrics.stand_by();
-    let work = controllers.run(Context { term: candidate.term(), ..context });
+    context.metrics.health.stand_by();
+    let work = async |term| controllers.run(Context { term, ..context }).await;
     Ok(candidate.lead(lock, work).await??)
 }
 

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{Snapshot, Timestamp, record::Budget, snapshot::Call, task::Subject, time::TimeExt};
+use crate::{Snapshot, Timestamp, record::Budget, snapshot::Call, time::TimeExt};
 
 /// An eviction that was granted is not repeated while the watch may yet show it.
 pub(super) const SHOWS_WITHIN: Duration = Duration::from_secs(5);
@@ -26,8 +26,8 @@ pub(super) fn is_granted(call: &Call, now: Timestamp) -> bool {
 impl<'a> Charges<'a> {
     pub(in crate::cycle) fn of(seen: &'a Snapshot, now: Timestamp) -> Self {
         let mut charges: BTreeMap<_, Charge> = BTreeMap::new();
-        for (subject, call) in seen.calls.iter() {
-            let (Subject::Pod(uid), Some(asked)) = (subject, &call.budget) else { continue };
+        for (uid, call) in seen.calls.of_pods() {
+            let Some(asked) = &call.budget else { continue };
             if !call.is_running && !is_granted(call, now) {
                 continue;
             }

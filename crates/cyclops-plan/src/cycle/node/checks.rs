@@ -91,15 +91,11 @@ pub(super) fn before_termination(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Re
     let records = &mut work.status.pre_termination_checks;
     records.resize(checks.len(), PreTerminationCheckStatus::default());
 
-    if let Some(index) = records.iter().position(|record| record.trigger.is_none()) {
-        let last_sent = records.iter().filter_map(|record| Some(record.trigger.as_ref()?.0)).max();
-        Probe::trigger(index, &checks[index]).run(
-            pass,
-            &cycle.meta,
-            &node,
-            last_sent.max(Some(began)),
-        )?;
-        records[index].trigger = Some(pass.now.to_time());
+    let last_sent = records.iter().filter_map(|record| Some(record.trigger.as_ref()?.0)).max();
+    let mut triggers = checks.iter().zip(records.iter_mut()).enumerate();
+    if let Some((index, (check, record))) = triggers.find(|(_, (_, it))| it.trigger.is_none()) {
+        Probe::trigger(index, check).run(pass, &cycle.meta, &node, last_sent.max(Some(began)))?;
+        record.trigger = Some(pass.now.to_time());
         return Ok(false);
     }
     if records.iter().all(|record| record.check) {

@@ -226,6 +226,10 @@ impl<'a> Drain<'a> {
     }
 
     fn remove(&self, pass: &mut Pass<'a>, pod: &'a Pod) -> Result<(), Waiting> {
+        if let Some(cause) = pod.meta.unreadable.as_ref().filter(|_| !pod.is_terminating()) {
+            let message = format!("pod {pod} cannot be read, and so is not evicted: {cause}");
+            return Err(Waiting::new(WaitReason::Unreadable, message));
+        }
         if let Some(deadline) = pod.deletion_deadline {
             eviction::strip_remaining_labels(pass, self, pod);
             if pod.phase == PodPhase::Finished {

@@ -19,7 +19,7 @@ use crate::{
         probe::Miss,
     },
     record::{Group, Stage},
-    task::{Action, Subject},
+    task::Action,
     text,
     time::TimeExt,
 };
@@ -85,7 +85,7 @@ fn await_proof<'a>(
             // What could not be read may be there.
             if claims::is_held_up(pass, work.cycle.group(), group) {
                 return Err(pass.waiting_for(
-                    &Subject::InstanceReads,
+                    &pass.instance_reads(),
                     WaitReason::Cloud,
                     "finding the replacement",
                 ));

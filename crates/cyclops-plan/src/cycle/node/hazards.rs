@@ -30,6 +30,9 @@ pub(in crate::cycle) fn hazards_of<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle) ->
 fn of_pod<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Vec<Finding> {
     let seen = pass.seen;
     let about = |hazard, message: &str| Finding::new(hazard, format!("Pod {pod}"), message);
+    if let Some(cause) = &pod.meta.unreadable {
+        return vec![about(Hazard::Unreadable, &format!("it cannot be read: {cause}"))];
+    }
     let of_budget = match eviction::sole_budget(pass, pod) {
         Err(waiting) => Some(about(Hazard::SeveralBudgets, &waiting.message)),
         Ok(Some(budget)) if budget.resolves_itself => return Vec::new(),

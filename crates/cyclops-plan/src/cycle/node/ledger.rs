@@ -131,7 +131,7 @@ pub(super) fn follow(
         }
         Evidence::Due => {
             let Some(refusal) = pass.refusal(&subject, decided) else {
-                checks.push(Action::Cloud(call_for(name, change)));
+                checks.extend(call_for(name, change).map(Action::Cloud));
                 pass.run(subject.clone(), checks);
                 return Err(pass.waiting_for(&subject, WaitReason::Cloud, "changing the group"));
             };
@@ -222,7 +222,7 @@ pub(super) fn is_gone(
     instance: &str,
     since: Timestamp,
 ) -> Result<bool, Waiting> {
-    let state = pass.instance(instance, since, work.cycle.meta.created)?;
+    let state = work.state_of(pass, instance, since)?;
     Ok(matches!(state, InstanceState::Terminating | InstanceState::Terminated))
 }
 
@@ -271,14 +271,16 @@ fn refuse(work: &mut Work<'_>, change: &GroupChange, refusal: &str) {
     ledger.refused.push(refused);
 }
 
-fn call_for(group: &str, change: &GroupChange) -> CloudChange {
+/// A record with any other kind of change is frozen, and never comes this far.
+fn call_for(group: &str, change: &GroupChange) -> Option<CloudChange> {
     let (group, instance) = (group.to_owned(), change.provider_id.clone().unwrap_or_default());
-    match change.kind {
+    Some(match change.kind {
         Kind::Reinstate => CloudChange::Reinstate { group, instance },
         Kind::Withdraw => CloudChange::Withdraw { group, instance },
         Kind::Retire => CloudChange::Retire { group, instance, shrink: change.to < change.from },
         Kind::Protect => CloudChange::Protect { group, instance },
         Kind::MoveMaximum => CloudChange::SetMaxSize { group, max_size: change.to },
-        _ => CloudChange::SetSize { group, size: change.to },
-    }
+        Kind::Resize => CloudChange::SetSize { group, size: change.to },
+        _ => return None,
+    })
 }

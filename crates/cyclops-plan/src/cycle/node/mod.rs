@@ -73,11 +73,10 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
         if pass.is_busy(&work.record()) || pass.is_busy(&work.cloud_change()) {
             continue;
         }
-        // A record of ours that we cannot read may come from a later version. Leave it be.
-        if cycle.malformed.is_some() && !cycle.finalizers.is_empty() {
+        if pass.frozen.has_cycle(cycle) {
             continue;
         }
-        pass.request = work.request;
+        (pass.request, pass.reader) = (work.request, cycle.request.clone());
         match advance(pass, &mut work, &mut claims, &mut surges) {
             Ok(()) => work.write(pass),
             Err(waiting) => {
@@ -103,7 +102,8 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
         let is_unheard = cycle.deleting
             && cycle.status.reason == Some(FailureReason::NotRecovered)
             && pass.seen.owner_of(cycle).is_some_and(|request| !request.has_ended());
-        if !is_relied_on && !is_unheard && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
+        let is_left = is_relied_on || is_unheard || pass.frozen.has_request(&cycle.request);
+        if !is_left && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
             pass.hold(Kind::Cycle, &cycle.meta, &cycle.finalizers, false);
         }
     }
@@ -120,12 +120,24 @@ fn pause_before(cycle: &Cycle, waiting: &Waiting) -> Duration {
     }
 }
 
+/// A Node that cannot be read seems not to be Ready, and must not be treated as dead.
+fn await_readable_nodes(pass: &Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+    let (seen, status) = (pass.seen, &work.cycle.status);
+    let chosen = seen.nodes.get(work.node_name()).filter(|_| status.step.is_none());
+    let new = status.replacements.iter().filter_map(|new| seen.node_of(&new.provider_id));
+    let unreadable = work.node.into_iter().chain(chosen).chain(new).find_map(|node| {
+        Some(format!("Node {} cannot be read: {}", node.meta.name, node.meta.unreadable.as_ref()?))
+    });
+    unreadable.map_or(Ok(()), |message| Err(Waiting::new(WaitReason::Unreadable, message)))
+}
+
 fn advance<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
     claims: &mut Claims<'a>,
     surges: &mut Surges,
 ) -> Progress {
+    await_readable_nodes(pass, work)?;
     let Some(step) = &work.cycle.status.step else {
         return surge::begin(pass, work);
     };
@@ -162,7 +174,7 @@ fn advance<'a>(
         Step::TerminatingSurplus => rollback::terminate_surplus(pass, work),
         Step::Stranded => rollback::retry(pass, work),
         _ => Err(Waiting::new(
-            WaitReason::Validation,
+            WaitReason::Unreadable,
             format!("this version does not know the step {step}"),
         )),
     }

@@ -23,6 +23,9 @@ use crate::{
 /// From a change of a Service's pods until every proxy has it. No proxy says when that is.
 const PROXIES_FOLLOW: Duration = Duration::from_secs(5);
 
+/// In each namespace. Whoever owns pods can mark thousands as released.
+const RETURNS_AT_ONCE: usize = 4;
+
 /// `None` unless the pod's Deployment asks for an overlap. An error says why it cannot have one.
 pub(super) fn eligibility(seen: &Snapshot, pod: &Pod) -> Option<Result<(), String>> {
     if seen.overlapping_deployment(pod)?.forbids_overlap {
@@ -139,11 +142,17 @@ pub(super) fn await_stand_in(
 /// A withdrawn pod whose second has failed returns to its Services, whatever its drain waits for.
 pub(in crate::cycle) fn return_pods(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
     let seen = pass.seen;
-    for pod in seen.released_pods().filter(|pod| !pod.is_terminating()) {
-        let Some(release) = pod.release.as_ref().filter(|it| marks::is_ours(pass, &it.request))
-        else {
+    let mut under_way = BTreeMap::new();
+    let is_stray = |pod: &&Pod| !pod.is_terminating() && pod.meta.unreadable.is_none();
+    for pod in seen.released_pods().filter(is_stray) {
+        let may_return = |owner: &str| marks::is_ours(pass, owner) && !pass.frozen.has_owner(owner);
+        let Some(release) = pod.release.as_ref().filter(|it| may_return(&it.request)) else {
             continue;
         };
+        let under_way: &mut usize = under_way.entry(&pod.namespace).or_default();
+        if *under_way >= RETURNS_AT_ONCE {
+            continue;
+        }
         if !pod
             .node
             .as_ref()
@@ -158,5 +167,6 @@ pub(in crate::cycle) fn return_pods(pass: &mut Pass<'_>, unsettled: &mut Unsettl
         } else if release.is_withdrawn() && stand_in_settles(seen, pod, release).is_none() {
             write(pass, pod, (**release).clone(), Membership::Released);
         }
+        *under_way += usize::from(pass.is_running(&subject(pod)));
     }
 }

@@ -168,10 +168,7 @@ fn is_up(pass: &mut Pass<'_>, cycle: &Cycle, group: &Group) -> bool {
     pass.seen.node_of(instance).is_some_and(|node| node.ready)
         && match group.state_of(instance) {
             Some(state) => state != MemberState::Terminating,
-            None => matches!(
-                pass.instance(instance, left, cycle.meta.created),
-                Ok(InstanceState::Running)
-            ),
+            None => matches!(pass.instance(instance, left), Ok(InstanceState::Running)),
         }
 }
 

@@ -137,7 +137,7 @@ fn surplus<'a>(
     }
     if claims::is_held_up(pass, cycle.group(), group) {
         return Err(pass.waiting_for(
-            &Subject::InstanceReads,
+            &pass.instance_reads(),
             WaitReason::Cloud,
             "finding the replacement",
         ));

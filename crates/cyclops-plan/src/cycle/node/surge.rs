@@ -91,7 +91,7 @@ pub(super) fn begin<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Progress {
     hold::await_end(pass, Some(request))?;
     await_finalizer(pass, work)?;
 
-    let place = place_of(pass, node, targets.groups())?;
+    let place = place_of(pass, request, node, targets.groups())?;
     match place {
         Place::Member(_) if work.settings().wait_before_surge => {}
         Place::Member(_) => places::await_place(pass, cycle, work.first_stage())?,

@@ -28,7 +28,7 @@ fn state_if_silent(pass: &mut Pass<'_>, work: &Work<'_>, instance: &str) -> Opti
     if pass.seen.node_of(instance).is_some_and(|node| node.ready) {
         return None;
     }
-    pass.instance(instance, work.step_began(), work.cycle.meta.created).ok()
+    work.state_of(pass, instance, work.step_began()).ok()
 }
 
 /// Whether someone else is terminating the old instance.
@@ -63,7 +63,7 @@ pub(super) fn dispose<'a>(
     let state = if is_surely_running {
         InstanceState::Running
     } else {
-        pass.instance(instance, began, work.cycle.meta.created)?
+        work.state_of(pass, instance, began)?
     };
 
     match (state, node.filter(|node| !node.deleting)) {

@@ -198,7 +198,10 @@ pub(super) fn await_room<'a>(
                 has_room.then(|| opened.len() - 1)
             })
         });
-        index.map(|index| opened[index].1.push(pod)).is_some()
+        index
+            .and_then(|index| opened.get_mut(index))
+            .map(|(_, tenants)| tenants.push(pod))
+            .is_some()
     };
     // Those that wait for a node, or are on their way to, have the first call on the room.
     let draining = pass

@@ -11,7 +11,7 @@ use super::Progress;
 use crate::{
     Snapshot, Timestamp,
     cycle::pass::{Pass, Waiting},
-    record::{Cycle, Node, Request, Stage},
+    record::{Cycle, InstanceState, Node, Request, Stage},
     task::{Action, ClusterCall, Event, Kind, Severity, Subject},
     text,
     time::TimeExt,
@@ -65,6 +65,16 @@ impl<'a> Work<'a> {
 
     pub(super) fn is_node_ready(&self) -> bool {
         self.node.is_some_and(|node| node.ready)
+    }
+
+    /// For the old instance, or a replacement.
+    pub(super) fn state_of(
+        &self,
+        pass: &mut Pass<'_>,
+        instance: &str,
+        since: Timestamp,
+    ) -> Result<InstanceState, Waiting> {
+        pass.own_instance((instance, self.cycle.group()), since, self.cycle.meta.created)
     }
 
     pub(super) fn is_abandoned(&self) -> bool {

@@ -7,6 +7,7 @@ pub enum Hazard {
     SeveralBudgets,
     BudgetClosed,
     LocalVolume,
+    Unreadable,
     CannotLaunch,
     NoHeadroom,
     DataLoss,
@@ -73,6 +74,7 @@ impl Hazard {
                 "Move the data. If its application can rebuild it, annotate the claim with \
                  cyclops.atlassian.com/allow-loss=true.",
             ),
+            Self::Unreadable => (true, "Ask its owner to correct it, or to delete it."),
             Self::CannotLaunch => (true, "Mend that in the cloud first."),
             Self::NoHeadroom => {
                 (true, "Raise the group's maximum size, or use the Detach strategy.")

@@ -107,7 +107,9 @@ pub(super) fn draw_up<'a>(
         timetable.widest = timetable.widest.max(in_flight.len());
         if let Some(Reverse((end, index))) = in_flight.pop() {
             timetable.end = end;
-            queue.land(timetable.starts[index].0);
+            if let Some((node, _)) = timetable.starts.get(index) {
+                queue.land(node);
+            }
         } else if let Some(canary) =
             canary.take().filter(|_| timetable.starts.len() < progress.remaining.len())
         {

@@ -80,7 +80,7 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
         Err(Miss::Waiting(waiting)) => waiting,
     };
 
-    let is_denied = [Subject::GroupReads, Subject::InstanceReads]
+    let is_denied = [pass.group_reads(), pass.instance_reads()]
         .iter()
         .any(|reads| pass.refusal(reads, first_seen).is_some());
     let limit = match waiting.reason {
@@ -225,13 +225,15 @@ fn await_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
         let others = pass.seen.requests.iter().filter(|other| other.meta.uid != request.meta.uid);
         let running = others
             .filter(|other| other.wants_group(group) && is_ahead(other))
-            .map(|other| &other.meta.name);
+            .map(|other| &*other.meta.name);
         let rolling_back = pass.cycles.iter().filter(|cycle| {
             let is_resting = cycle.is_at(&Step::Stranded)
                 && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone()));
             cycle.group() == group && !is_resting && cycle.owner.as_ref() != Some(&request.meta.uid)
         });
-        if let Some(other) = running.chain(rolling_back.map(|cycle| &cycle.request)).next() {
+        let rolling_back = rolling_back.map(|cycle| &*cycle.request);
+        if let Some(other) = running.chain(rolling_back).chain(pass.frozen.request_in(group)).next()
+        {
             return Err(Waiting::new(
                 WaitReason::OtherRequest,
                 format!("request {other} is working on group {group}"),
@@ -281,8 +283,9 @@ fn check_groups<'a>(
     }
 
     let selected = seen.selected_by(targets.order).filter(|node| targets.is_old_enough(node));
-    let places: Vec<_> =
-        selected.map(|node| (node, place_of(pass, node, targets.groups()))).collect();
+    let places: Vec<_> = selected
+        .map(|node| (node, place_of(pass, report.request, node, targets.groups())))
+        .collect();
     let mut foreign = Vec::new();
     for (node, place) in places {
         if matches!(place?, Place::Foreign) {

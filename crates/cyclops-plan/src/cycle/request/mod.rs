@@ -43,9 +43,15 @@ pub(super) fn plan<'a>(
     {
         return;
     }
-    pass.request = Some(request);
+    (pass.request, pass.reader) = (Some(request), name.clone());
     let is_admitted = request.admitted_scope().is_some();
     let mut report = Report::new(request, pass.now);
+    if let Some(waiting) = pass.frozen.wait_of(name) {
+        if !request.has_ended() {
+            report.status.waits = vec![report.continued(waiting)];
+        }
+        return report.write(pass);
+    }
 
     if !request.has_ended() && !request.deleting {
         steering::note(&mut report, pass.now);

@@ -15,8 +15,11 @@ pub(super) fn note(report: &mut Report<'_>, now: Timestamp) {
     match pauses.last_mut().filter(|last| last.to.is_none()) {
         None if request.is_paused() => {
             pauses.push(Pause::default().with_from(now.to_time()));
-            if pauses.len() > PAUSES_KEPT {
-                pauses[0].from = pauses.remove(0).from;
+            if pauses.len() > PAUSES_KEPT
+                && let [oldest, next, ..] = pauses.as_mut_slice()
+            {
+                next.from = oldest.from.take();
+                pauses.remove(0);
             }
             report.tell(
                 Severity::Normal,

@@ -93,7 +93,7 @@ fn slipped_away(
         if is_member
             || (request.was_begun_by_go()
                 && matches!(
-                    pass.instance(instance, pass.seen.started, request.meta.created)?,
+                    pass.instance(instance, pass.seen.started)?,
                     InstanceState::Running | InstanceState::Stopped
                 ))
         {
@@ -191,7 +191,11 @@ fn waits(pass: &Pass<'_>, progress: &Progress<'_>, own: Option<Wait>) -> Vec<Wai
     let mut waits: Vec<_> = progress.unfinished().map(of_node).chain(own).collect();
     // Waits that were asked for come last, so that they cannot crowd out the one that needs a person.
     waits.sort_by_cached_key(|wait| {
-        (crate::waits::is_by_design(wait), wait.node.is_some(), wait.since.clone())
+        (
+            crate::waits::is_by_design(pass.seen, progress.request, wait),
+            wait.node.is_some(),
+            wait.since.clone(),
+        )
     });
     waits
 }

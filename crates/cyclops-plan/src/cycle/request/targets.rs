@@ -76,6 +76,7 @@ pub(in crate::cycle) enum Place<'a> {
 
 pub(in crate::cycle) fn place_of<'a>(
     pass: &mut Pass<'_>,
+    request: &Request,
     node: &Node,
     groups: &'a [String],
 ) -> Result<Place<'a>, Waiting> {
@@ -88,16 +89,26 @@ pub(in crate::cycle) fn place_of<'a>(
             return Ok(Place::Member(name));
         }
     }
-    if !node.provider_id.is_empty() {
-        let state =
-            pass.instance(&node.provider_id, pass.oldest_usable_read(), node.meta.created)?;
-        if matches!(state, InstanceState::Terminating | InstanceState::Terminated) {
-            return Ok(Place::Gone);
-        }
+    if node.provider_id.is_empty() {
+        return Ok(Place::Foreign);
     }
+    let (id, since) = (&*node.provider_id, pass.oldest_usable_read());
     let marked = groups.iter().find(|name| node.marks.group.as_ref() == Some(name));
-    let otherwise = if has_reserve && !node.ready { Place::Reserve } else { Place::Foreign };
-    Ok(marked.map_or(otherwise, |name| Place::LeftOutside(name)))
+    let mut admitted = request.status.nodes_to_terminate.iter();
+    let admitted = admitted.find(|it| it.provider_id == id).map(|it| &it.node_group_name);
+    // The cloud does not list the machines of another cloud or account either.
+    let state = match marked.or(admitted).filter(|group| !group.is_empty()) {
+        Some(group) => pass.own_instance((id, group), since, node.meta.created)?,
+        None => pass.instance(id, since)?,
+    };
+    Ok(match (state, marked) {
+        (InstanceState::Terminating | InstanceState::Terminated, _) => Place::Gone,
+        (_, Some(name)) => Place::LeftOutside(name),
+        (InstanceState::Running | InstanceState::Stopped, None) if has_reserve && !node.ready => {
+            Place::Reserve
+        }
+        (_, None) => Place::Foreign,
+    })
 }
 
 /// The group that last listed the node, without asking the cloud.

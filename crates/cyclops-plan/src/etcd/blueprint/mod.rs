@@ -12,7 +12,7 @@ use super::{
     roll::Roll,
     version::Version,
 };
-use crate::{Timestamp, record::Etcd, text};
+use crate::{Timestamp, json::JsonExt, record::Etcd, text};
 
 pub const CLIENT_PORT: u16 = 2379;
 pub(super) const PEER_PORT: u16 = 2380;
@@ -200,7 +200,7 @@ impl<'a> Blueprint<'a> {
         } else {
             json!({ "emptyDir": {} })
         };
-        data["name"] = "etcd-data".into();
+        *data.field("name") = "etcd-data".into();
         let secrets = self
             .secrets()
             .map(|(name, secret, _)| json!({ "name": name, "secret": { "secretName": secret } }));
@@ -229,16 +229,17 @@ impl<'a> Blueprint<'a> {
 
     fn pod(&self, name: &str, spec: Value) -> Value {
         let mut pod = owned(self.cluster, ("v1", "Pod"), name, spec);
-        let metadata = &mut pod["metadata"];
+        let metadata = pod.field("metadata");
         for (key, value) in &self.policy.labels {
-            metadata["labels"][key] = value.as_str().into();
+            *metadata.field("labels").field(key) = value.as_str().into();
         }
-        metadata["labels"][MEMBER_LABEL] = name.into();
-        metadata["annotations"] = json!(self.policy.annotations);
-        metadata["annotations"][keys::VERSION] = self.version.as_str().into();
-        metadata["annotations"][keys::REVISION] = self.revision.as_str().into();
+        *metadata.field("labels").field(MEMBER_LABEL) = name.into();
+        *metadata.field("annotations") = json!(self.policy.annotations);
+        *metadata.field("annotations").field(keys::VERSION) = self.version.as_str().into();
+        *metadata.field("annotations").field(keys::REVISION) = self.revision.as_str().into();
         if self.is_self_hosted() {
-            metadata["annotations"]["checkpointer.alpha.coreos.com/checkpoint"] = "true".into();
+            *metadata.field("annotations").field("checkpointer.alpha.coreos.com/checkpoint") =
+                "true".into();
         }
         pod
     }
@@ -281,7 +282,7 @@ impl<'a> Blueprint<'a> {
     /// Users' text reaches the script only as variables.
     fn script(&self, name: &str, image: &str, script: &str, variables: &[(&str, &str)]) -> Value {
         let mut container = self.container(name, image, &["/bin/sh", "-c", script]);
-        container["env"] =
+        *container.field("env") =
             variables.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
         container
     }
@@ -310,21 +311,23 @@ impl<'a> Blueprint<'a> {
         let defaults = (QUIET_RETURN.iter())
             .filter(|(name, _)| own.iter().all(|it| it.name != *name))
             .map(|(name, value)| json!({ "name": name, "value": value }));
-        container["env"] = own.iter().map(|it| json!(it)).chain(defaults).collect();
-        container["readinessProbe"] = if Version::read(&self.version).has_metrics_port() {
+        *container.field("env") = own.iter().map(|it| json!(it)).chain(defaults).collect();
+        *container.field("readinessProbe") = if Version::read(&self.version).has_metrics_port() {
             json!({ "httpGet": { "path": "/health?exclude=NOSPACE", "port": METRICS_PORT }, "periodSeconds": 5, "timeoutSeconds": 5 })
         } else {
             json!({ "tcpSocket": { "port": CLIENT_PORT }, "periodSeconds": 5 })
         };
         if self.is_self_hosted() {
-            container["volumeMounts"][0]["mountPath"] = DATA.into();
+            if let Some(path) = container.pointer_mut("/volumeMounts/0/mountPath") {
+                *path = DATA.into();
+            }
         } else {
-            container["ports"] = json!([
+            *container.field("ports") = json!([
                 { "name": "client", "containerPort": CLIENT_PORT },
                 { "name": "server", "containerPort": PEER_PORT },
             ]);
         }
-        if let Value::Array(mounts) = &mut container["volumeMounts"] {
+        if let Value::Array(mounts) = container.field("volumeMounts") {
             mounts.extend(self.secrets().map(
                 |(name, _, path)| json!({ "name": name, "mountPath": path, "readOnly": true }),
             ));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Blueprint, Origin};
-use crate::{Snapshot, record::Node};
+use crate::{Snapshot, json::JsonExt, record::Node};
 
 impl Blueprint<'_> {
     /// The nodes that its `nodeSelector` matches.
@@ -23,21 +23,21 @@ impl Blueprint<'_> {
     }
 
     pub(super) fn place(&self, spec: &mut Value, origin: &Origin<'_>, avoid: &[&str]) {
-        spec["nodeSelector"] = json!(self.policy.node_selector);
-        spec["tolerations"] = json!(self.policy.tolerations);
-        spec["affinity"] = json!(self.policy.affinity);
+        *spec.field("nodeSelector") = json!(self.policy.node_selector);
+        *spec.field("tolerations") = json!(self.policy.tolerations);
+        *spec.field("affinity") = json!(self.policy.affinity);
         if let Some(spread) = self.spread() {
-            spec["affinity"]["podAntiAffinity"] = spread;
+            *spec.field("affinity").field("podAntiAffinity") = spread;
         }
         if self.is_self_hosted() {
-            (spec["hostNetwork"], spec["dnsPolicy"]) =
-                (true.into(), "ClusterFirstWithHostNet".into());
+            *spec.field("hostNetwork") = true.into();
+            *spec.field("dnsPolicy") = "ClusterFirstWithHostNet".into();
             if let Origin::Own { node } = origin {
-                spec["nodeName"] = json!(node);
+                *spec.field("nodeName") = json!(node);
             }
         }
         if !avoid.is_empty() {
-            keep_off(&mut spec["affinity"]["nodeAffinity"], avoid);
+            keep_off(spec.field("affinity").field("nodeAffinity"), avoid);
         }
     }
 
@@ -64,7 +64,7 @@ impl Blueprint<'_> {
 /// A node need match only one term, so each gets the condition.
 fn keep_off(affinity: &mut Value, nodes: &[&str]) {
     let terms =
-        &mut affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+        affinity.field("requiredDuringSchedulingIgnoredDuringExecution").field("nodeSelectorTerms");
     if terms.is_null() {
         *terms = json!([{}]);
     }
@@ -73,6 +73,6 @@ fn keep_off(affinity: &mut Value, nodes: &[&str]) {
             .iter()
             .map(|node| json!({ "key": "metadata.name", "operator": "NotIn", "values": [node] }));
         let own = term["matchFields"].as_array().into_iter().flatten().cloned();
-        term["matchFields"] = own.chain(others).collect();
+        *term.field("matchFields") = own.chain(others).collect();
     }
 }

@@ -7,7 +7,7 @@
 use serde_json::{Value, json};
 
 use super::{Blueprint, DATA, Origin};
-use crate::etcd::version::Version;
+use crate::{etcd::version::Version, json::JsonExt};
 
 const FILE: &str = "/var/etcd/snapshot.db";
 const STAGE: &str = "/var/etcd/restored";
@@ -47,7 +47,7 @@ impl Blueprint<'_> {
             ("INSECURE", if store.skip_ssl_verify { "--insecure" } else { "" }),
         ];
         let mut fetch = self.script("fetch-snapshot", fetch_image, FETCH, &variables);
-        if let Value::Array(variables) = &mut fetch["env"] {
+        if let Value::Array(variables) = fetch.field("env") {
             variables.extend([("ACCESS_KEY", "accessKey"), ("SECRET_KEY", "secretKey")].map(
                 |(name, key)| {
                     let source = json!({ "name": store.credentials_secret, "key": key });
@@ -68,7 +68,7 @@ impl Blueprint<'_> {
         ];
         let mut unpack =
             self.container("restore-snapshot", &self.image(), &[&own, founding].concat());
-        unpack["env"] = json!([{ "name": "ETCDCTL_API", "value": "3" }]);
+        *unpack.field("env") = json!([{ "name": "ETCDCTL_API", "value": "3" }]);
 
         let adopt =
             self.script("adopt-snapshot", fetch_image, ADOPT, &[("STAGE", STAGE), ("DATA", DATA)]);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Snapshot,
-    record::{Claim, DisruptionBudget, Name, Node, Pod, Record, Volume},
+    record::{Claim, Name, Node, Pod, Record, Volume},
     snapshot::{Change, Observation, Table},
 };
 
@@ -12,31 +12,22 @@ pub(in crate::snapshot) enum Before {
     Node(Name, Option<Arc<Node>>),
     Claim(Name, Option<Arc<Claim>>),
     Volume(Name, Option<Arc<Volume>>),
-    Budget(Name, Option<Arc<DisruptionBudget>>),
-    /// With the budgets that it touched.
-    Disruption(Name, Vec<Name>),
-    /// Nothing that bears on a budget.
+    Budget(Name),
+    /// Nothing that bears on a budget's nodes.
     Nothing,
 }
 
 impl Before {
     pub(in crate::snapshot) fn of(seen: &Snapshot, observation: &Observation) -> Self {
         match observation {
-            Observation::ApplicationBudget(change) => {
-                Self::row(&seen.application_budgets, change, Self::Budget)
+            Observation::ApplicationBudget(change) | Observation::NodeBudget(change) => {
+                change.key().cloned().map_or(Self::Nothing, Self::Budget)
             }
-            Observation::NodeBudget(change) => Self::row(&seen.node_budgets, change, Self::Budget),
             _ if !seen.has_disruption_budgets() => Self::Nothing,
             Observation::Pod(change) => Self::row(&seen.pods, change, Self::Pod),
             Observation::Node(change) => Self::row(&seen.nodes, change, Self::Node),
             Observation::Claim(change) => Self::row(&seen.claims, change, Self::Claim),
             Observation::Volume(change) => Self::row(&seen.volumes, change, Self::Volume),
-            Observation::Disruption(change) => Self::row(&seen.disruptions, change, |name, old| {
-                Self::Disruption(
-                    name,
-                    old.map(|old| seen.coverage.touched_by(seen, &old)).unwrap_or_default(),
-                )
-            }),
             _ => Self::Nothing,
         }
     }

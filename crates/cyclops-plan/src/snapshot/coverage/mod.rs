@@ -1,6 +1,8 @@
 //! Keeps each disruption budget's nodes up to date. A change costs only the budgets that it touches.
 
 mod before;
+mod cover;
+mod load;
 mod volumes;
 
 use std::{
@@ -9,43 +11,47 @@ use std::{
     sync::Arc,
 };
 
-use cyclops_api::nodedisruption::v1alpha1::NodeDisruptionState;
-
-pub(super) use self::before::Before;
-use self::volumes::Hosts;
-use super::{Snapshot, Standing};
+pub(super) use self::{before::Before, cover::Cover};
+use self::{
+    cover::Share,
+    load::{Load, Overload, RECOUNT_AFTER},
+    volumes::Hosts,
+};
+use super::{Snapshot, pairs::Pairs};
 use crate::{
     Timestamp,
-    record::{Claim, Disruption, DisruptionBudget, Name, Pod, Volume},
+    record::{Binding, Claim, DisruptionBudget, Name, Pod, Terms, Volume},
+    time::TimeExt,
 };
 
 #[derive(Debug, Default)]
 pub(super) struct Coverage {
     /// By budget.
     covers: BTreeMap<Name, Cover>,
-    /// A node, and a budget that protects it.
-    by_node: BTreeSet<(Name, Name)>,
-    uncertain: BTreeSet<Name>,
+    /// By node: the budgets that protect it.
+    by_node: Pairs,
+    /// By disruption: the budgets that it has a share in.
+    by_disruption: Pairs,
+    /// The budgets that might protect any node with a pod of this namespace. The empty one is all nodes.
+    in_doubt: Pairs,
     unreported: BTreeSet<Name>,
-    /// The budgets that the change at hand has touched.
-    touched: BTreeSet<Name>,
+    /// By namespace.
+    loads: BTreeMap<Name, Load>,
+    overloads: BTreeMap<Name, Overload>,
+    /// The namespaces that the change at hand has taken past a limit.
+    overflowing: BTreeSet<Name>,
+    /// The budgets that it has touched, each with the disruptions whose shares may have changed.
+    touched: BTreeMap<Name, BTreeSet<Name>>,
     /// False during a list, after which everything is worked out at once.
     is_built: bool,
     pub(super) recomputations: u64,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Cover {
-    /// Each with its pods, and one more if it is selected.
-    pub(super) nodes: BTreeMap<Name, usize>,
-    /// By their labels: through the volumes, or the node selector.
-    selected: BTreeSet<Name>,
-    volumes: Vec<Arc<Volume>>,
-    /// A claim whose data could be on any node.
-    pub(super) problem: Option<String>,
-    grants: Vec<String>,
-    pub(super) used: i64,
-    pub(super) changed: Timestamp,
+/// What following one change works with.
+struct Update<'a> {
+    seen: &'a Snapshot,
+    hosts: Hosts<'a>,
+    now: Timestamp,
 }
 
 impl Coverage {
@@ -53,222 +59,304 @@ impl Coverage {
         self.covers.get(budget)
     }
 
-    pub(super) fn watching<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Name> + use<'a> {
-        let node = Name::from(node);
-        let pairs = self.by_node.range((node.clone(), Name::new())..);
-        pairs.take_while(move |(watched, _)| *watched == node).map(|(_, budget)| budget)
+    pub(super) fn covers(&self) -> impl Iterator<Item = &Cover> {
+        self.covers.values()
     }
 
-    /// The budgets that might protect any node.
-    pub(super) fn uncertain(&self) -> impl Iterator<Item = &Name> {
-        self.uncertain.iter()
+    /// The budgets that protect the node, or might.
+    pub(super) fn over<'a>(&'a self, seen: &Snapshot, node: &str) -> Vec<&'a Name> {
+        let mut budgets: Vec<_> = self.by_node.under(node).collect();
+        if !self.in_doubt.is_empty() {
+            let namespaces = seen.pods_on(node).map(|pod| &*pod.namespace).chain([""]);
+            let namespaces: BTreeSet<_> = namespaces.collect();
+            budgets.extend(namespaces.into_iter().flat_map(|it| self.in_doubt.under(it)));
+        }
+        budgets
     }
 
     pub(super) fn unreported(&self) -> impl Iterator<Item = &Name> {
         self.unreported.iter()
     }
 
-    /// Call it once the snapshot has the change.
-    pub(super) fn follow(&mut self, seen: &Snapshot, before: Before, now: Timestamp) {
+    /// Call it once the snapshot has the change, with the disruptions that it has moved.
+    pub(super) fn follow(
+        &mut self,
+        seen: &Snapshot,
+        (before, disruptions): (Before, BTreeSet<Name>),
+        now: Timestamp,
+    ) {
         if !seen.knows_budgets() {
             self.is_built = false;
             return;
         }
-        let hosts = Hosts::new(seen);
+        let at = &Update { seen, hosts: Hosts::new(seen), now };
         match before {
-            _ if !self.is_built => self.build(seen, &hosts, now),
-            Before::Pod(uid, old) => self.follow_pod(seen, old.as_deref(), seen.pods.get(&uid)),
+            _ if !self.is_built => self.build(at),
+            Before::Pod(uid, old) => self.follow_pod(at, old.as_deref(), seen.pods.get(&uid)),
             Before::Node(name, old)
                 if old.as_ref().map(|it| &it.labels)
                     != seen.nodes.get(&name).map(|it| &it.labels) =>
             {
-                self.follow_node(seen, &name)
+                self.follow_node(at, &name)
             }
             Before::Claim(key, old) => {
-                self.follow_claims(seen, &hosts, [old.as_deref(), seen.claims.get(&key)])
+                self.follow_claims(at, [old.as_deref(), seen.claims.get(&key)])
             }
             Before::Volume(name, old) => {
                 let claim_of = |volume: &Volume| seen.claims.get(volume.claim.as_ref()?);
-                self.follow_claims(
-                    seen,
-                    &hosts,
-                    [old.as_deref(), seen.volumes.get(&name)].map(|it| it.and_then(claim_of)),
-                );
+                let volumes = [old.as_deref(), seen.volumes.get(&name)];
+                self.follow_claims(at, volumes.map(|it| it.and_then(claim_of)));
             }
-            Before::Budget(name, old) => {
-                self.follow_budget(seen, &hosts, name, old.as_deref(), now)
-            }
-            Before::Disruption(name, budgets) => {
-                let now_touched = seen.disruptions.get(&name).map(|it| self.touched_by(seen, it));
-                self.touched.extend(budgets.into_iter().chain(now_touched.into_iter().flatten()));
-            }
+            Before::Budget(name) => self.follow_budget(at, &name),
             Before::Node(..) | Before::Nothing => {}
         }
-        for name in mem::take(&mut self.touched) {
-            self.recompute(seen, name, now);
+        for name in disruptions {
+            self.follow_disruption(at, &name);
+        }
+        self.enforce_limits(at);
+        for (budget, disruptions) in mem::take(&mut self.touched) {
+            self.recompute(at, &budget, disruptions);
         }
     }
 
-    fn touched_by(&self, seen: &Snapshot, disruption: &Disruption) -> Vec<Name> {
-        let watching =
-            seen.nodes_under(disruption).into_iter().flat_map(|node| self.watching(node));
-        watching.cloned().chain(disruption.budgets()).collect()
-    }
-
-    fn build(&mut self, seen: &Snapshot, hosts: &Hosts<'_>, now: Timestamp) {
+    fn build(&mut self, at: &Update<'_>) {
         *self = Self { is_built: true, recomputations: self.recomputations, ..Self::default() };
-        for budget in seen.disruption_budgets() {
-            self.add(seen, hosts, budget, now);
+        let seen = at.seen;
+        for budget in seen.application_budgets.all_shared().chain(seen.node_budgets.all_shared()) {
+            self.add(at, budget.clone());
         }
-        if seen.has_disruption_budgets() {
-            seen.pods.iter().for_each(|pod| self.count_pod(seen, pod, 1));
-        }
+        seen.pods.iter().for_each(|pod| self.count_pod(at, pod, 1));
     }
 
     /// With all but its pods.
-    fn add(
-        &mut self,
-        seen: &Snapshot,
-        hosts: &Hosts<'_>,
-        budget: &DisruptionBudget,
-        now: Timestamp,
-    ) {
-        self.covers.insert(budget.meta.name.clone(), Cover { changed: now, ..Cover::default() });
-        self.select(seen, hosts, budget);
+    fn add(&mut self, at: &Update<'_>, budget: Arc<DisruptionBudget>) {
+        let (name, namespace) = (budget.meta.name.clone(), budget.namespace.clone());
+        self.weigh(&namespace, |load| load.count_budget(&budget, 1));
+        self.covers.insert(name.clone(), Cover::new(budget, at.now));
+        self.touch(&name, at.seen.disruption_index.granted_by(&name));
+        self.select(at, &name);
     }
 
-    fn follow_budget(
-        &mut self,
-        seen: &Snapshot,
-        hosts: &Hosts<'_>,
-        name: Name,
-        old: Option<&DisruptionBudget>,
-        now: Timestamp,
-    ) {
-        let new = seen.disruption_budget(&name);
-        if old.map(|it| &it.terms) != new.map(|it| &it.terms) {
-            for node in self.covers.remove(&name).unwrap_or_default().nodes.into_keys() {
-                self.by_node.remove(&(node, name.clone()));
-            }
-            self.uncertain.remove(&name);
-            if let Some(budget) = new {
-                self.add(seen, hosts, budget, now);
-                let pods = budget.terms.pods.iter().flat_map(|_| seen.pods.iter());
-                for node in
-                    pods.filter(|pod| budget.protects(pod)).filter_map(|pod| pod.node.as_ref())
-                {
-                    self.count(&name, node, 1);
-                }
-            }
+    fn remove(&mut self, name: &Name) {
+        let Some(cover) = self.covers.remove(name) else { return };
+        cover.nodes.keys().for_each(|node| self.by_node.set(node, name, false));
+        cover.shares.keys().for_each(|it| self.by_disruption.set(it, name, false));
+        if let Some(doubt) = &cover.doubt {
+            self.in_doubt.set(&doubt.namespace, name, false);
         }
-        self.touched.insert(name);
+        self.unreported.remove(name);
+        self.weigh(&cover.budget.namespace, |load| {
+            load.count_budget(&cover.budget, -1);
+            load.count_nodes(-cover.nodes.len().cast_signed());
+        });
     }
 
-    fn follow_pod(&mut self, seen: &Snapshot, old: Option<&Pod>, new: Option<&Pod>) {
+    fn weigh(&mut self, namespace: &Name, change: impl FnOnce(&mut Load)) {
+        if namespace.is_empty() {
+            return;
+        }
+        let load = self.loads.entry(namespace.clone()).or_default();
+        change(load);
+        if load.excess().is_some() {
+            self.overflowing.insert(namespace.clone());
+        } else if *load == Load::default() {
+            self.loads.remove(namespace);
+        }
+    }
+
+    fn enforce_limits(&mut self, at: &Update<'_>) {
+        let is_due = |_: &Name, it: &mut Overload| at.now >= it.since.plus(RECOUNT_AFTER);
+        for (namespace, overload) in self.overloads.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.remove(&overload.stand_in);
+            budgets_in(at.seen, &namespace).for_each(|budget| self.add(at, budget.clone()));
+            self.count_pods_in(at, &namespace);
+        }
+        for namespace in self.overflowing.clone() {
+            let excess = self.loads.get(&namespace).and_then(Load::excess);
+            let first = budgets_in(at.seen, &namespace).next();
+            let Some(((most, what), first)) = excess.zip(first) else {
+                self.overflowing.remove(&namespace);
+                continue;
+            };
+            budgets_in(at.seen, &namespace).for_each(|budget| self.remove(&budget.meta.name));
+            self.overflowing.remove(&namespace);
+            let mut stand_in = (**first).clone();
+            stand_in.terms =
+                Terms::closed(format!("namespace {namespace} has more than {most} {what}"));
+            let overload = Overload { stand_in: stand_in.meta.name.clone(), since: at.now };
+            self.overloads.insert(namespace.clone(), overload);
+            self.add(at, stand_in.into());
+            self.count_pods_in(at, &namespace);
+        }
+    }
+
+    fn count_pods_in(&mut self, at: &Update<'_>, namespace: &Name) {
+        let pods = at.seen.pods.iter().filter(|pod| pod.namespace == *namespace);
+        pods.for_each(|pod| self.count_pod(at, pod, 1));
+    }
+
+    fn follow_budget(&mut self, at: &Update<'_>, name: &Name) {
+        if self.overloads.contains_key(&*DisruptionBudget::reference(name).namespace) {
+            return;
+        }
+        let (seen, cover) = (at.seen, self.covers.get_mut(name));
+        let new = seen.application_budgets.shared(name).or(seen.node_budgets.shared(name));
+        if let Some((cover, new)) =
+            cover.zip(new).filter(|(old, new)| old.budget.terms == new.terms)
+        {
+            cover.budget = new.clone();
+            return self.touch(name, []);
+        }
+        self.remove(name);
+        let Some(budget) = new else { return };
+        self.add(at, budget.clone());
+        if budget.terms.pods.is_some() && !self.overflowing.contains(&budget.namespace) {
+            let pods = seen.pods.iter().filter(|pod| budget.protects(pod));
+            pods.filter_map(|pod| pod.node.as_ref()).for_each(|node| self.count(at, name, node, 1));
+        }
+    }
+
+    fn follow_pod(&mut self, at: &Update<'_>, old: Option<&Pod>, new: Option<&Pod>) {
         if old.map(|pod| (&pod.node, &pod.labels)) != new.map(|pod| (&pod.node, &pod.labels)) {
             for (pod, by) in [new.zip(Some(1)), old.zip(Some(-1))].into_iter().flatten() {
-                self.count_pod(seen, pod, by);
+                self.count_pod(at, pod, by);
             }
         }
     }
 
-    fn count_pod(&mut self, seen: &Snapshot, pod: &Pod, by: isize) {
-        let Some(node) = &pod.node else { return };
+    fn count_pod(&mut self, at: &Update<'_>, pod: &Pod, by: isize) {
+        let is_counted =
+            self.loads.contains_key(&pod.namespace) && !self.overflowing.contains(&pod.namespace);
+        let Some(node) = pod.node.as_ref().filter(|_| is_counted) else { return };
+        if let Some(overload) = self.overloads.get(&pod.namespace) {
+            return self.count(at, &overload.stand_in.clone(), node, by);
+        }
         let anchors = pod.labels.anchors(&pod.namespace);
-        for budget in anchors.flat_map(|anchor| seen.application_budgets.find(0, &anchor)) {
+        for budget in anchors.flat_map(|anchor| at.seen.application_budgets.find(0, &anchor)) {
             if budget.protects(pod) {
-                self.count(&budget.meta.name, node, by);
+                self.count(at, &budget.meta.name, node, by);
             }
         }
     }
 
-    fn follow_node(&mut self, seen: &Snapshot, name: &Name) {
-        let node = seen.nodes.get(name);
-        for budget in seen.disruption_budgets() {
-            let Some(cover) = self.covers.get_mut(&budget.meta.name) else { continue };
+    fn follow_node(&mut self, at: &Update<'_>, name: &Name) {
+        let (node, mut changes) = (at.seen.nodes.get(name), Vec::new());
+        for (budget, cover) in &mut self.covers {
             let is_selected = node.is_some_and(|node| {
-                budget.terms.nodes.iter().any(|selector| node.labels.satisfy(selector))
+                cover.budget.terms.nodes.iter().any(|selector| node.labels.satisfy(selector))
                     || cover.volumes.iter().any(|volume| volume.reaches(node))
             });
             if is_selected && cover.selected.insert(name.clone()) {
-                self.count(&budget.meta.name, name, 1);
+                changes.push((budget.clone(), 1));
             } else if !is_selected && cover.selected.remove(name) {
-                self.count(&budget.meta.name, name, -1);
+                changes.push((budget.clone(), -1));
             }
         }
-        // The disruptions that select it may have changed too, and a grant counts it once it is gone.
-        let listing = seen
-            .disruptions
-            .iter()
-            .filter(|it| it.status.disrupted_nodes.iter().any(|node| **node == **name));
-        let budgets: Vec<_> =
-            listing.flat_map(Disruption::budgets).chain(self.watching(name).cloned()).collect();
-        self.touched.extend(budgets);
-    }
-
-    fn follow_claims(&mut self, seen: &Snapshot, hosts: &Hosts<'_>, claims: [Option<&Claim>; 2]) {
-        let Some(claim) = claims.into_iter().flatten().next() else { return };
-        for budget in seen.application_budgets.find(1, &claim.namespace) {
-            if claims.into_iter().flatten().any(|claim| volumes::is_protected(claim, budget)) {
-                self.select(seen, hosts, budget);
-            }
+        for (budget, by) in changes {
+            self.count(at, &budget, name, by);
         }
     }
 
-    /// Works out anew the nodes that it protects by their labels.
-    fn select(&mut self, seen: &Snapshot, hosts: &Hosts<'_>, budget: &DisruptionBudget) {
-        let name = &budget.meta.name;
+    fn follow_claims(&mut self, at: &Update<'_>, claims: [Option<&Claim>; 2]) {
+        let claims = || claims.into_iter().flatten().filter(|it| it.binding != Binding::Pending);
+        let Some(Claim { namespace, .. }) = claims().next() else { return };
+        let budgets = match self.overloads.get(namespace) {
+            Some(overload) => vec![overload.stand_in.clone()],
+            None => (at.seen.application_budgets.find(1, namespace))
+                .filter(|budget| claims().any(|claim| volumes::is_protected(claim, budget)))
+                .map(|budget| budget.meta.name.clone())
+                .collect(),
+        };
+        for budget in budgets {
+            self.select(at, &budget);
+        }
+    }
+
+    fn follow_disruption(&mut self, at: &Update<'_>, name: &Name) {
+        let index = &at.seen.disruption_index;
+        let watching = index.nodes_of(name).iter().flat_map(|node| self.by_node.under(node));
+        let budgets = watching.chain(index.budgets_asked_by(name));
+        for budget in budgets.chain(self.by_disruption.under(name)) {
+            self.touched.entry(budget.clone()).or_default().insert(name.clone());
+        }
+    }
+
+    /// Works out anew the nodes that the budget protects by their labels.
+    fn select(&mut self, at: &Update<'_>, name: &Name) {
         let Some(cover) = self.covers.get_mut(name) else { return };
-        (cover.volumes, cover.problem) = volumes::of(seen, budget);
+        if self.overflowing.contains(&cover.budget.namespace) {
+            return;
+        }
+        let old_doubt = cover.doubt.take();
+        (cover.volumes, cover.doubt) = volumes::of(at.seen, &cover.budget);
+        for (doubt, stands) in [(&old_doubt, false), (&cover.doubt, true)] {
+            if let Some(doubt) = doubt {
+                self.in_doubt.set(&doubt.namespace, name, stands);
+            }
+        }
         let named =
-            budget.terms.nodes.iter().flat_map(|selector| {
-                seen.nodes.iter().filter(|node| node.labels.satisfy(selector))
+            cover.budget.terms.nodes.iter().flat_map(|selector| {
+                at.seen.nodes.iter().filter(|node| node.labels.satisfy(selector))
             });
-        let reached = cover.volumes.iter().flat_map(|volume| hosts.of(volume));
+        let reached = cover.volumes.iter().flat_map(|volume| at.hosts.of(volume));
         let new: BTreeSet<_> = named.chain(reached).map(|node| node.meta.name.clone()).collect();
         let old = mem::replace(&mut cover.selected, new.clone());
-        set(&mut self.uncertain, name.clone(), cover.problem.is_some());
-        new.difference(&old).for_each(|node| self.count(name, node, 1));
-        old.difference(&new).for_each(|node| self.count(name, node, -1));
-        self.touched.insert(name.clone());
+        new.difference(&old).for_each(|node| self.count(at, name, node, 1));
+        old.difference(&new).for_each(|node| self.count(at, name, node, -1));
     }
 
-    fn count(&mut self, budget: &Name, node: &Name, by: isize) {
+    fn count(&mut self, at: &Update<'_>, budget: &Name, node: &Name, by: isize) {
         let Some(cover) = self.covers.get_mut(budget) else { return };
-        let old = cover.nodes.remove(node).unwrap_or(0);
-        let new = old.saturating_add_signed(by);
-        cover.nodes.extend((new > 0).then(|| (node.clone(), new)));
-        if old == 0 || new == 0 {
-            set(&mut self.by_node, (node.clone(), budget.clone()), new > 0);
-            self.touched.insert(budget.clone());
-        }
+        let Some(is_protected) = cover.count(node, by) else { return };
+        let namespace = cover.budget.namespace.clone();
+        self.weigh(&namespace, |load| load.count_nodes(by));
+        self.by_node.set(node, budget, is_protected);
+        self.touch(budget, at.seen.disruption_index.on(node));
     }
 
-    fn recompute(&mut self, seen: &Snapshot, name: Name, now: Timestamp) {
-        let Some((budget, cover)) = seen.disruption_budget(&name).zip(self.covers.get_mut(&name))
-        else {
-            self.unreported.remove(&name);
-            return;
-        };
+    fn touch<'n>(&mut self, budget: &Name, disruptions: impl IntoIterator<Item = &'n Name>) {
+        self.touched.entry(budget.clone()).or_default().extend(disruptions.into_iter().cloned());
+    }
+
+    fn recompute(&mut self, at: &Update<'_>, name: &Name, disruptions: BTreeSet<Name>) {
+        let Some(cover) = self.covers.get_mut(name) else { return };
         self.recomputations += 1;
-        let status = Standing { budget, cover }.status(seen);
-        set(&mut self.unreported, name, budget.reported != Some(DisruptionBudget::digest(&status)));
-        let granted =
-            status.disruptions.into_iter().filter(|it| it.state == NodeDisruptionState::Granted);
-        let grants: Vec<_> = granted.map(|it| it.name).collect();
-        if grants != cover.grants {
-            (cover.grants, cover.changed) = (grants, now);
+        for disruption in disruptions {
+            let share = share_of(at.seen, cover, &disruption);
+            self.by_disruption.set(&disruption, name, share.is_some());
+            cover.set_share(&disruption, share, at.now);
         }
-        cover.used = status.current_disruptions;
+        let is_written = cover.budget.meta.unreadable.is_none()
+            && !self.overloads.contains_key(&cover.budget.namespace);
+        if is_written && !cover.is_reported() {
+            self.unreported.insert(name.clone());
+        } else {
+            self.unreported.remove(name);
+        }
     }
 }
 
-fn set<T: Ord>(members: &mut BTreeSet<T>, member: T, belongs: bool) {
-    if belongs {
-        members.insert(member);
-    } else {
-        members.remove(&member);
+fn budgets_in<'a>(
+    seen: &'a Snapshot,
+    namespace: &str,
+) -> impl Iterator<Item = &'a Arc<DisruptionBudget>> + use<'a> {
+    seen.application_budgets.with_prefix(format!("{namespace}/").into())
+}
+
+/// A drain or a deletion takes a node out of those that are watched, and must not free a budget that
+/// had a say in the grant.
+fn share_of(seen: &Snapshot, cover: &Cover, name: &Name) -> Option<Share> {
+    let (disruption, index) = (seen.disruptions.get(name)?, &seen.disruption_index);
+    let (nodes, had_say) = (index.nodes_of(name), index.had_say(&cover.budget.meta.name, name));
+    let counts = |node: &&Name| {
+        cover.nodes.contains_key(*node) || (had_say && seen.nodes.get(node).is_none())
+    };
+    let mut charged: Vec<_> = nodes.iter().filter(counts).cloned().collect();
+    if charged.is_empty() {
+        charged.push(nodes.first().filter(|_| had_say)?.clone());
     }
+    let state = disruption.status.state.clone()?;
+    Some(Share { state, charged: if disruption.uses_budgets() { charged } else { Vec::new() } })
 }
 
 #[cfg(test)]

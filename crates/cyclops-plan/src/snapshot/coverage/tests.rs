@@ -75,7 +75,7 @@ fn volume(claim: &str, terms: &Value) -> Value {
 }
 
 fn watched(seen: &Snapshot, budget: &str) -> String {
-    seen.standing(budget).unwrap().status(seen).watched_nodes.join(" ")
+    seen.standing(budget).unwrap().status().watched_nodes.join(" ")
 }
 
 #[test]
@@ -202,17 +202,10 @@ fn random_change(seen: &mut Snapshot, rng: &mut fastrand::Rng) {
 #[test]
 fn following_each_change_gives_what_starting_over_does() {
     let summary = |seen: &Snapshot| {
-        let covers = seen
-            .coverage
-            .covers
-            .iter()
-            .map(|(name, it)| (name, &it.nodes, &it.problem, it.used, &it.grants));
-        format!(
-            "{:?} {:?} {:?}",
-            covers.collect::<Vec<_>>(),
-            seen.coverage.by_node,
-            seen.coverage.uncertain
-        )
+        let coverage = &seen.coverage;
+        let covers = coverage.covers.values().map(|it| (it.status(), &it.nodes, &it.doubt));
+        let indexes = [&coverage.by_node, &coverage.by_disruption, &coverage.in_doubt];
+        format!("{:?} {indexes:?} {:?}", covers.collect::<Vec<_>>(), coverage.loads)
     };
     for seed in 0..300 {
         let (mut seen, mut rng) = (empty(), fastrand::Rng::with_seed(seed));

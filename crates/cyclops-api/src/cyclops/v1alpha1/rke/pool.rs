@@ -142,7 +142,7 @@ pub struct RKEMachinePoolRollingUpdate {
 }
 
 fn known_effects(taints: &mut Schema) {
-    taints.ensure_object()["items"]["properties"]["effect"]["enum"] = TaintEffect::KNOWN.into();
+    schema::insert(taints.pointer_mut("/items/properties/effect"), "enum", TaintEffect::KNOWN);
 }
 
 fn count_or_percentage(field: &mut Schema) {

@@ -19,11 +19,11 @@ pub fn shorten_name(name: &str, limit: usize) -> String {
         return name.to_owned();
     }
     // What is kept must not end in punctuation, or the hyphen would follow it.
-    let last_kept = name.as_bytes()[limit - 7];
-    let hash_length =
-        if last_kept.is_ascii_lowercase() || last_kept.is_ascii_digit() { 5 } else { 6 };
-    let kept = &name[..name.floor_char_boundary(limit - 1 - hash_length)];
-    format!("{kept}-{}", &hex::encode(Sha256::digest(name))[..hash_length])
+    let last_kept = name.as_bytes().get(limit - 7);
+    let is_plain = last_kept.is_some_and(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
+    let hash_length = if is_plain { 5 } else { 6 };
+    let (kept, _) = name.split_at(name.floor_char_boundary(limit - 1 - hash_length));
+    format!("{kept}-{:.hash_length$}", hex::encode(Sha256::digest(name)))
 }
 
 /// The host name of a machine: its name with each `.` as `-`, then [shortened](shorten_name).

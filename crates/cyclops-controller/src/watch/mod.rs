@@ -1,0 +1,136 @@
+//! One watch for each kind. Objects become small records here, and go no further.
+
+mod follow;
+mod unreadable;
+
+use std::{convert::Infallible, sync::Arc};
+
+use cyclops_api::{
+    atlassian::v1::{CycleNodeRequest, CycleNodeStatus, NodeGroup},
+    cyclops::v1alpha1::MachinePoolSet,
+    etcd::v1beta2::EtcdCluster,
+    nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
+};
+use cyclops_plan::{
+    Snapshot, observer,
+    record::{self, Record},
+    snapshot::{Change, Observation},
+};
+use k8s_openapi::api::{
+    apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
+};
+use kube::{
+    Api, Client, CustomResourceExt, Resource,
+    api::{ApiResource, DynamicObject},
+};
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+
+use self::follow::{Shared, Watch};
+use crate::{Context, cache::Cache};
+
+/// The controllers that are on, which decide what is watched.
+#[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "one for each controller")]
+pub(crate) struct Needs {
+    pub(crate) cycle: bool,
+    pub(crate) observer: bool,
+    pub(crate) budgets: bool,
+    pub(crate) etcd: bool,
+    pub(crate) pools: bool,
+}
+
+impl Needs {
+    pub(crate) fn are_met(self, seen: &Snapshot) -> bool {
+        (!self.cycle || seen.is_complete())
+            && (!self.budgets || seen.knows_budgets())
+            && (!self.observer || observer::can_survey(seen))
+            && (!self.etcd || cyclops_plan::etcd::can_begin(seen))
+            && (!self.pools || seen.pool_sets.is_complete())
+    }
+}
+
+/// Feeds the cache until it is dropped.
+///
+/// A connection hands over one chunk each time that it is polled. So each watch has a task of its
+/// own: polled once a plan, they fall minutes behind in a large cluster.
+pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infallible {
+    let mut all = Watches { shared: Shared::new(context, cache).into(), tasks: JoinSet::new() };
+    let served = Some(&*context.namespace);
+    all.built_in::<Node, _>(Observation::Node);
+    all.built_in::<Pod, _>(Observation::Pod);
+    if needs.cycle || needs.observer {
+        all.custom::<CycleNodeRequest, _>(served, Observation::Request);
+        all.custom::<NodeGroup, _>(None, Observation::NodeGroup);
+    }
+    if needs.cycle || needs.budgets || needs.etcd {
+        all.built_in::<PersistentVolume, _>(Observation::Volume);
+    }
+    if needs.pools {
+        all.custom::<MachinePoolSet, _>(served, Observation::PoolSet);
+    }
+    if needs.etcd {
+        all.custom::<EtcdCluster, _>(None, Observation::Etcd);
+    }
+    if needs.cycle || needs.budgets {
+        all.built_in::<PersistentVolumeClaim, _>(Observation::Claim);
+        all.custom::<ApplicationDisruptionBudget, _>(None, Observation::ApplicationBudget);
+        all.custom::<NodeDisruptionBudget, _>(None, Observation::NodeBudget);
+        all.custom::<NodeDisruption, _>(None, Observation::Disruption);
+    }
+    if needs.cycle {
+        all.built_in::<PodDisruptionBudget, _>(Observation::Budget);
+        all.built_in::<ReplicaSet, _>(Observation::ReplicaSet);
+        all.built_in::<StatefulSet, _>(Observation::StatefulSet);
+        all.built_in::<Deployment, _>(Observation::Deployment);
+        all.built_in::<VolumeAttachment, _>(Observation::Attachment);
+        all.custom::<CycleNodeStatus, _>(served, Observation::Cycle);
+    }
+    if needs.observer {
+        all.built_in::<DaemonSet, _>(Observation::DaemonSet);
+        all.built_in::<ControllerRevision, _>(Observation::Revision);
+    }
+    match all.tasks.join_next().await {
+        // Decisions on a cache that no longer follows the cluster would be worse than a restart.
+        Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        _ => std::future::pending().await,
+    }
+}
+
+struct Watches {
+    shared: Arc<Shared>,
+    tasks: JoinSet<Infallible>,
+}
+
+impl Watches {
+    fn custom<K: CustomResourceExt, R: From<DynamicObject> + Record + Send + 'static>(
+        &mut self,
+        namespace: Option<&str>,
+        observation: fn(Box<Change<R>>) -> Observation,
+    ) {
+        let (shared, read) = (self.shared.clone(), record::read::<DynamicObject, R>);
+        let observation = Box::new(move |change| observation(Box::new(change)));
+        self.tasks.spawn(Watch::new(shared, K::api_resource(), namespace, read, observation).run());
+    }
+
+    fn built_in<K, R>(&mut self, observation: fn(Change<R>) -> Observation)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+        R: From<K> + Record + Send + 'static,
+    {
+        let (shared, resource) = (self.shared.clone(), ApiResource::erase::<K>(&()));
+        let watch = Watch::new(shared, resource, None, record::read::<K, R>, Box::new(observation));
+        self.tasks.spawn(watch.run());
+    }
+}
+
+/// A typed list fails as a whole over one malformed object.
+pub(crate) fn untyped<K: CustomResourceExt>(
+    client: &Client,
+    namespace: &str,
+) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &K::api_resource())
+}
