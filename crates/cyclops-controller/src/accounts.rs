@@ -99,7 +99,7 @@ impl Accounts {
         self.open(self.secret_for(group).await).await
     }
 
-    /// An instance that has left its group is known by its record.
+    /// An instance that has left its group is known by its record, its mark or its request.
     async fn secret_for_instance(&self, instance: &str) -> Option<String> {
         let recorded = {
             let seen = self.cache.lock();
@@ -108,7 +108,14 @@ impl Accounts {
                 it.instance() == instance
                     || it.status.replacements.iter().any(|it| it.provider_id == instance)
             });
-            cycle.map(|it| it.group().to_owned())
+            let marked = || seen.node_of(instance)?.marks.group.clone();
+            let admitted = || {
+                let open = seen.requests.iter().filter(|request| !request.has_ended());
+                let mut targets = open.flat_map(|request| &request.status.nodes_to_terminate);
+                targets.find(|it| it.provider_id == instance).map(|it| it.node_group_name.clone())
+            };
+            let recorded = cycle.map(|it| it.group().to_owned()).filter(|it| !it.is_empty());
+            recorded.or_else(marked).or_else(admitted).filter(|group| !group.is_empty())
         };
         if let Some(group) = recorded {
             return self.secret_for(&group).await;

@@ -118,13 +118,17 @@ impl Page {
 
     async fn value<T: DeserializeOwned>(&mut self) -> kube::Result<T> {
         loop {
+            // The decoder takes a number that breaks off for a wrong one.
+            let may_end_in_number = self.rest().last().is_some_and(|last| b"-+.eE".contains(last));
             let mut values = serde_json::Deserializer::from_slice(self.rest()).into_iter();
             match values.next() {
                 Some(Ok(value)) => {
                     self.taken += values.byte_offset();
                     return Ok(value);
                 }
-                Some(Err(error)) if !error.is_eof() => return Err(kube::Error::SerdeError(error)),
+                Some(Err(error)) if !error.is_eof() && !may_end_in_number => {
+                    return Err(kube::Error::SerdeError(error));
+                }
                 _ => self.read_more().await?,
             }
         }

@@ -149,7 +149,7 @@ impl ControlPlane {
             scheduler: None,
             api_server: None,
             etcd: Process::spawn(&mut etcd, folder.path().join("etcd.log"))?,
-            client: connect(&folder.path().join("kubeconfig")).await?,
+            client: configure(&folder.path().join("kubeconfig")).await?.try_into()?,
             addresses,
             kubelets,
             helm_path: programs.join("helm"),
@@ -296,6 +296,13 @@ impl ControlPlane {
         self.client.clone()
     }
 
+    /// With that user's rights alone.
+    pub async fn client_as(&self, user: &str) -> Result<Client> {
+        let mut config = configure(&self.kubeconfig()).await?;
+        config.auth_info.impersonate = Some(user.to_owned());
+        Ok(config.try_into()?)
+    }
+
     /// Holds the credentials and the logs, and goes when the control plane does.
     pub fn folder(&self) -> &Path {
         self.folder.path()
@@ -340,7 +347,7 @@ fn command(programs: &Path, program: &str) -> Command {
     command
 }
 
-async fn connect(kubeconfig: &Path) -> Result<Client> {
+async fn configure(kubeconfig: &Path) -> Result<Config> {
     let read = async {
         Config::from_custom_kubeconfig(
             Kubeconfig::read_from(kubeconfig)?,
@@ -354,5 +361,5 @@ async fn connect(kubeconfig: &Path) -> Result<Client> {
     config.default_retry = false;
     config.proxy_url = None;
     config.read_timeout = Some(CALL_LIMIT);
-    Ok(config.try_into()?)
+    Ok(config)
 }

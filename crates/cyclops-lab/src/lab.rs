@@ -282,7 +282,8 @@ impl<M: Machines> Lab<M> {
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>> {
-        Ok(Api::all(self.plane.client()).list(&ListParams::default()).await?.items)
+        let others = ListParams::default().fields(crate::tenant::OTHERS);
+        Ok(Api::all(self.plane.client()).list(&others).await?.items)
     }
 
     /// The machine dies, while the cloud still says that its instance runs.
@@ -302,6 +303,11 @@ impl<M: Machines> Lab<M> {
         self.plane.restart_api_server().await?;
         self.recorder.note(Fact::Available(true));
         Ok(())
+    }
+
+    /// Has the judge check that the request neither fails nor waits for this.
+    pub fn spare(&self, request: &str, culprit: &str) {
+        self.note(Fact::Bad { culprit: culprit.into(), bystander: request.into() });
     }
 
     /// Hears each fact as soon as the lab does. For a change in the cloud, that is before the call

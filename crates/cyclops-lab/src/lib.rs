@@ -31,6 +31,7 @@ pub mod real;
 mod recorder;
 pub mod sample;
 mod store;
+mod tenant;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -47,6 +48,7 @@ pub use crate::{
     operator::Operator,
     process::{Usage, free_address},
     store::Store,
+    tenant::{TENANT, Tenant, create_all},
 };
 
 /// A test that has panicked must not hide its message behind a second panic.

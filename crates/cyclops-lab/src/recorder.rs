@@ -34,7 +34,11 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{NAMESPACE, facts, judge::Fact, lock};
+use crate::{NAMESPACE, facts, judge::Fact, lock, tenant};
+
+/// Those of the watched kinds that a [`tenant`] writes.
+const TENANTS_KINDS: [&str; 4] =
+    ["/pods", "/deployments", "/poddisruptionbudgets", "/applicationdisruptionbudgets"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Recorder(Arc<Mutex<History>>);
@@ -171,7 +175,12 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (mut known, mut unlisted) = (BTreeMap::new(), BTreeMap::new());
-    let events = watcher(api, watcher::Config::default()).then(|event| async {
+    let is_tenants_kind = TENANTS_KINDS.iter().any(|it| api.resource_url().ends_with(it));
+    let config = watcher::Config {
+        field_selector: is_tenants_kind.then(|| tenant::OTHERS.to_owned()),
+        ..watcher::Config::default()
+    };
+    let events = watcher(api, config).then(|event| async {
         if event.is_err() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }

@@ -6,6 +6,7 @@
 #![allow(missing_docs, reason = "internal: items are documented where the name is not enough")]
 
 pub mod aws;
-pub mod judge;
 pub mod scenario;
 pub mod world;
+
+pub use cyclops_judge as judge;

@@ -24,8 +24,8 @@ pub(super) async fn run(lab: &Lab, world: &World) -> Result<()> {
     let old_nodes: BTreeSet<_> = old.iter().map(Instance::node_name).collect();
     lab.witness(move |fact| {
         if let Fact::Pod(pod) = fact
-            && pod.ready
-            && pod.labels.get("app") == Some(DAEMON)
+            && pod.is_ready
+            && pod.meta.labels.get("app") == Some(DAEMON)
             && let Some(node) = pod.node.clone().filter(|node| !old_nodes.contains(&**node))
         {
             tell.send_if_modified(|nodes| nodes.insert(node));

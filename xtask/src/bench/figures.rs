@@ -9,11 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
 use cyclops_lab::{
     ApiCall, Lab, Operator,
-    judge::{Fact, Verdict},
-};
-use cyclops_plan::{
-    Timestamp,
-    record::{Budget, Name, Pod, Residence},
+    judge::{
+        Fact, Name, Timestamp, Verdict,
+        objects::{Pod, PodBudget},
+    },
 };
 use tokio::{
     sync::watch,
@@ -148,8 +147,8 @@ fn after_ready(history: &[(Timestamp, Fact)], calls: &[ApiCall]) -> Vec<Duration
     let (mut ready_pods, mut ready_at) = (BTreeSet::new(), BTreeMap::new());
     for (at, fact) in history {
         if let Fact::Pod(pod) = fact
-            && pod.ready
-            && pod.residence == Residence::Daemon
+            && pod.is_ready
+            && pod.belongs_to_node()
             && ready_pods.insert(&pod.meta.uid)
         {
             ready_at.extend(pod.node.as_deref().map(|node| (node, *at)));
@@ -180,14 +179,14 @@ fn after_budget(history: &[(Timestamp, Fact)], calls: &[ApiCall]) -> Vec<Duratio
         asked_at.entry(&call.name).or_default().push(call.at);
     }
     let mut pods: BTreeMap<&Name, &Pod> = BTreeMap::new();
-    let mut budgets: BTreeMap<&Name, &Budget> = BTreeMap::new();
+    let mut budgets: BTreeMap<&Name, &PodBudget> = BTreeMap::new();
     // Each with its place in the history.
     let (mut cordoned, mut opened) = (BTreeMap::new(), BTreeMap::new());
     let mut delays = Vec::new();
     for (place, (at, fact)) in history.iter().enumerate() {
         match fact {
             Fact::Pod(pod) => drop(pods.insert(&pod.meta.uid, pod)),
-            Fact::Node { node, .. } if node.marks.exclusion => {
+            Fact::Node(node) if node.has_mark("excluded") => {
                 cordoned.entry(&node.meta.name).or_insert(place);
             }
             Fact::Budget(budget) => {
@@ -200,9 +199,9 @@ fn after_budget(history: &[(Timestamp, Fact)], calls: &[ApiCall]) -> Vec<Duratio
             }
             Fact::Evicted(uid) => {
                 let mut waited = || {
-                    let pod = pods.get(uid).filter(|pod| !pod.is_terminating())?;
+                    let pod = pods.get(uid).filter(|pod| pod.meta.deleted.is_none())?;
                     let budget =
-                        opened.keys().find(|budget| budgets[*budget].covers(pod)).copied()?;
+                        opened.keys().find(|budget| budgets[*budget].selects(pod)).copied()?;
                     let (opening, opened_at) = opened.remove(budget)?;
                     cordoned.get(pod.node.as_ref()?).filter(|cordon| **cordon < opening)?;
                     let asked =
@@ -261,7 +260,7 @@ mod tests {
             "spec": { "nodeName": "new", "containers": [] },
             "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] },
         }))?;
-        let history = [(at(10), Fact::Pod(Box::new(pod.into())))];
+        let history = [(at(10), Fact::Pod(std::sync::Arc::new(pod.into())))];
 
         for (verb, seconds) in [("create", 1), ("watch", 3)] {
             let calls = [

@@ -4,7 +4,9 @@ mod baseline;
 mod bound;
 mod figures;
 mod fleet;
+mod hostile;
 mod large;
+mod numbers;
 mod race;
 mod specimen;
 mod table;
@@ -38,6 +40,8 @@ enum Name {
     SmallPacked,
     Medium,
     RealTime,
+    Hostile,
+    Numbers,
     Large,
 }
 
@@ -49,17 +53,17 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let operator = workspace::build_operator().await?;
     let all = Name::value_variants();
     for name in if options.worlds.is_empty() { all } else { &options.worlds } {
-        let world = match name {
-            Name::Small => World::small(Scoring::LeastAllocated),
-            Name::SmallPacked => World::small(Scoring::MostAllocated),
-            Name::Medium => World::medium(),
-            Name::RealTime => World::real_time(),
-            Name::Large => {
-                println!("{}", large::run(&operator, &options.nodes, options.seed).await?);
-                continue;
-            }
+        let race = async |world| race::run(&operator, &world, options.seed).await;
+        let table = match name {
+            Name::Small => race(World::small(Scoring::LeastAllocated)).await?,
+            Name::SmallPacked => race(World::small(Scoring::MostAllocated)).await?,
+            Name::Medium => race(World::medium()).await?,
+            Name::RealTime => race(World::real_time()).await?,
+            Name::Hostile => hostile::run(&operator, options.seed).await?,
+            Name::Numbers => numbers::run(&operator, options.seed).await?,
+            Name::Large => large::run(&operator, &options.nodes, options.seed).await?,
         };
-        println!("{}", race::run(&operator, &world, options.seed).await?);
+        println!("{table}");
     }
     Ok(())
 }

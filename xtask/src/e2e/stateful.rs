@@ -91,10 +91,14 @@ async fn ensure_hook_stopped_when_told(lab: &RealLab) -> Result<()> {
     let (history, mut stops) = (lab.history().await, 0);
     for (evicted, fact) in &history {
         let Fact::Pod(pod) = fact else { continue };
-        if pod.is_terminating() && pod.labels.get("app") == Some("store-hook") {
+        if pod.meta.deleted.is_some() && pod.meta.labels.get("app") == Some("store-hook") {
             let is_gone = |fact: &Fact| matches!(fact, Fact::PodGone(uid) if *uid == pod.meta.uid);
             let gone = history.iter().find(|(_, fact)| is_gone(fact)).map(|(at, _)| *at);
-            ensure!(gone.is_some_and(|at| at < *evicted + HOOK_STOPS_WITHIN), "{pod} lingered");
+            ensure!(
+                gone.is_some_and(|at| at < *evicted + HOOK_STOPS_WITHIN),
+                "{} lingered",
+                pod.meta
+            );
             stops += 1;
         }
     }

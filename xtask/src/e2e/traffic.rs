@@ -100,7 +100,7 @@ pub(super) async fn a_lone_operator_replaces_its_own_node_which_shuts_down_slowl
     let was_missed = history
         .skip_while(|fact| !matches!(fact, Fact::Cloud(CloudFact::Terminating { .. })))
         .take_while(|fact| !matches!(fact, Fact::Cloud(CloudFact::Terminated { .. })))
-        .any(|fact| matches!(fact, Fact::Node { node, .. } if !node.ready));
+        .any(|fact| matches!(fact, Fact::Node(node) if !node.is_ready));
     ensure!(was_missed, "no kubelet stopped before its instance had ended");
     Ok(())
 }

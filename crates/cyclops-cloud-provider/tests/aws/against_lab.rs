@@ -75,6 +75,28 @@ async fn throttling_is_a_delay() {
 }
 
 #[tokio::test]
+async fn a_reply_that_breaks_off_is_a_passing_error() {
+    let mut reads = tokio::task::JoinSet::new();
+    for text in ["", "<AutoScalingGroups>", "<Instances>", "</member>", "</AutoScalingGroups>"] {
+        reads.spawn(async move {
+            let (endpoint, aws) = start([Group::new("a", 2)]).await;
+            endpoint.break_off_after(text);
+            (text, aws.groups(&["a".into()]).await.map(drop))
+        });
+    }
+    for text in ["", "<reservationSet>", "<instancesSet>", "</item>", "</reservationSet>"] {
+        reads.spawn(async move {
+            let (endpoint, aws) = start([Group::new("a", 2)]).await;
+            endpoint.break_off_after(text);
+            (text, aws.instances(&instances(&endpoint)).await.map(drop))
+        });
+    }
+    for (text, read) in reads.join_all().await {
+        assert!(read.as_ref().is_err_and(|error| error.is_transient()), "{text:?}: {read:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_change_with_no_answer_is_not_repeated() {
     let (endpoint, aws) = start([Group::new("a", 1)]).await;
     endpoint.cloud().unanswered_share = 1.0;

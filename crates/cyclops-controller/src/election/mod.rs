@@ -30,6 +30,11 @@ pub struct Term {
 }
 
 impl Term {
+    #[cfg(test)]
+    pub(crate) fn until(ends: watch::Receiver<Instant>) -> Self {
+        Self { ends: Some(ends), vacant_since: None }
+    }
+
     /// When the leader before this one last renewed its Lease.
     pub(crate) fn vacant_since(&self) -> Option<Timestamp> {
         self.vacant_since

@@ -271,3 +271,40 @@ impl Error {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{net::TcpListener, sync::watch};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_waited_for_its_permit_past_the_term_is_not_made() {
+        for (left, is_made) in [(Duration::from_hours(1), true), (Duration::ZERO, false)] {
+            let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", server.local_addr().unwrap()).parse().unwrap();
+            let client = Client::try_from(kube::Config::new(url)).unwrap();
+            let (ends, term) = watch::channel(time::Instant::now() + Duration::from_hours(1));
+            let cluster = Cluster {
+                tenants: Tenants::new(&client, "ours"),
+                client,
+                namespace: "ours".into(),
+                clock: Clock::start(),
+                permits: Semaphore::new(0),
+                term: Term::until(term),
+            };
+            let call = ClusterCall::Reread { kind: Kind::Node, name: "node".into(), uid: None };
+            let is_called = async {
+                ends.send_replace(time::Instant::now() + left);
+                cluster.permits.add_permits(1);
+                let patience = if is_made { CALL_DEADLINE } else { Duration::from_millis(300) };
+                time::timeout(patience, server.accept()).await.is_ok()
+            };
+            tokio::select! {
+                biased;
+                reply = cluster.call(&call) => panic!("{reply:?}"),
+                is_called = is_called => assert_eq!(is_called, is_made),
+            }
+        }
+    }
+}

@@ -30,6 +30,9 @@ use crate::{
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
+/// After this many failures in a row, which take a minute, what we know of a kind is too old to act on.
+const MOST_FAILURES: u32 = 12;
+
 pub(super) struct Shared {
     client: Client,
     cache: Cache,
@@ -75,6 +78,8 @@ pub(super) struct Watch<R> {
     version: Option<String>,
     /// Whether the kind has been listed since the last 404.
     was_served: bool,
+    /// Since a watch last brought news, or ended in good order.
+    failures: u32,
 }
 
 impl<R: Record> Watch<R> {
@@ -94,15 +99,15 @@ impl<R: Record> Watch<R> {
             observation,
             version: None,
             was_served: false,
+            failures: 0,
         }
     }
 
     pub(super) async fn run(mut self) -> Infallible {
-        let mut backoff = FIRST_BACKOFF;
         loop {
             let outcome = match self.version.clone() {
                 None => self.list().await,
-                Some(version) => self.watch(&version).await.map(|()| backoff = FIRST_BACKOFF),
+                Some(version) => self.watch(&version).await,
             };
             let Err(error) = outcome else { continue };
             let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
@@ -114,12 +119,15 @@ impl<R: Record> Watch<R> {
             }
             tracing::warn!(resource = self.url, error = describe(&error), "watch interrupted");
             // The version has expired, is from before a restore of etcd, or has had no record.
-            if matches!(code, 404 | 410 | 504) || matches!(error, kube::Error::SerdeError(_)) {
+            let is_lost =
+                matches!(code, 404 | 410 | 504) || matches!(error, kube::Error::SerdeError(_));
+            let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(self.failures));
+            self.failures = self.failures.saturating_add(1);
+            if is_lost || self.failures >= MOST_FAILURES {
                 self.version = None;
             }
             self.shared.note_connection(&self.resource.kind, false);
-            sleep(backoff).await;
-            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+            sleep(backoff.min(LONGEST_BACKOFF)).await;
         }
     }
 
@@ -170,7 +178,9 @@ impl<R: Record> Watch<R> {
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             });
+            self.failures = 0;
         }
+        self.failures = 0;
         // A server that ends each watch at once must not be asked without pause.
         sleep(FIRST_BACKOFF).await;
         Ok(())

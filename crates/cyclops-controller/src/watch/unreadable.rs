@@ -54,6 +54,8 @@ impl Unreadable {
         for uid in mem::take(&mut self.unlisted) {
             self.forget(&uid);
         }
+        // A later object may have the name, and so the series, of one that has gone.
+        self.named.values().for_each(|reference| self.metrics.show_unreadable(reference, true));
     }
 
     pub(super) fn note(&mut self, uid: &Name, problem: Option<String>, object: &RawValue) {

@@ -40,6 +40,7 @@ pub struct Endpoint {
     page_size: Arc<AtomicUsize>,
     before_change: Arc<Mutex<Option<Hook>>>,
     callers: Arc<Mutex<BTreeSet<String>>>,
+    last_words: Arc<Mutex<Option<&'static str>>>,
     _server: Arc<JoinSet<std::io::Result<()>>>,
 }
 
@@ -57,6 +58,7 @@ impl Endpoint {
             page_size: Arc::new(SHORT_PAGE.into()),
             before_change: Arc::default(),
             callers: Arc::default(),
+            last_words: Arc::default(),
             _server: Arc::default(),
         };
         let shared = endpoint.clone();
@@ -98,6 +100,11 @@ impl Endpoint {
         self.before_each_change(Arc::new(|_| Box::pin(std::future::pending())));
     }
 
+    /// From now on, each reply ends after the first place where it has this text.
+    pub fn break_off_after(&self, text: &'static str) {
+        *lock(&self.last_words) = Some(text);
+    }
+
     pub(crate) fn before_each_change(&self, hook: Hook) {
         *lock(&self.before_change) = Some(hook);
     }
@@ -127,7 +134,7 @@ impl Endpoint {
                 Err(Refusal::new(400, "InvalidAction", format!("the lab does not serve {action}")))
             }
         };
-        match result {
+        let (status, mut body) = match result {
             Ok(body) if is_ec2(&action) => {
                 (StatusCode::OK, tag(&format!("{action}Response"), &body))
             }
@@ -144,6 +151,10 @@ impl Endpoint {
                 };
                 (StatusCode::from_u16(status).unwrap_or_default(), body)
             }
+        };
+        if let Some(end) = lock(&self.last_words).and_then(|it| Some(body.find(it)? + it.len())) {
+            body.truncate(end);
         }
+        (status, body)
     }
 }

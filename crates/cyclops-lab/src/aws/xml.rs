@@ -8,8 +8,8 @@ use super::{
 };
 
 pub(super) fn describe_groups(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
-    cloud.admit("DescribeAutoScalingGroups")?;
     let names = params.list("AutoScalingGroupNames.member");
+    cloud.admit_read_of(&names)?;
     require(
         names.len() <= params.number("MaxRecords").unwrap_or(50).min(100),
         "too many group names",

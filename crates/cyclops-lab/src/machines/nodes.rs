@@ -115,7 +115,8 @@ impl SimulatedMachines {
     /// From the cache, since any other list would read every pod from this etcd.
     pub(super) async fn pods_on(&self, node: &str) -> Vec<Pod> {
         let pods = Api::<Pod>::all(self.client.clone());
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+        let fields = format!("spec.nodeName={node},{}", crate::tenant::OTHERS);
+        let on_node = ListParams::default().fields(&fields).match_any();
         persist(|| pods.list(&on_node)).await.into_iter().flatten().collect()
     }
 }

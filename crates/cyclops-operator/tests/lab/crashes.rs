@@ -62,8 +62,8 @@ fn kind_of(fact: &Fact) -> Option<String> {
         Fact::Request(request) if !request.has_ended() && request.status.scope.is_some() => {
             format!(
                 "request admitted={} held={}",
-                request.admitted_scope().is_some(),
-                !request.finalizers.is_empty()
+                request.is_admitted(),
+                !request.meta.finalizers.is_empty()
             )
         }
         Fact::Cycle(cycle) => match (&cycle.status.step, cycle.pending_change()) {
@@ -72,10 +72,10 @@ fn kind_of(fact: &Fact) -> Option<String> {
             (None, None) => "choice".into(),
         },
 
-        Fact::Node { node, .. } if node.marks.cordon => "cordon".into(),
-        Fact::Node { node, .. } if node.marks.shield => "shield".into(),
-        Fact::Node { node, .. } if node.marks.group.is_some() => "mark".into(),
-        Fact::Node { node, .. } if node.marks.steer => "taint".into(),
+        Fact::Node(node) if node.has_mark("cordoned") => "cordon".into(),
+        Fact::Node(node) if node.has_mark("annotation-managed") => "shield".into(),
+        Fact::Node(node) if node.has_mark("nodegroup") => "mark".into(),
+        Fact::Node(node) if node.has_mark("outgoing") => "taint".into(),
         Fact::Evicted(_) => "eviction".into(),
         Fact::NodeGone(_) => "node deletion".into(),
         Fact::Cloud(CloudFact::Membership { .. }) => "detach".into(),

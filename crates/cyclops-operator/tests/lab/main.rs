@@ -13,6 +13,7 @@ mod etcd;
 mod flags;
 mod hand_over;
 mod hooks;
+mod hostile_tenant;
 mod observer;
 mod policies;
 mod pools;

@@ -167,7 +167,7 @@ async fn the_judge_knows_the_targets_of_a_request_that_it_first_sees_admitted() 
     succeeds(&lab, "all").await?;
 
     let mut history = lab.history().await;
-    history.retain(|(_, fact)| !matches!(fact, Fact::Request(it) if it.admitted_scope().is_none()));
+    history.retain(|(_, fact)| !matches!(fact, Fact::Request(it) if !it.is_admitted()));
     let verdict = Verdict::on(&history);
     assert!(verdict.breaches.is_empty() && verdict.terminated.len() == 1, "{verdict:#?}");
     Ok(())

@@ -71,7 +71,7 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
         }
         Outcome::Agreed { entries, overridden } => {
             let warnings = overridden.into_iter().map(|it| {
-                override_warning(it, disruption, "is granted without asking this budget")
+                override_warning(it.budget, disruption, "is granted without asking this budget")
             });
             if write(pass, disruption, status(State::Granted, entries), warnings.collect()) {
                 pass.granting = Some(name);

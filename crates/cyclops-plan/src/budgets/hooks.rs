@@ -12,7 +12,7 @@ use super::{Pass, attempt::entry, turns::CALLS_IN_NAMESPACE};
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
-    record::{Disruption, Entry, budget_of},
+    record::{Disruption, Entry, Name, budget_of},
     snapshot::{Call, Standing},
     task::{Action, FailureKind, Subject},
     time::TimeExt,
@@ -73,12 +73,17 @@ pub(super) fn ask_all<'a>(
 ) -> Result<Vec<Entry>, Vec<Entry>> {
     let debts = disruption.entries().iter().filter(|entry| is_owed_terminate(entry));
     let debts: BTreeMap<_, _> = debts.rev().filter_map(|it| Some((budget_of(it)?, it))).collect();
-    // Hooks may have to take turns, and the first yes must last until the last is asked.
-    let hooks = budgets.iter().filter(|it| it.budget.terms.hook.is_some()).count();
-    let rounds = hooks.div_ceil(CALLS_IN_NAMESPACE).try_into().unwrap_or(u32::MAX);
+    // A namespace's hooks may have to take turns, and its first yes must last until its last is asked.
+    let mut hooks: BTreeMap<&Name, usize> = BTreeMap::new();
+    for standing in budgets.iter().filter(|it| it.budget.terms.hook.is_some()) {
+        *hooks.entry(&standing.budget.namespace).or_default() += 1;
+    }
     let reply_of = |standing: &Standing<'a>| {
         let stored = debts.get(standing.name()).copied();
-        reply(pass, disruption, *standing, stored, YES_STANDS.saturating_mul(rounds))
+        let rounds =
+            hooks.get(&standing.budget.namespace).unwrap_or(&0).div_ceil(CALLS_IN_NAMESPACE);
+        let yes_stands = YES_STANDS.saturating_mul(rounds.try_into().unwrap_or(u32::MAX));
+        reply(pass, disruption, *standing, stored, yes_stands)
     };
     let replies: Vec<_> = budgets.iter().map(reply_of).collect();
     let is_refused = replies.iter().any(|it| matches!(it, Reply::Given(entry) if !entry.ok));

@@ -24,8 +24,7 @@ pub(crate) use self::hooks::is_owed_terminate;
 use self::turns::Turns;
 use crate::{
     Snapshot, Timestamp,
-    record::{Disruption, Name},
-    snapshot::Standing,
+    record::{Disruption, DisruptionBudget, Name},
     task::{Action, ClusterCall, Event, Kind, Plan, Severity, Subject},
 };
 
@@ -141,13 +140,13 @@ fn write(
 }
 
 /// It goes on the budget, where its owner will find it.
-fn override_warning(standing: Standing<'_>, disruption: &Disruption, what: &str) -> Action {
+fn override_warning(budget: &DisruptionBudget, disruption: &Disruption, what: &str) -> Action {
     let message = format!(
         "NodeDisruption {} {what}, as its annotation {} asks",
         disruption.meta.name,
         keys::OVERRIDE_BUDGETS
     );
-    let object = standing.budget.meta.clone();
+    let object = budget.meta.clone();
     ClusterCall::Announce(Event {
         kind: Kind::Budget,
         object,

@@ -5,7 +5,7 @@ use cyclops_api::nodedisruption::v1alpha1::keys;
 use super::{Pass, hooks, override_warning, set_finalizers, subject, write};
 use crate::{
     hook::HookKind,
-    record::{Disruption, Entry, budget_of},
+    record::{Disruption, Entry, Hook, Terms, budget_of},
     snapshot::{Call, Standing},
 };
 
@@ -23,22 +23,33 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
     for entry in
         status.disrupted_disruption_budgets.iter_mut().filter(|it| hooks::is_owed_terminate(it))
     {
-        let standing = budget_of(entry).and_then(|name| seen.standing(&name));
-        let Some(standing) =
-            standing.filter(|it| it.budget.terms.hook.as_ref().is_some_and(|hook| hook.is_v2))
+        let Some(budget) = budget_of(entry).and_then(|name| seen.application_budgets.get(&name))
         else {
             continue;
         };
-        if terminate(pass, disruption, standing, entry) {
-            continue;
-        }
-        let has_failed = seen
-            .calls
-            .failure(&hooks::subject(disruption, standing, HookKind::Terminate))
-            .is_some();
-        if has_failed && standing.budget.is_among(&overrides) {
+        let standing = seen.standing(&budget.meta.name);
+        let is_stuck = match standing.map(|it| (it, &it.budget.terms)) {
+            Some((standing, Terms { hook: Some(Hook { is_v2: true, .. }), .. })) => {
+                if terminate(pass, disruption, standing, entry) {
+                    continue;
+                }
+                seen.calls
+                    .failure(&hooks::subject(disruption, standing, HookKind::Terminate))
+                    .is_some()
+            }
+            Some((_, Terms { malformed: None, .. })) => continue,
+            // The budget cannot be read or counted, and may well have its hook still.
+            _ => {
+                if entry.preparing {
+                    "cannot terminate disruption: the budget cannot be read"
+                        .clone_into(&mut entry.reason);
+                }
+                true
+            }
+        };
+        if is_stuck && budget.is_among(&overrides) {
             actions.push(override_warning(
-                standing,
+                budget,
                 disruption,
                 "goes although this budget's /terminate fails",
             ));

@@ -27,7 +27,7 @@ pub use self::{
 use self::{pool::Pool, tiers::Tiers};
 use crate::{
     Snapshot, Timestamp,
-    record::{Etcd, Group, Meta, PoolSet, Request},
+    record::{Etcd, Group, Meta, PoolSet, Record, Request},
     task::Notice,
 };
 
@@ -107,6 +107,12 @@ pub fn is_ready(status: &serde_json::Value) -> bool {
         || conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
+/// A deletion cannot be taken back, and the version that stored the request would roll it back.
+fn is_frozen(seen: &Snapshot, request: &str) -> bool {
+    seen.requests.get(request).is_some_and(|it| it.problem().is_some())
+        || seen.open_cycles().any(|cycle| cycle.request == request && cycle.problem().is_some())
+}
+
 /// Decides what to do next. `seen` is read for nodes, pods, and others' requests and sets.
 pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
     let set = &view.set;
@@ -147,6 +153,9 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
     let strays = request::of_removed_pools(view)
         .map(|it| (String::new(), Step::DeleteRequest(it.meta.clone())));
     decision.steps.extend(strays);
+    decision
+        .steps
+        .retain(|(_, step)| !matches!(step, Step::DeleteRequest(it) if is_frozen(seen, &it.name)));
     report::of_set(view, &mut decision.status, now);
     decision
 }

@@ -64,6 +64,10 @@ impl Types {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('\0').skip(1)
+    }
+
     fn include(&self, type_: &str) -> bool {
         self.is_all() || self.0.contains(&format!("\0{type_}\0"))
     }

@@ -8,9 +8,9 @@ use std::{collections::BTreeMap, fmt::Display};
 use cyclops_api::kube::core::DynamicObject;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
-use crate::text;
+use crate::{json::JsonExt, text};
 
 /// Carries the cause from [`read`] to `Meta::from`. No stored annotation can have a space in its key.
 pub(super) const CAUSE: &str = "cannot be read";
@@ -19,13 +19,15 @@ pub(super) const CAUSE: &str = "cannot be read";
 const LONGEST_CAUSE: usize = 256;
 
 /// The fields that say which object it is, and what it touches. None of them nests without limit.
-const SALVAGED: [(&str, &[&str]); 3] = [
+const SALVAGED: [(&str, &[&str]); 5] = [
+    ("", &["revision"]),
     (
         "metadata",
         &[
             "name",
             "namespace",
             "uid",
+            "generation",
             "resourceVersion",
             "creationTimestamp",
             "deletionTimestamp",
@@ -39,18 +41,37 @@ const SALVAGED: [(&str, &[&str]); 3] = [
         "spec",
         &[
             "claimRef",
+            "minReadySeconds",
             "nodeAffinity",
             "nodeGroupName",
             "nodeGroupsList",
             "nodeName",
             "providerID",
             "replicas",
+            "selector",
             "source",
+            "strategy",
             "unschedulable",
             "volumeName",
         ],
     ),
-    ("status", &["currentNode", "disruptedNodes", "phase", "state", "step", "waits"]),
+    ("spec template metadata", &["annotations"]),
+    (
+        "status",
+        &[
+            "currentHealthy",
+            "currentNode",
+            "desiredHealthy",
+            "disruptedNodes",
+            "disruptionsAllowed",
+            "expectedPods",
+            "observedGeneration",
+            "phase",
+            "state",
+            "step",
+            "waits",
+        ],
+    ),
 ];
 
 /// An object that does not decode as a `K` gives a record of its salvaged fields, with
@@ -63,26 +84,25 @@ pub fn read<K: DeserializeOwned, R: From<K>>(json: &str) -> serde_json::Result<R
 fn salvage(json: &str, error: &serde_json::Error) -> serde_json::Result<Value> {
     // A raw value is skipped without recursion, however deep it is.
     type Fields<'a> = BTreeMap<String, &'a RawValue>;
-    let keep = |fields: &Fields<'_>, names: &[&str]| -> Map<_, _> {
-        let value = |name: &str| serde_json::from_str::<Value>(fields.get(name)?.get()).ok();
-        names.iter().filter_map(|name| Some(((*name).to_owned(), value(name)?))).collect()
-    };
-    let whole: Fields<'_> = serde_json::from_str(json)?;
-    let mut object = keep(&whole, &["revision"]);
-    for (part, names) in SALVAGED {
-        let fields = whole.get(part).and_then(|raw| serde_json::from_str(raw.get()).ok());
-        let mut kept = keep(&fields.unwrap_or_default(), names);
-        if part == "metadata" {
+    let (whole, mut object) = (serde_json::from_str::<Fields<'_>>(json)?, Value::Null);
+    for (path, names) in SALVAGED {
+        let fields = (path.split_whitespace()).try_fold(whole.clone(), |fields, part| {
+            serde_json::from_str(fields.get(part)?.get()).ok()
+        });
+        for name in names {
+            let raw = fields.as_ref().and_then(|fields| fields.get(*name));
+            let Some(value) = raw.and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok())
+            else {
+                continue;
+            };
             // A grace period can be long enough to end past the last time that we can hold.
-            kept.retain(|name, it| name != "deletionTimestamp" || Time::deserialize(&*it).is_ok());
-            let annotations = kept.entry("annotations").or_insert(Map::new().into());
-            if let Some(annotations) = annotations.as_object_mut() {
-                annotations.insert(CAUSE.to_owned(), cause(error).into());
+            if *name != "deletionTimestamp" || Time::deserialize(&value).is_ok() {
+                *path.split_whitespace().fold(&mut object, JsonExt::field).field(name) = value;
             }
         }
-        object.insert(part.to_owned(), kept.into());
     }
-    Ok(object.into())
+    *object.field("metadata").field("annotations").field(CAUSE) = cause(error).into();
+    Ok(object)
 }
 
 fn cause(error: impl Display) -> String {
@@ -146,4 +166,48 @@ pub(super) fn value_at<T: DeserializeOwned + Default>(object: &DynamicObject, po
 /// The complaint about a stored value that only a later version knows.
 pub(super) fn unknown_value(field: &str, value: &str) -> String {
     cause(format_args!("{field}: this version does not know the value {value:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use cyclops_api::atlassian::v1::keys;
+    use k8s_openapi::api::{apps::v1 as apps, policy::v1::PodDisruptionBudget};
+    use serde_json::json;
+
+    use super::*;
+    use crate::record::{Budget, Deployment, Meta};
+
+    /// The record of the object as it is, and of the same with a time that cannot be held.
+    fn whole_and_salvaged<K: DeserializeOwned, R: From<K>>(mut object: Value) -> (R, R) {
+        let whole = read::<K, R>(&object.to_string()).unwrap();
+        object["metadata"]["managedFields"] = json!([{ "time": "9999-12-31T23:59:59Z" }]);
+        (whole, read::<K, R>(&object.to_string()).unwrap())
+    }
+
+    #[test]
+    fn a_budget_that_cannot_be_read_still_covers_and_counts_its_pods() {
+        let (whole, salvaged) = whole_and_salvaged::<PodDisruptionBudget, Budget>(json!({
+            "metadata": { "name": "web", "namespace": "shop", "generation": 2 },
+            "spec": { "selector": { "matchLabels": { "app": "web" } } },
+            "status": {
+                "observedGeneration": 2, "disruptionsAllowed": 1,
+                "currentHealthy": 4, "desiredHealthy": 3, "expectedPods": 4,
+            },
+        }));
+        assert!(salvaged.meta.unreadable.is_some());
+        let meta = Meta { unreadable: None, ..salvaged.meta.clone() };
+        assert_eq!(Budget { meta, ..salvaged }, whole);
+    }
+
+    #[test]
+    fn a_deployment_that_cannot_be_read_still_gets_its_overlap() {
+        let template = json!({ "metadata": { "annotations": { keys::OVERLAP: "true" } } });
+        let (whole, salvaged) = whole_and_salvaged::<apps::Deployment, Deployment>(json!({
+            "metadata": { "name": "web", "namespace": "shop" },
+            "spec": { "replicas": 1, "minReadySeconds": 7, "template": template },
+        }));
+        assert!(salvaged.meta.unreadable.is_some() && salvaged.wants_overlap);
+        let meta = Meta { unreadable: None, ..salvaged.meta.clone() };
+        assert_eq!(Deployment { meta, ..salvaged }, whole);
+    }
 }

@@ -38,6 +38,9 @@ use crate::{
     time::TimeExt,
 };
 
+/// Of the selectors of PodDisruptionBudgets, for one pod. The API server limits neither their number
+/// nor their length.
+pub(crate) const MOST_REQUIREMENTS_COMPARED: usize = 5000;
 const SIBLINGS_COMPARED: usize = 8;
 const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
 
@@ -390,14 +393,23 @@ impl Snapshot {
         self.attachments.find(0, node)
     }
 
-    pub(crate) fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-        let anchors = pod.labels.anchors(&pod.namespace);
-        anchors.flat_map(|anchor| self.budgets.find(0, &anchor)).filter(|budget| budget.covers(pod))
+    /// The PodDisruptionBudgets that cover it. `None` if they are too many or too long to compare.
+    pub(crate) fn budgets_of<'a>(&'a self, pod: &Pod) -> Option<Vec<&'a Budget>> {
+        let (anchors, mut requirements) = (pod.labels.anchors(&pod.namespace), 0);
+        let mut covering = Vec::new();
+        for budget in anchors.flat_map(|anchor| self.budgets.find(0, &anchor)) {
+            requirements += budget.selector.as_ref().map_or(0, |it| it.keys().count()).max(1);
+            if requirements > MOST_REQUIREMENTS_COMPARED {
+                return None;
+            }
+            covering.extend(budget.covers(pod).then_some(budget));
+        }
+        Some(covering)
     }
 
     /// Whether its owner takes it, and its data, off a node that is cordoned.
     pub(crate) fn moves_itself(&self, pod: &Pod) -> bool {
-        self.budgets_of(pod).any(|budget| budget.resolves_itself)
+        self.budgets_of(pod).into_iter().flatten().any(|budget| budget.resolves_itself)
     }
 
     pub(crate) fn cycles_of<'a>(

@@ -1,8 +1,9 @@
 //! The calls that change the cloud, with the rules and the errors that AWS documents for them.
 
-use super::model::{Actor, Cloud, CloudFact, Group, Instance, Lifecycle, Power};
+use super::{Actor, Cloud, CloudFact, Group, Instance, Lifecycle, Power};
 
 const INSTANCES_PER_CALL: usize = 20;
+const LONGEST_GROUP_NAME: usize = 255;
 
 #[derive(Clone, Debug)]
 pub enum Call {
@@ -63,6 +64,19 @@ impl Cloud {
             (false, _, true) => Err(Refusal::new(403, "AccessDenied", denial())),
             _ => Ok(()),
         }
+    }
+
+    /// One bad name fails the whole read.
+    pub fn admit_read_of(&mut self, groups: &[String]) -> Result<(), Refusal> {
+        self.admit("DescribeAutoScalingGroups")?;
+        if let Some(group) = groups.iter().find(|group| self.locked.contains(*group)) {
+            let message = format!("the security token for the account of {group} is invalid");
+            return Err(Refusal::new(403, "InvalidClientTokenId", message));
+        }
+        require(
+            groups.iter().all(|group| group.len() <= LONGEST_GROUP_NAME),
+            "Member must have length less than or equal to 255",
+        )
     }
 
     /// A call from the operator.

@@ -3,9 +3,11 @@
 mod calls;
 mod model;
 
+pub use cyclops_judge::{Actor, CloudFact};
+
 pub use self::{
     calls::{Call, Refusal, is_ec2, require},
-    model::{Actor, Cloud, CloudFact, Group, Image, Instance, Lifecycle, Machine, Power},
+    model::{Cloud, Group, Image, Instance, Lifecycle, Machine, Power},
 };
 
 pub const REGION: &str = "us-east-1";

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::REGION;
+use super::{Actor, CloudFact, REGION};
 
 pub struct Cloud {
     pub groups: BTreeMap<String, Group>,
@@ -17,6 +17,10 @@ pub struct Cloud {
     pub deleted_images: BTreeSet<u32>,
     /// IAM actions that the caller lacks, such as `UpdateAutoScalingGroup`.
     pub denied: BTreeSet<&'static str>,
+    /// Groups that the caller may not even read, as when the keys of their account are revoked.
+    pub locked: BTreeSet<String>,
+    /// Names of nodes that have gone. A private address, and so the name, can come round again.
+    pub(crate) free_names: Vec<String>,
     /// The share of calls that are throttled.
     pub throttled_share: f64,
     /// The share of changes that are made, but answered with a server error.
@@ -87,6 +91,7 @@ pub struct Instance {
     pub id: String,
     /// The count of launches up to its own.
     pub number: u32,
+    name: String,
     pub zone: String,
     /// The group that launched it.
     pub group: String,
@@ -123,27 +128,6 @@ pub enum Power {
     Stopped,
     ShuttingDown,
     Terminated,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Actor {
-    Operator,
-    /// The group, to get down to its size.
-    ScaleIn,
-    /// A person, an autoscaler, or EC2 itself.
-    Other,
-}
-
-/// Something that has happened in the cloud. Instances are named by provider ID.
-#[derive(Clone, Debug, PartialEq)]
-pub enum CloudFact {
-    Launched { instance: String, group: String, weight: u32 },
-    Booted { instance: String },
-    Membership { instance: String, is_member: bool },
-    Sized { group: String, size: u32, max_size: u32, by: Actor },
-    Stopped { instance: String },
-    Terminating { instance: String, by: Actor },
-    Terminated { instance: String },
 }
 
 type Witness = Box<dyn Fn(&CloudFact) + Send>;
@@ -200,7 +184,7 @@ impl Instance {
     }
 
     pub fn node_name(&self) -> String {
-        format!("{}-{}", self.group, self.number)
+        self.name.clone()
     }
 
     pub fn is_alive(&self) -> bool {
@@ -220,6 +204,8 @@ impl Cloud {
             instances: BTreeMap::new(),
             deleted_images: BTreeSet::new(),
             denied: BTreeSet::new(),
+            locked: BTreeSet::new(),
+            free_names: Vec::new(),
             throttled_share: 0.0,
             unanswered_share: 0.0,
             shutdown_time: Duration::from_millis(200),
@@ -420,6 +406,7 @@ impl Cloud {
         let instance = Instance {
             id: format!("i-{number:017x}"),
             number,
+            name: self.free_names.pop().unwrap_or_else(|| format!("{}-{number}", group.name)),
             zone,
             group: group.name.clone(),
             lifecycle: Some(Lifecycle::Pending),

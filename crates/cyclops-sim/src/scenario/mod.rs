@@ -1,28 +1,32 @@
-//! A whole run from one seed: a random cluster, a random request, and random trouble.
+//! A whole run from one seed: a random cluster, random requests, and random trouble.
 
 mod budgets;
+mod cluster;
 mod policies;
+mod trouble;
 
 use std::{num::NonZeroUsize, ops::Range, time::Duration};
 
-use cyclops_api::atlassian::v1::{
-    CycleMethod, CycleNodeRequestPhase, CycleNodeRequestSpec, SurgeStrategy,
-};
-use cyclops_plan::record::{Cycle, Name};
+use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
+use cyclops_plan::record::{Name, Node};
 
-use crate::{
-    aws::{Actor, Group, Machine},
-    world::{App, Endpoints, Faults, Storage, World},
-};
+use crate::world::{Endpoints, GROUP_LABEL, World};
 
 const GROUP: &str = "workers";
+const SECOND_GROUP: &str = "spot";
+/// A group that the operator may not read.
+const LOCKED: &str = "locked";
+
+// The requests for those three.
 const FIRST: &str = "first";
+const BESIDE: &str = "beside";
+const DOOMED: &str = "doomed";
 
 /// Trouble begins within this time of the request, and faults stop at its end.
 const TROUBLE: Duration = Duration::from_secs(150);
 
-/// More than this means that the engine spins.
-const MOST_ACTIONS: usize = 6000;
+/// More than this for each node, or for five, means that the engine spins.
+const MOST_ACTIONS: usize = 1200;
 
 pub struct Run {
     pub world: World,
@@ -52,22 +56,18 @@ pub fn run_all(seeds: Range<u64>) -> Vec<(u64, Vec<String>)> {
 }
 
 pub fn run(seed: u64, is_traced: bool) -> Run {
-    let mut world = cluster(seed);
+    let mut world = cluster::world(seed);
     world.trace = is_traced.then(Vec::new);
-    let mut spec = request(&mut world);
+    let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);
+    // In half of the runs nothing goes wrong but what time will cure, so they must succeed.
+    let is_benign = world.rng.bool();
+    let groups = share_out_groups(&mut world, is_benign);
+    let mut spec = cluster::request(&mut world, groups);
     if seed % 4 == 3 {
         spec = Endpoints::checked(spec, TROUBLE * 2);
     }
-    // In half of the runs nothing goes wrong but what time will cure, so they must succeed.
-    let is_benign = world.rng.bool();
     if !is_benign {
-        for _ in 0..world.rng.u8(..2) {
-            misfortune(&mut world);
-        }
-        for _ in 0..world.rng.u8(..4) {
-            let (delay, spec) = (world.some_time(Duration::ZERO..=TROUBLE / 2), spec.clone());
-            world.after(delay, move |world| meddle(world, spec));
-        }
+        trouble::set_up(&mut world, &spec);
     }
     if seed % 5 == 4 {
         policies::set_up(&mut world, &mut spec, is_benign);
@@ -75,7 +75,7 @@ pub fn run(seed: u64, is_traced: bool) -> Run {
     if seed % 3 == 2 {
         budgets::set_up(&mut world, is_benign);
     }
-    unreliable_calls(&mut world);
+    trouble::unreliable_calls(&mut world);
     world.start_operator();
     world.submit(FIRST, spec);
     world.run_for(TROUBLE);
@@ -88,7 +88,7 @@ pub fn run(seed: u64, is_traced: bool) -> Run {
     world.run_for(Duration::from_secs(90));
     problems.extend(world.verdict().breaches.iter().map(ToString::to_string));
     problems.extend(
-        (world.actions > MOST_ACTIONS)
+        (world.actions > most_actions)
             .then(|| format!("the engine took {} actions", world.actions)),
     );
     let is_stranded = world.cluster.cycles.values().any(|cycle| cycle.leftover().is_some());
@@ -96,7 +96,10 @@ pub fn run(seed: u64, is_traced: bool) -> Run {
         problems.extend(budgets::leftovers(&world));
     }
     for request in world.cluster.requests.values() {
-        if is_benign && request.status.phase != CycleNodeRequestPhase::Successful {
+        if is_benign
+            && request.meta.name != DOOMED
+            && request.status.phase != CycleNodeRequestPhase::Successful
+        {
             problems.push(format!("passing errors failed the request: {}", request.status.message));
         }
         if !is_stranded && !request.finalizers.is_empty() {
@@ -106,170 +109,35 @@ pub fn run(seed: u64, is_traced: bool) -> Run {
     Run { world, problems }
 }
 
-fn cluster(seed: u64) -> World {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let size = rng.u32(2..=5);
-    let mut group = Group::new(GROUP, size)
-        .with_limits([0, 1, size][rng.usize(..3)], size + [0, 1, 5][rng.usize(..3)]);
-    group.zones.truncate(rng.usize(1..=2));
-    group.boot_time = Duration::from_secs(4)..=Duration::from_secs(20);
-    group.reaction_time = Duration::from_secs(rng.u64(..8));
-    group.has_load_balancer = rng.u8(..5) == 0;
-    group.hook_time = Duration::from_secs([0, 0, 15][rng.usize(..3)]);
-
-    let mut world = World::new(seed, [group]);
-    let apps = [
-        App::deployment("web", rng.u32(1..=5)).with_budget(rng.i32(1..=2)),
-        App::deployment("batch", 2).with_pods(|pod| pod.drain_order = rng.i32(-1..=1)),
-        App::stateful_set("db", rng.u32(1..=3), rng.bool().then_some(Storage::Zonal))
-            .with_budget(1),
-        App::daemon_set("agent"),
-        App::custom("queue", 2).with_budget(1),
-    ];
-    world.deploy(apps.into_iter().filter(|_| rng.u8(..3) > 0));
-    world.cloud.release_image(GROUP, Machine::Healthy);
-    // Fewer, larger instances would leave some volume's zone without a node.
-    if rng.u8(..12) == 0 && world.cluster.volumes.is_empty() {
-        world.cloud.edit_group(GROUP, |group| group.image.weight = 2);
+/// Submits what else is asked of the other groups, and returns the groups of the first request.
+fn share_out_groups(world: &mut World, is_benign: bool) -> &'static [&'static str] {
+    let has_second = world.cloud.groups.contains_key(SECOND_GROUP);
+    let is_joint = has_second && world.rng.bool();
+    if has_second && !is_joint && world.chance(0.8) {
+        let spec = cluster::request(world, &[SECOND_GROUP]);
+        world.submit(BESIDE, spec);
     }
-    world
-}
-
-fn request(world: &mut World) -> CycleNodeRequestSpec {
-    let mut spec = World::spec(GROUP, world.rng.i64(0..=3));
-    let settings = &mut spec.cycle_settings;
-    let Group { size, max_size, .. } = world.cloud.groups[GROUP];
-    let has_volumes = !world.cluster.volumes.is_empty();
-    match world.rng.u8(..6) {
-        // With the old instance still in it, a group launches in whichever zone is emptiest.
-        0 | 1
-            if max_size > size && (!has_volumes || world.cloud.groups[GROUP].zones.len() == 1) =>
-        {
-            settings.surge_strategy = Some(SurgeStrategy::Resize)
+    if world.cloud.groups.contains_key(LOCKED) {
+        world.cloud.locked.insert(LOCKED.to_owned());
+        world.submit(DOOMED, World::spec(LOCKED, 1));
+        let node = some_node_of(world, &[LOCKED]);
+        world.start_unreadable_pod(&node);
+        for request in [FIRST, BESIDE].into_iter().filter(|_| is_benign) {
+            world.spare(request, LOCKED);
+            world.spare(request, "tenant");
         }
-        2 if !has_volumes && world.cloud.groups[GROUP].image.weight == 1 => {
-            settings.max_unavailable = Some(1)
-        }
-        _ => {}
     }
-    if world.chance(0.2) {
-        (settings.method, settings.wait_before_surge) = (CycleMethod::Wait, world.rng.bool());
-        let node = some_node(world);
-        let (job, runs_for) = (world.start_job(&node), world.some_time(Duration::ZERO..=TROUBLE));
-        world.after(runs_for, move |world| world.finish_job(&job));
-        settings.max_waiting = settings.wait_before_surge.then(|| world.rng.u32(..4));
-    }
-    settings.surge = world.chance(0.3).then(|| world.rng.u32(..=4));
-    settings.disable_steering = world.chance(0.1);
-    if world.chance(0.2) {
-        spec.node_names = vec![some_node(world).to_string(), some_node(world).to_string()];
-    }
-    spec
+    if is_joint { &[GROUP, SECOND_GROUP] } else { &[GROUP] }
 }
 
 fn some_node(world: &mut World) -> Name {
     world.rng.choice(world.cluster.nodes.keys()).cloned().unwrap_or_default()
 }
 
-fn unreliable_calls(world: &mut World) {
-    let mut sometimes = |most: f64| if world.rng.bool() { most * world.rng.f64() } else { 0.0 };
-    let faults = Faults {
-        crash_share: sometimes(0.02),
-        crash: None,
-        outage: None,
-        error_share: sometimes(0.15),
-        lost_reply_share: sometimes(0.15),
-        conflict_share: sometimes(0.2),
-        watch_lag: Duration::from_secs_f64(sometimes(8.0)),
-        cloud_lag: Duration::from_secs_f64(sometimes(4.0)),
-    };
-    (world.cloud.throttled_share, world.faults) = (sometimes(0.4), faults);
-    let restart = world.some_time(Duration::ZERO..=TROUBLE);
-    world.after(restart, World::restart_watches);
-    world.after(TROUBLE, |world| {
-        (world.faults, world.cloud.throttled_share) = (Faults::default(), 0.0)
-    });
-}
-
-/// Something that is wrong from the start, and stays so.
-fn misfortune(world: &mut World) {
-    let node = some_node(world);
-    match world.rng.u8(..11) {
-        0 => world.cloud.release_image(GROUP, Machine::NeverJoins),
-        1 => world.cloud.release_image(GROUP, Machine::NeverReady),
-        2 => world.cloud.edit_group(GROUP, |group| group.can_launch = false),
-        3 => {
-            world.cloud.release_image(GROUP, Machine::NeverJoins);
-            world.cloud.deleted_images.insert(1);
-        }
-        4 => {
-            world.cloud.release_image(GROUP, Machine::NeverReady);
-            world.cloud.denied.insert("UpdateAutoScalingGroup");
-        }
-        5 => world.deploy([App::deployment("stubborn", 1).with_budget(0).on(&node)]),
-        6 => world
-            .deploy([App { works_up_to_image: 1, ..App::deployment("fragile", 2).with_budget(1) }]),
-        7 => world
-            .deploy([App { works_up_to_image: 0, ..App::deployment("broken", 2).with_budget(1) }]),
-        8 => {
-            let may_lose_data = world.rng.bool();
-            world.deploy([App {
-                may_lose_data,
-                ..App::stateful_set("cache", 1, Some(Storage::Local))
-            }]);
-        }
-        9 => world.cloud.edit_group(GROUP, |group| group.zones = vec!["elsewhere".into()]),
-        _ => world.silence(&node),
-    }
-}
-
-/// Something that another actor does in flight.
-fn meddle(world: &mut World, spec: CycleNodeRequestSpec) {
-    let node = some_node(world);
-    let Group { size, min_size, max_size, .. } = world.cloud.groups[GROUP];
-    let instance = world.rng.choice(world.cloud.instances.keys()).cloned().unwrap_or_default();
-    match world.rng.u8(..15) {
-        13 | 14 => {
-            world.cut_power(&node);
-            if world.rng.bool() {
-                let downtime = world.some_time(Duration::ZERO..=TROUBLE * 4);
-                world.after(downtime, move |world| world.power_on(&node));
-            }
-        }
-        12 if !world.cluster.requests.contains_key("malformed") => {
-            world.submit("malformed", World::spec("", 1))
-        }
-        0 | 1 => world.cloud.terminate(&instance, Actor::Other),
-        2 => world.cloud.resize(GROUP, (size + 1).min(max_size), max_size, Actor::Other),
-        // As the cluster autoscaler shrinks a group: by an instance of its own choice.
-        3 if size > min_size
-            && world.cluster.nodes.get(&node).is_some_and(|node| !node.scale_down_disabled) =>
-        {
-            let instance = world
-                .cloud
-                .instance(&world.cluster.nodes[&node].provider_id)
-                .map(|instance| instance.id.clone());
-            let call = crate::aws::Call::TerminateInGroup {
-                instance: instance.unwrap_or_default(),
-                decrement: true,
-            };
-            world.cloud.apply(&call, Actor::Other).ok();
-        }
-        4 => {
-            let cordons = world.rng.bool();
-            world.meddle_with(&node, |node| node.unschedulable = cordons);
-        }
-        5 => world.delete_node(&node),
-        6 | 7 => world.delete_request(FIRST),
-        8 if !world.cluster.requests.contains_key("second") => world.submit("second", spec),
-        9 => world.edit_request(FIRST, |spec| spec.node_names = vec![node.to_string()]),
-        10 => {
-            let concurrency = world.rng.i64(1..=4);
-            world.edit_request(FIRST, |spec| spec.cycle_settings.concurrency = Some(concurrency));
-        }
-        _ => {
-            let name = world.rng.choice(world.cluster.cycles.keys()).cloned().unwrap_or_default();
-            world.cluster.edit(&name, |cycle: &mut Cycle| cycle.deleting = true);
-        }
-    }
+fn some_node_of(world: &mut World, groups: &[&str]) -> Name {
+    let is_member =
+        |node: &&Node| node.labels.get(GROUP_LABEL).is_some_and(|it| groups.contains(&it));
+    let names: Vec<_> =
+        world.cluster.nodes.values().filter(is_member).map(|it| &it.meta.name).collect();
+    world.rng.choice(names).cloned().unwrap_or_default()
 }

@@ -1,22 +1,24 @@
 //! The API server's answers to the engine's calls.
 
-use std::collections::BTreeMap;
-
 use cyclops_api::{
     atlassian::v1::{CycleNodeStatus, keys},
     kube::ResourceExt,
     nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS,
 };
 use cyclops_plan::{
+    merge_patch,
     record::{
-        Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pod, PodPhase,
-        Release, Request, StatusDigest, TEMPLATE_HASH,
+        Budget, Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pod,
+        PodPhase, Release, Request, StatusDigest,
     },
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
 };
 
-use super::{World, cluster::Stored};
+use k8s_openapi::serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{World, cluster::Stored, wire};
 use crate::judge::Fact;
 
 type Reply = Result<Option<Observation>, Failure>;
@@ -32,20 +34,20 @@ fn confirm(holds: bool) -> Reply {
 impl World {
     pub(super) fn call_api(&mut self, call: &ClusterCall) -> Reply {
         match call.clone() {
-            ClusterCall::WriteRequestStatus { request, to, .. } => {
-                self.update(&request, |request: &mut Request| request.status = *to)
+            ClusterCall::WriteRequestStatus { request, from, to } => {
+                self.patch_status(&request, |it: &mut Request| &mut it.status, [&*from, &*to])
             }
             ClusterCall::Remember { request, what } => {
                 self.update(&request, |request: &mut Request| request.remembered = Some(what))
             }
-            ClusterCall::WriteCycleStatus { cycle, to, .. } => {
-                self.update(&cycle, |cycle: &mut Cycle| cycle.status = *to)
+            ClusterCall::WriteCycleStatus { cycle, from, to } => {
+                self.patch_status(&cycle, |it: &mut Cycle| &mut it.status, [&*from, &*to])
             }
             ClusterCall::SetFinalizers { kind: Kind::Request, object, finalizers } => {
                 self.update(&object, |request: &mut Request| request.finalizers = finalizers)
             }
             ClusterCall::SetFinalizers { kind: Kind::Node, object, finalizers } => {
-                self.update(&object, |node: &mut Node| node.finalizers = finalizers)
+                self.patch_node(&object, &json!({ "metadata": { "finalizers": finalizers } }))
             }
             ClusterCall::SetFinalizers { kind: Kind::Disruption, object, finalizers } => {
                 self.set_finalizers_of_disruption(object, finalizers)
@@ -58,8 +60,12 @@ impl World {
                 confirm(!self.cluster.disruptions.contains_key(&*disruption.name_any()))?;
                 Ok(Some(Disruption::observation(Change::Replied(self.ask(*disruption)))))
             }
-            ClusterCall::WriteDisruptionStatus { disruption, to, .. } => {
-                let reply = self.update(&disruption, |it: &mut Disruption| it.status = *to)?;
+            ClusterCall::WriteDisruptionStatus { disruption, from, to } => {
+                let reply = self.patch_status(
+                    &disruption,
+                    |it: &mut Disruption| &mut it.status,
+                    [&*from, &*to],
+                )?;
                 self.cluster
                     .facts
                     .extend(self.skipped_hook(&disruption.name).map(Fact::CheckSkipped));
@@ -77,15 +83,9 @@ impl World {
                 .update(&budget, |it: &mut DisruptionBudget| {
                     it.reported = Some(StatusDigest::of(&status))
                 }),
-            ClusterCall::Mark { node, from, to, .. } => self.update(&node, |node: &mut Node| {
-                let apply = |was: bool, is: bool, flag: &mut bool| {
-                    *flag = if was || is { is } else { *flag }
-                };
-                apply(from.cordon, to.cordon, &mut node.unschedulable);
-                apply(from.shield, to.shield, &mut node.scale_down_disabled);
-                apply(from.exclusion, to.exclusion, &mut node.is_excluded);
-                node.marks = to;
-            }),
+            ClusterCall::Mark { node, from, to, taints } => {
+                self.patch_node(&node, &from.patch_to(&to, &taints))
+            }
             ClusterCall::Delete { kind, object } => self.delete(kind, object),
             ClusterCall::Reread { kind, name, uid } => {
                 let found = match kind {
@@ -97,9 +97,12 @@ impl World {
                 };
                 Ok(found.or(uid.map(|uid| Observation::gone(kind, name, uid))))
             }
-            ClusterCall::ConfirmUsable { node } => {
-                confirm(self.cluster.nodes.get(&node.name).is_some_and(Node::takes_pods))
-            }
+            ClusterCall::ConfirmUsable { node } => confirm(
+                self.cluster
+                    .nodes
+                    .get(&node.name)
+                    .is_some_and(|it| it.meta.uid == node.uid && it.takes_pods()),
+            ),
             ClusterCall::ConfirmEmpty { node, reachable, but_for, .. } => {
                 confirm(!self.cluster.pods_on(&node).any(|pod| {
                     pod.holds_node(reachable, self.now()) && !but_for.contains(&pod.meta.uid)
@@ -119,11 +122,11 @@ impl World {
                 });
                 Ok(edited.map(|pod| Observation::Pod(Change::Replied(pod))))
             }
-            ClusterCall::Release { pod, release, to, .. } => self.release(&pod, release, to),
+            ClusterCall::Release { pod, release, to, .. } => self.release(&pod, &release, to),
             ClusterCall::DeletePod { pod, .. } => self.delete_unchanged(&pod),
             ClusterCall::DeleteClaim { namespace, claim } => self.delete_claim(&namespace, &claim),
             ClusterCall::Announce(event) => {
-                self.cluster.facts.push(Fact::Warning(event.reason.to_owned()));
+                self.cluster.facts.push(wire::warning(&event));
                 Ok(None)
             }
         }
@@ -140,7 +143,11 @@ impl World {
 
     fn delete(&mut self, kind: Kind, object: Meta) -> Reply {
         match kind {
-            Kind::Node => self.remove_node(&object.name),
+            Kind::Node => {
+                let stored = self.cluster.nodes.get(&object.name);
+                confirm(stored.is_none_or(|node| node.meta.uid == object.uid))?;
+                self.remove_node(&object.name);
+            }
             Kind::Request => self.delete_request(&object.name),
             Kind::Cycle => drop(self.cluster.edit(&object.name, |cycle: &mut Cycle| {
                 cycle.deleting |= cycle.meta.uid == object.uid
@@ -194,50 +201,62 @@ impl World {
             .map(|record| T::observation(Change::Replied(record)))
     }
 
-    fn update<T: Stored>(&mut self, object: &Meta, edit: impl FnOnce(&mut T)) -> Reply {
+    /// What a write at this version finds.
+    fn at_version<T: Stored>(&mut self, object: &Meta) -> Result<T, Failure> {
         if self.chance(self.faults.conflict_share) {
-            self.cluster.edit(&object.name, |_: &mut T| {});
+            self.cluster.touch::<T>(&object.name);
         }
-        if T::table(&mut self.cluster)
-            .get(&object.name)
-            .is_none_or(|stored| stored.meta().version != object.version)
-        {
-            return fail(FailureKind::Stale, "the object has been modified");
+        match T::table(&mut self.cluster).get(&object.name) {
+            Some(stored) if stored.meta().version == object.version => Ok(stored.clone()),
+            _ => fail(FailureKind::Stale, "the object has been modified"),
         }
-        Ok(self
-            .cluster
-            .edit(&object.name, edit)
-            .map(|record| T::observation(Change::Replied(record))))
+    }
+
+    fn update<T: Stored>(&mut self, object: &Meta, edit: impl FnOnce(&mut T)) -> Reply {
+        let mut record = self.at_version(object)?;
+        edit(&mut record);
+        Ok(Some(T::observation(Change::Replied(self.cluster.put(record)))))
+    }
+
+    pub(super) fn patch_node(&mut self, node: &Meta, patch: &Value) -> Reply {
+        self.at_version::<Node>(node)?;
+        let patched = wire::patched(&self.cluster.whole_nodes[&node.name], patch)?;
+        Ok(Some(Node::observation(Change::Replied(self.cluster.put_node(patched)))))
+    }
+
+    fn patch_status<T: Stored, S: Serialize + DeserializeOwned + Default + PartialEq>(
+        &mut self,
+        object: &Meta,
+        status: fn(&mut T) -> &mut S,
+        [from, to]: [&S; 2],
+    ) -> Reply {
+        let mut record = self.at_version(object)?;
+        let patch = merge_patch::of_status(from, to)
+            .or_else(|error| fail(FailureKind::Refused, &error.to_string()))?;
+        *status(&mut record) = wire::patched(status(&mut record), &patch)?;
+        Ok(Some(T::observation(Change::Replied(self.cluster.put(record)))))
     }
 
     /// With what the ReplicaSet's controller then does.
-    fn release(&mut self, pod: &Meta, mut release: Release, to: Membership) -> Reply {
-        let is_out = to != Membership::Owned;
-        confirm(
-            self.cluster
-                .pods
-                .get(&pod.uid)
-                .is_some_and(|stored| stored.meta.version == pod.version),
-        )?;
+    fn release(&mut self, pod: &Meta, release: &Release, to: Membership) -> Reply {
+        let Some(stored) =
+            self.cluster.pods.get(&pod.uid).filter(|it| it.meta.version == pod.version)
+        else {
+            return fail(FailureKind::Stale, "the object has been modified");
+        };
+        let patched = Pod::from(wire::patched(&wire::pod(stored), &release.patch(to))?);
         let app = self.apps.iter().find(|app| app.owner.uid == release.replica_set);
-        if to == Membership::Withdrawn && app.is_some_and(|app| app.needs_labels) {
+        if patched.labels.get("app").is_none() && app.is_some_and(|app| app.needs_labels) {
             return fail(FailureKind::Refused, "a policy requires the label app");
         }
-        let owner = app.map(|app| app.owner.clone()).filter(|_| !is_out);
+        let owner =
+            app.filter(|app| app.template.labels == patched.labels).map(|it| it.owner.clone());
+        let is_adopted = owner.is_some();
         let edited = self.cluster.edit(&pod.uid, |pod: &mut Pod| {
-            let own = pod.labels.iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
-            let mut labels: BTreeMap<_, _> = own.chain(release.labels.clone()).collect();
-            labels.insert(TEMPLATE_HASH.to_owned(), release.hash.to_string());
-            labels.retain(|key, _| match to {
-                Membership::Owned => true,
-                Membership::Released => key != TEMPLATE_HASH,
-                Membership::Withdrawn => false,
-            });
-            pod.labels = labels.iter().collect();
-            release.labels.retain(|_, _| to == Membership::Withdrawn);
-            (pod.owner, pod.release) = (owner, is_out.then(|| release.into()));
+            (pod.labels, pod.release, pod.owner) =
+                (patched.labels.clone(), patched.release.clone(), owner);
         });
-        if !is_out {
+        if is_adopted {
             self.drop_spare_pod(&pod.uid);
         }
         Ok(edited.map(|pod| Observation::Pod(Change::Replied(pod))))
@@ -286,11 +305,10 @@ impl World {
             .values()
             .filter(|budget| budget.covers(pod) && pod.phase == PodPhase::Running)
             .collect();
-        match budgets[..] {
-            [] => {}
-            [budget]
-                if budget.disruptions_allowed > 0
-                    || (!pod.ready && budget.healthy >= budget.needed_healthy) => {}
+        let charged = match budgets[..] {
+            [] => None,
+            [budget] if !pod.ready && budget.healthy >= budget.needed_healthy => None,
+            [budget] if budget.disruptions_allowed > 0 => Some(budget.meta.uid.clone()),
             [_] => {
                 return fail(
                     FailureKind::OverBudget,
@@ -300,10 +318,13 @@ impl World {
             _ => {
                 return fail(FailureKind::Refused, "the pod has more than one PodDisruptionBudget");
             }
-        }
+        };
         if !dry_run {
             let skipped = pod.node.as_ref().and_then(|node| self.skipped_check(node));
             self.cluster.facts.extend(skipped.map(Fact::CheckSkipped));
+            if let Some(budget) = charged {
+                self.cluster.edit(&budget, |budget: &mut Budget| budget.disruptions_allowed -= 1);
+            }
             self.cluster.facts.push(Fact::Evicted(uid.clone()));
             self.delete_pod(uid);
         }

@@ -17,9 +17,15 @@ use crate::{
     judge::Fact,
 };
 
+/// Two reads that agree are believed, so a run has at most one blank read while its faults last.
+const BETWEEN_BLANKS: Duration = Duration::from_mins(5);
+
 /// The cloud at each of its recent changes, for reads that lag.
 #[derive(Default)]
-pub(super) struct Past(VecDeque<Moment>);
+pub(super) struct Past {
+    moments: VecDeque<Moment>,
+    last_blank: Option<Duration>,
+}
 
 struct Moment {
     at: Duration,
@@ -29,7 +35,7 @@ struct Moment {
 
 impl World {
     /// As the `pools` controller would read it now.
-    pub(super) fn pool_group(&self, name: &str) -> cyclops_plan::pools::CloudGroup {
+    pub fn pool_group(&self, name: &str) -> cyclops_plan::pools::CloudGroup {
         let now = Moment {
             at: self.elapsed,
             groups: self.cloud.groups.clone(),
@@ -60,7 +66,7 @@ impl World {
 
     pub(super) fn hear_cloud(&mut self) {
         if self.cloud.take_changed() {
-            let past = &mut self.past.0;
+            let past = &mut self.past.moments;
             past.push_back(Moment {
                 at: self.elapsed,
                 groups: self.cloud.groups.clone(),
@@ -94,7 +100,10 @@ impl World {
                 _ => {
                     self.silence(&name);
                     self.after(Duration::from_secs(20), move |world| {
-                        world.remove_node(&name.into())
+                        let node = world.cluster.nodes.get(&*name);
+                        if node.is_none_or(|node| node.provider_id == instance.provider_id()) {
+                            world.remove_node(&name.into());
+                        }
                     });
                 }
             }
@@ -122,15 +131,23 @@ impl World {
             .collect()
     }
 
+    /// What a read shows. Now and then that is nothing at all.
     fn lagging(&mut self) -> Option<&Moment> {
-        let lag = self.some_time(Duration::ZERO..=self.faults.cloud_lag);
-        self.past.0.iter().rfind(|moment| moment.at + lag <= self.elapsed).or(self.past.0.front())
+        if self.past.last_blank.is_none_or(|last| last + BETWEEN_BLANKS < self.elapsed)
+            && self.chance(self.faults.blank_share)
+        {
+            self.past.last_blank = Some(self.elapsed);
+            return None;
+        }
+        let (lag, past) =
+            (self.some_time(Duration::ZERO..=self.faults.cloud_lag), &self.past.moments);
+        past.iter().rfind(|moment| moment.at + lag <= self.elapsed).or(past.front())
     }
 
     pub(super) fn call(&mut self, action: &Action) -> Result<Option<Observation>, Failure> {
         Ok(Some(match action {
             Action::ReadGroups { names, since } => {
-                self.cloud.admit("DescribeAutoScalingGroups").map_err(failure)?;
+                self.cloud.admit_read_of(names).map_err(failure)?;
                 let moment = self.lagging();
                 let read = |name: &String| {
                     moment.and_then(|moment| moment.group(name)).unwrap_or_default()

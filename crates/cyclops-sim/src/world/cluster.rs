@@ -1,6 +1,6 @@
-//! What the API server stores.
+//! What the API server stores: Nodes whole, and of each other object the engine's record.
 
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use cyclops_plan::{
     Timestamp,
@@ -11,13 +11,18 @@ use cyclops_plan::{
     snapshot::{Change, Observation},
 };
 
+use k8s_openapi::api::core::v1 as core;
+
+use super::wire;
 use crate::judge::Fact;
 
 pub(super) const WATCHES: usize = 12;
 
 #[derive(Default)]
 pub struct Cluster {
+    /// As the engine reads `whole_nodes`.
     pub nodes: BTreeMap<Name, Node>,
+    pub(super) whole_nodes: BTreeMap<Name, core::Node>,
     pub pods: BTreeMap<Name, Pod>,
     pub budgets: BTreeMap<Name, Budget>,
     pub workloads: BTreeMap<Name, Workload>,
@@ -43,7 +48,12 @@ pub trait Stored: Record + Clone {
     fn table(cluster: &mut Cluster) -> &mut BTreeMap<Name, Self>;
     fn meta_mut(&mut self) -> &mut Meta;
     fn observation(change: Change<Self>) -> Observation;
-    fn fact(&self, is_gone: bool) -> Option<Fact>;
+    fn fact(&self, _: &Cluster) -> Option<Fact> {
+        None
+    }
+    fn gone(&self) -> Option<Fact> {
+        None
+    }
 }
 
 macro_rules! stored {
@@ -63,31 +73,53 @@ macro_rules! stored {
                 $observation(change.into())
             }
 
-            fn fact(&self, _is_gone: bool) -> Option<Fact> {
-                None$(.or(Some(if _is_gone { $gone(self.key().clone()) } else { $fact(Box::new(self.clone())) })))?
-            }
+            $(
+                fn fact(&self, cluster: &Cluster) -> Option<Fact> {
+                    let fact: fn(&Self, &Cluster) -> Fact = $fact;
+                    Some(fact(self, cluster))
+                }
+
+                fn gone(&self) -> Option<Fact> {
+                    let gone: fn(&Self) -> Fact = $gone;
+                    Some(gone(self))
+                }
+            )?
         }
     };
 }
 
-stored!(0, Node in nodes, Observation::Node, node_fact, Fact::NodeGone);
-stored!(1, Pod in pods, Observation::Pod, Fact::Pod, Fact::PodGone);
-stored!(2, Budget in budgets, Observation::Budget, Fact::Budget, Fact::BudgetGone);
+fn read<T>(object: impl Into<T>) -> Arc<T> {
+    Arc::new(object.into())
+}
+
+stored!(0, Node in nodes, Observation::Node,
+    |it, cluster| Fact::Node(read(cluster.whole_nodes[&it.meta.name].clone())),
+    |it| Fact::NodeGone(it.meta.name.clone()));
+stored!(1, Pod in pods, Observation::Pod,
+    |it, _| Fact::Pod(read(wire::pod(it))),
+    |it| Fact::PodGone(it.meta.uid.clone()));
+stored!(2, Budget in budgets, Observation::Budget,
+    |it, _| Fact::Budget(read(wire::budget(it))),
+    |it| Fact::BudgetGone(it.meta.uid.clone()));
 stored!(3, Workload in workloads, Observation::ReplicaSet);
 stored!(4, Claim in claims, Observation::Claim);
 stored!(5, Volume in volumes, Observation::Volume);
 stored!(6, Attachment in attachments, Observation::Attachment);
-stored!(7, Request in requests, Observation::Request, Fact::Request, Fact::RequestGone);
-stored!(8, Cycle in cycles, Observation::Cycle, Fact::Cycle, Fact::CycleGone);
-stored!(9, DisruptionBudget in disruption_budgets, Observation::ApplicationBudget, Fact::DisruptionBudget, Fact::DisruptionBudgetGone);
-stored!(10, Disruption in disruptions, Observation::Disruption, Fact::Disruption, Fact::DisruptionGone);
-stored!(11, Deployment in deployments, Observation::Deployment, Fact::Deployment, Fact::DeploymentGone);
-
-fn node_fact(node: Box<Node>) -> Fact {
-    let residue =
-        (node.marks != cyclops_plan::record::Marks::default()).then(|| format!("{:?}", node.marks));
-    Fact::Node { node, residue: residue.into_iter().collect() }
-}
+stored!(7, Request in requests, Observation::Request,
+    |it, _| Fact::Request(read(wire::request(it))),
+    |it| Fact::RequestGone(it.meta.name.clone()));
+stored!(8, Cycle in cycles, Observation::Cycle,
+    |it, _| Fact::Cycle(read(wire::cycle(it))),
+    |it| Fact::CycleGone(it.meta.name.clone()));
+stored!(9, DisruptionBudget in disruption_budgets, Observation::ApplicationBudget,
+    |it, _| wire::disruption_budget(it),
+    |it| Fact::DisruptionBudgetGone(it.meta.uid.clone()));
+stored!(10, Disruption in disruptions, Observation::Disruption,
+    |it, _| Fact::Disruption(read(wire::disruption(it))),
+    |it| Fact::DisruptionGone(it.meta.name.clone()));
+stored!(11, Deployment in deployments, Observation::Deployment,
+    |it, _| Fact::Deployment(read(wire::deployment(it))),
+    |it| Fact::DeploymentGone(it.key.clone()));
 
 impl Cluster {
     /// For an object that is about to be created.
@@ -108,11 +140,31 @@ impl Cluster {
         self.version += 1;
         record.meta_mut().version = self.version;
         T::table(self).insert(record.key().clone(), record.clone());
-        self.announce(&record, Change::Watched(record.clone()), false);
+        self.announce(record.fact(self), Change::Watched(record.clone()));
         record
     }
 
+    pub fn put_node(&mut self, node: core::Node) -> Node {
+        let record = Node::from(node.clone());
+        self.whole_nodes.insert(record.meta.name.clone(), node);
+        self.put(record)
+    }
+
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut core::Node)) -> Option<Node> {
+        let mut node = self.whole_nodes.get(name)?.clone();
+        edit(&mut node);
+        Some(self.put_node(node))
+    }
+
+    /// A write that changes nothing but its version.
+    pub fn touch<T: Stored>(&mut self, key: &str) {
+        if let Some(record) = T::table(self).get(key).cloned() {
+            self.put(record);
+        }
+    }
+
     pub fn edit<T: Stored>(&mut self, key: &str, edit: impl FnOnce(&mut T)) -> Option<T> {
+        const { assert!(T::WATCH != Node::WATCH, "a Node is edited whole, by edit_node") };
         let mut record = T::table(self).get(key)?.clone();
         edit(&mut record);
         Some(self.put(record))
@@ -122,13 +174,13 @@ impl Cluster {
         if let Some(mut record) = T::table(self).remove(key) {
             self.version += 1;
             record.meta_mut().version = self.version;
-            self.announce(&record, Change::Deleted(record.clone()), true);
+            self.announce(record.gone(), Change::Deleted(record));
         }
     }
 
-    fn announce<T: Stored>(&mut self, record: &T, change: Change<T>, is_gone: bool) {
+    fn announce<T: Stored>(&mut self, fact: Option<Fact>, change: Change<T>) {
         self.is_dirty = true;
-        self.facts.extend(record.fact(is_gone));
+        self.facts.extend(fact);
         self.news.push((T::WATCH, T::observation(change)));
     }
 
@@ -167,7 +219,7 @@ impl Cluster {
 
     fn list<T: Stored>(&mut self) -> Observation {
         let listed: Vec<_> = T::table(self).values().cloned().map(Change::Listed).collect();
-        let changes = listed.into_iter().chain([Change::ListEnded]);
+        let changes = listed.into_iter().chain([Change::ListedAt(self.version), Change::ListEnded]);
         self.news.extend(changes.map(|change| (T::WATCH, T::observation(change))));
         T::observation(Change::ListBegan)
     }

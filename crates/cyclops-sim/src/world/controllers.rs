@@ -1,6 +1,6 @@
 //! What Kubernetes does by itself: workloads, the scheduler, budgets, garbage collection.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use cyclops_plan::record::{
     Affinity, Attachment, Binding, Budget, Claim, Cycle, Disruption, Name, Node, Pod, Request,
@@ -92,7 +92,28 @@ impl World {
         }
     }
 
+    /// Their controller counts late, but then counts the pods as they are.
     fn update_budgets(&mut self, index: usize) {
+        if self.faults.budget_lag.is_zero() {
+            return self.recount_budgets(index);
+        }
+        if !self.recounted_budgets(index).is_empty() && self.lagging_budgets.insert(index) {
+            let lag = self.some_time(Duration::ZERO..=self.faults.budget_lag);
+            self.after(lag, move |world| {
+                world.lagging_budgets.remove(&index);
+                world.recount_budgets(index);
+            });
+        }
+    }
+
+    fn recount_budgets(&mut self, index: usize) {
+        for budget in self.recounted_budgets(index) {
+            self.cluster.put(budget);
+        }
+    }
+
+    /// Those of the application's PodDisruptionBudgets whose status is out of date, with a new one.
+    fn recounted_budgets(&self, index: usize) -> Vec<Budget> {
         let app = &self.apps[index];
         let is_released = |pod: &&Pod| {
             pod.release.as_ref().is_some_and(|it| it.replica_set == app.owner.uid)
@@ -102,26 +123,23 @@ impl World {
             .cluster
             .pods_of(&app.owner.name)
             .chain(self.cluster.pods.values().filter(is_released));
-        let healthy = pods.map(|pod| i32::from(pod.is_available())).sum();
+        let healthy: i32 = pods.map(|pod| i32::from(pod.is_available())).sum();
         let expected = app.replicas.cast_signed();
-        for (index, max_unavailable) in app.budgets.iter().enumerate() {
-            let (key, needed_healthy) =
-                (format!("{}-{index}", app.owner.name), (expected - max_unavailable).max(0));
-            if self.cluster.budgets.get(&*key).is_some_and(|old| {
-                (old.healthy, old.needed_healthy, old.expected)
-                    != (healthy, needed_healthy, expected)
-            }) {
-                self.cluster.edit(&key, |budget: &mut Budget| {
-                    *budget = Budget {
-                        healthy,
-                        needed_healthy,
-                        expected,
-                        disruptions_allowed: (healthy - needed_healthy).max(0),
-                        ..budget.clone()
-                    };
-                });
-            }
-        }
+        let budgets = app.budgets.iter().enumerate().filter_map(|(index, max_unavailable)| {
+            let old = self.cluster.budgets.get(&*format!("{}-{index}", app.owner.name))?;
+            let needed_healthy = (expected - max_unavailable).max(0);
+            let disruptions_allowed = (healthy - needed_healthy).max(0);
+            ((old.healthy, old.needed_healthy, old.expected, old.disruptions_allowed)
+                != (healthy, needed_healthy, expected, disruptions_allowed))
+                .then(|| Budget {
+                    healthy,
+                    needed_healthy,
+                    expected,
+                    disruptions_allowed,
+                    ..old.clone()
+                })
+        });
+        budgets.collect()
     }
 
     fn schedule(&mut self, pod: &Pod) {

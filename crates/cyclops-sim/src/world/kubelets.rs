@@ -5,11 +5,20 @@ use std::time::Duration;
 
 use cyclops_plan::{
     Timestamp,
-    record::{Attachment, Name, Node, Pod, PodPhase, Residence, Resources, Taint},
+    record::{Attachment, Meta, Name, Node, Pod, PodPhase, Residence},
+};
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{ObjectMeta, Time},
+    },
 };
 
-use super::{GROUP_LABEL, World};
+use super::{GROUP_LABEL, World, wire};
 use crate::aws::{Instance, Machine, Power};
+
+const STARTING: &str = "starting";
 
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -25,6 +34,15 @@ const MISSED_AFTER: Duration = Duration::from_secs(50);
 /// How long a pod tolerates an unreachable node by default.
 const TOLERATED_FOR: Duration = Duration::from_mins(5);
 
+fn readiness(is_ready: bool, since: Timestamp) -> core::NodeCondition {
+    core::NodeCondition {
+        type_: "Ready".to_owned(),
+        status: if is_ready { "True" } else { "Unknown" }.to_owned(),
+        last_transition_time: Some(Time(since)),
+        ..Default::default()
+    }
+}
+
 impl World {
     pub(super) fn register(&mut self, instance: &Instance) {
         let (name, machine) = (instance.node_name(), instance.image.machine);
@@ -32,33 +50,64 @@ impl World {
             return;
         }
         let labels = [
-            (GROUP_LABEL, &instance.group),
+            (GROUP_LABEL, &*instance.group),
             ("image", &instance.image.version.to_string()),
-            ("kubernetes.io/hostname", &name),
             ("topology.kubernetes.io/zone", &instance.zone),
         ];
-        let node = Node {
-            meta: self.cluster.meta(&name),
-            provider_id: instance.provider_id().into(),
-            labels: labels.into_iter().collect(),
-            private_ip: Some(name.clone()),
-            zone: instance.zone.as_str().into(),
-            taints: vec![Taint { key: "starting".into(), effect: "NoSchedule".into() }],
-            allocatable: Resources { cpu: 64.0, memory: 0.0 },
-            ..Node::default()
-        };
-        self.cluster.put(node);
+        let (meta, id) = (self.cluster.meta(&name), instance.id.clone());
+        self.unpowered.remove(&name);
+        self.add_node(&meta, &instance.provider_id(), &labels);
         if machine == Machine::Healthy {
-            let (id, again) = (instance.id.clone(), name.clone());
+            let again = name.clone();
             self.after(READY_AFTER, move |world| {
                 if world.cloud.instances[&id].power == Power::Running
                     && !world.unpowered.contains_key(&name)
                 {
-                    world.cluster.edit(&name, |node: &mut Node| node.ready = true);
+                    world.set_ready(&name, true);
                 }
             });
-            self.after(Duration::from_secs(1), move |world| {
-                world.cluster.edit(&again, |node: &mut Node| node.taints.clear());
+            self.after(Duration::from_secs(1), move |world| world.lift_start_up_taint(&again));
+        }
+    }
+
+    /// It is not Ready, and has a start-up taint.
+    pub(super) fn add_node(&mut self, meta: &Meta, provider_id: &str, labels: &[(&str, &str)]) {
+        let labels = labels.iter().copied().chain([("kubernetes.io/hostname", &*meta.name)]);
+        let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).collect());
+        let taint =
+            core::Taint { key: STARTING.into(), effect: "NoSchedule".into(), ..Default::default() };
+        let address =
+            core::NodeAddress { type_: "InternalIP".into(), address: meta.name.to_string() };
+        self.cluster.put_node(core::Node {
+            metadata: ObjectMeta { labels, ..wire::metadata(meta, "") },
+            spec: Some(core::NodeSpec {
+                provider_id: Some(provider_id.to_owned()),
+                taints: Some(vec![taint]),
+                ..Default::default()
+            }),
+            status: Some(core::NodeStatus {
+                addresses: Some(vec![address]),
+                allocatable: Some([("cpu".to_owned(), Quantity("64".to_owned()))].into()),
+                conditions: Some(vec![readiness(false, meta.created)]),
+                ..Default::default()
+            }),
+        });
+    }
+
+    pub(super) fn lift_start_up_taint(&mut self, node: &str) {
+        self.cluster.edit_node(node, |node| {
+            let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+            taints.retain(|taint| taint.key != STARTING);
+        });
+    }
+
+    /// Changes the Node's condition, and nothing else.
+    pub fn set_ready(&mut self, node: &str, is_ready: bool) {
+        let now = self.in_whole_seconds(Duration::ZERO).unwrap_or_default();
+        if self.cluster.nodes.get(node).is_some_and(|node| node.ready != is_ready) {
+            self.cluster.edit_node(node, |node| {
+                node.status.get_or_insert_default().conditions =
+                    Some(vec![readiness(is_ready, now)]);
             });
         }
     }
@@ -83,7 +132,7 @@ impl World {
         if !can_boot || self.unpowered.remove(node).is_none() {
             return;
         }
-        self.cluster.edit(node, |node: &mut Node| node.ready = true);
+        self.set_ready(node, true);
         for pod in self.cluster.pods_on(node).cloned().collect::<Vec<_>>() {
             if pod.is_terminating() {
                 self.stop_pod(pod.meta.uid.clone());
@@ -98,7 +147,7 @@ impl World {
     pub fn silence(&mut self, node: &str) {
         let (now, name) = (self.now(), node.to_owned());
         let since = *self.unpowered.entry(name.clone()).or_insert(self.elapsed);
-        self.cluster.edit(node, |node: &mut Node| node.ready = false);
+        self.set_ready(node, false);
         for uid in self.cluster.pods_on(node).map(|pod| pod.meta.uid.clone()).collect::<Vec<_>>() {
             self.cluster.edit(&uid, |pod: &mut Pod| {
                 (pod.ready, pod.unready_since) = (false, pod.unready_since.or(Some(now)))
@@ -198,7 +247,13 @@ impl World {
 
     /// Deletes a Node. Its pods are collected a little later.
     pub(super) fn remove_node(&mut self, name: &Name) {
+        let instance =
+            self.cluster.nodes.get(name).and_then(|it| self.cloud.instance(&it.provider_id));
+        if self.reuses_names && instance.is_some_and(|it| it.power == Power::Terminated) {
+            self.cloud.free_names.push(name.to_string());
+        }
         self.cluster.remove::<Node>(name);
+        self.cluster.whole_nodes.remove(name);
         let orphans: Vec<_> =
             self.cluster.pods_on(name).map(|pod| (pod.meta.uid.clone(), pod.residence)).collect();
         for (uid, residence) in orphans {

@@ -13,6 +13,7 @@ mod operator;
 mod people;
 mod pools;
 mod sabotage;
+mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,6 +24,7 @@ use std::{
 use cyclops_plan::{
     Settings, Timestamp, budgets,
     snapshot::{BudgetPolicy, Observation},
+    task::Action,
 };
 
 pub use self::{
@@ -62,6 +64,10 @@ pub struct World {
     pub sabotage: Option<Promise>,
     /// Breaks it by falsifying what it sees.
     pub illusion: Option<fn(&mut Observation)>,
+    /// Breaks it by altering what it does.
+    pub tampering: Option<fn(&mut Action)>,
+    /// A new instance takes the name of a node that has gone, if there is one.
+    pub reuses_names: bool,
     /// If it is `Some`, a line is added for all that happens.
     pub trace: Option<Vec<String>>,
     /// How many actions operators have begun.
@@ -72,7 +78,11 @@ pub struct World {
     scheduled: u64,
     judge: Judge,
     operator: operator::Process,
+    /// The operator cannot reach the API server.
+    is_cut_off: bool,
     past: cloud::Past,
+    /// The applications whose PodDisruptionBudgets are waiting for their controller.
+    lagging_budgets: BTreeSet<usize>,
     /// By node: since when its machine has had no power.
     unpowered: BTreeMap<String, Duration>,
 }
@@ -111,6 +121,8 @@ impl World {
             hooks: Hooks::default(),
             pool_set: None,
             illusion: None,
+            tampering: None,
+            reuses_names: false,
             faults: Faults::default(),
             sabotage: None,
             trace: None,
@@ -121,7 +133,9 @@ impl World {
             scheduled: 0,
             judge: Judge::default(),
             operator: operator::Process::default(),
+            is_cut_off: false,
             past: cloud::Past::default(),
+            lagging_budgets: BTreeSet::new(),
             unpowered: BTreeMap::new(),
         };
         world.cloud.shutdown_time = Duration::from_secs(3);

@@ -3,12 +3,12 @@
 use std::{mem, time::Duration};
 
 use cyclops_plan::{
-    Planners, Snapshot,
+    Planners, Snapshot, Timestamp,
     snapshot::Observation,
     task::{Action, Failure, FailureKind, Outcome, Severity, Task},
 };
 
-use super::{World, cluster::WATCHES};
+use super::{World, cluster::WATCHES, wire};
 use crate::judge::Fact;
 
 const LATENCY: std::ops::RangeInclusive<Duration> =
@@ -31,6 +31,10 @@ pub struct Faults {
     pub watch_lag: Duration,
     /// The most that a read of the cloud does.
     pub cloud_lag: Duration,
+    /// The most that a PodDisruptionBudget's status does.
+    pub budget_lag: Duration,
+    /// A read of the cloud succeeds, and lists nothing.
+    pub blank_share: f64,
 }
 
 /// A crash at one action, counted from 1.
@@ -50,20 +54,54 @@ pub(super) struct Process {
     /// When each watch delivers the last of what it has.
     watch_clocks: [Duration; WATCHES],
     next_plan: Option<Duration>,
+    /// When the last process ended, which the next one learns from the Lease.
+    vacant_since: Option<Timestamp>,
 }
 
 impl World {
+    /// What the running operator knows.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.operator.snapshot.as_ref()
+    }
+
+    /// The same, for keeps. The operator does nothing more.
+    pub fn take_snapshot(&mut self) -> Option<Snapshot> {
+        self.operator.snapshot.take()
+    }
+
     pub fn start_operator(&mut self) {
         self.stop_operator();
         self.operator.snapshot = Some(Snapshot::new(self.now(), self.budget_policy.clone()));
         self.tell(&Fact::Available(true));
+        if let Some(since) = self.operator.vacant_since {
+            self.observe(Observation::OutageBegan(since));
+            self.observe(Observation::OutageEnded);
+        }
+        if self.is_cut_off {
+            self.observe(Observation::OutageBegan(self.now()));
+        }
         self.restart_watches();
+    }
+
+    /// The operator cannot reach the API server for this long, while the cluster goes on.
+    pub fn cut_off_operator(&mut self, duration: Duration) {
+        self.is_cut_off = true;
+        self.operator.connection += 1;
+        self.observe(Observation::OutageBegan(self.now()));
+        self.tell(&Fact::Available(false));
+        self.after(duration, |world| {
+            world.is_cut_off = false;
+            world.tell(&Fact::Available(true));
+            world.restart_watches();
+            world.observe(Observation::OutageEnded);
+        });
     }
 
     /// As by `kill -9`.
     pub fn stop_operator(&mut self) {
         if self.operator.snapshot.is_some() {
-            self.operator = Process { life: self.operator.life + 1, ..Process::default() };
+            let (life, vacant_since) = (self.operator.life + 1, Some(self.now()));
+            self.operator = Process { life, vacant_since, ..Process::default() };
             self.tell(&Fact::Available(false));
         }
     }
@@ -93,7 +131,7 @@ impl World {
 
     pub(super) fn feed_watches(&mut self) {
         let news = mem::take(&mut self.cluster.news);
-        if self.operator.snapshot.is_none() {
+        if self.operator.snapshot.is_none() || self.is_cut_off {
             return;
         }
         for (watch, observation) in news {
@@ -111,7 +149,8 @@ impl World {
         }
     }
 
-    fn observe(&mut self, observation: Observation) {
+    /// Tells the running operator, whether or not it is so.
+    pub fn observe(&mut self, observation: Observation) {
         let (now, observation) = (self.now(), self.distort(observation));
         if let (Some(snapshot), Some(observation)) = (&mut self.operator.snapshot, observation) {
             snapshot.observe(observation, now);
@@ -169,7 +208,8 @@ impl World {
                     message: "no answer: the connection was reset".into(),
                 })
             };
-            let is_down = world.faults.outage.is_some_and(|affects| affects(&action));
+            let is_down = world.faults.outage.is_some_and(|affects| affects(&action))
+                || (world.is_cut_off && matches!(action, Action::Cluster(_)));
             let mut result = if is_down || world.chance(world.faults.error_share) {
                 unknown()
             } else {
@@ -203,7 +243,7 @@ impl World {
             .iter()
             .filter(|event| event.severity == Severity::Warning && outcome.is_ok())
         {
-            self.tell(&Fact::Warning(event.reason.to_owned()));
+            self.tell(&wire::warning(event));
         }
         for reply in replies {
             self.observe(reply);

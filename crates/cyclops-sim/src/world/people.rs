@@ -6,9 +6,10 @@ use cyclops_api::{
     atlassian::v1::{CycleMethod, CycleNodeRequestSpec, CycleNodeRequestStatus, CycleSettings},
     selector::match_labels,
 };
-use cyclops_plan::record::{Node, Order, Pod, PodPhase, PodTraits, Request, Steering};
+use cyclops_plan::record::{Meta, Order, Pod, PodPhase, PodTraits, Request, Steering};
+use serde_json::Value;
 
-use super::{GROUP_LABEL, World};
+use super::{GROUP_LABEL, World, wire};
 use crate::judge::Fact;
 
 impl World {
@@ -39,6 +40,11 @@ impl World {
     }
 
     pub fn edit_request(&mut self, name: &str, edit: impl FnOnce(&mut CycleNodeRequestSpec)) {
+        self.cluster.facts.push(Fact::Meddled(name.into()));
+        self.write_spec(name, edit);
+    }
+
+    pub(super) fn write_spec(&mut self, name: &str, edit: impl FnOnce(&mut CycleNodeRequestSpec)) {
         self.cluster.edit(name, |request: &mut Request| {
             if let Ok(mut spec) = request.order.as_ref().map(|order| order.spec.clone()) {
                 edit(&mut spec);
@@ -61,11 +67,35 @@ impl World {
         self.cluster.edit(name, |request: &mut Request| request.deleting = true);
     }
 
-    pub fn meddle_with(&mut self, node: &str, edit: impl FnOnce(&mut Node)) {
-        if self.cluster.nodes.contains_key(node) {
+    /// As `kubectl patch node --type merge`.
+    pub fn meddle_with(&mut self, node: &str, patch: &Value) {
+        let stored = self.cluster.whole_nodes.get(node);
+        if let Some(patched) = stored.and_then(|stored| wire::patched(stored, patch).ok()) {
             self.cluster.facts.push(Fact::Meddled(node.into()));
-            self.cluster.edit(node, edit);
+            self.cluster.put_node(patched);
         }
+    }
+
+    /// An old node that our cloud did not launch, with the label of one of its groups, and a pod.
+    pub fn add_foreign_node(&mut self, name: &str, provider_id: &str, group: &str) {
+        let meta = self.cluster.meta(name);
+        let meta = Meta { created: meta.created - Duration::from_hours(1), ..meta };
+        self.add_node(&meta, provider_id, &[(GROUP_LABEL, group), ("image", "1")]);
+        self.lift_start_up_taint(name);
+        self.start_job(name);
+    }
+
+    /// A pod in the namespace `tenant` of which the operator can read only its identity and place.
+    pub fn start_unreadable_pod(&mut self, node: &str) -> Pod {
+        let meta =
+            Meta { unreadable: Some("it nests too deep".into()), ..self.cluster.meta("odd") };
+        let traits = PodTraits { namespace: "tenant".into(), ..PodTraits::default() };
+        self.cluster.put(Pod { meta, node: Some(node.into()), traits: traits.into() })
+    }
+
+    /// Tells the judge that this request must not suffer from that group or namespace.
+    pub fn spare(&mut self, request: &str, culprit: &str) {
+        self.cluster.facts.push(Fact::Bad { culprit: culprit.into(), bystander: request.into() });
     }
 
     /// A pod with no controller, which the Wait method waits for.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use cyclops_api::{cyclops::v1alpha1::MachinePoolSetSpec, kube::ResourceExt};
 use cyclops_plan::{
-    pools::{self, Dress, Settings, Step, View},
-    record::{Node, PoolSet, Request},
+    pools::{self, Settings, Step, View},
+    record::{PoolSet, Request},
 };
 
 use super::World;
@@ -51,7 +51,7 @@ impl World {
                 return;
             }
             match step {
-                Step::Dress(dress) => self.dress(dress),
+                Step::Dress(dress) => drop(self.patch_node(&dress.node, &dress.patch())),
                 Step::Resize { group, size } => {
                     drop(self.cloud.call(&Call::Update { group, size: Some(size), max_size: None }))
                 }
@@ -63,22 +63,5 @@ impl World {
                 Step::Tag { .. } | Step::AnnotateEtcd { .. } => {}
             }
         }
-    }
-
-    fn dress(&mut self, Dress { node, labels, taints, marks }: Dress) {
-        if self.cluster.nodes.get(&node.name).is_none_or(|it| it.meta.version != node.version) {
-            return;
-        }
-        self.cluster.edit(&node.name, |node: &mut Node| {
-            let kept = node.labels.iter().filter(|(key, _)| !labels.contains_key(*key));
-            node.labels = kept
-                .chain(
-                    labels
-                        .iter()
-                        .filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?))),
-                )
-                .collect();
-            (node.stored_taints, node.pool_marks) = (taints.into(), Some(marks.into()));
-        });
     }
 }

@@ -12,7 +12,7 @@ use cyclops_plan::{
 };
 
 use super::World;
-use crate::judge::{Fact, Promise};
+use crate::judge::Promise;
 
 fn misread(
     change: &mut Change<Request>,
@@ -63,6 +63,7 @@ impl World {
     }
 
     pub(super) fn carry_out(&mut self, mut action: Action) -> Result<Option<Observation>, Failure> {
+        self.tampering.inspect(|alter| alter(&mut action));
         self.log(|| match &action {
             Action::Cloud(change) => format!("call {change:?}"),
             other => format!("call {other:?}").chars().take(60).collect(),
@@ -92,10 +93,9 @@ impl World {
                 Action::Cluster(ClusterCall::WriteRequestStatus { to, .. }),
             ) => to.waits.clear(),
             // It writes its defaults back, as the Go Cyclops does.
-            (Some(Promise::SpecUntouched), Action::Cluster(ClusterCall::CreateCycle(_))) => {
+            (Some(Promise::HarmContained), Action::Cluster(ClusterCall::CreateCycle(_))) => {
                 for name in self.cluster.requests.keys().cloned().collect::<Vec<_>>() {
-                    self.edit_request(&name, |spec| spec.cycle_settings.concurrency = Some(1));
-                    self.cluster.facts.push(Fact::SpecWritten(name));
+                    self.write_spec(&name, |spec| spec.cycle_settings.surge = Some(1));
                 }
             }
             _ => {}

@@ -51,10 +51,10 @@ fn the_first_checks_bear_with_a_hiccup_pass_over_broken_nodes_and_can_be_skipped
     hiccup.after(MINUTE / 2, |world| world.endpoints.statuses.clear());
     let mut broken = busy(2, &[("w-1/healthy", 500)]);
     broken.silence("w-1");
-    for (mut world, skips) in [hiccup, broken]
+    for (mut world, skips) in [Box::new(hiccup), Box::new(broken)]
         .map(|world| (world, false))
         .into_iter()
-        .chain([(busy(1, &[("w-1/healthy", 500)]), true)])
+        .chain([(Box::new(busy(1, &[("w-1/healthy", 500)])), true)])
     {
         world.begin(checked(1).with_skip_initial_health_checks(skips));
         world.succeeds();

@@ -1,7 +1,7 @@
 //! `shrink`, `instances` and `cycleSettings.drain`.
 
 use cyclops_api::atlassian::v1::DrainPolicy;
-use cyclops_plan::record::{Budget, Node};
+use cyclops_plan::record::Budget;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -111,7 +111,8 @@ fn hooks_hold_the_drain_and_then_the_termination() {
         world.waits("w-1", &WaitReason::Hook, &[hook]);
         world.run_for(MINUTE);
         assert_eq!((world.verdict().evictions, world.terminated().len()), (evictions, 0));
-        world.cluster.edit("w-1", |node: &mut Node| node.hooks_answered = [hook.to_owned()].into());
+        let token = world.cluster.nodes["w-1"].marks.gate.as_ref().unwrap().token.clone();
+        world.annotate("w-1", hook, &token);
     }
     world.succeeds();
 }

@@ -199,9 +199,10 @@ fn a_replacement_is_shielded_from_when_it_registers_until_its_node_is_done() {
 fn a_rollback_leaves_the_cordons_and_shields_of_others() {
     let mut world = world(group(2), [App::deployment("stubborn", 1).with_budget(0).on("w-1")]);
     for node in ["w-1", "w-2"] {
-        world.meddle_with(node, |node: &mut Node| {
-            (node.unschedulable, node.is_excluded, node.scale_down_disabled) = (true, true, true)
-        });
+        let labels = json!({ keys::EXCLUDE_FROM_LOAD_BALANCERS: "true" });
+        world.meddle_with(node, &json!({ "metadata": { "labels": labels } }));
+        world.annotate(node, keys::SCALE_DOWN_DISABLED, "true");
+        world.cordon(node, true);
     }
     world.begin(World::spec("w", 1).with_node_names(["w-1"]));
     world.fails(&["stubborn"]);
@@ -290,7 +291,7 @@ fn a_spare_instance_is_still_named_and_retried_once_its_request_is_deleted() {
     let apps = [App::deployment("web", 2), App::deployment("stubborn", 1).with_budget(0)];
     let mut world = world(group(1), apps);
     // The pods that move to the replacement will have nowhere to go back to.
-    world.meddle_with("w-1", |node| node.unschedulable = true);
+    world.cordon("w-1", true);
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::DisruptionBudget, &[]);
     world.delete_request("r");
@@ -299,8 +300,8 @@ fn a_spare_instance_is_still_named_and_retried_once_its_request_is_deleted() {
     assert!(world.cluster.cycles["r-w-1"].leftover().unwrap().contains("size 2 instead of 1"));
     assert!(world.cluster.nodes.values().all(|node| node.marks.owner.is_none()));
 
-    world.meddle_with("w-1", |node| node.unschedulable = false);
-    world.meddle_with("w-2", |node| node.unschedulable = true);
+    world.cordon("w-1", false);
+    world.cordon("w-2", true);
     for pod in world.cluster.pods_on("w-2").cloned().collect::<Vec<_>>() {
         world.delete_pod(&pod.meta.uid);
     }
@@ -383,7 +384,7 @@ fn a_status_is_written_soon_after_a_long_outage() {
 
 /// Someone else's write to the node always comes between our read and our write.
 fn keep_writing(world: &mut World) {
-    world.cluster.edit("w-7", |_: &mut Node| {});
+    world.cluster.touch::<Node>("w-7");
     world.after(Duration::from_millis(1), keep_writing);
 }
 

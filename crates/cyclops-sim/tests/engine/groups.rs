@@ -92,7 +92,7 @@ fn a_dead_instance_whose_node_is_still_ready_is_no_capacity_of_a_weighted_group(
     world.faults.outage = None;
     world.cloud.apply(&scale_in, Actor::Other).unwrap();
     world.run_for(Duration::from_secs(5));
-    world.meddle_with("w-2", |node| node.ready = true);
+    world.set_ready("w-2", true);
     world.start_operator();
     world.fails(&["no replacement was ready"]);
     assert_eq!(world.verdict().evictions, 0);

@@ -50,10 +50,10 @@ fn begun(spec: CycleNodeRequestSpec, phase: Phase) -> World {
 
 fn bring(world: &mut World, node: &str, done: Done) {
     let (instance, target) = (world.instance_of(node), listed(world, node));
-    world.meddle_with(node, |node| {
-        node.finalizers = vec![keys::FINALIZER.into()];
-        node.marks.group = (done >= Annotated).then(|| "w".into());
-    });
+    world.meddle_with(node, &json!({ "metadata": { "finalizers": [keys::FINALIZER] } }));
+    if done >= Annotated {
+        world.annotate(node, keys::NODE_GROUP, "w");
+    }
     if done >= Detached {
         let detach =
             Call::Detach { group: "w".into(), instances: vec![instance.clone()], decrement: false };
@@ -61,13 +61,13 @@ fn bring(world: &mut World, node: &str, done: Done) {
     }
     world.run_for(if done >= Replaced { MINUTE } else { Duration::ZERO });
     if done >= Shielded && done < Reaped {
-        world.meddle_with(&world.members().pop().unwrap(), |node| {
-            (node.marks.shield, node.scale_down_disabled) = (true, true)
-        });
+        let new = world.members().pop().unwrap();
+        world.annotate(&new, keys::SCALE_DOWN_DISABLED, "true");
+        world.annotate(&new, keys::ANNOTATION_MANAGED, "true");
     }
-    world.meddle_with(node, |node| {
-        (node.unschedulable, node.marks.cordon) = (done >= Cordoned, done >= Labelled)
-    });
+    let labels = json!({ keys::TERMINATE: (done >= Labelled).then_some("r") });
+    let spec = json!({ "unschedulable": done >= Cordoned });
+    world.meddle_with(node, &json!({ "metadata": { "labels": labels }, "spec": spec }));
     if done >= Drained {
         let pods: Vec<_> =
             world.cluster.pods_on(node).filter(|pod| pod.must_leave()).cloned().collect();

@@ -5,6 +5,7 @@
 mod answering;
 mod asking;
 mod checks;
+mod containment;
 mod dead_nodes;
 mod drain_policy;
 mod draining;
@@ -18,4 +19,5 @@ mod requests;
 mod seeds;
 mod steering;
 mod support;
+mod unknown;
 mod volumes;

@@ -115,10 +115,7 @@ fn a_replacement_or_a_displaced_pod_that_falters_in_the_soak_fails_the_request()
     };
     for (mishap, cause) in [
         (flap, "ReplicaSet default/web has 2 of 3 pods Ready"),
-        (
-            |world| world.meddle_with("w-4", |node| node.ready = false),
-            "replacement w-4 is not Ready",
-        ),
+        (|world| world.set_ready("w-4", false), "replacement w-4 is not Ready"),
     ] {
         let mut world = world(group(3), [App::deployment("web", 3)]);
         world.begin(spec(3, |settings| settings.canary = Some(canary(1))));

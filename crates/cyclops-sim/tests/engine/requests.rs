@@ -1,7 +1,7 @@
 //! The life of the request object itself.
 
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, CycleNodeRequestStatus};
-use cyclops_plan::record::{Cycle, Node, Request};
+use cyclops_plan::record::{Cycle, Request};
 
 use crate::support::*;
 
@@ -111,9 +111,7 @@ fn a_target_that_slips_out_of_the_selector_is_not_reported_as_replaced() {
     let mut world = world(group(2), []);
     world.begin(World::spec("w", 1));
     world.reach("w-1", &Step::Proving);
-    world.meddle_with("w-2", |node: &mut Node| {
-        node.labels = node.labels.iter().filter(|(key, _)| *key != "node-group").collect()
-    });
+    world.meddle_with("w-2", &json!({ "metadata": { "labels": { "node-group": null } } }));
     world.fails(&["relabelled or deleted", "w-2"]);
 }
 

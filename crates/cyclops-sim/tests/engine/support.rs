@@ -1,13 +1,14 @@
 pub(crate) use std::time::Duration;
 
 pub(crate) use cyclops_api::atlassian::v1::{
-    CycleMethod, CycleNodeRequestSpec, CycleSettings, Step, SurgeStrategy, WaitReason,
+    CycleMethod, CycleNodeRequestSpec, CycleSettings, Step, SurgeStrategy, WaitReason, keys,
 };
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, CycleNodeRequestStatus};
 pub(crate) use cyclops_sim::{
     aws::{Actor, Group, Machine},
     world::{App, Storage, World},
 };
+pub(crate) use serde_json::json;
 
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);
 
@@ -47,6 +48,8 @@ pub(crate) trait Steer {
     fn terminated(&self) -> Vec<String>;
     fn instance_of(&self, node: &str) -> String;
     fn members(&self) -> Vec<String>;
+    fn annotate(&mut self, node: &str, key: &str, value: &str);
+    fn cordon(&mut self, node: &str, is_cordoned: bool);
 }
 
 impl Steer for World {
@@ -147,5 +150,13 @@ impl Steer for World {
             .filter(|member| member.counts())
             .map(cyclops_sim::aws::Instance::node_name)
             .collect()
+    }
+
+    fn annotate(&mut self, node: &str, key: &str, value: &str) {
+        self.meddle_with(node, &json!({ "metadata": { "annotations": { key: value } } }));
+    }
+
+    fn cordon(&mut self, node: &str, is_cordoned: bool) {
+        self.meddle_with(node, &json!({ "spec": { "unschedulable": is_cordoned } }));
     }
 }

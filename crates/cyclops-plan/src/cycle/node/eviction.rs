@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cycle::pass::{Pass, Waiting},
     record::{Budget, Pod, PodPhase, Removal},
-    snapshot::Call,
+    snapshot::{Call, MOST_REQUIREMENTS_COMPARED},
     task::{Action, ClusterCall, Event, Failure, FailureKind, Kind, Severity, Subject},
     text,
     time::TimeExt,
@@ -84,8 +84,16 @@ pub(super) fn sole_budget<'a>(
     pod: &'a Pod,
 ) -> Result<Option<&'a Budget>, Waiting> {
     // The API server consults no budget for a pod that has not started.
-    let budgets: Vec<_> =
-        pass.seen.budgets_of(pod).filter(|_| pod.phase == PodPhase::Running).collect();
+    if pod.phase != PodPhase::Running {
+        return Ok(None);
+    }
+    let budgets = pass.seen.budgets_of(pod).ok_or_else(|| {
+        let message = format!(
+            "pod {pod} is not evicted: the PodDisruptionBudgets that may cover it have more than \
+             {MOST_REQUIREMENTS_COMPARED} requirements in their selectors"
+        );
+        Waiting::new(WaitReason::DisruptionBudget, message)
+    })?;
     if budgets.len() > 1 {
         let budgets = text::some_of(budgets, " and ");
         let message = format!(

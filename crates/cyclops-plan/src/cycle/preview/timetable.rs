@@ -172,8 +172,13 @@ impl<'a> Model<'a> {
             let ready = cordon + pod_start;
             return (ready + handover_time(self.seen, pod) + pod_stop, ready);
         }
-        let budget: Option<(&Name, _)> =
-            self.seen.budgets_of(pod).next().map(|it| (&it.meta.uid, it.allowance()));
+        let budget: Option<(&Name, _)> = self
+            .seen
+            .budgets_of(pod)
+            .into_iter()
+            .flatten()
+            .next()
+            .map(|it| (&it.meta.uid, it.allowance()));
         let evicted = budget
             .map_or(cordon, |(uid, allowance)| self.places.take(uid, allowance.into()).max(cordon));
         // A StatefulSet makes the next pod only once the last has stopped.

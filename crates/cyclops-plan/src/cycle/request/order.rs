@@ -60,7 +60,7 @@ impl<'a> Demand<'a> {
         let mut demand = Self::default();
         let pods =
             seen.pods_on(&node.meta.name).filter(|pod| pod.must_leave() && pod.is_available());
-        for budget in pods.flat_map(|pod| seen.budgets_of(pod)) {
+        for budget in pods.filter_map(|pod| seen.budgets_of(pod)).flatten() {
             // A node that a budget never lets go of only takes up a place. It is no reason to hurry.
             let Ok(allowance @ 1..) = u32::try_from(budget.allowance()) else { continue };
             let expected = budget.expected.unsigned_abs();

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use cyclops_api::Selector;
+
 use crate::{
     Timestamp,
     record::{DisruptionBudget, Name},
@@ -11,6 +13,8 @@ use crate::{
 const MOST_BUDGETS: usize = 2000;
 const MOST_REQUIREMENTS: usize = 50_000;
 const MOST_NODES: usize = 1_000_000;
+const MOST_SHARES: usize = 100_000;
+const MOST_CLAIM_COMPARISONS: usize = 5_000_000;
 
 /// How long after it has passed a limit a namespace is counted anew.
 pub(super) const RECOUNT_AFTER: Duration = Duration::from_mins(1);
@@ -21,6 +25,11 @@ pub(super) struct Load {
     budgets: usize,
     requirements: usize,
     nodes: usize,
+    shares: usize,
+    /// Of the selectors of claims.
+    claim_requirements: usize,
+    /// As last counted, while any budget selects claims.
+    claims: usize,
 }
 
 /// A namespace that is past a limit. One closed budget over all its pods and claims stands for its own.
@@ -32,10 +41,20 @@ pub(super) struct Overload {
 
 impl Load {
     pub(super) fn count_budget(&mut self, budget: &DisruptionBudget, by: isize) {
-        let selectors = budget.terms.pods.iter().chain(&budget.terms.claims);
-        let requirements = selectors.map(|it| it.keys().count()).sum::<usize>().cast_signed();
+        let [pods, claims] = [&budget.terms.pods, &budget.terms.claims]
+            .map(|selector| selector.iter().flat_map(Selector::keys).count().cast_signed() * by);
         self.budgets = self.budgets.saturating_add_signed(by);
-        self.requirements = self.requirements.saturating_add_signed(requirements * by);
+        self.requirements = self.requirements.saturating_add_signed(pods + claims);
+        self.claim_requirements = self.claim_requirements.saturating_add_signed(claims);
+        self.set_claims(self.claims);
+    }
+
+    pub(super) fn set_claims(&mut self, claims: usize) {
+        self.claims = if self.claim_requirements > 0 { claims } else { 0 };
+    }
+
+    pub(super) fn count_shares(&mut self, by: isize) {
+        self.shares = self.shares.saturating_add_signed(by);
     }
 
     pub(super) fn count_nodes(&mut self, by: isize) {
@@ -48,6 +67,12 @@ impl Load {
             (self.budgets, MOST_BUDGETS, "budgets"),
             (self.requirements, MOST_REQUIREMENTS, "requirements in its budgets' selectors"),
             (self.nodes, MOST_NODES, "watched nodes in its budgets"),
+            (self.shares, MOST_SHARES, "disruptions listed in its budgets"),
+            (
+                self.claim_requirements.saturating_mul(self.claims),
+                MOST_CLAIM_COMPARISONS,
+                "pairs of a claim and a requirement of a pvcSelector",
+            ),
         ]
         .into_iter()
         .find_map(|(count, most, what)| (count > most).then_some((most, what)))

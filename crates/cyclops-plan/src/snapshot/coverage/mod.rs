@@ -100,7 +100,11 @@ impl Coverage {
                 self.follow_node(at, &name)
             }
             Before::Claim(key, old) => {
-                self.follow_claims(at, [old.as_deref(), seen.claims.get(&key)])
+                let claims = [old.as_deref(), seen.claims.get(&key)];
+                let [was, is] = claims.map(|it| it.map(|it| (&it.labels, it.binding, &it.volume)));
+                if was != is {
+                    self.follow_claims(at, claims);
+                }
             }
             Before::Volume(name, old) => {
                 let claim_of = |volume: &Volume| seen.claims.get(volume.claim.as_ref()?);
@@ -113,9 +117,12 @@ impl Coverage {
         for name in disruptions {
             self.follow_disruption(at, &name);
         }
-        self.enforce_limits(at);
-        for (budget, disruptions) in mem::take(&mut self.touched) {
-            self.recompute(at, &budget, disruptions);
+        // The shares that the first round finds may take a namespace past a limit.
+        for _ in 0..2 {
+            self.enforce_limits(at);
+            for (budget, disruptions) in mem::take(&mut self.touched) {
+                self.recompute(at, &budget, disruptions);
+            }
         }
     }
 
@@ -148,6 +155,7 @@ impl Coverage {
         self.weigh(&cover.budget.namespace, |load| {
             load.count_budget(&cover.budget, -1);
             load.count_nodes(-cover.nodes.len().cast_signed());
+            load.count_shares(-cover.shares.len().cast_signed());
         });
     }
 
@@ -283,10 +291,13 @@ impl Coverage {
 
     /// Works out anew the nodes that the budget protects by their labels.
     fn select(&mut self, at: &Update<'_>, name: &Name) {
-        let Some(cover) = self.covers.get_mut(name) else { return };
-        if self.overflowing.contains(&cover.budget.namespace) {
-            return;
+        let Some(budget) = self.covers.get(name).map(|cover| cover.budget.clone()) else { return };
+        if budget.terms.claims.is_some() && !self.overflowing.contains(&budget.namespace) {
+            let claims = at.seen.claims.with_prefix(format!("{}/", budget.namespace).into());
+            self.weigh(&budget.namespace, |load| load.set_claims(claims.count()));
         }
+        let is_counted = !self.overflowing.contains(&budget.namespace);
+        let Some(cover) = self.covers.get_mut(name).filter(|_| is_counted) else { return };
         let old_doubt = cover.doubt.take();
         (cover.volumes, cover.doubt) = volumes::of(at.seen, &cover.budget);
         for (doubt, stands) in [(&old_doubt, false), (&cover.doubt, true)] {
@@ -320,7 +331,11 @@ impl Coverage {
 
     fn recompute(&mut self, at: &Update<'_>, name: &Name, disruptions: BTreeSet<Name>) {
         let Some(cover) = self.covers.get_mut(name) else { return };
+        if self.overflowing.contains(&cover.budget.namespace) {
+            return;
+        }
         self.recomputations += 1;
+        let shares = cover.shares.len().cast_signed();
         for disruption in disruptions {
             let share = share_of(at.seen, cover, &disruption);
             self.by_disruption.set(&disruption, name, share.is_some());
@@ -333,6 +348,9 @@ impl Coverage {
         } else {
             self.unreported.remove(name);
         }
+        let (namespace, added) =
+            (cover.budget.namespace.clone(), cover.shares.len().cast_signed() - shares);
+        self.weigh(&namespace, |load| load.count_shares(added));
     }
 }
 

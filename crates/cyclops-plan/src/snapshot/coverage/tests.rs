@@ -215,3 +215,42 @@ fn following_each_change_gives_what_starting_over_does() {
         assert_eq!(followed, summary(&seen), "seed {seed}");
     }
 }
+
+#[test]
+fn a_namespace_past_a_limit_holds_only_its_own_nodes_until_it_is_back_within_it() {
+    let absent = |key| json!({ "key": format!("k{key}"), "operator": "DoesNotExist" });
+    let long = json!({ "matchExpressions": (0..1000).map(absent).collect::<Vec<_>>() });
+    for (most, (field, each), claims, cause) in [
+        (2000, ("podSelector", selector("none")), 0, "2000 budgets"),
+        (50, ("podSelector", long.clone()), 0, "50000 requirements"),
+        (5, ("pvcSelector", long), 1000, "5000000 pairs"),
+    ] {
+        let mut seen = empty();
+        let mut stranger = pod("a", "theirs");
+        stranger["metadata"]["namespace"] = "other".into();
+        put(&mut seen, "pod", "stranger", stranger);
+        put(&mut seen, "pod", "own", pod("a", "ours"));
+        for index in 0..claims {
+            put(&mut seen, "claim", &format!("c{index}"), claim("a", "", "Pending"));
+        }
+        let budget = json!({ "spec": { "maxDisruptions": 1, field: each } });
+        let closures = |seen: &Snapshot| -> Vec<_> {
+            seen.coverage.covers().filter_map(|it| it.budget.terms.malformed.clone()).collect()
+        };
+        for index in 0..most {
+            put(&mut seen, "adb", &format!("b{index}"), budget.clone());
+        }
+        assert_eq!((seen.coverage.covers().count(), closures(&seen).len()), (most, 0), "{cause}");
+
+        put(&mut seen, "adb", "last", budget);
+        assert_eq!(seen.coverage.covers().count(), 1, "{cause}");
+        assert!(closures(&seen)[0].contains(cause), "{:?}", closures(&seen));
+        let held = ["ours", "theirs"].map(|node| seen.coverage.over(&seen, node).len());
+        assert_eq!(held, [1, 0], "{cause}");
+
+        put(&mut seen, "adb", "last", Value::Null);
+        let later = Timestamp::UNIX_EPOCH + super::load::RECOUNT_AFTER;
+        seen.observe(Observation::OutageEnded, later);
+        assert_eq!((seen.coverage.covers().count(), closures(&seen).len()), (most, 0), "{cause}");
+    }
+}

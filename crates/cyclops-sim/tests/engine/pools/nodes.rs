@@ -39,11 +39,8 @@ fn the_status_names_a_wrong_system_a_long_host_name_and_a_pool_that_does_not_dra
         ("w-1", "eleven-char.ec2.internal", "linux"),
         ("w-2", "ten-chars0.ec2.internal", "windows"),
     ] {
-        world.meddle_with(name, |node| {
-            let others = node.labels.iter().filter(|(key, _)| *key != "kubernetes.io/hostname");
-            let own = [("kubernetes.io/hostname", host), ("kubernetes.io/os", system)];
-            node.labels = others.chain(own).collect();
-        });
+        let labels = json!({ "kubernetes.io/hostname": host, "kubernetes.io/os": system });
+        world.meddle_with(name, &json!({ "metadata": { "labels": labels } }));
     }
     let fields =
         json!({ "hostnameLengthLimit": 10, "displayName": "Batch", "drainBeforeDelete": false });

@@ -6,12 +6,6 @@ fn watched(fields: Value) -> Value {
     json!({ "machinePools": [pool] })
 }
 
-fn silence(world: &mut World, node: &str) {
-    let now = world.now();
-    world.silence(node);
-    world.meddle_with(node, |node| node.unready_since = Some(now));
-}
-
 /// With the group's own image, so that no rollout takes it.
 fn launch_one_that_never_joins(world: &mut World) {
     world.cloud.edit_group("w", |group| group.image.machine = Machine::NeverJoins);
@@ -24,7 +18,7 @@ fn launch_one_that_never_joins(world: &mut World) {
 fn a_silent_node_and_a_machine_that_never_joins_are_repaired_after_their_time() {
     let mut world = steady([named("w", 5)], &watched(json!({ "maxUnhealthy": "40%" })));
     launch_one_that_never_joins(&mut world);
-    silence(&mut world, "w-2");
+    world.silence("w-2");
     world.run_for(4 * MINUTE);
     assert!(world.terminated().is_empty());
     settles(&mut world);
@@ -53,12 +47,12 @@ fn nothing_is_repaired_past_the_breaker_or_against_a_word() {
         if silent > 1 {
             world.cloud.release_image("w", Machine::Healthy);
         }
-        (1..=silent).for_each(|node| silence(&mut world, &format!("w-{node}")));
+        (1..=silent).for_each(|node| world.silence(&format!("w-{node}")));
         stays(&mut world, cause);
     }
     let mut world = steady([named("w", 3)], &watched(json!({})));
-    world.meddle_with("w-1", |node| node.skips_repair = true);
-    silence(&mut world, "w-1");
+    world.annotate("w-1", "cluster.x-k8s.io/skip-remediation", "");
+    world.silence("w-1");
     stays(&mut world, r#""ready":2"#);
 }
 

@@ -13,7 +13,7 @@ fn the_size_follows_the_quantity_unless_it_is_left_to_others() {
         stays(&mut world, "AsDeclared");
     }
 
-    world.meddle_with("w-4", |node| node.goes_first = true);
+    world.annotate("w-4", "cluster.x-k8s.io/delete-machine", "");
     declare(
         &mut world,
         &sized(json!({ "quantity": 3, "paused": true, "drainBeforeDelete": false })),

@@ -2,25 +2,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    sync::Arc,
 };
 
 use cyclops_api::atlassian::v1::Step;
-use cyclops_plan::{
-    Timestamp,
-    record::{Ceiling, Disruption, DisruptionBudget, Name},
+
+use crate::{
+    Fact, Name, Timestamp,
+    objects::{Disruption, DisruptionBudget},
+    world::{KNOWN_WITHIN, World},
 };
 
-use super::{Fact, world::World};
-
-/// What is older than this, the operator's watches must have shown it.
-const KNOWN_WITHIN: Duration = Duration::from_secs(10);
-
 #[derive(Default)]
-pub(super) struct Grants {
-    /// Each with the time of the last change to its terms.
-    budgets: BTreeMap<Name, (DisruptionBudget, Timestamp)>,
-    disruptions: BTreeMap<Name, Disruption>,
+pub(crate) struct Grants {
+    /// By UID, each with the time of the last change to its terms.
+    budgets: BTreeMap<Name, (Arc<DisruptionBudget>, Timestamp)>,
+    disruptions: BTreeMap<Name, Arc<Disruption>>,
     /// By granted disruption: its nodes under each budget, at the grant.
     charges: BTreeMap<Name, BTreeMap<Name, BTreeSet<String>>>,
     /// By pod: when it got its node.
@@ -32,15 +29,10 @@ pub(super) struct Grants {
 }
 
 impl Grants {
-    /// A disruption of the request whose name ends like this.
-    pub(super) fn left_by(&self, suffix: &str) -> Option<&Name> {
-        let mut left = self.disruptions.values().filter(|it| it.deleted().is_none());
-        Some(
-            &left
-                .find(|it| it.owner.as_ref().is_some_and(|owner| owner.ends_with(suffix)))?
-                .meta
-                .name,
-        )
+    /// A disruption that this request has made, and not deleted.
+    pub(super) fn left_by(&self, request: &str) -> Option<&Name> {
+        let mut all = self.disruptions.values().map(|disruption| &disruption.meta);
+        Some(&all.find(|it| it.deleted.is_none() && it.marked_by() == Some(request))?.name)
     }
 
     fn is_new_grant(&self, disruption: &Disruption) -> bool {
@@ -48,18 +40,13 @@ impl Grants {
     }
 
     fn is_release(&self, disruption: &Disruption) -> bool {
-        disruption.deleted().is_some()
-            && self.disruptions.get(&disruption.meta.name).is_some_and(holds)
+        disruption.meta.deleted.is_some()
+            && self.disruptions.get(&disruption.meta.name).is_some_and(|old| holds(old))
     }
 }
 
 fn holds(disruption: &Disruption) -> bool {
-    disruption.is_granted() && disruption.deleted().is_none()
-}
-
-pub(super) fn is_known(world: &World, since: Timestamp, now: Timestamp) -> bool {
-    since + KNOWN_WITHIN <= now
-        || world.available_since.is_some_and(|start| since <= start && start <= now)
+    disruption.is_granted() && disruption.meta.deleted.is_none()
 }
 
 /// The budgets that the operator must have known to protect the disruption's nodes.
@@ -71,28 +58,21 @@ fn charges(
     let mut charges: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for name in &disruption.status.disrupted_nodes {
         let is_settled =
-            |uid| world.grants.placed.get(uid).is_some_and(|at| is_known(world, *at, now));
+            |uid| world.grants.placed.get(uid).is_some_and(|at| world.is_known(*at, now));
         let pods: Vec<_> = world.pods_on(name).filter(|pod| is_settled(&pod.meta.uid)).collect();
         for (budget, since) in world.grants.budgets.values() {
-            let by_pod = budget.terms.pods.iter().any(|selector| {
-                pods.iter()
-                    .any(|pod| pod.namespace == budget.namespace && pod.labels.satisfy(selector))
-            });
-            let by_label = budget.terms.nodes.iter().any(|selector| {
-                world.nodes.get(&**name).is_some_and(|node| node.labels.satisfy(selector))
-            });
-            if (by_pod || by_label)
-                && is_known(world, *since, now)
-                && budget.applies_to(disruption.type_())
+            if budget.protects(world.nodes.get(&**name).map(Arc::as_ref), &pods)
+                && budget.has_say_in(disruption)
+                && world.is_known(*since, now)
             {
-                charges.entry(budget.meta.name.clone()).or_default().insert(name.clone());
+                charges.entry(budget.meta.uid.clone()).or_default().insert(name.clone());
             }
         }
     }
     charges
 }
 
-pub(super) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
+pub(crate) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
     match fact {
         Fact::Pod(pod) if pod.node.is_some() => {
             world.grants.placed.entry(pod.meta.uid.clone()).or_insert(now);
@@ -100,16 +80,19 @@ pub(super) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
         Fact::Evicted(uid) => {
             world.grants.drained.extend(world.pods.get(uid).and_then(|pod| pod.node.clone()))
         }
+        Fact::Node(node) if !world.nodes.contains_key(&node.meta.name) => {
+            world.grants.drained.remove(&node.meta.name);
+        }
         Fact::DisruptionBudget(budget) => {
             let unchanged = world
                 .grants
                 .budgets
-                .get(&budget.meta.name)
+                .get(&budget.meta.uid)
                 .filter(|(old, _)| old.terms == budget.terms);
             let since = unchanged.map_or(now, |(_, since)| *since);
-            world.grants.budgets.insert(budget.meta.name.clone(), ((**budget).clone(), since));
+            world.grants.budgets.insert(budget.meta.uid.clone(), (budget.clone(), since));
         }
-        Fact::DisruptionBudgetGone(name) => drop(world.grants.budgets.remove(name)),
+        Fact::DisruptionBudgetGone(uid) => drop(world.grants.budgets.remove(uid)),
         Fact::Disruption(disruption) => {
             let name = &disruption.meta.name;
             if world.grants.is_new_grant(disruption) {
@@ -121,7 +104,7 @@ pub(super) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
                     disruption.status.disrupted_nodes.iter().map(|node| (node.clone(), now)),
                 );
             }
-            world.grants.disruptions.insert(name.clone(), (**disruption).clone());
+            world.grants.disruptions.insert(name.clone(), disruption.clone());
         }
         Fact::DisruptionGone(name) => {
             world.grants.disruptions.remove(name);
@@ -136,8 +119,8 @@ pub(super) fn check(world: &World, fact: &Fact, now: Timestamp) -> Option<String
         Fact::Evicted(uid) if !world.evicted.contains(uid) => {
             ungranted(world, world.pods.get(uid)?.node.as_ref()?, now, now)
         }
-        Fact::Node { node, .. }
-            if node.marks.cordon && !world.nodes.get(&node.meta.name)?.marks.cordon =>
+        Fact::Node(node)
+            if node.has_our_cordon() && !world.nodes.get(&node.meta.name)?.has_our_cordon() =>
         {
             let cycle = world.cycle_replacing(&node.provider_id)?;
             ungranted(
@@ -160,7 +143,7 @@ pub(super) fn check(world: &World, fact: &Fact, now: Timestamp) -> Option<String
 fn ungranted(world: &World, node: &Name, decided: Timestamp, now: Timestamp) -> Option<String> {
     let grants = &world.grants;
     let must_ask = world.nodes.contains_key(node)
-        && grants.budgets.values().any(|(_, since)| is_known(world, *since, decided));
+        && grants.budgets.values().any(|(_, since)| world.is_known(*since, decided));
     let is_granted = grants
         .disruptions
         .values()
@@ -172,27 +155,26 @@ fn ungranted(world: &World, node: &Name, decided: Timestamp, now: Timestamp) -> 
 }
 
 fn overrun(world: &World, disruption: &Disruption, now: Timestamp) -> Option<String> {
-    charges(world, disruption, now).into_iter().find_map(|(name, nodes)| {
-        let (budget, _) = world.grants.budgets.get(&name)?;
-        let others = world.grants.charges.values().filter_map(|charges| charges.get(&name));
-        let (used, most) = match budget.terms.ceiling {
-            Ceiling::Disruptions(most) => (others.count() + 1, most),
-            Ceiling::Nodes { most_disrupted, .. } => {
-                (others.flatten().chain(&nodes).collect::<BTreeSet<_>>().len(), most_disrupted)
-            }
+    charges(world, disruption, now).into_iter().find_map(|(uid, nodes)| {
+        let (budget, _) = world.grants.budgets.get(&uid)?;
+        let others = world.grants.charges.values().filter_map(|charges| charges.get(&uid));
+        let used = if budget.is_of_nodes() {
+            others.flatten().chain(&nodes).collect::<BTreeSet<_>>().len()
+        } else {
+            others.count() + 1
         };
-        let is_overridden =
-            budget.is_among(&disruption.overrides()) && world.warnings.contains("BudgetOverridden");
-        let is_open =
-            budget.terms.freeze.is_none() && i64::try_from(used).is_ok_and(|used| used <= most);
+        let is_overridden = disruption.overrides(budget)
+            && world.is_warned(&uid, "BudgetOverridden", &[&disruption.meta.name]);
+        let is_open = !budget.terms.is_frozen
+            && i64::try_from(used).is_ok_and(|used| used <= budget.terms.most);
         (!is_open && !is_overridden)
-            .then(|| format!("{} was granted past {budget}", disruption.meta.name))
+            .then(|| format!("{} was granted past {}", disruption.meta, budget.meta))
     })
 }
 
 fn released_early(world: &World, disruption: &Disruption) -> Option<String> {
     let name = &disruption.meta.name;
-    let mut cycles = world.cycles.values().filter(|cycle| {
+    let mut cycles = world.records().filter(|cycle| {
         let is_drained = cycle.began(&Step::Draining).is_some()
             && world.grants.drained.contains(&*cycle.spec.node_name);
         is_drained

@@ -1,0 +1,108 @@
+//! Promises 1 and 2: what stands in for a node, and how many go at once.
+
+use super::disrupted;
+use crate::{
+    CloudFact, Fact, Timestamp,
+    objects::{Cycle, Node},
+    world::World,
+};
+
+pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let id = disrupted(world, fact)?;
+    let (cycle, group) = (world.cycle_replacing(id)?, &world.instances.get(id)?.group);
+    if world.may_drain_first(cycle) {
+        return (!world.is_warned_in(cycle, "DrainedWithoutReplacement", &[&cycle.spec.node_name]))
+            .then(|| format!("{id} was drained first, with no warning of its own"));
+    }
+    let in_group = || world.instances.iter().filter(|(_, instance)| instance.group == *group);
+    let is_credit = |id: &str| world.instances.get(id).is_some_and(|instance| instance.is_credit);
+    let has_stand_in = cycle.replacements().any(is_credit)
+        || cycle.status.inherited
+        || in_group().any(|(_, instance)| instance.weight != 1);
+    // The engine's claims could be wrong, so the cloud's own count must agree with them.
+    let drained: u32 = in_group()
+        .filter(|(other, instance)| instance.is_drained || *other == id)
+        .map(|(_, instance)| instance.weight)
+        .sum();
+    let added: u32 =
+        in_group().filter(|(_, it)| it.is_credit).map(|(_, instance)| instance.weight).sum();
+    (!has_stand_in || drained > added).then(|| {
+        format!("with {id}, {drained} units of its group were drained, and it had gained {added}")
+    })
+}
+
+/// Counts the nodes themselves, at each cordon and each eviction.
+pub(super) fn nodes_at_once(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let (node, is_drain) = match fact {
+        Fact::Node(node)
+            if node.has_our_cordon() && !world.nodes.get(&node.meta.name)?.is_cordoned =>
+        {
+            (&**node, false)
+        }
+        Fact::Evicted(_) | Fact::Deleted(_) => (world.node_of(disrupted(world, fact)?)?, true),
+        _ => return None,
+    };
+    let request = node.meta.marked_by()?;
+    let counts = |other: &Node| {
+        let instance = world.instances.get(&*other.provider_id);
+        other.meta.marked_by() == Some(request)
+            && other.meta.name != node.meta.name
+            && instance.is_some_and(|instance| instance.terminated_by.is_none())
+            && if is_drain {
+                world.draining.contains(&other.meta.name)
+            } else {
+                other.has_our_cordon()
+            }
+    };
+    let (count, allowed) =
+        (1 + world.nodes.values().filter(|it| counts(it)).count(), world.allowed(request));
+    let (most, what) =
+        if is_drain { (allowed.draining, "being drained") } else { (allowed.cordoned, "cordoned") };
+    (count > most).then(|| format!("{request} has {count} nodes {what}, but allows {most}"))
+}
+
+/// Counts the instances themselves, at each launch.
+pub(super) fn extra_instances(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let Fact::Cloud(CloudFact::Launched { group, weight: 1, .. }) = fact else { return None };
+    let mut running =
+        world.requests.values().filter(|run| run.request.is_admitted() && !run.request.has_ended());
+    let run = running.find(|run| run.groups.contains(group))?;
+    let mut extra = 0;
+    for (name, sizes) in world.groups.iter().filter(|(name, _)| run.groups.contains(*name)) {
+        let instances = || world.instances.values().filter(|instance| instance.group == *name);
+        if sizes.is_unsettled || sizes.was_raced || instances().any(|it| it.weight != 1) {
+            return None;
+        }
+        let alive = instances().filter(|instance| instance.terminated_by.is_none()).count();
+        extra += (alive + usize::from(name == group)).saturating_sub(sizes.owners.0 as usize);
+    }
+    let request = &run.request.meta.name;
+    let most = world.allowed(request).extra_instances;
+    (extra > most).then(|| format!("{request} runs {extra} extra instances, but allows {most}"))
+}
+
+/// Each node that leaves its group has a record, and no node has two.
+pub(super) fn records_agree(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let is_open = |cycle: &&Cycle| cycle.is_in_flight() && cycle.is_held();
+    match fact {
+        Fact::Cycle(cycle) if is_open(&&**cycle) => {
+            let others =
+                || world.records().filter(is_open).filter(|it| it.meta.name != cycle.meta.name);
+            let (node, request) = (&cycle.spec.node_name, cycle.request());
+            if let Some(rival) = others().find(|other| other.spec.node_name == *node) {
+                return Some(format!("{node} is in both {} and {request}", rival.request()));
+            }
+            let count = 1 + others().filter(|other| other.owner() == cycle.owner()).count();
+            let most = world.requests.get(request).map(|_| world.allowed(request).in_flight)?;
+            (count > most)
+                .then(|| format!("{request} has {count} nodes in flight, but allows {most}"))
+        }
+        Fact::Cloud(CloudFact::Membership { instance, is_member: false }) => {
+            let is_recorded =
+                world.records().any(|it| it.instance() == instance && it.is_in_flight());
+            (!is_recorded && world.cycle_withdrawing(instance).is_none())
+                .then(|| format!("{instance} left its group without being in flight"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,92 @@
+//! The part of promise 3 that is about pods. An override needs the request's word, and a Warning
+//! that names its own node or pod.
+
+use crate::{
+    Actor, CloudFact, Fact, Timestamp,
+    objects::Pod,
+    world::{KNOWN_WITHIN, World},
+};
+
+pub(super) fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
+    match fact {
+        Fact::Evicted(uid) => budget_overrun(world, world.pods.get(uid)?, now),
+        // Without its labels a pod is as lost to its budget as if it had been evicted.
+        Fact::Pod(pod)
+            if pod.released_from().is_some() && pod.meta.labels.keys().next().is_none() =>
+        {
+            budget_overrun(world, world.pods.get(&pod.meta.uid)?, now)
+        }
+        Fact::CheckSkipped(call) => Some(format!("the operator went on before {call} had passed")),
+        Fact::DataLost(claim) => Some(format!("the data of {claim} was destroyed without consent")),
+        Fact::Deleted(uid) => deleted_without_leave(world, world.pods.get(uid)?),
+        Fact::Cloud(CloudFact::Terminating { instance, by }) => left_on(world, instance, *by, now),
+        _ => None,
+    }
+}
+
+fn budget_overrun(world: &World, pod: &Pod, now: Timestamp) -> Option<String> {
+    let mut budgets =
+        world.budgets.values().filter(|it| world.is_available(pod) && it.selects(pod));
+    budgets.find_map(|budget| {
+        let (left, needed) =
+            (world.available(|pod| budget.selects(pod)).saturating_sub(1), budget.desired_healthy);
+        // The API server counts on the budget's status, which lags behind a pod's or node's failure.
+        let may_lag = budget.current_healthy > needed
+            && (world.nodes.values().any(|node| !node.is_ready)
+                || world.last_pod_failure.is_some_and(|at| now < at + KNOWN_WITHIN));
+        (left < needed && !may_lag).then(|| {
+            format!(
+                "evicting {} left {left} of the {needed} pods that {} needs",
+                pod.meta, budget.meta
+            )
+        })
+    })
+}
+
+fn deleted_without_leave(world: &World, pod: &Pod) -> Option<String> {
+    pod.node.as_ref()?;
+    let cycle = world
+        .instance_under(&pod.meta.uid)
+        .and_then(|id| world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id)));
+    let has_leave = cycle.is_some_and(|cycle| {
+        let allowed = world.allowed(cycle.request());
+        let is_stateful = pod.has_claims || pod.owner().is_some_and(|it| it.kind == "StatefulSet");
+        let may_go_if_unready =
+            match pod.meta.annotations.get("cyclops.atlassian.com/unhealthy-pod-termination") {
+                None => !is_stateful || allowed.delete_stateful_pods,
+                Some(value) => value == "allow",
+            };
+        (allowed.delete_pods && world.is_warned_in(cycle, "PodsDeleted", &[&cycle.spec.node_name]))
+            || (!pod.is_ready
+                && may_go_if_unready
+                && world.is_warned_in(cycle, "UnhealthyPodDeleted", &[&pod.meta.to_string()]))
+    });
+    (!has_leave).then(|| format!("{} was deleted past its budget", pod.meta))
+}
+
+fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String> {
+    let instance = world.instances.get(id).filter(|instance| !instance.is_stopped)?;
+    let is_our_doing = match by {
+        Actor::Operator => true,
+        Actor::ScaleIn => (world.groups.get(&instance.group))
+            .is_some_and(|sizes| sizes.last_shrunk_by == Some(Actor::Operator) && !sizes.was_raced),
+        Actor::Other => false,
+    };
+    let cycle = world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id));
+    let is_waived = cycle.is_some_and(|cycle| {
+        world.allowed(cycle.request()).leave_pods
+            && world.is_warned_in(cycle, "TerminatedUndrained", &[&cycle.spec.node_name, id])
+    });
+    let node = instance.node.as_ref().filter(|_| is_our_doing && !is_waived)?;
+    let has_kubelet = world.node_of(id).is_some_and(|node| node.is_ready);
+    let pod = world.pods_on(node).filter(|pod| !pod.belongs_to_node()).find(|pod| {
+        let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
+        if pod.has_finished {
+            // A StatefulSet makes no other until the kubelet removes this one.
+            has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
+        } else {
+            has_kubelet || is_in_grace != Some(false)
+        }
+    })?;
+    Some(format!("{id} was terminated with {} on it", pod.meta))
+}

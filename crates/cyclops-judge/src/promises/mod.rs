@@ -1,0 +1,96 @@
+//! The checks of each promise. One sees a fact and the world just before it.
+
+mod capacity;
+mod containment;
+pub(crate) mod grants;
+mod harm;
+mod outcome;
+pub(crate) mod recovery;
+mod restoration;
+mod targets;
+
+use std::fmt;
+
+use crate::{
+    Actor, CloudFact, Fact, Timestamp,
+    objects::Request,
+    world::{Run, World},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    CapacityFirst = 1,
+    WithinConcurrency,
+    NoPodHarmed,
+    OnlyTargets,
+    GroupRestored,
+    MarksRemoved,
+    TrueOutcome,
+    WaitsExplained,
+    HarmContained,
+    // From here on, the policies that a user may ask for.
+    Pause,
+    Schedule,
+    Canary,
+    Topology,
+    Overlap,
+    Cap,
+}
+
+impl fmt::Display for Promise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self > Self::HarmContained {
+            write!(f, "the policy {self:?}")
+        } else {
+            write!(f, "promise {} ({self:?})", *self as u8)
+        }
+    }
+}
+
+/// Returns what is wrong, if anything is.
+pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
+
+pub(crate) const CHECKS: [(Promise, Check); 17] = [
+    (Promise::CapacityFirst, capacity::stands_in_first),
+    (Promise::WithinConcurrency, capacity::nodes_at_once),
+    (Promise::WithinConcurrency, capacity::extra_instances),
+    (Promise::WithinConcurrency, capacity::records_agree),
+    (Promise::NoPodHarmed, harm::no_pod_harmed),
+    (Promise::NoPodHarmed, grants::check),
+    (Promise::OnlyTargets, targets::only_targets_go),
+    (Promise::OnlyTargets, targets::foreign_nodes_untouched),
+    (Promise::GroupRestored, restoration::group_restored),
+    (Promise::GroupRestored, restoration::ready_node_kept),
+    (Promise::MarksRemoved, restoration::marks_of_others_kept),
+    (Promise::MarksRemoved, restoration::our_marks_removed),
+    (Promise::TrueOutcome, outcome::is_final),
+    (Promise::TrueOutcome, outcome::success_is_whole),
+    (Promise::WaitsExplained, outcome::waits_explained),
+    (Promise::HarmContained, containment::spec_untouched),
+    (Promise::HarmContained, containment::bystander_unharmed),
+];
+
+/// The instance that the operator is taking a pod or life from.
+fn disrupted<'a>(world: &'a World, fact: &'a Fact) -> Option<&'a str> {
+    match fact {
+        Fact::Evicted(pod) if !world.evicted.contains(pod) => world.instance_under(pod),
+        Fact::Cloud(CloudFact::Terminating { instance, by: Actor::Operator }) => Some(instance),
+        // An overlap's spare pod is deleted wherever it has landed.
+        Fact::Deleted(pod) if world.pods.get(pod)?.released_from().is_none() => {
+            world.instance_under(pod)
+        }
+        _ => None,
+    }
+}
+
+/// The request that ends with this fact, as it then is.
+pub(crate) fn ending<'a>(world: &'a World, fact: &'a Fact) -> Option<(&'a Run, &'a Request)> {
+    let (run, request) = match fact {
+        Fact::Request(request) if request.has_ended() => {
+            (world.requests.get(&request.meta.name)?, request)
+        }
+        Fact::RequestGone(name) => world.requests.get(name).map(|run| (run, &run.request))?,
+        _ => return None,
+    };
+    (!run.request.has_ended() && run.request.is_admitted()).then_some((run, request))
+}

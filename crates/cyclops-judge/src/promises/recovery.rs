@@ -1,0 +1,68 @@
+//! Whether the workloads that a request has moved are whole when it succeeds. The counts are the
+//! judge's own, and not those of the records.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Fact, Name, Timestamp,
+    objects::{Controller, Cycle, Request},
+    world::World,
+};
+
+/// By the UID of their controller: the workloads that have lost a Ready pod.
+#[derive(Default)]
+pub(crate) struct Losses(BTreeMap<Name, Loss>);
+
+enum Loss {
+    /// Only to this request's drains, and it had this many Ready pods before the first.
+    ToRequest { request: Name, workload: Controller, before: usize },
+    /// To something that no request answers for, or to several requests.
+    Otherwise,
+}
+
+fn ready_pods(world: &World, owner: &str, created_by: Timestamp) -> usize {
+    world.available(|pod| pod.is_owned_by(owner) && pod.meta.created <= created_by)
+}
+
+pub(crate) fn apply(world: &mut World, fact: &Fact) {
+    let (uid, is_drain) = match fact {
+        Fact::Evicted(uid) | Fact::Deleted(uid) => (uid, true),
+        Fact::PodGone(uid) => (uid, false),
+        Fact::Pod(pod) if !pod.is_available() || pod.owner().is_none() => (&pod.meta.uid, false),
+        // Nothing waits for the workloads of a node that is rolled back.
+        Fact::Cycle(cycle) if cycle.is_rolling_back() => {
+            let is_its = |loss: &&mut Loss| matches!(loss, Loss::ToRequest { request, .. } if request == cycle.request());
+            return world.losses.0.values_mut().filter(is_its).for_each(|it| *it = Loss::Otherwise);
+        }
+        _ => return,
+    };
+    let pod = world.pods.get(uid).filter(|pod| world.is_available(pod));
+    let Some((pod, owner)) = pod.and_then(|pod| Some((pod, pod.owner()?.clone()))) else { return };
+    let cycle = world.instance_under(uid).and_then(|instance| world.cycle_replacing(instance));
+    let request = cycle.filter(|_| is_drain && pod.is_service).map(Cycle::request);
+    let submitted =
+        |name| world.requests.get(name).map_or(Timestamp::MIN, |run| run.request.meta.created);
+    let loss = match (world.losses.0.get(&owner.uid), request) {
+        (None, Some(request)) => Loss::ToRequest {
+            request: request.into(),
+            workload: owner.clone(),
+            // An operator may have added a pod to take over from this one.
+            before: ready_pods(world, &owner.uid, submitted(request)),
+        },
+        (Some(Loss::ToRequest { request: first, .. }), Some(request)) if first == request => return,
+        _ => Loss::Otherwise,
+    };
+    world.losses.0.insert(owner.uid, loss);
+}
+
+pub(super) fn shortage(world: &World, of: &Request) -> Option<String> {
+    world.losses.0.values().find_map(|loss| {
+        let Loss::ToRequest { request, workload, before } = loss else { return None };
+        let Controller { kind, name, uid } = workload;
+        let ready = ready_pods(world, uid, Timestamp::MAX);
+        let is_gone = world.is_warned(&of.meta.uid, "WorkloadGone", &[name])
+            && !world.pods.values().any(|pod| pod.is_owned_by(uid));
+        (*request == of.meta.name && ready < *before && !is_gone)
+            .then(|| format!("{kind} {name} has {ready} of the {before} Ready pods that it had"))
+    })
+}

@@ -1,0 +1,31 @@
+//! Promise 4: only targets are removed.
+
+use super::disrupted;
+use crate::{Fact, Timestamp, world::World};
+
+pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    if let Fact::NodeGone(name) = fact {
+        let instance = world.instances.get(&*world.nodes.get(name)?.provider_id)?;
+        return (!instance.is_terminated && !world.meddled.contains(name))
+            .then(|| format!("{name} was deleted before its instance was gone"));
+    }
+    let (id, instance) = world.instances.get_key_value(disrupted(world, fact)?)?;
+    let is_target = (world.requests.values())
+        .any(|run| run.targets.contains(id) && run.groups.contains(&instance.group));
+    let is_surplus = instance.is_new && world.cycle_withdrawing(id).is_some();
+    (!is_target && !is_surplus)
+        .then(|| format!("{id} is neither a target nor a surplus replacement"))
+}
+
+/// A node is foreign if our cloud never launched it. Whatever selects it, it is no target.
+pub(super) fn foreign_nodes_untouched(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let (node, what) = match fact {
+        Fact::Node(node) if node.marks().next().is_some() => (&**node, "was marked"),
+        Fact::NodeGone(name) => (&**world.nodes.get(name)?, "was deleted"),
+        Fact::Evicted(pod) | Fact::Deleted(pod) => (world.node_under(pod)?, "lost a pod"),
+        _ => return None,
+    };
+    let is_foreign = !world.instances.contains_key(&*node.provider_id);
+    (is_foreign && !world.meddled.contains(&node.meta.name))
+        .then(|| format!("{} {what}, but is a node of another cloud or account", node.meta))
+}

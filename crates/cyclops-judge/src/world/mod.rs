@@ -1,0 +1,243 @@
+//! The state of things, as the facts so far tell it.
+
+mod cloud;
+mod requests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub(crate) use self::{
+    cloud::{Instance, Sizes},
+    requests::{Allowed, Run},
+};
+use crate::{
+    Fact, Name, Timestamp,
+    objects::{Cycle, Node, Pod, PodBudget, Warning, has_word},
+    policies::{self, Policies},
+    promises::{
+        grants::{self, Grants},
+        recovery::{self, Losses},
+    },
+};
+
+/// What is older than this, the operator's watches must have shown it.
+pub(crate) const KNOWN_WITHIN: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub(crate) nodes: BTreeMap<Name, Arc<Node>>,
+    pub(crate) pods: BTreeMap<Name, Arc<Pod>>,
+    pub(crate) evicted: BTreeSet<Name>,
+    /// The nodes that have lost a pod to the operator since they were last cordoned.
+    pub(crate) draining: BTreeSet<Name>,
+    /// When a pod last ceased to be Ready without an eviction.
+    pub(crate) last_pod_failure: Option<Timestamp>,
+    pub(crate) budgets: BTreeMap<Name, Arc<PodBudget>>,
+    pub(crate) requests: BTreeMap<Name, Run>,
+    /// By request. A record may outlive its request, and so does this.
+    allowed: BTreeMap<Name, Allowed>,
+    pub(crate) cycles: BTreeMap<Name, Arc<Cycle>>,
+    pub(crate) instances: BTreeMap<String, Instance>,
+    pub(crate) groups: BTreeMap<String, Sizes>,
+    pub(crate) grants: Grants,
+    pub(crate) policies: Policies,
+    pub(crate) losses: Losses,
+    /// By the UID of their object.
+    warnings: BTreeMap<Name, Vec<Arc<Warning>>>,
+    pub(crate) meddled: BTreeSet<Name>,
+    /// By request: the bad things that are none of its business.
+    pub(crate) culprits: BTreeMap<Name, Vec<Name>>,
+    pooled: BTreeSet<String>,
+    /// Since when the operator has been able to work, if it is.
+    pub(crate) available_since: Option<Timestamp>,
+    operators: i32,
+    /// Whether the first nodes have joined.
+    has_come_up: bool,
+}
+
+impl World {
+    pub(crate) fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.values().map(Arc::as_ref).filter(move |pod| pod.node.as_deref() == Some(node))
+    }
+
+    /// A later machine may have taken over the name.
+    pub(crate) fn node_of(&self, instance: &str) -> Option<&Node> {
+        let node = self.nodes.get(self.instances.get(instance)?.node.as_ref()?)?;
+        (node.provider_id == instance).then_some(node)
+    }
+
+    pub(crate) fn node_under(&self, pod: &str) -> Option<&Node> {
+        self.nodes.get(self.pods.get(pod)?.node.as_ref()?).map(Arc::as_ref)
+    }
+
+    /// A pod outlives its Node for a while, and then belongs to the last machine of that name.
+    pub(crate) fn instance_under(&self, pod: &str) -> Option<&str> {
+        if let Some(node) = self.node_under(pod) {
+            return Some(&node.provider_id);
+        }
+        let node = self.pods.get(pod)?.node.as_ref()?;
+        let named = self.instances.iter().filter(|(_, it)| it.node.as_ref() == Some(node));
+        named.max_by_key(|(_, instance)| instance.launched).map(|(id, _)| id.as_str())
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = &Cycle> {
+        self.cycles.values().map(Arc::as_ref)
+    }
+
+    /// The cycle that is replacing this instance, and has not given up.
+    pub(crate) fn cycle_replacing(&self, instance: &str) -> Option<&Cycle> {
+        self.records()
+            .find(|it| it.instance() == instance && !it.is_rolling_back() && !it.has_ended())
+    }
+
+    /// The cycle that is taking this replacement away again.
+    pub(crate) fn cycle_withdrawing(&self, instance: &str) -> Option<&Cycle> {
+        self.records().find(|it| it.is_rolling_back() && it.replacements().any(|id| id == instance))
+    }
+
+    /// The most that the request has ever allowed.
+    pub(crate) fn allowed(&self, request: &str) -> Allowed {
+        self.allowed.get(request).copied().unwrap_or_default()
+    }
+
+    /// Whether both the request and this node's record say that it goes before its replacement comes.
+    pub(crate) fn may_drain_first(&self, cycle: &Cycle) -> bool {
+        self.allowed(cycle.request()).drain_first
+            && Allowed::by(&cycle.spec.cycle_settings).drain_first
+    }
+
+    /// Whether the object has a Warning with this reason, whose message has all of these names.
+    pub(crate) fn is_warned(&self, object: &str, reason: &str, names: &[&str]) -> bool {
+        let mut warnings = self.warnings.get(object).into_iter().flatten();
+        warnings
+            .any(|it| it.reason == reason && names.iter().all(|name| has_word(&it.message, name)))
+    }
+
+    /// The same, on the record or on its request.
+    pub(crate) fn is_warned_in(&self, cycle: &Cycle, reason: &str, names: &[&str]) -> bool {
+        let mut objects = cycle.owner().into_iter().chain([&*cycle.meta.uid]);
+        objects.any(|object| self.is_warned(object, reason, names))
+    }
+
+    pub(crate) fn is_available(&self, pod: &Pod) -> bool {
+        pod.is_available() && !self.evicted.contains(&pod.meta.uid)
+    }
+
+    pub(crate) fn available(&self, counts: impl Fn(&Pod) -> bool) -> usize {
+        self.pods.values().filter(|pod| counts(pod) && self.is_available(pod)).count()
+    }
+
+    /// Whether the operator must have seen what happened at `since`.
+    pub(crate) fn is_known(&self, since: Timestamp, now: Timestamp) -> bool {
+        since + KNOWN_WITHIN <= now
+            || self.available_since.is_some_and(|start| since <= start && start <= now)
+    }
+
+    pub(crate) fn apply(&mut self, now: Timestamp, fact: &Fact) {
+        grants::apply(self, now, fact);
+        policies::apply(self, now, fact);
+        recovery::apply(self, fact);
+        match fact {
+            Fact::Node(node) => self.apply_node(now, node),
+            Fact::NodeGone(name) => {
+                let node = self.nodes.remove(name);
+                if let Some(instance) = node.and_then(|it| self.instances.get_mut(&*it.provider_id))
+                {
+                    instance.down_since.get_or_insert(now);
+                }
+                self.meddled.remove(name);
+                self.draining.remove(name);
+            }
+            Fact::Pod(pod) => {
+                let old = self.pods.insert(pod.meta.uid.clone(), pod.clone());
+                if !pod.is_available() && old.is_some_and(|old| self.is_available(&old)) {
+                    self.last_pod_failure = Some(now);
+                }
+            }
+            Fact::Evicted(uid) => {
+                self.note_drain(uid);
+                self.evicted.insert(uid.clone());
+            }
+            Fact::Deleted(uid) => self.note_drain(uid),
+            Fact::PodGone(uid) => {
+                if self.pods.remove(uid).is_some_and(|old| self.is_available(&old)) {
+                    self.last_pod_failure = Some(now);
+                }
+            }
+            Fact::Budget(budget) => {
+                drop(self.budgets.insert(budget.meta.uid.clone(), budget.clone()))
+            }
+            Fact::BudgetGone(uid) => drop(self.budgets.remove(uid)),
+            Fact::Request(request) => self.apply_request(now, request),
+            Fact::RequestGone(name) => drop(self.requests.remove(name)),
+            Fact::Cycle(cycle) => self.apply_cycle(now, cycle),
+            Fact::CycleGone(name) => drop(self.cycles.remove(name)),
+            Fact::Cloud(fact) => self.apply_cloud(now, fact),
+            Fact::Pooled(group) => drop(self.pooled.insert(group.clone())),
+            Fact::Meddled(name) => drop(self.meddled.insert(name.clone())),
+            Fact::Bad { culprit, bystander } => {
+                self.culprits.entry(bystander.clone()).or_default().push(culprit.clone())
+            }
+            Fact::Available(is_up) => {
+                self.operators += if *is_up { 1 } else { -1 };
+                self.available_since = (self.operators > 0).then_some(now);
+            }
+            Fact::Warning(warning) => {
+                self.warnings.entry(warning.object.clone()).or_default().push(warning.clone())
+            }
+            Fact::CheckSkipped(_)
+            | Fact::DataLost(_)
+            | Fact::Cap(_)
+            | Fact::Deployment(_)
+            | Fact::DeploymentGone(_)
+            | Fact::DisruptionBudget(_)
+            | Fact::DisruptionBudgetGone(_)
+            | Fact::Disruption(_)
+            | Fact::DisruptionGone(_) => {}
+        }
+    }
+
+    fn apply_node(&mut self, now: Timestamp, node: &Arc<Node>) {
+        if let Some(instance) = self.instances.get_mut(&*node.provider_id) {
+            instance.node = Some(node.meta.name.clone());
+            instance.is_credit |= instance.is_new && node.is_ready;
+            instance.down_since = instance.down_since.or(Some(now)).filter(|_| !node.is_ready);
+        }
+        if !node.has_mark("terminate") {
+            self.draining.remove(&node.meta.name);
+        }
+        self.has_come_up = true;
+        self.meddled.remove(&node.meta.name);
+        self.nodes.insert(node.meta.name.clone(), node.clone());
+    }
+
+    fn apply_cycle(&mut self, now: Timestamp, cycle: &Arc<Cycle>) {
+        if let Some(instance) =
+            self.instances.get_mut(cycle.instance()).filter(|_| cycle.is_rolling_back())
+        {
+            instance.is_drained = false;
+        }
+        if let Some(sizes) = self.groups.get_mut(cycle.group()) {
+            sizes.is_unsettled |= cycle.has_leftover();
+            // If its call is lost, a number that the owners have just set can pass for ours.
+            if cycle.pending_change().is_some_and(|it| it.to == i64::from(sizes.owners.0)) {
+                sizes.note_our_change(now);
+            }
+        }
+        self.cycles.insert(cycle.meta.name.clone(), cycle.clone());
+    }
+
+    fn note_drain(&mut self, pod: &str) {
+        self.draining.extend(self.node_under(pod).map(|node| node.meta.name.clone()));
+        let target = self.instance_under(pod).filter(|instance| {
+            self.cycle_replacing(instance).is_some_and(|cycle| !self.may_drain_first(cycle))
+        });
+        if let Some(instance) = target.map(str::to_owned).and_then(|id| self.instances.get_mut(&id))
+        {
+            instance.is_drained = true;
+        }
+    }
+}
