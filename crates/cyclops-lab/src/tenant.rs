@@ -68,7 +68,8 @@ impl Tenant {
         let selector = json!({ "matchExpressions": (0..1000).map(absent).collect::<Vec<_>>() });
         let budgets = (0..20).flat_map(|index| {
             let name = format!("picky-{index}");
-            let (mut ours, mut built_in) = (apps::application_budget(&name, 1), apps::budget(&name, 1));
+            let (mut ours, mut built_in) =
+                (apps::application_budget(&name, 1), apps::budget(&name, 1));
             ours["spec"]["podSelector"] = selector.clone();
             built_in["spec"]["selector"] = selector.clone();
             [ours, built_in]
@@ -141,9 +142,11 @@ pub async fn create_all(
     namespace: &str,
     objects: impl IntoIterator<Item = Value>,
 ) -> Result<()> {
-    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    let scope =
+        if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     let create = async |object: Value| {
-        let [version, kind] = ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
+        let [version, kind] =
+            ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
         let root = if version == "v1" { "api" } else { "apis" };
         let request = Request::new(format!("/{root}/{version}{scope}/{}s", kind.to_lowercase()))
             .create(&PostParams::default(), serde_json::to_vec(&object)?)

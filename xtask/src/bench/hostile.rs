@@ -51,7 +51,8 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
         table.cell("CPU in all", format!("{:.1} s", operator.usage()?.cpu.as_secs_f64()));
 
         operator.stop().await?;
-        let restarted = lab.start_operator(binary, &[&flags[..], &["--no-leader-elect"]].concat()).await?;
+        let restarted =
+            lab.start_operator(binary, &[&flags[..], &["--no-leader-elect"]].concat()).await?;
         await_rest(&restarted).await?;
         table.cell("Peak memory after a restart", peak(&restarted)?);
     }
@@ -61,8 +62,13 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
 /// None of the cycle's pods moves to it.
 async fn add_cordoned_node(lab: &Lab) -> Result<String> {
     lab.cloud().add_group(Group::new("theirs", 1));
-    let node = lab.cloud().members("theirs").map(cyclops_lab::aws::Instance::node_name).collect::<String>();
-    eventually("the tenant's node", async || Ok(lab.plane.kubectl(&["cordon", &node]).await.ok())).await?;
+    let node = lab
+        .cloud()
+        .members("theirs")
+        .map(cyclops_lab::aws::Instance::node_name)
+        .collect::<String>();
+    eventually("the tenant's node", async || Ok(lab.plane.kubectl(&["cordon", &node]).await.ok()))
+        .await?;
     Ok(node)
 }
 

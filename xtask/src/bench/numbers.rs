@@ -36,7 +36,10 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
             };
             let each = cpu / count;
             let against = each.div_duration_f64(*first.get_or_insert(each));
-            table.cell(&format!("{what}: CPU for each"), format!("{:.2} ms", each.as_secs_f64() * 1e3));
+            table.cell(
+                &format!("{what}: CPU for each"),
+                format!("{:.2} ms", each.as_secs_f64() * 1e3),
+            );
             table.cell(&format!("{what}: against the first column"), format!("{against:.1} ×"));
             table.cell(&format!("{what}: peak memory"), peak(&operator)?);
         }
@@ -62,7 +65,11 @@ async fn budgets(lab: &Lab, operator: &Operator, places: &[(u32, &String)]) -> R
 
 /// Each asks for one node, under one budget that allows two. The rest retry. Returns the processor time
 /// until each has its first answer.
-async fn disruptions(lab: &Lab, operator: &Operator, places: &[(u32, &String)]) -> Result<Duration> {
+async fn disruptions(
+    lab: &Lab,
+    operator: &Operator,
+    places: &[(u32, &String)],
+) -> Result<Duration> {
     let budget = json!({
         "apiVersion": "nodedisruption.criteo.com/v1alpha1", "kind": "NodeDisruptionBudget",
         "metadata": { "name": GROUP },
@@ -73,7 +80,9 @@ async fn disruptions(lab: &Lab, operator: &Operator, places: &[(u32, &String)]) 
     });
     lab.plane.apply([budget]).await?;
     let before = operator.usage()?.cpu;
-    let asks = places.iter().map(|(index, node)| json!(apps::disruption(&format!("d-{index}"), node, true)));
+    let asks = places
+        .iter()
+        .map(|(index, node)| json!(apps::disruption(&format!("d-{index}"), node, true)));
     create_all(&lab.plane.client(), "", asks).await?;
     await_all(lab, "nodedisruptions", "disruptedDisruptionBudgets").await?;
     Ok(operator.usage()?.cpu.saturating_sub(before))

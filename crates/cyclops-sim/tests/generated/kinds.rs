@@ -46,7 +46,10 @@ pub(crate) enum Scope {
 pub(crate) static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
     use Observation as O;
     use Scope::{Cluster, Served, Tenant};
-    let (app, group) = (json!({ "matchLabels": { "app": "web" } }), json!({ "matchLabels": { "node-group": "other" } }));
+    let (app, group) = (
+        json!({ "matchLabels": { "app": "web" } }),
+        json!({ "matchLabels": { "node-group": "other" } }),
+    );
     let ready = json!([{ "type": "Ready", "status": "True", "lastTransitionTime": "2030-01-01T00:00:00Z" }]);
     let owner = |kind| json!([{ "apiVersion": "apps/v1", "kind": kind, "name": "odd-0", "uid": format!("{kind}/odd-0"), "controller": true }]);
     let workload = json!({ "spec": { "replicas": 2, "selector": app, "template": { "metadata": { "annotations": { "cyclops.atlassian.com/overlap": "true" } } } } });
@@ -59,35 +62,95 @@ pub(crate) static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
     let pool = json!({ "name": "other", "machineConfigRef": { "kind": "AutoScalingGroup", "name": "other" }, "workerRole": true, "quantity": 1 });
     let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "node-group", "operator": "In", "values": ["other"] }] }] });
     vec![
-        built_in::<core::Node, _>(Cluster, O::Node, json!({
-            "metadata": { "labels": { "node-group": "other" } },
-            "spec": { "providerID": "aws:///us-east-1a/i-0" },
-            "status": { "conditions": ready, "allocatable": { "cpu": "4" } },
-        })),
-        built_in::<core::Pod, _>(Tenant, O::Pod, json!({
-            "metadata": { "labels": { "app": "web" }, "ownerReferences": owner("ReplicaSet") },
-            "spec": { "nodeName": "other-3", "containers": [], "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "odd-0" } }] },
-            "status": { "phase": "Running", "conditions": ready },
-        })),
-        built_in::<policy::PodDisruptionBudget, _>(Tenant, O::Budget, json!({ "spec": { "selector": app, "maxUnavailable": 1 } })),
+        built_in::<core::Node, _>(
+            Cluster,
+            O::Node,
+            json!({
+                "metadata": { "labels": { "node-group": "other" } },
+                "spec": { "providerID": "aws:///us-east-1a/i-0" },
+                "status": { "conditions": ready, "allocatable": { "cpu": "4" } },
+            }),
+        ),
+        built_in::<core::Pod, _>(
+            Tenant,
+            O::Pod,
+            json!({
+                "metadata": { "labels": { "app": "web" }, "ownerReferences": owner("ReplicaSet") },
+                "spec": { "nodeName": "other-3", "containers": [], "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "odd-0" } }] },
+                "status": { "phase": "Running", "conditions": ready },
+            }),
+        ),
+        built_in::<policy::PodDisruptionBudget, _>(
+            Tenant,
+            O::Budget,
+            json!({ "spec": { "selector": app, "maxUnavailable": 1 } }),
+        ),
         built_in::<apps::ReplicaSet, _>(Tenant, O::ReplicaSet, workload.clone()),
         built_in::<apps::StatefulSet, _>(Tenant, O::StatefulSet, workload.clone()),
         built_in::<apps::Deployment, _>(Tenant, O::Deployment, workload.clone()),
         built_in::<apps::DaemonSet, _>(Tenant, O::DaemonSet, workload),
-        built_in::<apps::ControllerRevision, _>(Tenant, O::Revision, json!({ "metadata": { "ownerReferences": owner("DaemonSet") }, "revision": 1 })),
-        built_in::<core::PersistentVolumeClaim, _>(Tenant, O::Claim, json!({ "metadata": { "labels": { "app": "web" } }, "spec": { "volumeName": "odd-0" } })),
-        built_in::<core::PersistentVolume, _>(Cluster, O::Volume, json!({
-            "spec": { "claimRef": { "namespace": "tenant", "name": "odd-0" }, "nodeAffinity": { "required": terms } },
-        })),
-        built_in::<storage::VolumeAttachment, _>(Cluster, O::Attachment, json!({ "spec": { "nodeName": "other-3", "source": { "persistentVolumeName": "odd-0" } } })),
-        custom::<CycleNodeRequest, _>(Served, O::Request, json!({ "spec": { "nodeGroupName": "other", "selector": group, "cycleSettings": settings }, "status": { "phase": "Initialised" } })),
-        custom::<CycleNodeStatus, _>(Served, O::Cycle, json!({ "spec": { "nodeName": "other-3", "cycleSettings": settings } })),
-        custom::<NodeGroup, _>(Cluster, O::NodeGroup, json!({ "spec": { "nodeGroupName": "other", "nodeSelector": group, "cycleSettings": settings } })),
-        custom::<MachinePoolSet, _>(Served, O::PoolSet, json!({ "spec": { "rkeConfig": { "machinePools": [pool] } } })),
-        custom::<EtcdCluster, _>(Tenant, O::Etcd, json!({ "spec": { "size": 3, "version": "3.4.16" } })),
-        custom::<ApplicationDisruptionBudget, _>(Tenant, O::ApplicationBudget, json!({ "spec": { "maxDisruptions": 1, "podSelector": app, "pvcSelector": app } })),
-        custom::<NodeDisruptionBudget, _>(Cluster, O::NodeBudget, json!({ "spec": { "maxDisruptedNodes": 1, "minUndisruptedNodes": 0, "nodeSelector": group } })),
-        custom::<NodeDisruption, _>(Cluster, O::Disruption, json!({ "spec": { "nodeSelector": group, "retry": { "enabled": true } } })),
+        built_in::<apps::ControllerRevision, _>(
+            Tenant,
+            O::Revision,
+            json!({ "metadata": { "ownerReferences": owner("DaemonSet") }, "revision": 1 }),
+        ),
+        built_in::<core::PersistentVolumeClaim, _>(
+            Tenant,
+            O::Claim,
+            json!({ "metadata": { "labels": { "app": "web" } }, "spec": { "volumeName": "odd-0" } }),
+        ),
+        built_in::<core::PersistentVolume, _>(
+            Cluster,
+            O::Volume,
+            json!({
+                "spec": { "claimRef": { "namespace": "tenant", "name": "odd-0" }, "nodeAffinity": { "required": terms } },
+            }),
+        ),
+        built_in::<storage::VolumeAttachment, _>(
+            Cluster,
+            O::Attachment,
+            json!({ "spec": { "nodeName": "other-3", "source": { "persistentVolumeName": "odd-0" } } }),
+        ),
+        custom::<CycleNodeRequest, _>(
+            Served,
+            O::Request,
+            json!({ "spec": { "nodeGroupName": "other", "selector": group, "cycleSettings": settings }, "status": { "phase": "Initialised" } }),
+        ),
+        custom::<CycleNodeStatus, _>(
+            Served,
+            O::Cycle,
+            json!({ "spec": { "nodeName": "other-3", "cycleSettings": settings } }),
+        ),
+        custom::<NodeGroup, _>(
+            Cluster,
+            O::NodeGroup,
+            json!({ "spec": { "nodeGroupName": "other", "nodeSelector": group, "cycleSettings": settings } }),
+        ),
+        custom::<MachinePoolSet, _>(
+            Served,
+            O::PoolSet,
+            json!({ "spec": { "rkeConfig": { "machinePools": [pool] } } }),
+        ),
+        custom::<EtcdCluster, _>(
+            Tenant,
+            O::Etcd,
+            json!({ "spec": { "size": 3, "version": "3.4.16" } }),
+        ),
+        custom::<ApplicationDisruptionBudget, _>(
+            Tenant,
+            O::ApplicationBudget,
+            json!({ "spec": { "maxDisruptions": 1, "podSelector": app, "pvcSelector": app } }),
+        ),
+        custom::<NodeDisruptionBudget, _>(
+            Cluster,
+            O::NodeBudget,
+            json!({ "spec": { "maxDisruptedNodes": 1, "minUndisruptedNodes": 0, "nodeSelector": group } }),
+        ),
+        custom::<NodeDisruption, _>(
+            Cluster,
+            O::Disruption,
+            json!({ "spec": { "nodeSelector": group, "retry": { "enabled": true } } }),
+        ),
     ]
 });
 

@@ -8,7 +8,10 @@ mod schema;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cyclops_api::{atlassian::v1::{CycleNodeRequestPhase as Phase, keys}, nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS};
+use cyclops_api::{
+    atlassian::v1::{CycleNodeRequestPhase as Phase, keys},
+    nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS,
+};
 use cyclops_plan::{
     Planners, Snapshot, etcd, observer, pools, preview, slack,
     snapshot::{Change, Observation},
@@ -28,7 +31,27 @@ use crate::{
 
 const SEEDS: u64 = 400;
 
-const KEYS: &[&str] = &[keys::DO_NOT_DISRUPT, keys::DRAIN_ORDER, keys::UNHEALTHY_POD_TERMINATION, keys::SELF_RESOLVING, keys::ALLOW_LOSS, keys::OVERLAP, keys::RELEASED_FROM, keys::RELEASED_LABELS, keys::PAUSED, keys::CANCELLED, keys::SKIP_NODES, keys::OVERRIDE_SCHEDULE, keys::RECORD, keys::MARKED_BY, keys::NODE_GROUP, keys::TERMINATE, keys::CORDONED, keys::PRE_DRAIN, OVERRIDE_BUDGETS];
+const KEYS: &[&str] = &[
+    keys::DO_NOT_DISRUPT,
+    keys::DRAIN_ORDER,
+    keys::UNHEALTHY_POD_TERMINATION,
+    keys::SELF_RESOLVING,
+    keys::ALLOW_LOSS,
+    keys::OVERLAP,
+    keys::RELEASED_FROM,
+    keys::RELEASED_LABELS,
+    keys::PAUSED,
+    keys::CANCELLED,
+    keys::SKIP_NODES,
+    keys::OVERRIDE_SCHEDULE,
+    keys::RECORD,
+    keys::MARKED_BY,
+    keys::NODE_GROUP,
+    keys::TERMINATE,
+    keys::CORDONED,
+    keys::PRE_DRAIN,
+    OVERRIDE_BUDGETS,
+];
 
 fn generate(kind: &Kind, rng: &mut Rng) -> Value {
     let added_share = [0.02, 0.1, 0.3][rng.usize(..3)];
@@ -88,10 +111,9 @@ fn no_decision_panics_on_any_objects() {
     for seed in 0..SEEDS {
         let mut world = cycling(seed);
         let mut seen = world.take_snapshot().unwrap();
-        for ended in [
-            Observation::DaemonSet(Change::ListEnded),
-            Observation::Revision(Change::ListEnded),
-        ] {
+        for ended in
+            [Observation::DaemonSet(Change::ListEnded), Observation::Revision(Change::ListEnded)]
+        {
             seen.observe(ended, world.now());
         }
         for kind in KINDS.iter().chain(KINDS.iter()) {
@@ -142,7 +164,12 @@ fn decide_all(world: &World, seen: &mut Snapshot) -> [(&'static str, usize); 7] 
     for request in requests {
         posts += slack::Thread::default().next(seen, &request, None).iter().count();
         held += way_back::of_request(&request, &[]).iter().count();
-        held += request.status.waits.iter().filter(|it| waits::is_by_design(seen, &request, it)).count();
+        held += request
+            .status
+            .waits
+            .iter()
+            .filter(|it| waits::is_by_design(seen, &request, it))
+            .count();
         let time = Duration::from_secs(10);
         let times = preview::Times { boot: time, pod_start: time, pod_stop: time, shutdown: time };
         let premises = preview::Premises { settings, times, cloud: &[], now };
@@ -172,13 +199,18 @@ fn nothing_that_a_tenant_writes_harms_a_cycle_of_other_nodes() {
             }
             // No right in a namespace reaches a claim's status.
             if kind.name == "PersistentVolumeClaim" {
-                object["status"] = json!({ "phase": if seed % 2 == 0 { "Pending" } else { "Lost" } });
+                object["status"] =
+                    json!({ "phase": if seed % 2 == 0 { "Pending" } else { "Lost" } });
             }
             world.observe(observation(kind, &object));
         }
         assert!(world.run_to_end(), "seed {seed}: {:#?}", world.cluster.requests["r"].status.waits);
         let status = &world.cluster.requests["r"].status;
         assert_eq!(status.phase, Phase::Successful, "seed {seed}: {}", status.message);
-        assert!(world.verdict().breaches.is_empty(), "seed {seed}: {:#?}", world.verdict().breaches);
+        assert!(
+            world.verdict().breaches.is_empty(),
+            "seed {seed}: {:#?}",
+            world.verdict().breaches
+        );
     }
 }
