@@ -6,7 +6,7 @@ use cyclops_api::{
     kube::ResourceExt,
     nodedisruption::v1alpha1::{NodeDisruption, NodeDisruptionSpec, NodeDisruptionStatus, Retry},
 };
-use cyclops_plan::record::{Ceiling, Disruption, DisruptionBudget, Hook, Terms};
+use cyclops_plan::record::{Ceiling, Disruption, DisruptionBudget, Hook, Record, Terms};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{GROUP_LABEL, World};
@@ -23,8 +23,7 @@ impl World {
             hook,
             ..Terms::default()
         };
-        let meta = self.cluster.meta(app);
-        self.cluster.put(DisruptionBudget::new(meta, "default".into(), terms));
+        self.apply_budget("default", app, terms);
     }
 
     /// Gives the group a budget of its own name.
@@ -35,8 +34,16 @@ impl World {
             nodes,
             ..Terms::default()
         };
-        let meta = self.cluster.meta(group);
-        self.cluster.put(DisruptionBudget::new(meta, "".into(), terms));
+        self.apply_budget("", group, terms);
+    }
+
+    /// As `kubectl apply`: a budget that exists keeps its UID.
+    fn apply_budget(&mut self, namespace: &str, name: &str, terms: Terms) {
+        let mut budget = DisruptionBudget::new(self.cluster.meta(name), namespace.into(), terms);
+        if let Some(stored) = self.cluster.disruption_budgets.get(budget.key()) {
+            budget.meta = stored.meta.clone();
+        }
+        self.cluster.put(budget);
     }
 
     pub fn edit_terms(&mut self, budget: &str, edit: impl FnOnce(&mut Terms)) {

@@ -89,11 +89,12 @@ fn a_dead_instance_whose_node_is_still_ready_is_no_capacity_of_a_weighted_group(
     world.reach("w-2", &Step::Surging);
     assert!(world.run_until(MINUTE, |world| !world.members().contains(&"w-1".to_owned())));
     world.stop_operator();
-    world.faults.outage = None;
     world.cloud.apply(&scale_in, Actor::Other).unwrap();
     world.run_for(Duration::from_secs(5));
     world.set_ready("w-2", true);
     world.start_operator();
+    world.reach("w-1", &Step::Proving);
+    world.faults.outage = None;
     world.fails(&["no replacement was ready"]);
     assert_eq!(world.verdict().evictions, 0);
 }
