@@ -33,12 +33,15 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
             tenant.write_long_lists().await?;
             await_rest(&operator).await?;
             table.cell("Peak memory with the long lists", peak(&operator)?);
+            // The hooks come before the rest, since none is asked for a node that is held anyway.
+            tenant.write_many_hooks(&format!("http://{}/", hook.local_addr()?)).await?;
+            lab.plane.apply([json!(apps::disruption("theirs", &node, true))]).await?;
+            await_rest(&operator).await?;
+            table.cell("Peak memory with the hooks too", peak(&operator)?);
             tenant.write_unreadable_objects().await?;
             tenant.write_lost_claim().await?;
             tenant.write_many_etcd_clusters().await?;
             tenant.write_long_selectors().await?;
-            tenant.write_many_hooks(&format!("http://{}/", hook.local_addr()?)).await?;
-            lab.plane.apply([json!(apps::disruption("theirs", &node, true))]).await?;
             lab.spare("bench", TENANT);
         }
         await_rest(&operator).await?;

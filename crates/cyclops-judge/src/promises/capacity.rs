@@ -42,12 +42,20 @@ pub(super) fn nodes_at_once(world: &World, fact: &Fact, _: Timestamp) -> Option<
         Fact::Evicted(_) | Fact::Deleted(_) => (world.node_of(disrupted(world, fact)?)?, true),
         _ => return None,
     };
-    let request = node.meta.marked_by()?;
+    // A node whose instance is ending takes nothing from the cluster. Nor does the cordon of a
+    // replacement that has been taken out of its group.
+    let is_capacity = |node: &Node| {
+        let id = &*node.provider_id;
+        world.instances.get(id).is_some_and(|instance| {
+            instance.terminated_by.is_none()
+                && (is_drain || instance.is_member || world.cycle_withdrawing(id).is_none())
+        })
+    };
+    let request = node.meta.marked_by().filter(|_| is_capacity(node))?;
     let counts = |other: &Node| {
-        let instance = world.instances.get(&*other.provider_id);
         other.meta.marked_by() == Some(request)
             && other.meta.name != node.meta.name
-            && instance.is_some_and(|instance| instance.terminated_by.is_none())
+            && is_capacity(other)
             && if is_drain {
                 world.draining.contains(&other.meta.name)
             } else {

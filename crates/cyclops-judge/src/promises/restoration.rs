@@ -35,7 +35,7 @@ pub(super) fn ready_node_kept(world: &World, fact: &Fact, now: Timestamp) -> Opt
     let Fact::Cloud(CloudFact::Terminating { instance: id, by: Actor::Operator }) = fact else {
         return None;
     };
-    world.node_of(id).filter(|node| node.is_ready)?;
+    world.instances.get(id)?.up_since.filter(|since| world.is_known(*since, now))?;
     let other = match world.cycle_replacing(id) {
         // Where weights differ, no one instance stands in for another.
         Some(_) if world.instances.values().any(|it| it.weight != 1) => return None,

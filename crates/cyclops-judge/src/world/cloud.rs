@@ -24,6 +24,8 @@ pub(crate) struct Instance {
     pub(crate) is_new: bool,
     /// A target that has lost pods to its cycle, which has not been rolled back.
     pub(crate) is_drained: bool,
+    /// Since when its Node has been Ready.
+    pub(crate) up_since: Option<Timestamp>,
     /// Since when its Node has not been Ready, or has been gone.
     pub(crate) down_since: Option<Timestamp>,
 }

@@ -146,6 +146,7 @@ impl World {
                 let node = self.nodes.remove(name);
                 if let Some(instance) = node.and_then(|it| self.instances.get_mut(&*it.provider_id))
                 {
+                    instance.up_since = None;
                     instance.down_since.get_or_insert(now);
                 }
                 self.meddled.remove(name);
@@ -204,6 +205,7 @@ impl World {
         if let Some(instance) = self.instances.get_mut(&*node.provider_id) {
             instance.node = Some(node.meta.name.clone());
             instance.is_credit |= instance.is_new && node.is_ready;
+            instance.up_since = instance.up_since.or(Some(now)).filter(|_| node.is_ready);
             instance.down_since = instance.down_since.or(Some(now)).filter(|_| !node.is_ready);
         }
         if !node.has_mark("terminate") {

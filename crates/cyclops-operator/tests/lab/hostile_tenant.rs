@@ -30,8 +30,8 @@ async fn listen(listener: TcpListener, connections: Connections) {
     }
 }
 
-/// These need rights in the operator's own namespace. Each is given with why it fails.
-fn doomed_requests() -> [(CycleNodeRequest, &'static str); 2] {
+/// These need rights in the operator's own namespace.
+fn doomed_requests() -> [CycleNodeRequest; 2] {
     let [mut patterned, mut misnamed] =
         ["patterned", "misnamed"].map(|name| Lab::request(name, "theirs", 1));
     let check = HealthCheck::default()
@@ -40,7 +40,7 @@ fn doomed_requests() -> [(CycleNodeRequest, &'static str); 2] {
         .with_regex_match(format!("(?i){}", r"[\x{0}-\x{10FFFF}]".repeat(200)));
     patterned.spec.health_checks = vec![check; 8];
     misnamed.spec.node_group_name = "x".repeat(256);
-    [(patterned, "regexMatch"), (misnamed, "255")]
+    [patterned, misnamed]
 }
 
 async fn leader(lab: &Lab) -> Result<String> {
@@ -84,27 +84,30 @@ async fn a_hostile_tenant_stops_neither_a_cycle_nor_its_leader_nor_the_next_one(
     let url = format!("http://{}/", hook.local_addr()?);
     tokio::spawn(listen(hook, connections.clone()));
     let tenant = Tenant::admit(&lab.plane, "theirs-4").await?;
+    // The hooks come first, since none is asked for a node that the rest holds anyway.
+    tenant.write_many_hooks(&url).await?;
+    lab.plane.apply([json!(apps::disruption("hooked", "theirs-4", false))]).await?;
+    answered(&lab, "hooked", &["rejected", "no answer"]).await?;
+    let (_, most) = *connections.lock().unwrap();
+    assert!((1..=32).contains(&most), "{most} calls of the hook at once");
+
     tenant.write_unreadable_objects().await?;
     tenant.write_lost_claim().await?;
     tenant.write_many_etcd_clusters().await?;
     tenant.write_long_selectors().await?;
-    tenant.write_many_hooks(&url).await?;
     let lost = ["wait", "--namespace", TENANT, "pvc/lost", "--for=jsonpath={.status.phase}=Lost"];
     lab.plane.kubectl(&lost).await?;
-    lab.plane.apply([json!(apps::disruption("theirs", "theirs-4", false))]).await?;
-    for (request, _) in doomed_requests() {
+    lab.plane.apply([json!(apps::disruption("held", "theirs-4", false))]).await?;
+    for request in doomed_requests() {
         lab.submit(&request).await?;
     }
     lab.plane.apply([apps::budget("web", 1)]).await?;
     tenant.write_long_lists().await?;
 
     succeeds(&lab, "bystander").await?;
-    for (request, cause) in doomed_requests() {
-        fails(&lab, &request.name_any(), &[cause]).await?;
-    }
-    answered(&lab, "theirs", &["rejected", "no answer"]).await?;
-    let (_, most) = *connections.lock().unwrap();
-    assert!((1..=32).contains(&most), "{most} calls of the hook at once");
+    fails(&lab, "patterned", &["regexMatch"]).await?;
+    waits(&lab, "misnamed", WaitReason::Cloud, "255").await?;
+    answered(&lab, "held", &["pending", "claim tenant/lost has lost its volume"]).await?;
     first.get("/healthz").await?;
     assert_eq!(leader(&lab).await?, elected);
     assert_names_the_unreadable(&lab, &first).await?;

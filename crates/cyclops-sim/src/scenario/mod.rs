@@ -79,6 +79,7 @@ pub fn run(seed: u64, is_traced: bool) -> Run {
     world.start_operator();
     world.submit(FIRST, spec);
     world.run_for(TROUBLE);
+    world.run_until(TROUBLE * 2, |world| !world.is_cut_off);
 
     let mut problems = Vec::new();
     if !world.run_to_end() {

@@ -79,7 +79,7 @@ pub struct World {
     judge: Judge,
     operator: operator::Process,
     /// The operator cannot reach the API server.
-    is_cut_off: bool,
+    pub is_cut_off: bool,
     past: cloud::Past,
     /// The applications whose PodDisruptionBudgets are waiting for their controller.
     lagging_budgets: BTreeSet<usize>,

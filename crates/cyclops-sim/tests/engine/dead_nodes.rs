@@ -117,3 +117,19 @@ fn a_replacement_that_comes_back_in_time_lets_the_drain_go_on() {
     world.power_on("w-2");
     world.succeeds();
 }
+
+#[test]
+fn a_replacement_that_turns_ready_as_it_is_terminated_is_not_said_to_stay() {
+    let mut world = world(group(1), []);
+    world.cloud.release_image("w", Machine::NeverReady);
+    world.cloud.shutdown_time = MINUTE;
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::TerminatingSurplus);
+    assert!(world.run_until(MINUTE, |world| world.terminated() == ["w-2"]));
+    // The reply is lost with the process.
+    world.start_operator();
+    world.silence("w-1");
+    world.set_ready("w-2", true);
+    assert!(!world.run_until(5 * MINUTE, |world| is_stranded(world) || takes_pods(world, "w-2")));
+    world.fails(&["no replacement was ready"]);
+}

@@ -2,7 +2,7 @@
 
 use cyclops_plan::{
     record::{Budget, Cycle},
-    task::{Action, ClusterCall},
+    task::{Action, CloudChange, ClusterCall},
 };
 
 use crate::support::*;
@@ -125,6 +125,28 @@ fn a_rollback_drains_no_more_replacements_at_once_than_concurrency_allows() {
     world.delete_request("r");
     assert!(!world.run_until(10 * MINUTE, |world| count_at(world, &Step::DrainingSurplus) > 1));
     assert_eq!((world.cluster.requests.len(), world.members().len()), (0, 4));
+}
+
+#[test]
+fn a_surplus_replacement_that_gets_pods_outside_its_group_waits_for_a_place_to_drain() {
+    let mut world = world(group(2), [App { stop_time: 5 * MINUTE, ..App::deployment("web", 2) }]);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Draining);
+    world.edit_request("r", |spec| spec.cycle_settings.surge = Some(2));
+    world.reach("w-2", &Step::Proving);
+    world.faults.outage = Some(|action| match action {
+        Action::Cluster(ClusterCall::Mark { node, .. }) => node.name == "w-4",
+        Action::Cloud(change) => matches!(change, CloudChange::Terminate { .. }),
+        _ => false,
+    });
+    world.cluster.edit("r-w-2", |cycle: &mut Cycle| cycle.deleting = true);
+    world.reach("w-2", &Step::TerminatingSurplus);
+    world.run_for(MINUTE);
+    world.deploy([App::deployment("late", 1).on("w-4")]);
+    world.faults.outage = None;
+    world.waits("w-2", &WaitReason::Concurrency, &["being drained"]);
+    assert_eq!(world.cluster.pods_on("w-4").filter(|pod| pod.is_available()).count(), 1);
+    world.succeeds();
 }
 
 #[test]

@@ -23,6 +23,7 @@ use crate::{
         places,
     },
     record::{Cycle, Group, Node, Pod, Stage},
+    snapshot::CLOUD_LAG,
     task::Subject,
     time::TimeExt,
 };
@@ -168,10 +169,14 @@ fn surplus<'a>(
 /// Whether the replacement is Ready and the old node is not. A rollback never trades the one for the
 /// other. An old instance that has been terminated is the group's to replace.
 fn is_needed(pass: &mut Pass<'_>, work: &Work<'_>, replacement: &str) -> Result<bool, Waiting> {
+    // A Node stays Ready for a while after a termination, and the reply to ours may have been lost.
+    let called = pass.seen.calls.get(&work.cloud_change()).map(|call| call.ended);
+    let settled = called.unwrap_or_default().max(pass.seen.started).plus(CLOUD_LAG);
     Ok(work.status.reason.is_some()
         && !work.is_node_ready()
         && pass.seen.node_of(replacement).is_some_and(|node| node.ready)
-        && !ledger::is_gone(pass, work, work.cycle.instance(), work.step_began())?)
+        && !ledger::is_gone(pass, work, work.cycle.instance(), work.step_began())?
+        && !ledger::is_gone(pass, work, replacement, settled.max(work.step_began()))?)
 }
 
 fn withdrawn(cycle: &Cycle) -> Option<&str> {
@@ -228,6 +233,14 @@ pub(super) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) ->
         return strand(work, Some(leftover::needed_outside(work.cycle, instance)));
     }
     let drain = Drain::of_surplus(pass, work, instance);
+    // It joined after it had left its group, and pods came before its cordon. Their drain needs a place.
+    if drain.has_pods_to_move(pass)
+        && work.cycle.stage() < Stage::Draining
+        && claims::claimed(work.cycle).is_none()
+    {
+        places::await_place(pass, work.cycle, Stage::Draining)?;
+        return work.enter(Step::DrainingSurplus);
+    }
     match terminate::dispose(pass, work, &drain)? {
         Disposal::Due => Err(terminate::terminate(pass, work, &drain)),
         Disposal::Gone => {
