@@ -1,11 +1,11 @@
 //! Whether the workloads that a request has moved are whole when it succeeds. The counts are the
 //! judge's own, and not those of the records.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Fact, Name, Timestamp,
-    objects::{Controller, Cycle, Request},
+    objects::{Controller, Cycle, Pod, Request},
     world::World,
 };
 
@@ -36,7 +36,10 @@ pub(crate) fn apply(world: &mut World, fact: &Fact) {
         }
         _ => return,
     };
-    let pod = world.pods.get(uid).filter(|pod| world.is_available(pod));
+    // Another request's drain delays a recovery also if the pod that it takes was not Ready yet.
+    let is_short = |pod: &Pod| pod.owner().is_some_and(|it| world.losses.0.contains_key(&it.uid));
+    let counts = |pod: &&Arc<Pod>| world.is_available(pod) || (is_drain && is_short(pod));
+    let pod = world.pods.get(uid).filter(counts);
     let Some((pod, owner)) = pod.and_then(|pod| Some((pod, pod.owner()?.clone()))) else { return };
     let cycle = world.instance_under(uid).and_then(|instance| world.cycle_replacing(instance));
     let request = cycle.filter(|_| is_drain && pod.is_service).map(Cycle::request);

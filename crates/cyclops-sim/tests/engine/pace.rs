@@ -146,7 +146,7 @@ fn a_surplus_replacement_that_gets_pods_outside_its_group_waits_for_a_place_to_d
     world.faults.outage = None;
     world.waits("w-2", &WaitReason::Concurrency, &["being drained"]);
     assert_eq!(world.cluster.pods_on("w-4").filter(|pod| pod.is_available()).count(), 1);
-    world.succeeds();
+    world.fails(&["w-2", "was deleted"]);
 }
 
 #[test]
