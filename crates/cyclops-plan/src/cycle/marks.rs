@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Timestamp,
-    record::{Cycle, Marks, Name, Node},
+    record::{Cycle, Marks, Name, Node, Request},
     task::{ClusterCall, Subject},
 };
 
@@ -67,15 +67,24 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, running: &[Progress<'a>]) -> Unsettl
             unsettled.note(owner, || updating(pass, &node.meta.name));
         }
     }
-    for (marks, nodes) in unmarked {
+    for (request, marks, nodes) in unmarked {
         for node in nodes.into_iter().filter(|node| !wanted.contains_key(&*node.meta.name)) {
             if under_way >= TAINTS_AT_ONCE {
                 break;
             }
-            under_way += usize::from(bring_about(pass, node, marks.clone(), &mut unsettled));
+            if is_member(pass, request, node) {
+                under_way += usize::from(bring_about(pass, node, marks.clone(), &mut unsettled));
+            }
         }
     }
     unsettled
+}
+
+/// A node of another cloud may come into the selector after the request has been admitted.
+fn is_member(pass: &Pass<'_>, request: &Request, node: &Node) -> bool {
+    let mut reads =
+        request.groups.iter().filter_map(|name| pass.seen.cloud.group(name)?.read.as_ref());
+    reads.any(|read| read.value.members.contains_key(&*node.provider_id))
 }
 
 pub(super) fn owner_named(pass: &Pass<'_>, request: &str) -> Name {
@@ -97,7 +106,7 @@ struct Taints<'a> {
     outgoing: FxHashSet<*const Node>,
     /// Those that have no mark yet, with what they are to get. There may be thousands, and a pass
     /// gets to only a few.
-    unmarked: Vec<(Marks, Vec<&'a Node>)>,
+    unmarked: Vec<(&'a Request, Marks, Vec<&'a Node>)>,
 }
 
 fn want_taints<'a>(
@@ -128,7 +137,7 @@ fn want_taints<'a>(
                 wanted.insert(&node.meta.name, (node, marks));
             }
         }
-        taints.unmarked.push((steered, unmarked));
+        taints.unmarked.push((progress.request, steered, unmarked));
     }
     taints
 }

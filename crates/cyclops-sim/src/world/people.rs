@@ -6,7 +6,10 @@ use cyclops_api::{
     atlassian::v1::{CycleMethod, CycleNodeRequestSpec, CycleNodeRequestStatus, CycleSettings},
     selector::match_labels,
 };
-use cyclops_plan::record::{Meta, Order, Pod, PodPhase, PodTraits, Request, Steering};
+use cyclops_plan::{
+    Timestamp,
+    record::{Meta, Order, Pod, PodPhase, PodTraits, Request, Steering},
+};
 use serde_json::Value;
 
 use super::{GROUP_LABEL, World, wire};
@@ -76,10 +79,9 @@ impl World {
         }
     }
 
-    /// An old node that our cloud did not launch, with the label of one of its groups, and a pod.
+    /// A node that our cloud did not launch, as old as any, with the label of one of its groups and a pod.
     pub fn add_foreign_node(&mut self, name: &str, provider_id: &str, group: &str) {
-        let meta = self.cluster.meta(name);
-        let meta = Meta { created: meta.created - Duration::from_hours(1), ..meta };
+        let meta = Meta { created: Timestamp::UNIX_EPOCH, ..self.cluster.meta(name) };
         self.add_node(&meta, provider_id, &[(GROUP_LABEL, group), ("image", "1")]);
         self.lift_start_up_taint(name);
         self.start_job(name);

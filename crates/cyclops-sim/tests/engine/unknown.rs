@@ -22,6 +22,16 @@ fn a_silent_node_of_another_cloud_or_account_makes_the_request_invalid() {
 }
 
 #[test]
+fn a_node_of_another_cloud_that_comes_into_the_selector_in_flight_is_not_touched() {
+    let mut world = world(group(2), []);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Proving);
+    world.add_foreign_node("far", "gce://project/zone/vm", "w");
+    world.fails(&["far"]);
+    assert_eq!(world.cluster.pods_on("far").count(), 1);
+}
+
+#[test]
 fn one_read_that_lists_nothing_is_not_believed_at_any_point() {
     for seconds in (0..120).step_by(3) {
         let mut world = world(group(2), [App::deployment("web", 4).with_budget(1)]);

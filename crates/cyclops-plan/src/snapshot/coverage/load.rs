@@ -28,7 +28,7 @@ pub(super) struct Load {
     shares: usize,
     /// Of the selectors of claims.
     claim_requirements: usize,
-    /// As last counted, while any budget selects claims.
+    /// Counted only while any budget selects claims.
     claims: usize,
 }
 
@@ -51,6 +51,10 @@ impl Load {
 
     pub(super) fn set_claims(&mut self, claims: usize) {
         self.claims = if self.claim_requirements > 0 { claims } else { 0 };
+    }
+
+    pub(super) fn count_claims(&mut self, by: isize) {
+        self.set_claims(self.claims.saturating_add_signed(by));
     }
 
     pub(super) fn count_shares(&mut self, by: isize) {

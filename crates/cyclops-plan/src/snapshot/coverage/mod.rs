@@ -101,6 +101,9 @@ impl Coverage {
             }
             Before::Claim(key, old) => {
                 let claims = [old.as_deref(), seen.claims.get(&key)];
+                for (claim, by) in claims.into_iter().zip([-1, 1]) {
+                    claim.inspect(|it| self.weigh(&it.namespace, |load| load.count_claims(by)));
+                }
                 let [was, is] = claims.map(|it| it.map(|it| (&it.labels, it.binding, &it.volume)));
                 if was != is {
                     self.follow_claims(at, claims);
