@@ -92,7 +92,10 @@ async fn a_reply_that_breaks_off_is_a_passing_error() {
         });
     }
     for (text, read) in reads.join_all().await {
-        assert!(read.as_ref().is_err_and(|error| error.is_transient()), "{text:?}: {read:?}");
+        assert!(
+            read.as_ref().is_err_and(cyclops_cloud_provider::Error::is_transient),
+            "{text:?}: {read:?}"
+        );
     }
 }
 
