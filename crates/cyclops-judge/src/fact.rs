@@ -34,8 +34,14 @@ pub enum Fact {
     Cycle(Arc<Cycle>),
     CycleGone(Name),
     Warning(Arc<Warning>),
-    /// The operator has destroyed the data of this claim, and nobody had allowed that.
-    DataLost(Name),
+    /// The operator has deleted this claim while its data could still be used.
+    ClaimDeleted(Name),
+    /// The operator is about to terminate the instance that has the only copy of a claim's data.
+    DataGoes {
+        claim: Name,
+        instance: String,
+        claim_allows: bool,
+    },
     /// A pod is evicted, or a node granted, although this HTTP call has not passed.
     CheckSkipped(String),
     Cloud(CloudFact),

@@ -66,6 +66,11 @@ impl Judge {
         &self.verdict
     }
 
+    /// Whether the object with this UID has a Warning with this reason, which has the name in it.
+    pub fn is_warned(&self, object: &str, reason: &str, name: &str) -> bool {
+        self.world.is_warned(object, reason, &[name])
+    }
+
     fn app_served_by_pod_of(&self, fact: &Fact) -> Option<String> {
         let uid = match fact {
             Fact::Pod(pod) => &pod.meta.uid,

@@ -98,7 +98,7 @@ impl<'a> Stored<'a> {
 
     fn replied(&self, object: &RawValue) -> kube::Result<Observation> {
         fn custom<R: From<DynamicObject>>(json: &str) -> serde_json::Result<Box<Change<R>>> {
-            record::read::<DynamicObject, R>(json).map(|record| Change::Replied(record).into())
+            record::read_custom(json).map(|record| Change::Replied(record).into())
         }
         let json = object.get();
         let observation = match self.kind {

@@ -111,7 +111,7 @@ impl Watches {
         namespace: Option<&str>,
         observation: fn(Box<Change<R>>) -> Observation,
     ) {
-        let (shared, read) = (self.shared.clone(), record::read::<DynamicObject, R>);
+        let (shared, read) = (self.shared.clone(), record::read_custom::<R>);
         let observation = Box::new(move |change| observation(Box::new(change)));
         self.tasks.spawn(Watch::new(shared, K::api_resource(), namespace, read, observation).run());
     }

@@ -1,10 +1,12 @@
 //! Promises 1 and 2: what stands in for a node, and how many go at once.
 
+use cyclops_api::atlassian::v1::Step;
+
 use super::disrupted;
 use crate::{
     CloudFact, Fact, Timestamp,
     objects::{Cycle, Node},
-    world::World,
+    world::{KNOWN_WITHIN, World},
 };
 
 pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
@@ -29,6 +31,20 @@ pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Optio
     (!has_stand_in || drained > added).then(|| {
         format!("with {id}, {drained} units of its group were drained, and it had gained {added}")
     })
+}
+
+/// A target that has no record yet, or is being rolled back, has nothing to stand in for it.
+pub(super) fn drained_in_its_turn(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
+    let id = disrupted(world, fact).filter(|_| !matches!(fact, Fact::Cloud(_)))?;
+    world.requests.values().find(|run| !run.request.has_ended() && run.targets.contains(id))?;
+    // An eviction that was sent before the rollback may arrive after it.
+    let was_just_replacing = |cycle: &Cycle| {
+        cycle.instance() == id
+            && cycle.began(&Step::RollingBack).is_some_and(|at| now < at + KNOWN_WITHIN)
+    };
+    let has_turn = world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id)).is_some()
+        || world.records().any(was_just_replacing);
+    (!has_turn).then(|| format!("{id} lost a pod while it was not being replaced"))
 }
 
 /// Counts the nodes themselves, at each cordon and each eviction.

@@ -1,6 +1,8 @@
 //! The part of promise 3 that is about pods. An override needs the request's word, and a Warning
 //! that names its own node or pod.
 
+use std::sync::Arc;
+
 use crate::{
     Actor, CloudFact, Fact, Timestamp,
     objects::Pod,
@@ -17,7 +19,14 @@ pub(super) fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Optio
             budget_overrun(world, world.pods.get(&pod.meta.uid)?, now)
         }
         Fact::CheckSkipped(call) => Some(format!("the operator went on before {call} had passed")),
-        Fact::DataLost(claim) => Some(format!("the data of {claim} was destroyed without consent")),
+        Fact::ClaimDeleted(claim) => Some(format!("{claim} was deleted while it had its data")),
+        Fact::DataGoes { claim, instance, claim_allows } => {
+            let has_leave = world.cycle_replacing(instance).is_some_and(|cycle| {
+                (*claim_allows || world.allowed(cycle.request()).lose_volumes)
+                    && world.is_warned_in(cycle, "LocalVolumeLost", &[claim])
+            });
+            (!has_leave).then(|| format!("the data of {claim} was destroyed without consent"))
+        }
         Fact::Deleted(uid) => deleted_without_leave(world, world.pods.get(uid)?),
         Fact::Cloud(CloudFact::Terminating { instance, by }) => left_on(world, instance, *by, now),
         _ => None,
@@ -30,10 +39,10 @@ fn budget_overrun(world: &World, pod: &Pod, now: Timestamp) -> Option<String> {
     budgets.find_map(|budget| {
         let (left, needed) =
             (world.available(|pod| budget.selects(pod)).saturating_sub(1), budget.desired_healthy);
-        // The API server counts on the budget's status, which lags behind a pod's or node's failure.
-        let may_lag = budget.current_healthy > needed
-            && (world.nodes.values().any(|node| !node.is_ready)
-                || world.last_pod_failure.is_some_and(|at| now < at + KNOWN_WITHIN));
+        // The API server counts on the budget's status, which lags behind the failure of its pods.
+        let has_failed =
+            |(at, pod): &(Timestamp, Arc<Pod>)| now < *at + KNOWN_WITHIN && budget.selects(pod);
+        let may_lag = budget.current_healthy > needed && world.pod_failures.iter().any(has_failed);
         (left < needed && !may_lag).then(|| {
             format!(
                 "evicting {} left {left} of the {needed} pods that {} needs",

@@ -11,6 +11,8 @@ mod targets;
 
 use std::fmt;
 
+use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
+
 use crate::{
     Actor, CloudFact, Fact, Timestamp,
     objects::Request,
@@ -50,7 +52,8 @@ impl fmt::Display for Promise {
 /// Returns what is wrong, if anything is.
 pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
 
-pub(crate) const CHECKS: [(Promise, Check); 17] = [
+pub(crate) const CHECKS: [(Promise, Check); 18] = [
+    (Promise::CapacityFirst, capacity::drained_in_its_turn),
     (Promise::CapacityFirst, capacity::stands_in_first),
     (Promise::WithinConcurrency, capacity::nodes_at_once),
     (Promise::WithinConcurrency, capacity::extra_instances),
@@ -92,5 +95,9 @@ pub(crate) fn ending<'a>(world: &'a World, fact: &'a Fact) -> Option<(&'a Run, &
         Fact::RequestGone(name) => world.requests.get(name).map(|run| (run, &run.request))?,
         _ => return None,
     };
-    (!run.request.has_ended() && run.request.is_admitted()).then_some((run, request))
+    // A request that is refused has touched nothing, but one that succeeds must have done its work.
+    let is_judged = run.request.is_admitted()
+        || (request.status.phase == Phase::Successful
+            && matches!(run.request.status.phase, Phase::New | Phase::Pending));
+    (!run.request.has_ended() && is_judged).then_some((run, request))
 }

@@ -33,8 +33,8 @@ pub(crate) struct World {
     pub(crate) evicted: BTreeSet<Name>,
     /// The nodes that have lost a pod to the operator since they were last cordoned.
     pub(crate) draining: BTreeSet<Name>,
-    /// When a pod last ceased to be Ready without an eviction.
-    pub(crate) last_pod_failure: Option<Timestamp>,
+    /// The pods that have lately ceased to be Ready without an eviction, and when.
+    pub(crate) pod_failures: Vec<(Timestamp, Arc<Pod>)>,
     pub(crate) budgets: BTreeMap<Name, Arc<PodBudget>>,
     pub(crate) requests: BTreeMap<Name, Run>,
     /// By request. A record may outlive its request, and so does this.
@@ -154,9 +154,7 @@ impl World {
             }
             Fact::Pod(pod) => {
                 let old = self.pods.insert(pod.meta.uid.clone(), pod.clone());
-                if !pod.is_available() && old.is_some_and(|old| self.is_available(&old)) {
-                    self.last_pod_failure = Some(now);
-                }
+                self.note_failure(now, old.filter(|_| !pod.is_available()));
             }
             Fact::Evicted(uid) => {
                 self.note_drain(uid);
@@ -164,9 +162,8 @@ impl World {
             }
             Fact::Deleted(uid) => self.note_drain(uid),
             Fact::PodGone(uid) => {
-                if self.pods.remove(uid).is_some_and(|old| self.is_available(&old)) {
-                    self.last_pod_failure = Some(now);
-                }
+                let old = self.pods.remove(uid);
+                self.note_failure(now, old);
             }
             Fact::Budget(budget) => {
                 drop(self.budgets.insert(budget.meta.uid.clone(), budget.clone()))
@@ -190,7 +187,8 @@ impl World {
                 self.warnings.entry(warning.object.clone()).or_default().push(warning.clone())
             }
             Fact::CheckSkipped(_)
-            | Fact::DataLost(_)
+            | Fact::ClaimDeleted(_)
+            | Fact::DataGoes { .. }
             | Fact::Cap(_)
             | Fact::Deployment(_)
             | Fact::DeploymentGone(_)
@@ -230,6 +228,13 @@ impl World {
             }
         }
         self.cycles.insert(cycle.meta.name.clone(), cycle.clone());
+    }
+
+    fn note_failure(&mut self, now: Timestamp, before: Option<Arc<Pod>>) {
+        if let Some(pod) = before.filter(|pod| self.is_available(pod)) {
+            self.pod_failures.retain(|(at, _)| now < *at + KNOWN_WITHIN);
+            self.pod_failures.push((now, pod));
+        }
     }
 
     fn note_drain(&mut self, pod: &str) {

@@ -34,6 +34,7 @@ pub(crate) struct Allowed {
     pub(crate) delete_pods: bool,
     pub(crate) delete_stateful_pods: bool,
     pub(crate) leave_pods: bool,
+    pub(crate) lose_volumes: bool,
 }
 
 impl Allowed {
@@ -58,6 +59,7 @@ impl Allowed {
             delete_pods: drain.delete_pods,
             delete_stateful_pods: settings.terminate_unhealthy_stateful_pods,
             leave_pods: drain.skip || drain.skip_after.is_some() || drain.abandon_after.is_some(),
+            lose_volumes: settings.allow_local_volume_loss,
         }
     }
 
@@ -73,6 +75,7 @@ impl Allowed {
             delete_pods: self.delete_pods || other.delete_pods,
             delete_stateful_pods: self.delete_stateful_pods || other.delete_stateful_pods,
             leave_pods: self.leave_pods || other.leave_pods,
+            lose_volumes: self.lose_volumes || other.lose_volumes,
         }
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
             // The budget cannot be read or counted, and may well have its hook still.
             _ => {
                 if entry.preparing {
-                    "cannot terminate disruption: the budget cannot be read"
+                    "cannot terminate disruption: the budget cannot be read, or its namespace is past a limit"
                         .clone_into(&mut entry.reason);
                 }
                 true

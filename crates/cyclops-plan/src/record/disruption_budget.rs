@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
 };
@@ -227,7 +228,8 @@ impl From<DynamicObject> for DisruptionBudget {
 fn take_types(object: &mut DynamicObject) -> Types {
     let list = object.data.pointer_mut("/spec/supportedNodeDisruptionTypes").map(Value::take);
     let items = list.iter().filter_map(Value::as_array).flatten();
-    items.map(|it| it.as_str().unwrap_or_default()).collect()
+    let mut distinct = BTreeSet::new();
+    items.map(|it| it.as_str().unwrap_or_default()).filter(|it| distinct.insert(*it)).collect()
 }
 
 fn of_application(spec: ApplicationDisruptionBudgetSpec) -> Terms {

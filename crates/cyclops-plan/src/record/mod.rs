@@ -39,7 +39,7 @@ pub use self::{
     pod::TEMPLATE_HASH,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
     pool_set::PoolSet,
-    read::read,
+    read::{read, read_custom},
     release::{Membership, Release},
     request::{Order, Remembered, Request},
     resources::Resources,

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt::Display};
 use cyclops_api::kube::core::DynamicObject;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{json::JsonExt, text};
 
@@ -79,6 +79,25 @@ const SALVAGED: [(&str, &[&str]); 5] = [
 pub fn read<K: DeserializeOwned, R: From<K>>(json: &str) -> serde_json::Result<R> {
     let object = serde_json::from_str(json).or_else(|error| K::deserialize(salvage(json, &error)?));
     object.map(R::from)
+}
+
+/// The same for a custom resource, whose `spec` and `status` the record decodes for itself.
+pub fn read_custom<R: From<DynamicObject>>(json: &str) -> serde_json::Result<R> {
+    read::<Custom, Custom>(json).map(|Custom(object)| object.into())
+}
+
+/// `DynamicObject` itself is decoded through a second copy of all its values, by `serde(flatten)`.
+#[derive(Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+struct Custom(DynamicObject);
+
+impl TryFrom<Map<String, Value>> for Custom {
+    type Error = serde_json::Error;
+
+    fn try_from(mut fields: Map<String, Value>) -> serde_json::Result<Self> {
+        let metadata = serde_json::from_value(fields.remove("metadata").unwrap_or_default())?;
+        Ok(Self(DynamicObject { types: None, metadata, data: fields.into() }))
+    }
 }
 
 fn salvage(json: &str, error: &serde_json::Error) -> serde_json::Result<Value> {

@@ -412,6 +412,11 @@ impl Snapshot {
         self.budgets_of(pod).into_iter().flatten().any(|budget| budget.resolves_itself)
     }
 
+    /// The same, or its budgets are too many to tell. No drain policy may force such a pod.
+    pub(crate) fn may_move_itself(&self, pod: &Pod) -> bool {
+        self.budgets_of(pod).is_none_or(|all| all.iter().any(|budget| budget.resolves_itself))
+    }
+
     pub(crate) fn cycles_of<'a>(
         &'a self,
         request: &Request,

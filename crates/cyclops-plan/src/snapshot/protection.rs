@@ -77,7 +77,7 @@ impl<'a> Standing<'a> {
 
     /// Why it is not known which nodes it protects.
     pub(crate) fn problem(self) -> Option<&'a String> {
-        self.budget.terms.malformed.as_ref().or(self.cover.doubt.as_ref().map(|it| &it.message))
+        self.budget.terms.malformed.as_ref().or(self.cover.doubt.as_ref())
     }
 
     /// Why it refuses every disruption, whatever its count.

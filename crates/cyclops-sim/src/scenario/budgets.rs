@@ -75,9 +75,12 @@ pub(super) fn leftovers(world: &World) -> Vec<String> {
     let disruptions =
         world.cluster.disruptions.keys().map(|name| format!("NodeDisruption {name} is left"));
     // A `/terminate` that keeps failing is given up where that is safe, or has been asked for.
-    let is_overridden = world.verdict().warnings.contains("BudgetOverridden");
-    let owed = world.hooks.prepared.iter().filter(|(_, name)| {
-        !is_overridden
+    let is_overridden = |budget: &str, name: &str| {
+        let budget = world.cluster.disruption_budgets.get(budget);
+        budget.is_some_and(|it| world.judge.is_warned(&it.meta.uid, "BudgetOverridden", name))
+    };
+    let owed = world.hooks.prepared.iter().filter(|(budget, name)| {
+        !is_overridden(budget, name)
             && !world.hooks.calls.iter().any(|call| call.ends_with(&format!("/terminate {name}")))
     });
     disruptions

@@ -286,7 +286,7 @@ impl World {
                 .any(|instance| instance.node_name() == host && !instance.is_alive())
         };
         if volume.is_some_and(|volume| !volume.host.as_deref().is_some_and(is_gone)) {
-            self.cluster.facts.push(Fact::DataLost(key.as_str().into()));
+            self.cluster.facts.push(Fact::ClaimDeleted(key.as_str().into()));
         }
         self.cluster.remove::<Claim>(&key);
         Ok(None)

@@ -6,7 +6,7 @@ use std::{
 };
 
 use cyclops_plan::{
-    record::{self, Claim, InstanceState, Member, MemberState, Name},
+    record::{self, Claim, InstanceState, Member, MemberState},
     snapshot::Observation,
     task::{Action, CloudChange, Failure, FailureKind},
 };
@@ -80,12 +80,10 @@ impl World {
             }
         }
         for fact in self.cloud.take_facts() {
-            self.tell(&Fact::Cloud(fact.clone()));
             if let CloudFact::Terminating { instance, by: Actor::Operator } = &fact {
-                for claim in self.unconsenting_claims_on(instance) {
-                    self.tell(&Fact::DataLost(claim));
-                }
+                self.data_on(instance).iter().for_each(|goes| self.tell(goes));
             }
+            self.tell(&Fact::Cloud(fact.clone()));
             let (CloudFact::Booted { instance }
             | CloudFact::Stopped { instance }
             | CloudFact::Terminated { instance }) = &fact
@@ -110,25 +108,21 @@ impl World {
         }
     }
 
-    fn unconsenting_claims_on(&self, instance: &str) -> Vec<Name> {
+    fn data_on(&self, instance: &str) -> Vec<Fact> {
         let (cluster, host) =
             (&self.cluster, self.cloud.instance(instance).map(Instance::node_name));
-        let mut orders =
-            cluster.requests.values().filter_map(|request| request.order.as_ref().ok());
-        let may_lose_all = orders.any(|order| order.spec.cycle_settings.allow_local_volume_loss);
         let is_there = |claim: &&Claim| {
             claim
                 .volume
                 .as_ref()
                 .is_some_and(|volume| cluster.volumes[volume].host.as_deref() == host.as_deref())
         };
-        cluster
-            .claims
-            .values()
-            .filter(is_there)
-            .filter(|claim| !claim.may_be_lost && !may_lose_all)
-            .map(|claim| claim.key.clone())
-            .collect()
+        let goes = |claim: &Claim| Fact::DataGoes {
+            claim: claim.key.clone(),
+            instance: instance.to_owned(),
+            claim_allows: claim.may_be_lost,
+        };
+        cluster.claims.values().filter(is_there).map(goes).collect()
     }
 
     /// What a read shows. Now and then that is nothing at all.

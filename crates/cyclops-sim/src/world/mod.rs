@@ -76,7 +76,7 @@ pub struct World {
     elapsed: Duration,
     queue: BTreeMap<(Duration, u64), Event>,
     scheduled: u64,
-    judge: Judge,
+    pub(crate) judge: Judge,
     operator: operator::Process,
     /// The operator cannot reach the API server.
     pub is_cut_off: bool,

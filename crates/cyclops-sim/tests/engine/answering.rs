@@ -274,6 +274,17 @@ fn a_claim_protects_its_node_without_a_pod_and_a_lost_one_is_named_and_retried()
     );
     // Any tenant can make a claim Lost, so it holds only the nodes that its namespace has pods on.
     assert_eq!(ask(&mut world, "other", "w-2", false), "granted");
+    let meta = world.cluster.meta("forged");
+    let forged = Claim {
+        meta,
+        key: "default/forged".into(),
+        volume: Some("nowhere".into()),
+        binding: Binding::Bound,
+        ..world.cluster.claims["default/data-db-0"].clone()
+    };
+    world.cluster.put(forged);
+    assert_eq!(ask(&mut world, "another", "w-2", false), "granted");
+    world.cluster.remove::<Claim>("default/forged");
     world.edit_terms("default/db", |terms| terms.ceiling = Ceiling::Disruptions(1));
     bind(&mut world, Binding::Bound);
     world.run_for(MINUTE);

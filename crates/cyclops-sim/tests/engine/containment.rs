@@ -1,5 +1,6 @@
 //! One bad object, tenant or account harms only itself.
 
+use cyclops_api::atlassian::v1::DrainPolicy;
 use cyclops_plan::{
     record::{Budget, Ceiling, DisruptionBudget, Terms},
     task::Action,
@@ -64,15 +65,19 @@ fn a_pod_that_cannot_be_read_holds_its_own_node_and_no_other() {
 }
 
 #[test]
-fn a_pod_under_more_requirements_than_the_limit_is_held_and_named() {
-    let mut world = world(group(1), [App::deployment("web", 1)]);
-    let absent: Vec<_> = (0..1000).map(|key| format!("key-{key}")).collect();
-    for index in 0..6 {
-        let meta = world.cluster.meta(&format!("long-{index}"));
-        world.cluster.put(Budget::new(meta, "default".into(), absent.join(",").parse().ok()));
+fn a_pod_under_more_requirements_than_the_limit_is_held_and_named_whatever_the_drain_policy() {
+    let policy = DrainPolicy::default;
+    for policy in [policy(), policy().with_delete_pods(true), policy().with_skip(true)] {
+        let mut world = world(group(1), [App::deployment("web", 1)]);
+        let absent: Vec<_> = (0..1000).map(|key| format!("key-{key}")).collect();
+        for index in 0..6 {
+            let meta = world.cluster.meta(&format!("long-{index}"));
+            world.cluster.put(Budget::new(meta, "default".into(), absent.join(",").parse().ok()));
+        }
+        world.begin(spec(1, |it| it.drain = Some(policy)));
+        world.waits("w-1", &WaitReason::DisruptionBudget, &["more than 5000 requirements"]);
+        assert_eq!(world.cluster.pods_on("w-1").filter(|pod| pod.is_available()).count(), 1);
     }
-    world.begin(World::spec("w", 1));
-    world.waits("w-1", &WaitReason::DisruptionBudget, &["more than 5000 requirements"]);
 }
 
 #[test]

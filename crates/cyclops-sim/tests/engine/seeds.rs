@@ -1,8 +1,8 @@
 //! Random runs, and proof that their checks can fail.
 
-use cyclops_api::atlassian::v1::DrainPolicy;
+use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, DrainPolicy};
 use cyclops_plan::{
-    record::InstanceState,
+    record::{Budget, InstanceState},
     snapshot::Observation,
     task::{Action, ClusterCall},
 };
@@ -78,6 +78,64 @@ fn a_warning_excuses_only_the_node_that_it_names() {
     }
 }
 
+#[track_caller]
+fn assert_breach(world: &World, part: &str) {
+    let breaches = &world.verdict().breaches;
+    assert!(breaches.iter().any(|it| it.detail.contains(part)), "{part}: {breaches:?}");
+}
+
+#[test]
+fn a_warning_excuses_only_the_claim_that_it_names() {
+    let mut world = world(group(1), [App::stateful_set("db", 2, Some(Storage::Local))]);
+    world.tampering = Some(|action| {
+        if let Action::Cluster(ClusterCall::Announce(event)) = action {
+            event.message = event.message.replace("data-db-1", "data-db-0");
+        }
+    });
+    world.begin(spec(1, |it| it.allow_local_volume_loss = true));
+    assert!(world.run_to_end());
+    assert_breach(&world, "the data of default/data-db-1");
+    assert_eq!(world.verdict().breaches.len(), 1);
+}
+
+#[test]
+fn the_judge_counts_a_budgets_pods_itself_whatever_else_has_failed() {
+    let mut world = World::new(1, [group(1), Group::new("other", 1)]);
+    world.silence("other-2");
+    world.deploy([App::deployment("web", 3).with_budget(1)]);
+    world.faults.budget_lag = 600 * MINUTE;
+    world.cluster.edit("web-0", |it: &mut Budget| it.disruptions_allowed = 3);
+    world.begin(World::spec("w", 1));
+    world.run_for(5 * MINUTE);
+    assert_breach(&world, "left 1 of the 2 pods");
+}
+
+#[test]
+fn the_judge_does_not_wait_for_the_engines_own_account_of_a_request_or_a_node() {
+    let mut idle = world(group(1), []);
+    idle.tampering = Some(|action| {
+        if let Action::Cluster(ClusterCall::WriteRequestStatus { to, .. }) = action {
+            to.phase = CycleNodeRequestPhase::Successful;
+        }
+    });
+    idle.begin(World::spec("w", 1));
+    assert!(idle.run_to_end());
+    assert_breach(&idle, "is still there");
+
+    // It takes the pods of the next node for those of the one in flight.
+    let mut hasty = world(group(2), [App::deployment("web", 2)]);
+    hasty.illusion = Some(|observation| {
+        if let Observation::Pod(change) = observation
+            && let Some(pod) = change.record_mut().filter(|it| it.node.as_deref() == Some("w-2"))
+        {
+            pod.node = Some("w-1".into());
+        }
+    });
+    hasty.begin(World::spec("w", 1).with_node_names(["w-1", "w-2"]));
+    hasty.run_for(5 * MINUTE);
+    assert_breach(&hasty, "lost a pod while it was not being replaced");
+}
+
 #[test]
 fn the_judge_catches_an_engine_that_takes_a_foreign_node_for_a_terminated_one() {
     let mut world = world(group(1), []);
@@ -101,8 +159,7 @@ fn promise_2_is_counted_in_the_cluster_and_the_cloud_and_not_only_in_the_records
     world.sabotage = Some(Promise::WithinConcurrency);
     world.begin(World::spec("w", 1));
     assert!(world.run_to_end());
-    let breaches = &world.verdict().breaches;
     for counted in ["extra instances", "nodes cordoned", "nodes being drained", "nodes in flight"] {
-        assert!(breaches.iter().any(|it| it.detail.contains(counted)), "{counted}: {breaches:?}");
+        assert_breach(&world, counted);
     }
 }

@@ -174,7 +174,7 @@ where
         if let Ok(object) = serde_json::from_str::<K>(json) {
             drop((object.validate(), object.validate_change(&object), object.warnings()));
         }
-        Ok(told(record::read::<DynamicObject, R>(json)?, |change| observe(change.into())))
+        Ok(told(record::read_custom(json)?, |change| observe(change.into())))
     });
     let mut schema = json!(K::crd().spec.versions[0].schema)["openAPIV3Schema"].take();
     let mut metadata = schema_for!(ObjectMeta).to_value();

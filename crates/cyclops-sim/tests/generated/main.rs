@@ -22,7 +22,7 @@ use cyclops_sim::{
     world::{App, World},
 };
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     kinds::{KINDS, Kind, Scope},
@@ -197,10 +197,9 @@ fn nothing_that_a_tenant_writes_harms_a_cycle_of_other_nodes() {
             if kind.name == "Pod" {
                 object["spec"]["nodeName"] = "other-3".into();
             }
-            // No right in a namespace reaches a claim's status.
             if kind.name == "PersistentVolumeClaim" {
-                object["status"] =
-                    json!({ "phase": if seed % 2 == 0 { "Pending" } else { "Lost" } });
+                object["status"]["phase"] =
+                    ["Pending", "Bound", "Lost"][world.rng.usize(..3)].into();
             }
             world.observe(observation(kind, &object));
         }

@@ -34,7 +34,7 @@ pub(super) fn evict<'a>(
         pass.has_rested(&subject(pod), SHOWS_WITHIN);
         return outcome();
     }
-    if drain.policy().is_some_and(|it| it.delete_pods) && !pass.seen.moves_itself(pod) {
+    if drain.policy().is_some_and(|it| it.delete_pods) && !pass.seen.may_move_itself(pod) {
         pass.run(subject(pod), vec![deletion(drain, pod)]);
         return outcome();
     }

@@ -101,7 +101,7 @@ impl<'a> Drain<'a> {
         let now = pass.now;
         let pods = self.pods(pass).filter(|pod| pod.holds_node(true, now));
         pods.filter(|pod| {
-            (is_skipped && !pass.seen.moves_itself(pod))
+            (is_skipped && !pass.seen.may_move_itself(pod))
                 || patience
                     .zip(pod.deletion_deadline)
                     .is_some_and(|(patience, deadline)| pass.has_come(deadline.plus(patience)))

@@ -9,7 +9,6 @@ use cyclops_api::nodedisruption::v1alpha1::{
     DisruptionBudgetStatus, DisruptionSummary, NodeDisruptionState,
 };
 
-use super::volumes::Doubt;
 use crate::{
     Timestamp,
     record::{Ceiling, DisruptionBudget, Name, StatusDigest, Volume},
@@ -23,7 +22,7 @@ pub(in crate::snapshot) struct Cover {
     /// By their labels: through the volumes, or the node selector.
     pub(super) selected: BTreeSet<Name>,
     pub(super) volumes: Vec<Arc<Volume>>,
-    pub(in crate::snapshot) doubt: Option<Doubt>,
+    pub(in crate::snapshot) doubt: Option<String>,
     /// By disruption.
     pub(in crate::snapshot) shares: BTreeMap<Name, Share>,
     grants: usize,

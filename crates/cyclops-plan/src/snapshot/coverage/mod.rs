@@ -32,7 +32,8 @@ pub(super) struct Coverage {
     by_node: Pairs,
     /// By disruption: the budgets that it has a share in.
     by_disruption: Pairs,
-    /// The budgets that might protect any node with a pod of this namespace. The empty one is all nodes.
+    /// By namespace: its budgets with a lost claim. They hold each node that has a pod of it, and no
+    /// other, since any tenant can make a claim Lost.
     in_doubt: Pairs,
     unreported: BTreeSet<Name>,
     /// By namespace.
@@ -67,7 +68,7 @@ impl Coverage {
     pub(super) fn over<'a>(&'a self, seen: &Snapshot, node: &str) -> Vec<&'a Name> {
         let mut budgets: Vec<_> = self.by_node.under(node).collect();
         if !self.in_doubt.is_empty() {
-            let namespaces = seen.pods_on(node).map(|pod| &*pod.namespace).chain([""]);
+            let namespaces = seen.pods_on(node).map(|pod| &*pod.namespace);
             let namespaces: BTreeSet<_> = namespaces.collect();
             budgets.extend(namespaces.into_iter().flat_map(|it| self.in_doubt.under(it)));
         }
@@ -151,9 +152,7 @@ impl Coverage {
         let Some(cover) = self.covers.remove(name) else { return };
         cover.nodes.keys().for_each(|node| self.by_node.set(node, name, false));
         cover.shares.keys().for_each(|it| self.by_disruption.set(it, name, false));
-        if let Some(doubt) = &cover.doubt {
-            self.in_doubt.set(&doubt.namespace, name, false);
-        }
+        self.in_doubt.set(&cover.budget.namespace, name, false);
         self.unreported.remove(name);
         self.weigh(&cover.budget.namespace, |load| {
             load.count_budget(&cover.budget, -1);
@@ -301,13 +300,8 @@ impl Coverage {
         }
         let is_counted = !self.overflowing.contains(&budget.namespace);
         let Some(cover) = self.covers.get_mut(name).filter(|_| is_counted) else { return };
-        let old_doubt = cover.doubt.take();
         (cover.volumes, cover.doubt) = volumes::of(at.seen, &cover.budget);
-        for (doubt, stands) in [(&old_doubt, false), (&cover.doubt, true)] {
-            if let Some(doubt) = doubt {
-                self.in_doubt.set(&doubt.namespace, name, stands);
-            }
-        }
+        self.in_doubt.set(&budget.namespace, name, cover.doubt.is_some());
         let named =
             cover.budget.terms.nodes.iter().flat_map(|selector| {
                 at.seen.nodes.iter().filter(|node| node.labels.satisfy(selector))

@@ -4,24 +4,16 @@ use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use crate::{
     Snapshot,
-    record::{Binding, Claim, DisruptionBudget, Name, Node, Volume},
+    record::{Binding, Claim, DisruptionBudget, Node, Volume},
 };
-
-/// A claim whose volume cannot be found.
-#[derive(Debug, PartialEq)]
-pub(in crate::snapshot) struct Doubt {
-    pub(in crate::snapshot) message: String,
-    /// The budget holds the nodes that have a pod of this namespace, or with none every node.
-    pub(super) namespace: Name,
-}
 
 pub(super) fn is_protected(claim: &Claim, budget: &DisruptionBudget) -> bool {
     budget.terms.claims.iter().any(|selector| claim.labels.satisfy(selector))
 }
 
 /// The budget's volumes that only some nodes can use, and a claim whose volume cannot be found.
-pub(super) fn of(seen: &Snapshot, budget: &DisruptionBudget) -> (Vec<Arc<Volume>>, Option<Doubt>) {
-    let (mut volumes, mut lost, mut unseen) = (Vec::new(), None, None);
+pub(super) fn of(seen: &Snapshot, budget: &DisruptionBudget) -> (Vec<Arc<Volume>>, Option<String>) {
+    let (mut volumes, mut lost) = (Vec::new(), None);
     let nearby = budget
         .terms
         .claims
@@ -31,16 +23,10 @@ pub(super) fn of(seen: &Snapshot, budget: &DisruptionBudget) -> (Vec<Arc<Volume>
         match (claim.binding, claim.volume.as_ref().and_then(|name| seen.volumes.shared(name))) {
             (Binding::Pending, _) => {}
             (Binding::Bound, Some(volume)) => volumes.push(volume.clone()),
-            // The watch of the volumes may lag, and the volume could be anywhere.
-            (Binding::Bound, None) => unseen = unseen.or(Some((claim, Name::new()))),
-            // Whoever can make a claim can make it Lost, and must not hold others' nodes by that.
-            (Binding::Lost, _) => lost = lost.or(Some((claim, budget.namespace.clone()))),
+            (Binding::Bound, None) | (Binding::Lost, _) => lost = lost.or(Some(claim)),
         }
     }
-    let doubt = unseen.or(lost).map(|(claim, namespace)| Doubt {
-        message: format!("claim {claim} has lost its volume"),
-        namespace,
-    });
+    let doubt = lost.map(|claim| format!("claim {claim} has lost its volume"));
     volumes.retain(|volume| !volume.reach.is_empty());
     // The volumes of one zone are alike.
     volumes.sort_by(|a, b| a.host.cmp(&b.host));
