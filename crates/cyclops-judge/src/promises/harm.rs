@@ -87,7 +87,7 @@ fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String>
             && world.is_warned_in(cycle, "TerminatedUndrained", &[&cycle.spec.node_name, id])
     });
     let node = instance.node.as_ref().filter(|_| is_our_doing && !is_waived)?;
-    let has_kubelet = world.node_of(id).is_some_and(|node| node.is_ready);
+    let has_kubelet = instance.up_since.is_some_and(|since| world.is_known(since, now));
     let pod = world.pods_on(node).filter(|pod| !pod.belongs_to_node()).find(|pod| {
         let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
         if pod.has_finished {
