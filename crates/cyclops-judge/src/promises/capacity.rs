@@ -11,7 +11,9 @@ use crate::{
 
 pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let id = disrupted(world, fact)?;
-    let (cycle, group) = (world.cycle_replacing(id)?, &world.instances.get(id)?.group);
+    // An instance that is ending already has no capacity to lose.
+    let instance = world.instances.get(id).filter(|it| it.terminated_by.is_none())?;
+    let (cycle, group) = (world.cycle_replacing(id)?, &instance.group);
     if world.may_drain_first(cycle) {
         return (!world.is_warned_in(cycle, "DrainedWithoutReplacement", &[&cycle.spec.node_name]))
             .then(|| format!("{id} was drained first, with no warning of its own"));

@@ -244,7 +244,7 @@ impl World {
         });
         if let Some(instance) = target.map(str::to_owned).and_then(|id| self.instances.get_mut(&id))
         {
-            instance.is_drained = true;
+            instance.is_drained |= instance.terminated_by.is_none();
         }
     }
 }
