@@ -44,6 +44,9 @@ pub(crate) const MOST_REQUIREMENTS_COMPARED: usize = 5000;
 const SIBLINGS_COMPARED: usize = 8;
 const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
 
+/// Kubernetes collects the pods of a deleted Node in about a minute.
+const DEPARTURES_KEPT_FOR: Duration = Duration::from_mins(5);
+
 #[derive(Debug, Default)]
 pub struct Snapshot {
     pub nodes: Table<Node>,
@@ -75,6 +78,8 @@ pub struct Snapshot {
     pub(crate) calls: Calls,
     /// When the instances that joined lately did so, by our own clock.
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
+    /// By instance: the name of its Node, if that has lately been deleted, and when.
+    departures: BTreeMap<Name, (Name, Timestamp)>,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
     turned_ready: BTreeMap<Name, Timestamp>,
     /// When this process began to act.
@@ -255,6 +260,9 @@ impl Snapshot {
         }
         if let Some(node) = new {
             self.calls.settle_mark(&node.meta);
+        } else if let Some(node) = old {
+            self.departures.retain(|_, (_, left)| now < left.plus(DEPARTURES_KEPT_FOR));
+            self.departures.insert(node.provider_id.clone(), (node.meta.name.clone(), now));
         }
     }
 
@@ -405,6 +413,12 @@ impl Snapshot {
             covering.extend(budget.covers(pod).then_some(budget));
         }
         Some(covering)
+    }
+
+    /// The name of the instance's deleted Node, which its pods keep until another node takes it.
+    pub(crate) fn last_node_name(&self, instance: &str) -> Option<&str> {
+        let (name, _) = self.departures.get(instance)?;
+        self.nodes.get(name).is_none().then_some(name)
     }
 
     /// Whether its owner takes it, and its data, off a node that is cordoned.

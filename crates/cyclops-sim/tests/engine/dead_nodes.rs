@@ -133,3 +133,17 @@ fn a_replacement_that_turns_ready_as_it_is_terminated_is_not_said_to_stay() {
     assert!(!world.run_until(5 * MINUTE, |world| is_stranded(world) || takes_pods(world, "w-2")));
     world.fails(&["no replacement was ready"]);
 }
+
+#[test]
+fn a_surplus_replacement_whose_node_was_deleted_is_not_terminated_under_its_pods() {
+    for strategy in STRATEGIES {
+        let apps = [App::deployment("web", 1), App::deployment("stubborn", 1).with_budget(0)];
+        let mut world = world(group(1), apps);
+        world.begin(spec(1, |it| it.surge_strategy = Some(strategy)));
+        assert!(world.run_until(5 * MINUTE, |it| it.cluster.pods_on("w-2").any(|pod| pod.ready)));
+        world.delete_node("w-2");
+        world.steer("r", |it| it.cancelled = true);
+        world.fails(&["cancelled"]);
+        assert_eq!(world.terminated(), ["w-2"]);
+    }
+}

@@ -1,7 +1,7 @@
 //! `shrink`, `instances` and `cycleSettings.drain`.
 
 use cyclops_api::atlassian::v1::DrainPolicy;
-use cyclops_plan::record::Budget;
+use cyclops_plan::{record::Budget, snapshot::Observation};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -115,4 +115,20 @@ fn hooks_hold_the_drain_and_then_the_termination() {
         world.annotate("w-1", hook, &token);
     }
     world.succeeds();
+}
+
+#[test]
+fn a_pod_that_went_with_its_machine_has_not_recovered_while_it_still_shows_as_ready() {
+    let mut world = world(group(2), [App::stateful_set("db", 1, None).on("w-1")]);
+    // A Node that is deleted at once leaves nobody to mark its pods.
+    world.illusion = Some(|observation| {
+        if let Observation::Pod(change) = observation
+            && let Some(pod) = change.record_mut().filter(|it| it.node.as_deref() == Some("w-1"))
+        {
+            pod.ready = true;
+        }
+    });
+    world.begin(with_policy(json!({ "skip": true })));
+    world.succeeds();
+    assert!(world.cluster.pods_of("db").all(|pod| pod.is_available()));
 }

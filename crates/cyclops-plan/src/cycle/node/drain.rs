@@ -58,9 +58,10 @@ impl<'a> Drain<'a> {
     }
 
     pub(super) fn of_surplus(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str) -> Self {
+        let last_name = pass.seen.last_node_name(instance);
         Self {
             began: work.cycle.began(&Step::DrainingSurplus),
-            ..Self::of(pass, work, instance, None)
+            ..Self::of(pass, work, instance, last_name)
         }
     }
 

@@ -159,6 +159,18 @@ fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     }
     let (ready, needed) = needed_pods(seen, workload);
 
+    // A pod that was not drained stays Ready until Kubernetes collects it, though its machine is gone.
+    let is_dead = |pod: &Pod| {
+        pod.is_available()
+            && pod.node.as_deref() == Some(work.node_name())
+            && work.cycle.began(&Step::Terminating).is_some()
+            && seen
+                .nodes
+                .get(work.node_name())
+                .is_none_or(|it| it.provider_id == work.cycle.instance())
+    };
+    let ready = ready.saturating_sub(count(seen.pods_of(uid), is_dead));
+
     // Under a stream of drains a large workload is never whole. Pods that a later drain has set
     // moving are that drain's concern, and it will wait for them in its turn.
     let emptied = work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).to_time().0;

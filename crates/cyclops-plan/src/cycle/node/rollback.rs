@@ -127,7 +127,10 @@ fn surplus<'a>(
 ) -> Result<Surplus<'a>, Waiting> {
     let cycle = work.cycle;
     if let Some(Replacement { provider_id: id, drained, .. }) = claims::claimed(cycle) {
-        let is_drained = *drained || pass.seen.node_of(id).is_none();
+        let mut orphans =
+            pass.seen.last_node_name(id).into_iter().flat_map(|it| pass.seen.pods_on(it));
+        let is_drained =
+            *drained || (pass.seen.node_of(id).is_none() && !orphans.any(Pod::must_leave));
         return Ok(if is_needed(pass, work, id)? {
             Surplus::Needed
         } else if ledger.surplus_kept {
