@@ -130,5 +130,5 @@ fn a_pod_that_went_with_its_machine_has_not_recovered_while_it_still_shows_as_re
     });
     world.begin(with_policy(json!({ "skip": true })));
     world.succeeds();
-    assert!(world.cluster.pods_of("db").all(|pod| pod.is_available()));
+    assert_eq!(world.cluster.pods_of("db").filter(|pod| pod.is_available()).count(), 1);
 }
