@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cyclops_sim::scenario;
+use cyclops_sim::scenario::{self, Keep};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -18,17 +18,28 @@ pub(crate) struct Options {
     /// Run this seed alone, and print all that happens in it
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
+
+    /// Print a digest of each seed's calls, Events and stored objects, to compare two builds
+    #[arg(long, conflicts_with = "seed")]
+    digests: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     if let Some(seed) = options.seed {
-        let run = scenario::run(seed, true);
+        let run = scenario::run(seed, Keep::Trace);
         println!("{}", run.world.trace.unwrap_or_default().join("\n"));
         ensure!(run.problems.is_empty(), "{}", run.problems.join("\n"));
         return Ok(());
     }
+    let seeds = options.from..options.from.saturating_add(options.seeds);
+    if options.digests {
+        for (seed, digest) in scenario::digests(seeds) {
+            println!("{seed} {digest}");
+        }
+        return Ok(());
+    }
     let began = Instant::now();
-    let failed = scenario::run_all(options.from..options.from.saturating_add(options.seeds));
+    let failed = scenario::run_all(seeds);
     for (seed, problems) in &failed {
         println!("seed {seed}: {}", problems.join("; "));
     }

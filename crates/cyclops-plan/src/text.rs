@@ -57,7 +57,7 @@ pub(crate) fn span(duration: Duration) -> GoDuration {
 }
 
 /// Stored in requests, so it must give the same answer in every release.
-pub(crate) fn digest(text: &str) -> String {
+pub fn digest(text: &str) -> String {
     hex::encode(Sha256::digest(text).into_iter().take(8).collect::<Vec<_>>())
 }
 

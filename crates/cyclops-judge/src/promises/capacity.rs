@@ -1,12 +1,10 @@
 //! Promises 1 and 2: what stands in for a node, and how many go at once.
 
-use cyclops_api::atlassian::v1::Step;
-
 use super::disrupted;
 use crate::{
     CloudFact, Fact, Timestamp,
     objects::{Cycle, Node},
-    world::{KNOWN_WITHIN, World},
+    world::World,
 };
 
 pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
@@ -39,13 +37,8 @@ pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Optio
 pub(super) fn drained_in_its_turn(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
     let id = disrupted(world, fact).filter(|_| !matches!(fact, Fact::Cloud(_)))?;
     world.requests.values().find(|run| !run.request.has_ended() && run.targets.contains(id))?;
-    // An eviction that was sent before the rollback may arrive after it.
-    let was_just_replacing = |cycle: &Cycle| {
-        cycle.instance() == id
-            && cycle.began(&Step::RollingBack).is_some_and(|at| now < at + KNOWN_WITHIN)
-    };
     let has_turn = world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id)).is_some()
-        || world.records().any(was_just_replacing);
+        || world.cycle_just_rolled_back(id, now).is_some();
     (!has_turn).then(|| format!("{id} lost a pod while it was not being replaced"))
 }
 

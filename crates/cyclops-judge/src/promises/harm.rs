@@ -27,7 +27,7 @@ pub(super) fn no_pod_harmed(world: &World, fact: &Fact, now: Timestamp) -> Optio
             });
             (!has_leave).then(|| format!("the data of {claim} was destroyed without consent"))
         }
-        Fact::Deleted(uid) => deleted_without_leave(world, world.pods.get(uid)?),
+        Fact::Deleted(uid) => deleted_without_leave(world, world.pods.get(uid)?, now),
         Fact::Cloud(CloudFact::Terminating { instance, by }) => left_on(world, instance, *by, now),
         _ => None,
     }
@@ -52,11 +52,12 @@ fn budget_overrun(world: &World, pod: &Pod, now: Timestamp) -> Option<String> {
     })
 }
 
-fn deleted_without_leave(world: &World, pod: &Pod) -> Option<String> {
+fn deleted_without_leave(world: &World, pod: &Pod, now: Timestamp) -> Option<String> {
     pod.node.as_ref()?;
-    let cycle = world
-        .instance_under(&pod.meta.uid)
-        .and_then(|id| world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id)));
+    let cycle = world.instance_under(&pod.meta.uid).and_then(|id| {
+        (world.cycle_replacing(id).or_else(|| world.cycle_withdrawing(id)))
+            .or_else(|| world.cycle_just_rolled_back(id, now))
+    });
     let has_leave = cycle.is_some_and(|cycle| {
         let allowed = world.allowed(cycle.request());
         let is_stateful = pod.has_claims || pod.owner().is_some_and(|it| it.kind == "StatefulSet");

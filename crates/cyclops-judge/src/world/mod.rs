@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use cyclops_api::atlassian::v1::Step;
+
 pub(crate) use self::{
     cloud::{Instance, Sizes},
     requests::{Allowed, Run},
@@ -91,6 +93,14 @@ impl World {
     pub(crate) fn cycle_replacing(&self, instance: &str) -> Option<&Cycle> {
         self.records()
             .find(|it| it.instance() == instance && !it.is_rolling_back() && !it.has_ended())
+    }
+
+    /// A call that was sent before a rollback began may arrive after it.
+    pub(crate) fn cycle_just_rolled_back(&self, instance: &str, now: Timestamp) -> Option<&Cycle> {
+        let is_recent = |began: Timestamp| now < began + KNOWN_WITHIN;
+        self.records().find(|cycle| {
+            cycle.instance() == instance && cycle.began(&Step::RollingBack).is_some_and(is_recent)
+        })
     }
 
     /// The cycle that is taking this replacement away again.

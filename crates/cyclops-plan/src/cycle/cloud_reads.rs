@@ -209,13 +209,18 @@ impl<'a> Pass<'a> {
         )
     }
 
-    /// Whether the instance has been read. Its launch time does not change, so once is enough.
+    /// Whether the cloud has said all that it will of when the instance was launched. One read that
+    /// lacks the instance says nothing: an old member would pass for a new one.
     pub(super) fn has_read(&mut self, id: &str) -> bool {
-        let is_known = self.seen.cloud.instance(id).is_some();
-        if !is_known {
+        let is_due = match self.seen.cloud.instance(id) {
+            None => true,
+            Some(read) if read.value.launched.is_some() || !read.is_unconfirmed() => return true,
+            Some(read) => self.has_come(next_look(read.at, read.missing_since.unwrap_or(read.at))),
+        };
+        if is_due {
             self.wanted().instances.insert(id.to_owned());
         }
-        is_known
+        false
     }
 
     pub(super) fn plan_reads(&mut self) {

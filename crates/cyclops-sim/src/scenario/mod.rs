@@ -8,7 +8,10 @@ mod trouble;
 use std::{num::NonZeroUsize, ops::Range, time::Duration};
 
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
-use cyclops_plan::record::{Name, Node};
+use cyclops_plan::{
+    record::{Name, Node},
+    text,
+};
 
 use crate::world::{Endpoints, GROUP_LABEL, World};
 
@@ -34,15 +37,33 @@ pub struct Run {
     pub problems: Vec<String>,
 }
 
+/// What a run keeps of all that happens in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    Nothing,
+    Trace,
+    Transcript,
+}
+
 /// Runs the seeds on every core, and returns the problems of each that has any.
 pub fn run_all(seeds: Range<u64>) -> Vec<(u64, Vec<String>)> {
+    let mut outcomes = on_every_core(seeds, |seed| run(seed, Keep::Nothing).problems);
+    outcomes.retain(|(_, problems)| !problems.is_empty());
+    outcomes
+}
+
+/// A digest of each seed's transcript. A change that is to alter no behaviour must alter none.
+pub fn digests(seeds: Range<u64>) -> Vec<(u64, String)> {
+    let transcript = |seed| run(seed, Keep::Transcript).world.transcript.unwrap_or_default();
+    on_every_core(seeds, |seed| text::digest(&transcript(seed)))
+}
+
+fn on_every_core<T: Send>(seeds: Range<u64>, run: impl Fn(u64) -> T + Sync) -> Vec<(u64, T)> {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let share = |core| {
-        let outcomes =
-            seeds.clone().skip(core).step_by(cores).map(|seed| (seed, run(seed, false).problems));
-        outcomes.filter(|(_, problems)| !problems.is_empty()).collect::<Vec<_>>()
+        seeds.clone().skip(core).step_by(cores).map(|seed| (seed, run(seed))).collect::<Vec<_>>()
     };
-    let mut failed: Vec<_> = std::thread::scope(|scope| {
+    let mut outcomes: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> = (0..cores).map(|core| scope.spawn(move || share(core))).collect();
         threads
             .into_iter()
@@ -51,13 +72,14 @@ pub fn run_all(seeds: Range<u64>) -> Vec<(u64, Vec<String>)> {
             })
             .collect()
     });
-    failed.sort();
-    failed
+    outcomes.sort_by_key(|(seed, _)| *seed);
+    outcomes
 }
 
-pub fn run(seed: u64, is_traced: bool) -> Run {
+pub fn run(seed: u64, keep: Keep) -> Run {
     let mut world = cluster::world(seed);
-    world.trace = is_traced.then(Vec::new);
+    world.trace = (keep == Keep::Trace).then(Vec::new);
+    world.transcript = (keep == Keep::Transcript).then(String::new);
     let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);
     // In half of the runs nothing goes wrong but what time will cure, so they must succeed.
     let is_benign = world.rng.bool();

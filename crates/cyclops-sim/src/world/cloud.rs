@@ -141,6 +141,7 @@ impl World {
     pub(super) fn call(&mut self, action: &Action) -> Result<Option<Observation>, Failure> {
         Ok(Some(match action {
             Action::ReadGroups { names, since } => {
+                self.transcribe(format_args!("DescribeAutoScalingGroups {names:?}"));
                 self.cloud.admit_read_of(names).map_err(failure)?;
                 let moment = self.lagging();
                 let read = |name: &String| {
@@ -152,6 +153,7 @@ impl World {
                 }
             }
             Action::ReadInstances { instances, since } => {
+                self.transcribe(format_args!("DescribeInstances {instances:?}"));
                 self.cloud.admit("DescribeInstances").map_err(failure)?;
                 let epoch = self.now() - self.elapsed;
                 let moment = self.lagging();
@@ -185,7 +187,9 @@ impl World {
                 Observation::LaunchFailure { group: group.clone(), cause, at: *since }
             }
             Action::Cloud(change) => {
-                return self.cloud.call(&call_for(change.clone())).map(|()| None).map_err(failure);
+                let call = call_for(change.clone());
+                self.transcribe(format_args!("{call:?}"));
+                return self.cloud.call(&call).map(|()| None).map_err(failure);
             }
             Action::Hook(call) => return self.answer_hook(call).map(|()| None),
             Action::Cluster(call) => return self.call_api(call),

@@ -17,6 +17,7 @@ mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::{self, Write},
     ops::RangeInclusive,
     time::Duration,
 };
@@ -70,6 +71,9 @@ pub struct World {
     pub reuses_names: bool,
     /// If it is `Some`, a line is added for all that happens.
     pub trace: Option<Vec<String>>,
+    /// If it is `Some`, each call, Event and stored object is added, in terms that do not depend on
+    /// the engine's own types.
+    pub transcript: Option<String>,
     /// How many actions operators have begun.
     pub actions: usize,
     pub rng: fastrand::Rng,
@@ -126,6 +130,7 @@ impl World {
             faults: Faults::default(),
             sabotage: None,
             trace: None,
+            transcript: None,
             actions: 0,
             rng: fastrand::Rng::with_seed(!seed),
             elapsed: Duration::ZERO,
@@ -203,12 +208,19 @@ impl World {
 
     fn tell(&mut self, fact: &Fact) {
         self.log(|| fact.to_string());
+        self.transcribe(format_args!("{fact:?}"));
         self.judge.hear(self.now(), fact);
     }
 
     fn log(&mut self, line: impl FnOnce() -> String) {
         if let Some(trace) = &mut self.trace {
             trace.push(format!("{:9.3}  {}", self.elapsed.as_secs_f64(), line()));
+        }
+    }
+
+    fn transcribe(&mut self, entry: fmt::Arguments<'_>) {
+        if let Some(transcript) = &mut self.transcript {
+            writeln!(transcript, "{:?} {entry}", self.elapsed).ok();
         }
     }
 

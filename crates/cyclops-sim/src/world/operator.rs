@@ -238,6 +238,9 @@ impl World {
 
     fn finish(&mut self, task: &Task, replies: Vec<Observation>, outcome: Outcome) {
         self.log(|| format!("task {:?}: {outcome:?}", task.subject));
+        let failure = outcome.as_ref().err().map(|(index, failure)| (index, &failure.message));
+        let events: Vec<_> = task.events.iter().map(|it| (it.reason, &it.message)).collect();
+        self.transcribe(format_args!("{} calls, {failure:?}, {events:?}", task.actions.len()));
         for event in task
             .events
             .iter()

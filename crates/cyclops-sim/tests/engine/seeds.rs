@@ -6,7 +6,10 @@ use cyclops_plan::{
     snapshot::Observation,
     task::{Action, ClusterCall},
 };
-use cyclops_sim::{judge::Promise, scenario};
+use cyclops_sim::{
+    judge::Promise,
+    scenario::{self, Keep},
+};
 
 use crate::support::*;
 
@@ -16,11 +19,20 @@ fn two_thousand_random_runs_keep_every_promise() {
     assert!(failed.is_empty(), "replay one with `cargo xtask simulate --seed N`: {failed:#?}");
 }
 
+/// Each once found a fault that takes several misfortunes at once.
+#[test]
+fn rare_runs_keep_every_promise() {
+    for seed in [61075, 70368, 76256] {
+        assert_eq!(scenario::run(seed, Keep::Nothing).problems, [""; 0], "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
-        let [first, second] = [(); 2].map(|()| scenario::run(seed, true).world.trace.unwrap());
-        assert!(first.len() > 50 && first == second, "seed {seed}");
+        let [first, second] =
+            [(); 2].map(|()| scenario::run(seed, Keep::Transcript).world.transcript.unwrap());
+        assert!(first.lines().count() > 50 && first == second, "seed {seed}");
     }
 }
 

@@ -2,7 +2,10 @@
 //! later version knows.
 
 use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind, GroupLedger};
-use cyclops_plan::record::{Cycle, DisruptionBudget, Request, Terms};
+use cyclops_plan::{
+    record::{Cycle, DisruptionBudget, Instance, InstanceState, Request, Terms},
+    snapshot::Observation,
+};
 use cyclops_sim::world::Hooks;
 
 use crate::support::*;
@@ -144,4 +147,23 @@ fn an_application_is_owed_its_terminate_while_its_budget_cannot_be_read() {
     world.edit_terms("default/db", |terms| *terms = readable);
     world.run_for(MINUTE);
     assert!(world.cluster.disruptions.is_empty() && world.hooks.prepared.is_empty());
+}
+
+#[test]
+fn an_old_member_that_one_read_lacks_is_not_taken_for_a_replacement() {
+    let mut world = world(group(2), []);
+    world.run_for(10 * MINUTE);
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.reach("w-1", &Step::Proving);
+    world.cloud.edit_group("w", |group| group.can_launch = false);
+    world.delete_node(&"w-2".into());
+    world.stop_operator();
+    world.run_for(Duration::from_secs(1));
+    world.start_operator();
+    let old = world.cloud.instance(&world.instance_of("w-2")).unwrap().provider_id();
+    let unlisted = Instance { state: InstanceState::Unlisted, launched: None };
+    world.observe(Observation::Instances { states: vec![(old, unlisted)], at: world.now() });
+    world.run_to_end();
+    assert!(!world.terminated().contains(&"w-2".to_owned()));
+    assert_eq!(world.verdict().breaches.len(), 0);
 }

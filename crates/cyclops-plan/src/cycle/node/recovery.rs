@@ -176,8 +176,14 @@ fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     let emptied = work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).to_time().0;
     let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
     let turn = |cycle: &Cycle| cycle.began(&Step::Terminating).unwrap_or(Timestamp::MAX);
-    let mut later =
-        pass.cycles.iter().filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle));
+    // The successors of pods that went with the instance come late too, and only a drain of the same
+    // request would keep that request from succeeding without them.
+    let may_have_left_pods = work.settings().drain.as_ref().is_some_and(|policy| {
+        policy.skip || policy.skip_after.is_some() || policy.abandon_after.is_some()
+    });
+    let mut later = (pass.cycles.iter())
+        .filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle))
+        .filter(|other| !may_have_left_pods || other.owner == work.cycle.owner);
     let is_shared = later.any(|other| other.moved().iter().any(|workload| workload.uid == uid));
     let excused = if is_shared { count(seen.pods_of(uid), is_moving_since) } else { 0 };
 
