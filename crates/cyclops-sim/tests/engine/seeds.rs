@@ -22,7 +22,7 @@ fn two_thousand_random_runs_keep_every_promise() {
 /// Each once found a fault that takes several misfortunes at once.
 #[test]
 fn rare_runs_keep_every_promise() {
-    for seed in [61075, 70368, 76256] {
+    for seed in [61075, 70368, 76256, 88593] {
         assert_eq!(scenario::run(seed, Keep::Nothing).problems, [""; 0], "seed {seed}");
     }
 }

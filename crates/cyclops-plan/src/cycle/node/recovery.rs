@@ -176,15 +176,17 @@ fn shortage(pass: &Pass<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     let emptied = work.cycle.began(&Step::Terminating).unwrap_or(work.step_began()).to_time().0;
     let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
     let turn = |cycle: &Cycle| cycle.began(&Step::Terminating).unwrap_or(Timestamp::MAX);
-    // The successors of pods that went with the instance come late too, and only a drain of the same
-    // request would keep that request from succeeding without them.
-    let may_have_left_pods = work.settings().drain.as_ref().is_some_and(|policy| {
-        policy.skip || policy.skip_after.is_some() || policy.abandon_after.is_some()
-    });
-    let mut later = (pass.cycles.iter())
+    // A late pod may also be the successor of one that went with its machine. So another request's
+    // drain, which does not keep this request from succeeding, counts only once it has taken a pod.
+    let has_taken_pod = |other: &Cycle| {
+        let is_there = |pod: &&Pod| pod.node.as_deref() == Some(&other.spec.node_name);
+        let left = || seen.pods_of(uid).filter(is_there);
+        left().any(Pod::is_terminating) || left().next().is_none()
+    };
+    let is_shared = (pass.cycles.iter())
         .filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle))
-        .filter(|other| !may_have_left_pods || other.owner == work.cycle.owner);
-    let is_shared = later.any(|other| other.moved().iter().any(|workload| workload.uid == uid));
+        .filter(|other| other.moved().iter().any(|workload| workload.uid == uid))
+        .any(|other| other.owner == work.cycle.owner || has_taken_pod(other));
     let excused = if is_shared { count(seen.pods_of(uid), is_moving_since) } else { 0 };
 
     (ready.saturating_add(excused) < needed)
