@@ -156,7 +156,7 @@ fn an_old_member_that_one_read_lacks_is_not_taken_for_a_replacement() {
     world.begin(World::spec("w", 1).with_node_names(["w-1"]));
     world.reach("w-1", &Step::Proving);
     world.cloud.edit_group("w", |group| group.can_launch = false);
-    world.delete_node(&"w-2".into());
+    world.delete_node("w-2");
     world.stop_operator();
     world.run_for(Duration::from_secs(1));
     world.start_operator();
