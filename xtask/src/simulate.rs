@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cyclops_sim::scenario::{self, Keep};
+use cyclops_sim::scenario::{self, Capabilities, Keep};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -22,24 +22,30 @@ pub(crate) struct Options {
     /// Print a digest of each seed's calls, Events and stored objects, to compare two builds
     #[arg(long, conflicts_with = "seed")]
     digests: bool,
+
+    /// Use a provider that can only resize its groups, and refuses all else
+    #[arg(long)]
+    resize_only: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    let provider =
+        if options.resize_only { Capabilities::RESIZE_ONLY } else { Capabilities::default() };
     if let Some(seed) = options.seed {
-        let run = scenario::run(seed, Keep::Trace);
+        let run = scenario::run(seed, provider, Keep::Trace);
         println!("{}", run.world.trace.unwrap_or_default().join("\n"));
         ensure!(run.problems.is_empty(), "{}", run.problems.join("\n"));
         return Ok(());
     }
     let seeds = options.from..options.from.saturating_add(options.seeds);
     if options.digests {
-        for (seed, digest) in scenario::digests(seeds) {
+        for (seed, digest) in scenario::digests(seeds, provider) {
             println!("{seed} {digest}");
         }
         return Ok(());
     }
     let began = Instant::now();
-    let failed = scenario::run_all(seeds);
+    let failed = scenario::run_all(seeds, provider);
     for (seed, problems) in &failed {
         println!("seed {seed}: {}", problems.join("; "));
     }

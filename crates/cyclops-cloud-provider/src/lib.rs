@@ -1,21 +1,26 @@
 //! What Cyclops needs of a cloud: groups of instances that can replace their members.
 //!
-//! Implement [`CloudProvider`] to add a cloud. The `aws` feature brings the one for AWS.
+//! To add a cloud, implement [`CloudProvider`], pass [`conformance`], and list it in [`registry`].
+//! The `aws` feature brings the provider for AWS.
 
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 #[cfg(feature = "aws")]
 pub mod aws;
+mod capabilities;
+pub mod conformance;
 mod credentials;
 mod drift;
 mod error;
 mod group;
+pub mod registry;
 
 use std::collections::BTreeMap;
 
 pub use async_trait::async_trait;
 
 pub use crate::{
+    capabilities::Capabilities,
     credentials::Credentials,
     drift::{Difference, Drift},
     error::{Error, ErrorKind},
@@ -32,6 +37,16 @@ pub use crate::{
 /// already been made must change nothing more. It may fail.
 #[async_trait]
 pub trait CloudProvider: Send + Sync {
+    /// What can be done with this group. The engine makes no call that needs more.
+    fn capabilities(&self, _group: &str) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// Whether a provider ID has the form of this cloud's. Others are never passed to it.
+    fn owns(&self, _instance: &str) -> bool {
+        true
+    }
+
     /// The groups with these names. A name that the cloud does not know is left out.
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error>;
 
@@ -39,18 +54,25 @@ pub trait CloudProvider: Send + Sync {
     async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error>;
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
-    /// as members; the group's size stays as it is. A cloud that can only resize refuses this, and is
-    /// used with the Resize strategy.
-    async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error>;
+    /// as members; the group's size stays as it is.
+    async fn request_replacements(&self, _group: &str, _instances: &[String]) -> Result<(), Error> {
+        Err(cannot("take an instance out of its group"))
+    }
 
     /// Terminates an instance that is not a member of a group.
-    async fn terminate(&self, instance: &str) -> Result<(), Error>;
+    async fn terminate(&self, _instance: &str) -> Result<(), Error> {
+        Err(cannot("terminate an instance outside its group"))
+    }
 
     /// Makes a running instance a member again. The group's size grows by it.
-    async fn reinstate(&self, group: &str, instance: &str) -> Result<(), Error>;
+    async fn reinstate(&self, _group: &str, _instance: &str) -> Result<(), Error> {
+        Err(cannot("put an instance into a group"))
+    }
 
     /// Ends an instance's membership and leaves it running. The group's size shrinks by it.
-    async fn withdraw(&self, group: &str, instance: &str) -> Result<(), Error>;
+    async fn withdraw(&self, _group: &str, _instance: &str) -> Result<(), Error> {
+        Err(cannot("take an instance out of its group"))
+    }
 
     /// Has the group terminate a member, in whatever orderly way it has.
     async fn retire(&self, group: &str, instance: &str, vacancy: Vacancy) -> Result<(), Error>;
@@ -58,7 +80,7 @@ pub trait CloudProvider: Send + Sync {
     /// Keeps the group from choosing this member when it shrinks. It is called only for instances
     /// that were reported as protected.
     async fn protect(&self, _group: &str, _instance: &str) -> Result<(), Error> {
-        Err(Error::new(ErrorKind::Refused, "this cloud cannot protect an instance"))
+        Err(cannot("protect an instance"))
     }
 
     /// Why the group's last launch failed, if it did and the cloud says.
@@ -69,7 +91,7 @@ pub trait CloudProvider: Send + Sync {
     /// Which members in service differ from what their group would launch now. The observer and
     /// machine pools need it.
     async fn drift(&self, _groups: &[String]) -> Result<Drift, Error> {
-        Err(Error::new(ErrorKind::Refused, "this cloud cannot tell which instances are outdated"))
+        Err(cannot("tell which instances are outdated"))
     }
 
     /// Sets tags on the group itself, and removes those whose value is `None`.
@@ -93,5 +115,11 @@ pub trait CloudProvider: Send + Sync {
     async fn set_size(&self, group: &str, size: u32) -> Result<(), Error>;
 
     /// Sets the size that the group may not exceed.
-    async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error>;
+    async fn set_max_size(&self, _group: &str, _max_size: u32) -> Result<(), Error> {
+        Err(cannot("change a group's maximum size"))
+    }
+}
+
+fn cannot(what: &str) -> Error {
+    Error::new(ErrorKind::Refused, format!("this cloud cannot {what}"))
 }

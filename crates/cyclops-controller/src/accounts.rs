@@ -7,7 +7,8 @@ use std::{
 };
 
 use cyclops_cloud_provider::{
-    CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy, async_trait,
+    Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy,
+    async_trait,
 };
 use cyclops_plan::{
     Snapshot,
@@ -41,8 +42,8 @@ struct Known {
     groups: BTreeMap<String, (String, Vec<String>)>,
 }
 
-fn has_work_in(seen: &Snapshot, group: &str) -> bool {
-    seen.open_cycles().any(|it| it.group() == group)
+fn has_work_in(snapshot: &Snapshot, group: &str) -> bool {
+    snapshot.open_cycles().any(|it| it.group() == group)
 }
 
 impl Accounts {
@@ -59,12 +60,12 @@ impl Accounts {
     }
 
     async fn secret_for(&self, group: &str) -> Option<String> {
-        self.cache.until(|seen| seen.pool_sets.is_complete()).await;
-        let (known, seen) = (self.known.lock().await, self.cache.lock());
+        self.cache.until(|snapshot| snapshot.pool_sets.is_complete()).await;
+        let (known, snapshot) = (self.known.lock().await, self.cache.lock());
         // The request of a pool that has been removed is still to be rolled back.
         let last =
-            || Some(known.groups.get(group).filter(|_| has_work_in(&seen, group))?.0.clone());
-        credentials_for(&seen, &self.settings, group).map(str::to_owned).or_else(last)
+            || Some(known.groups.get(group).filter(|_| has_work_in(&snapshot, group))?.0.clone());
+        credentials_for(&snapshot, &self.settings, group).map(str::to_owned).or_else(last)
     }
 
     /// Finding the keys may have outlasted the leader's term.
@@ -102,15 +103,15 @@ impl Accounts {
     /// An instance that has left its group is known by its record, its mark or its request.
     async fn secret_for_instance(&self, instance: &str) -> Option<String> {
         let recorded = {
-            let seen = self.cache.lock();
-            let mut cycles = seen.open_cycles();
+            let snapshot = self.cache.lock();
+            let mut cycles = snapshot.open_cycles();
             let cycle = cycles.find(|it| {
                 it.instance() == instance
                     || it.status.replacements.iter().any(|it| it.provider_id == instance)
             });
-            let marked = || seen.node_of(instance)?.marks.group.clone();
+            let marked = || snapshot.node_of(instance)?.marks.group.clone();
             let admitted = || {
-                let open = seen.requests.iter().filter(|request| !request.has_ended());
+                let open = snapshot.requests.iter().filter(|request| !request.has_ended());
                 let mut targets = open.flat_map(|request| &request.status.nodes_to_terminate);
                 targets.find(|it| it.provider_id == instance).map(|it| it.node_group_name.clone())
             };
@@ -139,6 +140,14 @@ impl Accounts {
 #[async_trait]
 #[warn(clippy::missing_trait_methods, reason = "a default would pass the real provider by")]
 impl CloudProvider for Accounts {
+    fn capabilities(&self, group: &str) -> Capabilities {
+        self.own.capabilities(group)
+    }
+
+    fn owns(&self, instance: &str) -> bool {
+        self.own.owns(instance)
+    }
+
     fn with_credentials(&self, credentials: &Credentials) -> Result<Box<dyn CloudProvider>, Error> {
         self.own.with_credentials(credentials)
     }

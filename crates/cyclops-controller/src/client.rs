@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cyclops_plan::record::{self, Meta};
+use cyclops_plan::model::{self, Meta};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Config,
@@ -77,7 +77,7 @@ pub(crate) async fn scan<K: DeserializeOwned, R: From<K>>(
 ) -> kube::Result<Vec<R>> {
     let mut found = Vec::new();
     while let Some(object) = listing.next().await? {
-        let record = record::read::<K, R>(object.get()).map_err(kube::Error::SerdeError)?;
+        let record = model::read::<K, R>(object.get()).map_err(kube::Error::SerdeError)?;
         found.extend(Some(record).filter(&is_wanted));
     }
     Ok(found)

@@ -1,16 +1,81 @@
-//! What a provider says, as the plan reads it.
+//! The plan's calls to a provider, and its answers as the plan reads them. The simulation makes its
+//! calls through here too.
 
-use cyclops_cloud_provider::{self as provider, ErrorKind};
+use cyclops_cloud_provider::{self as provider, Capabilities, CloudProvider, ErrorKind, Vacancy};
 use cyclops_plan::{
-    record::{Group, Member, MemberState},
-    task::{Failure, FailureKind},
+    model::{Group, Instance, InstanceState, Member, MemberState},
+    snapshot::Observation,
+    task::{CloudChange, CloudRead, Failure, FailureKind},
 };
 
-pub(crate) fn absent() -> Failure {
-    Failure { kind: FailureKind::Refused, message: "no cloud provider is set up".to_owned() }
+pub async fn read(provider: &dyn CloudProvider, read: &CloudRead) -> Result<Observation, Failure> {
+    Ok(match read {
+        CloudRead::Groups { names, since } => {
+            let found = provider.groups(names).await.map_err(failure)?;
+            let read = |name: &String| {
+                let group = found.iter().find(|group| group.name == *name);
+                (
+                    name.clone(),
+                    group
+                        .map(|it| group_record(it, provider.capabilities(name)))
+                        .unwrap_or_default(),
+                )
+            };
+            Observation::Groups { groups: names.iter().map(read).collect(), at: *since }
+        }
+        CloudRead::Instances { instances, since } => {
+            let found = provider.instances(instances).await.map_err(failure)?;
+            let states = instances.iter().map(|id| (id.clone(), instance_record(found.get(id))));
+            Observation::Instances { states: states.collect(), at: *since }
+        }
+        CloudRead::LaunchFailure { group, since } => {
+            let cause = provider.launch_failure(group).await.map_err(failure)?;
+            Observation::LaunchFailure { group: group.clone(), cause, at: *since }
+        }
+    })
 }
 
-pub(crate) fn group_record(group: &provider::Group) -> Group {
+pub async fn change(provider: &dyn CloudProvider, change: &CloudChange) -> Result<(), Failure> {
+    tracing::info!(?change, "calling the cloud");
+    let result = match change {
+        CloudChange::RequestReplacements { group, instances } => {
+            provider.request_replacements(group, instances).await
+        }
+        CloudChange::Terminate { instance } => provider.terminate(instance).await,
+        CloudChange::Reinstate { group, instance } => provider.reinstate(group, instance).await,
+        CloudChange::Withdraw { group, instance } => provider.withdraw(group, instance).await,
+        CloudChange::Retire { group, instance, shrink } => {
+            let vacancy = if *shrink { Vacancy::Closed } else { Vacancy::Refilled };
+            provider.retire(group, instance, vacancy).await
+        }
+        CloudChange::Protect { group, instance } => provider.protect(group, instance).await,
+        CloudChange::SetSize { group, size } => provider.set_size(group, unsigned(*size)?).await,
+        CloudChange::SetMaxSize { group, max_size } => {
+            provider.set_max_size(group, unsigned(*max_size)?).await
+        }
+    };
+    result.map_err(failure)
+}
+
+fn unsigned(size: i64) -> Result<u32, Failure> {
+    size.try_into().map_err(|_| Failure {
+        kind: FailureKind::Refused,
+        message: format!("{size} is not a size"),
+    })
+}
+
+fn instance_record(found: Option<&provider::Instance>) -> Instance {
+    let state = match found.map(|found| found.state) {
+        None => InstanceState::Unlisted,
+        Some(provider::InstanceState::Stopped) => InstanceState::Stopped,
+        Some(provider::InstanceState::Terminating) => InstanceState::Terminating,
+        Some(provider::InstanceState::Terminated) => InstanceState::Terminated,
+        Some(_) => InstanceState::Running,
+    };
+    Instance { state, launched: found.and_then(|found| found.launched?.try_into().ok()) }
+}
+
+pub fn group_record(group: &provider::Group, capabilities: Capabilities) -> Group {
     let member = |member: &provider::Member| {
         let state = match member.state {
             provider::MemberState::InService => MemberState::InService,
@@ -32,6 +97,7 @@ pub(crate) fn group_record(group: &provider::Group) -> Group {
         group.members.iter().partition(|member| member.state == provider::MemberState::Leaving);
     Group {
         exists: true,
+        resizes_only: !capabilities.can_detach,
         obstacle: group.obstacle.clone(),
         has_reserve: group.has_reserve,
         tags: group.tags.clone(),

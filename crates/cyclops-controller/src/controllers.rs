@@ -20,8 +20,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Context {
     pub client: Client,
-    /// The `budgets` controller needs none.
-    pub provider: Option<Arc<dyn CloudProvider>>,
+    pub provider: Arc<dyn CloudProvider>,
     pub metrics: Arc<Metrics>,
     pub term: Term,
     /// Where requests are served.
@@ -108,10 +107,10 @@ impl Controllers {
             etcd: self.etcd.is_some(),
             pools: self.pools.is_some(),
         };
-        let provider = context.provider.clone().map(|own| match self.pools.clone() {
-            Some(settings) => Arc::new(Accounts::new(own, &context, cache, settings)),
-            None => own,
-        });
+        let provider = match (context.provider.clone(), self.pools.clone()) {
+            (own, Some(settings)) => Arc::new(Accounts::new(own, &context, cache, settings)),
+            (own, None) => own,
+        };
         let context = &Context { provider, ..context };
         context.metrics.show(cache.clone(), needs);
         let etcd = self.etcd.map(|settings| etcd::run(context, cache, settings, self.http.clone()));

@@ -10,7 +10,7 @@ pub mod admin;
 mod cache;
 mod client;
 mod clock;
-mod cloud;
+pub mod cloud;
 mod controllers;
 pub mod election;
 mod etcd;

@@ -1,4 +1,4 @@
-use cyclops_plan::{json::JsonExt, merge_patch::of_status, record::Meta};
+use cyclops_plan::{json::JsonExt, merge_patch::of_status, model::Meta};
 use kube::{
     Api,
     api::{DynamicObject, Patch, PatchParams},

@@ -18,7 +18,7 @@ use crate::{
     Context,
     cache::Cache,
     client::{describe, in_time},
-    cloud::{absent, failure},
+    cloud::failure,
     merge_patch::patch_status,
 };
 
@@ -124,10 +124,7 @@ impl Run<'_> {
     }
 
     async fn read_drift(&mut self, groups: &[String]) -> Result<Drift, String> {
-        let read = match &self.context.provider {
-            Some(provider) => provider.drift(groups).await.map_err(failure),
-            None => Err(absent()),
-        };
+        let read = self.context.provider.drift(groups).await.map_err(failure);
         self.context.metrics.work.cloud_call("drift", read.as_ref().err().map(|it| it.kind));
         let drift = read.map_err(|failure| {
             tracing::warn!(?groups, error = failure.message, "could not read the cloud");

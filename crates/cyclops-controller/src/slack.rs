@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::CycleNodeRequest;
 use cyclops_plan::{
     Snapshot,
     json::JsonExt,
-    record::{Meta, Name, Request},
+    model::{Meta, Name, Request},
     slack::{Post, Thread},
 };
 use kube::api::Patch;
@@ -119,14 +119,14 @@ impl Slack {
     }
 
     /// The next post for each request, and the threads that their requests do not name yet.
-    fn due(&self, seen: &Snapshot, threads: &mut Threads) -> (Vec<Due>, Vec<(Meta, String)>) {
+    fn due(&self, snapshot: &Snapshot, threads: &mut Threads) -> (Vec<Due>, Vec<(Meta, String)>) {
         let (mut posts, mut unrecorded, mut gone) =
             (Vec::new(), Vec::new(), std::mem::take(threads));
-        for request in seen.requests.iter() {
+        for request in snapshot.requests.iter() {
             let thread = gone.remove(&request.meta.uid).unwrap_or(Some(Thread::default()));
             let next = thread
                 .as_ref()
-                .and_then(|it| it.next(seen, request, self.options.cluster.as_deref()));
+                .and_then(|it| it.next(snapshot, request, self.options.cluster.as_deref()));
             let timestamp = thread.as_ref().and_then(|it| it.timestamp.clone());
             unrecorded.extend(
                 timestamp
@@ -175,9 +175,10 @@ impl Slack {
     }
 }
 
-fn known_threads(seen: &Snapshot) -> Threads {
-    let resume = |request: &Request| (!request.has_ended()).then(|| Thread::resume(seen, request));
-    seen.requests.iter().map(|request| (request.meta.uid.clone(), resume(request))).collect()
+fn known_threads(snapshot: &Snapshot) -> Threads {
+    let resume =
+        |request: &Request| (!request.has_ended()).then(|| Thread::resume(snapshot, request));
+    snapshot.requests.iter().map(|request| (request.meta.uid.clone(), resume(request))).collect()
 }
 
 /// So that the next leader goes on in the same thread. The engine never writes this field.

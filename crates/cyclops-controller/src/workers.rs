@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cyclops_plan::{Snapshot, record::Name};
+use cyclops_plan::{Snapshot, model::Name};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},

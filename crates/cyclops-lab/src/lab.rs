@@ -12,7 +12,7 @@ use cyclops_api::atlassian::v1::{
     NodeGroupSpec,
 };
 use cyclops_api::nodedisruption::v1alpha1::NodeDisruption;
-use cyclops_plan::{Timestamp, record::PodPhase};
+use cyclops_plan::{Timestamp, model::PodPhase};
 use futures::FutureExt;
 use k8s_openapi::api::{
     core::v1::{Node, Pod},
@@ -198,7 +198,7 @@ impl<M: Machines> Lab<M> {
             self.check()?;
             let pods = self.pods().await?;
             let is_running = |pod: &&Pod| {
-                let record = cyclops_plan::record::Pod::from((*pod).clone());
+                let record = cyclops_plan::model::Pod::from((*pod).clone());
                 record.phase == PodPhase::Running
                     && (record.ready || pod.annotations().contains_key(NEVER_READY))
             };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Router, http::StatusCode, routing::post};
-use cyclops_plan::record::{self, Name};
+use cyclops_plan::model::{self, Name};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -88,7 +88,7 @@ impl Store {
 async fn follow(pods: Api<Pod>, replicas: Arc<Mutex<Replicas>>, sync_time: Duration) {
     let mut pods = watch(pods);
     while let Some((pod, is_gone)) = pods.next().await {
-        let (pod, mut replicas) = (record::Pod::from(pod), lock(&replicas));
+        let (pod, mut replicas) = (model::Pod::from(pod), lock(&replicas));
         if pod.labels.get("app") == Some(NAME) && pod.is_available() && !is_gone {
             replicas.in_sync_at.entry(pod.meta.uid).or_insert(Instant::now() + sync_time);
         } else {

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, process, sync::Arc};
 
 use anyhow::{Context as _, Result};
 use clap::{Arg, ArgAction, Command, FromArgMatches, builder::BoolishValueParser};
-use cyclops_cloud_provider::aws::Aws;
+use cyclops_cloud_provider::registry::Registry;
 use cyclops_controller::{Context, admin, election::Term, metrics::Metrics};
 use tokio::{
     net::TcpListener,
@@ -53,7 +53,7 @@ pub async fn listen(address: &[SocketAddr]) -> Result<TcpListener> {
 
 /// Connects to the cluster, and opens the admin port.
 pub async fn connect(
-    provider: Option<Aws>,
+    providers: Registry,
     namespace: &str,
     address: &[SocketAddr],
 ) -> Result<Context> {
@@ -62,7 +62,7 @@ pub async fn connect(
     tokio::spawn(admin::serve(listen(address).await?, metrics.clone()));
     Ok(Context {
         client,
-        provider: provider.map(|aws| Arc::new(aws) as _),
+        provider: Arc::new(providers),
         metrics,
         term: Term::default(),
         namespace: namespace.to_owned(),

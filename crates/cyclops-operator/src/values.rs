@@ -2,16 +2,31 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    str::FromStr,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 use cyclops_api::{GoDuration, TimeLimit};
+use cyclops_cloud_provider::registry;
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Cloud {
-    Aws,
+/// The value of `--cloud-provider`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Providers(pub Vec<&'static str>);
+
+impl FromStr for Providers {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let known = |name: &str| {
+            registry::names().find(|known| *known == name.trim()).with_context(|| {
+                let names = registry::names().collect::<Vec<_>>().join(", ");
+                format!("{name:?} is no provider: expected a list of these, or none alone: {names}")
+            })
+        };
+        let names = text.split(',').filter(|_| text.trim() != "none");
+        Ok(Self(names.map(known).collect::<Result<_>>()?))
+    }
 }
 
 /// With no host, every address: of both families where the machine has IPv6.
@@ -75,6 +90,16 @@ mod tests {
         }
         for text in ["", "d", "5", "-1m", "-1d", "1h2d", "1d2w", "infd"] {
             assert!(parse_duration(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn providers_are_a_list_or_none() {
+        for (text, names) in [("aws", &["aws"][..]), ("aws, aws", &["aws", "aws"]), ("none", &[])] {
+            assert_eq!(text.parse::<Providers>().unwrap().0, names);
+        }
+        for text in ["", "gce", "aws,none", "aws,"] {
+            assert!(text.parse::<Providers>().is_err(), "{text:?}");
         }
     }
 

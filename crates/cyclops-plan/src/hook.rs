@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::{
     Timestamp,
-    record::Name,
+    model::Name,
     task::{Failure, FailureKind},
     text,
 };

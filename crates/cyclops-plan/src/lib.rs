@@ -14,15 +14,16 @@ pub mod address;
 pub mod budgets;
 mod condition;
 mod cycle;
+pub mod downgrade;
+mod effects;
 pub mod etcd;
 pub mod hook;
 pub mod json;
 pub mod merge_patch;
+pub mod model;
 pub mod observer;
-mod pass;
 mod planners;
 pub mod pools;
-pub mod record;
 pub mod retry;
 mod settings;
 pub mod slack;
@@ -31,7 +32,6 @@ pub mod task;
 pub mod text;
 pub mod time;
 pub mod waits;
-pub mod way_back;
 
 pub use k8s_openapi::jiff::Timestamp;
 

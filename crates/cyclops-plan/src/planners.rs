@@ -1,4 +1,4 @@
-use crate::{Settings, Snapshot, Timestamp, budgets, cycle, pass::Pass, task::Plan};
+use crate::{Settings, Snapshot, Timestamp, budgets, cycle, effects::Effects, task::Plan};
 
 /// The controllers that act on each change, with the settings of those that are on.
 #[derive(Clone, Debug, Default)]
@@ -9,13 +9,13 @@ pub struct Planners {
 
 impl Planners {
     /// Decides what to do next.
-    pub fn plan(&self, seen: &Snapshot, now: Timestamp) -> Plan {
-        let mut doubts = Pass::new(seen, now, ());
-        doubts.settle_doubts();
+    pub fn plan(&self, snapshot: &Snapshot, now: Timestamp) -> Plan {
+        let mut read_backs = Effects::new(snapshot, now);
+        read_backs.resolve_unknown_outcomes();
         let plans = [
-            Some(doubts.into_plan()),
-            self.budgets.as_ref().map(|settings| budgets::plan(seen, settings, now)),
-            self.cycle.as_ref().map(|settings| cycle::plan(seen, settings, now)),
+            Some(read_backs.into_plan()),
+            self.budgets.as_ref().map(|settings| budgets::plan(snapshot, settings, now)),
+            self.cycle.as_ref().map(|settings| cycle::plan(snapshot, settings, now)),
         ];
         Plan {
             wake_at: plans.iter().flatten().filter_map(|plan| plan.wake_at).min(),

@@ -6,7 +6,7 @@ use cyclops_api::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::record::{Order, Remembered, Request};
+use crate::model::{Remembered, Request, ValidatedSpec};
 
 const LONGEST_NAME: usize = 63;
 
@@ -15,12 +15,12 @@ const LONGEST_NAME: usize = 63;
 pub fn of<'a>(
     failed: &'a Request,
     others: &[Request],
-) -> Result<(CycleNodeRequest, &'a Order), String> {
+) -> Result<(CycleNodeRequest, &'a ValidatedSpec), String> {
     let name = &*failed.meta.name;
     if failed.status.phase != CycleNodeRequestPhase::Failed {
         return Err(format!("{name} has not failed"));
     }
-    let order = failed.order.as_ref().map_err(|problem| {
+    let validated = failed.validated.as_ref().map_err(|problem| {
         format!("{name} is invalid, so make a corrected request instead: {problem}")
     })?;
     if let Some(running) =
@@ -30,7 +30,7 @@ pub fn of<'a>(
     }
 
     let name = next_name(name, others);
-    let mut request = CycleNodeRequest::new(&name, order.spec.clone().with_paused(false));
+    let mut request = CycleNodeRequest::new(&name, validated.spec.clone().with_paused(false));
     request.cluster_name.clone_from(&failed.cluster_name);
     let annotations = request.annotations_mut();
     annotations.insert(keys::REASON.to_owned(), format!("retry of {}", failed.meta.name));
@@ -38,10 +38,10 @@ pub fn of<'a>(
         let record = Remembered { name: name.clone(), cut_off: Some(Time(cut_off)), outcome: None };
         annotations.insert(keys::RECORD.to_owned(), serde_json::json!(record).to_string());
     }
-    if !failed.steering.skipped.is_empty() {
-        annotations.insert(keys::SKIP_NODES.to_owned(), failed.steering.skipped.join(","));
+    if !failed.directives.skipped.is_empty() {
+        annotations.insert(keys::SKIP_NODES.to_owned(), failed.directives.skipped.join(","));
     }
-    Ok((request, order))
+    Ok((request, validated))
 }
 
 /// Without the suffix of a retry, and short enough to take one.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
 use serde_json::{Value, json};
 
-use crate::{Snapshot, json::JsonExt, record::Request};
+use crate::{Snapshot, json::JsonExt, model::Request};
 
 /// Slack takes 3,000 characters in a section and 2,000 in a field, and escaping may make one five.
 const LONGEST_TEXT: usize = 1800;
@@ -31,11 +31,11 @@ pub struct Post {
 
 impl Thread {
     /// For a request from before this process, of which all is taken to have been told.
-    pub fn resume(seen: &Snapshot, request: &Request) -> Self {
+    pub fn resume(snapshot: &Snapshot, request: &Request) -> Self {
         Self {
             timestamp: request.status.thread_timestamp.clone().filter(|it| !it.is_empty()),
             phase: request.status.phase.clone(),
-            nodes: started(seen, request).map(str::to_owned).collect(),
+            nodes: started(snapshot, request).map(str::to_owned).collect(),
             parent: Value::Null,
         }
     }
@@ -43,7 +43,7 @@ impl Thread {
     /// The next thing to tell, and the thread as it is once that has been told.
     pub fn next(
         &self,
-        seen: &Snapshot,
+        snapshot: &Snapshot,
         request: &Request,
         cluster: Option<&str>,
     ) -> Option<(Post, Self)> {
@@ -60,7 +60,7 @@ impl Thread {
             method: "chat.postMessage",
             body: json!({ "thread_ts": timestamp, "text": text, "parse": "none", "unfurl_links": false }),
         };
-        let picked: Vec<_> = started(seen, request)
+        let picked: Vec<_> = started(snapshot, request)
             .filter(|node| !self.nodes.contains(*node))
             .take(NODES_A_REPLY)
             .collect();
@@ -89,13 +89,16 @@ impl Thread {
     }
 }
 
-fn started<'a>(seen: &'a Snapshot, request: &Request) -> impl Iterator<Item = &'a str> + use<'a> {
-    seen.cycles_of(request).map(|cycle| cycle.spec.node_name.as_str())
+fn started<'a>(
+    snapshot: &'a Snapshot,
+    request: &Request,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    snapshot.cycles_of(request).map(|cycle| cycle.spec.node_name.as_str())
 }
 
 fn parent(request: &Request, cluster: Option<&str>) -> Value {
     let status = &request.status;
-    let settings = request.order.as_ref().ok().map(|order| &order.spec.cycle_settings);
+    let settings = request.validated.as_ref().ok().map(|validated| &validated.spec.cycle_settings);
     let progress = status.num_nodes.map(|total| {
         let done = status.num_nodes_cycled.unwrap_or(0);
         format!("{done}/{total} ({}%)", done.saturating_mul(100).checked_div(total).unwrap_or(100))

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Taint;
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
-    record::{Marks, Membership, Meta, Name, Release, Remembered},
+    model::{Marks, Membership, Meta, Name, Release, Remembered},
 };
 
 #[derive(Debug, Default)]
@@ -98,19 +98,7 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub enum Action {
     Cluster(ClusterCall),
-    /// The answer counts as read at `since`.
-    ReadGroups {
-        names: Vec<String>,
-        since: Timestamp,
-    },
-    ReadInstances {
-        instances: Vec<String>,
-        since: Timestamp,
-    },
-    ReadLaunchFailure {
-        group: String,
-        since: Timestamp,
-    },
+    Read(CloudRead),
     Cloud(CloudChange),
     /// Succeeds if the answer passes. It is refused if asking again could not help.
     Http(HttpCall),
@@ -224,7 +212,7 @@ pub enum ClusterCall {
         namespace: Name,
         pod: Meta,
         /// The version of its budget that the decision rests on.
-        budget: Option<Meta>,
+        pdb: Option<Meta>,
         dry_run: bool,
         /// In seconds, in place of the pod's own.
         grace: Option<u32>,
@@ -253,6 +241,14 @@ pub enum ClusterCall {
         pod: Meta,
         keys: Vec<String>,
     },
+}
+
+/// The answer counts as read at `since`.
+#[derive(Clone, Debug)]
+pub enum CloudRead {
+    Groups { names: Vec<String>, since: Timestamp },
+    Instances { instances: Vec<String>, since: Timestamp },
+    LaunchFailure { group: String, since: Timestamp },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,22 +8,22 @@ use cyclops_api::atlassian::v1::{
     },
 };
 
-use crate::{Snapshot, record::Request};
+use crate::{Snapshot, model::Request};
 
 /// Whether someone has asked for this wait, so that its length is no reason for an alert.
-pub fn is_by_design(seen: &Snapshot, request: &Request, wait: &Wait) -> bool {
+pub fn is_by_design(snapshot: &Snapshot, request: &Request, wait: &Wait) -> bool {
     matches!(wait.reason, OtherRequest | Concurrency | Paused | Schedule | Canary | ProtectedPod)
-        || (wait.reason == Grant && is_under_freeze(seen, request, wait.node.as_deref()))
+        || (wait.reason == Grant && is_under_freeze(snapshot, request, wait.node.as_deref()))
 }
 
 /// Whether a frozen budget protects the node, or with none any node that the request selects.
-fn is_under_freeze(seen: &Snapshot, request: &Request, node: Option<&str>) -> bool {
-    let selected = request.order.iter().flat_map(|order| seen.selected_by(order));
+fn is_under_freeze(snapshot: &Snapshot, request: &Request, node: Option<&str>) -> bool {
+    let selected = request.validated.iter().flat_map(|validated| snapshot.selected_by(validated));
     let nodes = node.map_or_else(|| selected.map(|it| &*it.meta.name).collect(), |it| vec![it]);
-    seen.budgets_over(&nodes).iter().any(|standing| {
-        standing.budget.terms.freeze.is_some()
-            && !standing.budget.is_among(&request.steering.overrides)
-            && !request.status.skipped_budgets.contains(&standing.budget.to_string())
+    snapshot.budgets_over(&nodes).iter().any(|usage| {
+        usage.budget.terms.freeze.is_some()
+            && !usage.budget.is_among(&request.directives.overrides)
+            && !request.status.skipped_budgets.contains(&usage.budget.to_string())
     })
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus, NodeGroup};
-use cyclops_plan::{record::Cycle, way_back};
+use cyclops_plan::{downgrade, model::Cycle};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, api::ListParams};
 
@@ -20,15 +20,17 @@ pub(crate) async fn run(cluster: &Cluster) -> Result<bool> {
     let obstacles = [
         cluster
             .list(cluster.untyped::<CycleNodeRequest>(), all(), |it| {
-                way_back::of_request(&it.into(), &cycles)
+                downgrade::of_request(&it.into(), &cycles)
             })
             .await?,
-        cycles.iter().filter_map(way_back::of_cycle).collect(),
-        cluster.list(Api::<Node>::all(client()), all(), |it| way_back::of_node(&it.into())).await?,
+        cycles.iter().filter_map(downgrade::of_cycle).collect(),
         cluster
-            .list(cluster.untyped::<NodeGroup>(), all(), |it| way_back::of_node_group(&it))
+            .list(Api::<Node>::all(client()), all(), |it| downgrade::of_node(&it.into()))
             .await?,
-        cluster.list(Api::<Pod>::all(client()), all(), |it| way_back::of_pod(&it.into())).await?,
+        cluster
+            .list(cluster.untyped::<NodeGroup>(), all(), |it| downgrade::of_node_group(&it))
+            .await?,
+        cluster.list(Api::<Pod>::all(client()), all(), |it| downgrade::of_pod(&it.into())).await?,
     ]
     .concat();
     for obstacle in &obstacles {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeStatus, keys};
-use cyclops_plan::record::{self, Cycle, Node, Order, Request};
+use cyclops_plan::model::{self, Cycle, Node, Request, ValidatedSpec};
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, Client, Config, CustomResourceExt, Resource,
@@ -92,10 +92,14 @@ impl Cluster {
     }
 
     /// Its targets that are still there.
-    pub(crate) async fn targets_of(&self, request: &Request, order: &Order) -> Result<Vec<Node>> {
-        let params = ListParams::default().labels(&order.selector.to_string());
+    pub(crate) async fn targets_of(
+        &self,
+        request: &Request,
+        validated: &ValidatedSpec,
+    ) -> Result<Vec<Node>> {
+        let params = ListParams::default().labels(&validated.selector.to_string());
         let cut_off = request.cut_off().unwrap_or(cyclops_plan::Timestamp::MAX);
-        let is_target = |node: &Node| order.takes(node, cut_off);
+        let is_target = |node: &Node| validated.takes(node, cut_off);
         let nodes = Api::<core::Node>::all(self.client.clone());
         self.list(nodes, params, |node| Some(Node::from(node)).filter(is_target))
             .await
@@ -124,7 +128,7 @@ impl Cluster {
             let request = kube::core::Request::new(api.resource_url()).list(&params)?;
             let page: ObjectList<Box<RawValue>> = self.call(self.client.request(request)).await?;
             for object in page.items {
-                found.extend(condense(record::read::<K, K>(object.get())?));
+                found.extend(condense(model::read::<K, K>(object.get())?));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {

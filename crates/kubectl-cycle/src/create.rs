@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use cyclops_api::atlassian::v1 as api;
-use cyclops_plan::record::NodeGroup;
+use cyclops_plan::model::NodeGroup;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, ResourceExt,

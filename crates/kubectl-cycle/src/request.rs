@@ -6,7 +6,7 @@ use cyclops_api::{
     atlassian::v1::{CycleNodeRequest, keys},
     names::check_dns_1035_label,
 };
-use cyclops_plan::record::NodeGroup;
+use cyclops_plan::model::NodeGroup;
 
 use crate::flags::Create;
 

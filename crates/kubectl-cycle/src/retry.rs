@@ -12,8 +12,9 @@ use crate::{
 
 pub(crate) async fn run(cluster: &Cluster, name: &str, waits: bool) -> Result<Exit> {
     let failed = cluster.request(name).await?;
-    let (request, order) = retry::of(&failed, &cluster.requests().await?).map_err(Error::msg)?;
-    let mut left = cluster.targets_of(&failed, order).await?;
+    let (request, validated) =
+        retry::of(&failed, &cluster.requests().await?).map_err(Error::msg)?;
+    let mut left = cluster.targets_of(&failed, validated).await?;
     left.retain(|node| !failed.skips(&node.meta.name));
     if left.is_empty() {
         return say(format_args!("{name} has no nodes left")).map(|()| Exit::Success);

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, Step, keys};
-use cyclops_plan::{json::JsonExt, record::Request};
+use cyclops_plan::{json::JsonExt, model::Request};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub(crate) async fn resume(
 ) -> Result<Exit> {
     steer(cluster, which, "resumed", |request| {
         ensure!(
-            !request.order.as_ref().is_ok_and(|order| order.spec.paused),
+            !request.validated.as_ref().is_ok_and(|validated| validated.spec.paused),
             "its spec has paused: true. Change that where the spec is kept"
         );
         let mut annotations = json!({ keys::PAUSED: null });
@@ -110,8 +110,12 @@ pub(crate) async fn skip(cluster: &Cluster, node: &str, only: Option<&str>) -> R
     };
     let mut names = Vec::new();
     for request in requests.iter().filter(|it| !it.has_ended()) {
-        let Ok(order) = &request.order else { continue };
-        if cluster.targets_of(request, order).await?.iter().any(|target| *target.meta.name == *node)
+        let Ok(validated) = &request.validated else { continue };
+        if cluster
+            .targets_of(request, validated)
+            .await?
+            .iter()
+            .any(|target| *target.meta.name == *node)
         {
             let cycles = cluster.cycles_of(request).await?;
             let is_too_late =
@@ -132,7 +136,7 @@ pub(crate) async fn skip(cluster: &Cluster, node: &str, only: Option<&str>) -> R
     })?;
     steer(cluster, &Which { names, all: false }, &format!("skips {node}"), |request| {
         let others =
-            request.steering.skipped.iter().map(String::as_str).filter(|other| *other != node);
+            request.directives.skipped.iter().map(String::as_str).filter(|other| *other != node);
         Ok(json!({ keys::SKIP_NODES: others.chain([node]).collect::<Vec<_>>().join(",") }))
     })
     .await

@@ -11,7 +11,7 @@ use cyclops_lab::{
         apps::{serving, with_pre_stop},
     },
 };
-use cyclops_plan::{Timestamp, record::Pod};
+use cyclops_plan::{Timestamp, model::Pod};
 use serde_json::Value;
 
 use super::support::{

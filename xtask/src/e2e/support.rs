@@ -16,7 +16,7 @@ use cyclops_lab::{
         apps::{serving, with_pre_stop},
     },
 };
-use cyclops_plan::{Timestamp, record};
+use cyclops_plan::{Timestamp, model};
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
@@ -103,17 +103,17 @@ pub(super) async fn cut_power(lab: &RealLab, node: &str) -> Result<Range<Timesta
     Ok(began..Timestamp::now() + PROXIES_FOLLOW)
 }
 
-pub(super) async fn node_of(lab: &RealLab, name: &str) -> cyclops_lab::Result<record::Node> {
+pub(super) async fn node_of(lab: &RealLab, name: &str) -> cyclops_lab::Result<model::Node> {
     let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(lab.plane.client());
     Ok(nodes.get(name).await?.into())
 }
 
-pub(super) async fn pods_of(lab: &RealLab, label: (&str, &str)) -> Result<Vec<record::Pod>> {
-    let pods = lab.pods().await?.into_iter().map(record::Pod::from);
+pub(super) async fn pods_of(lab: &RealLab, label: (&str, &str)) -> Result<Vec<model::Pod>> {
+    let pods = lab.pods().await?.into_iter().map(model::Pod::from);
     Ok(pods.filter(|pod| pod.labels.get(label.0) == Some(label.1)).collect())
 }
 
-pub(super) async fn operator_pods(lab: &RealLab) -> Result<Vec<record::Pod>> {
+pub(super) async fn operator_pods(lab: &RealLab) -> Result<Vec<model::Pod>> {
     pods_of(lab, ("app.kubernetes.io/name", "cyclops")).await
 }
 

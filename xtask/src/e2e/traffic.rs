@@ -10,7 +10,7 @@ use cyclops_lab::{
     judge::Fact,
     real::{RealLab, Traffic},
 };
-use cyclops_plan::record::{Node, Pod};
+use cyclops_plan::model::{Node, Pod};
 
 use super::support::{
     Clients, NO_PAUSE, WORKERS, ensure_served, kept_promises, leaders_node, members, operator_pods,

@@ -21,6 +21,7 @@ use self::{
 };
 use crate::{
     CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy, async_trait,
+    registry::{Connecting, Options},
 };
 
 /// The provider for one AWS region.
@@ -61,8 +62,19 @@ impl Aws {
     }
 }
 
+pub(crate) fn connect(options: Options) -> Connecting {
+    Box::pin(async move {
+        let share = options.load_balancer_share.unwrap_or(Aws::DEFAULT_LOAD_BALANCER_SHARE);
+        Ok(Box::new(Aws::from_env().await?.with_load_balancer_share(share)) as _)
+    })
+}
+
 #[async_trait]
 impl CloudProvider for Aws {
+    fn owns(&self, instance: &str) -> bool {
+        provider_id::instance_id(instance).is_ok()
+    }
+
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error> {
         let groups = self.auto_scaling.describe(names).await?;
         let read = |group| auto_scaling::read_group(group, self.load_balancer_share_percent);

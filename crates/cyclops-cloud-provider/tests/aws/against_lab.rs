@@ -148,3 +148,10 @@ async fn a_group_is_read_with_its_weights_its_suspensions_and_without_its_warm_p
         (true, Some("the Launch process is suspended"))
     );
 }
+
+#[tokio::test]
+async fn it_conforms() {
+    let (_endpoint, aws) = start([Group::new("a", 2).with_limits(1, 3)]).await;
+    let pause = async || tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    cyclops_cloud_provider::conformance::run(&aws, "a", pause).await.unwrap();
+}

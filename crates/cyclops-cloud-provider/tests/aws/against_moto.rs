@@ -149,3 +149,11 @@ async fn a_launch_template_alias_is_resolved_as_another_imitation_of_ec2_words_i
         (0, &["the cloud has no group named \"typo\"".to_owned()][..])
     );
 }
+
+#[tokio::test]
+async fn it_conforms() {
+    let moto = Moto::start(SET_UP_CALLS).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    cyclops_cloud_provider::conformance::run(&aws, "workers", async || {}).await.unwrap();
+}

@@ -17,7 +17,7 @@ use std::{
 use cyclops_plan::{
     Snapshot,
     etcd::{self, Decision, Job, Location, Settings, Step, View, can_begin},
-    record::{Etcd, Name},
+    model::{Etcd, Name},
     task::Notice,
 };
 use kube::Resource;
@@ -78,8 +78,8 @@ pub(crate) async fn run(
         }
     };
     tokio::select! {
-        never = supervise(cache, |seen| etcd::served_and_surplus(seen).0, look_after) => never,
-        never = supervise(cache, |seen| etcd::served_and_surplus(seen).1, turn_away) => never,
+        never = supervise(cache, |snapshot| etcd::served_and_surplus(snapshot).0, look_after) => never,
+        never = supervise(cache, |snapshot| etcd::served_and_surplus(snapshot).1, turn_away) => never,
     }
 }
 
@@ -105,10 +105,11 @@ struct Worker {
 }
 
 /// What is worth a pass when it changes. Our own writes to the status are not.
-fn signs(seen: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
-    let cluster = seen.etcd_clusters.get(uid).map(|it| &it.object.metadata);
-    let is_cordoned = |node: &Name| seen.nodes.get(node).is_some_and(|node| node.unschedulable);
-    let pods = seen.pods_of(uid).map(|pod| (pod.meta.version, pod.node.as_ref().map(is_cordoned)));
+fn signs(snapshot: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
+    let cluster = snapshot.etcd_clusters.get(uid).map(|it| &it.object.metadata);
+    let is_cordoned = |node: &Name| snapshot.nodes.get(node).is_some_and(|node| node.unschedulable);
+    let pods =
+        snapshot.pods_of(uid).map(|pod| (pod.meta.version, pod.node.as_ref().map(is_cordoned)));
     (cluster.map(|it| (it.generation, it.annotations.clone())), pods.collect::<Vec<_>>())
 }
 
@@ -118,8 +119,8 @@ impl Worker {
         loop {
             cache.until(can_begin).await;
             let (before, known) = {
-                let seen = cache.lock();
-                (signs(&seen, &uid), seen.etcd_clusters.get(&uid).cloned())
+                let snapshot = cache.lock();
+                (signs(&snapshot, &uid), snapshot.etcd_clusters.get(&uid).cloned())
             };
             if let Some(known) = known.filter(|it| it.meta.unreadable.is_none())
                 && let Err(error) = Box::pin(self.pass(&known)).await
@@ -132,7 +133,7 @@ impl Worker {
                 );
             }
             tokio::select! {
-                () = self.pace.rest(&cache, |seen| signs(seen, &uid), &before) => {}
+                () = self.pace.rest(&cache, |snapshot| signs(snapshot, &uid), &before) => {}
                 Some(Ok(outcome)) = self.jobs.join_next() => self.ended = self.job.take().map(|job| (job, outcome)),
             }
         }

@@ -3,7 +3,7 @@
 use cyclops_api::etcd::v1beta2::{ClusterStatus, EtcdCluster};
 use cyclops_plan::{
     etcd::{Step, View, client_service, labels, upgrade_patch},
-    record::Etcd,
+    model::Etcd,
 };
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod, Service},

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cyclops_plan::{
     etcd::{Location, expired},
-    record::Etcd,
+    model::Etcd,
 };
 use futures::TryStreamExt;
 use kube::Client;

@@ -6,7 +6,7 @@ use cyclops_api::{atlassian::v1::keys, nodedisruption::v1alpha1::keys::OVERRIDE_
 use cyclops_plan::{
     json::JsonExt,
     merge_patch::of_status,
-    record::{self, Meta, Name},
+    model::{self, Meta, Name},
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
 };
@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time};
 
-use super::{location, stored::Stored, tenants::Tenants};
+use super::{live_pods::LivePods, location, stored::Stored};
 use crate::{
     Context,
     client::{CALL_DEADLINE, describe, only, scan, unless_gone},
@@ -42,7 +42,7 @@ pub(super) struct Cluster {
     clock: Clock,
     permits: Semaphore,
     term: Term,
-    tenants: Tenants,
+    live_pods: LivePods,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +62,7 @@ type Reply = Result<Option<Observation>, Error>;
 impl Cluster {
     pub(super) fn new(Context { client, namespace, term, .. }: &Context, clock: Clock) -> Self {
         Self {
-            tenants: Tenants::new(client, namespace),
+            live_pods: LivePods::new(client, namespace),
             client: client.clone(),
             namespace: namespace.clone(),
             term: term.clone(),
@@ -215,7 +215,7 @@ impl Cluster {
     }
 
     async fn confirm_usable(&self, node: &Meta) -> Reply {
-        let live = record::Node::from(Api::<Node>::all(self.client.clone()).get(&node.name).await?);
+        let live = model::Node::from(Api::<Node>::all(self.client.clone()).get(&node.name).await?);
         if live.meta.uid != node.uid || !live.takes_pods() {
             return Err(Error::Unconfirmed(format!("node {} no longer takes pods", node.name)));
         }
@@ -225,7 +225,7 @@ impl Cluster {
     /// No field selector covers provider IDs. This is rare enough to read every Node for.
     async fn confirm_unjoined(&self, instance: &str) -> Reply {
         let nodes = Listing::paged(&self.client, &Node::url_path(&(), None), ListParams::default());
-        let is_its_node = |node: &record::Node| node.provider_id == instance;
+        let is_its_node = |node: &model::Node| node.provider_id == instance;
         if scan::<Node, _>(nodes, is_its_node).await?.is_empty() {
             return Ok(None);
         }
@@ -239,7 +239,7 @@ impl Cluster {
         pods_in_all: usize,
         but_for: &[Name],
     ) -> Reply {
-        let pods = self.tenants.of(node, pods_in_all).await?;
+        let pods = self.live_pods.of(node, pods_in_all).await?;
         match pods.iter().find(|pod| {
             pod.holds_node(reachable, self.clock.now()) && !but_for.contains(&pod.meta.uid)
         }) {
@@ -286,7 +286,7 @@ mod tests {
             let client = Client::try_from(kube::Config::new(url)).unwrap();
             let (ends, term) = watch::channel(time::Instant::now() + Duration::from_hours(1));
             let cluster = Cluster {
-                tenants: Tenants::new(&client, "ours"),
+                live_pods: LivePods::new(&client, "ours"),
                 client,
                 namespace: "ours".into(),
                 clock: Clock::start(),

@@ -5,7 +5,7 @@ use cyclops_api::{
     },
 };
 use cyclops_plan::{
-    record::DisruptionBudget,
+    model::DisruptionBudget,
     task::{Event, Kind, Notice},
 };
 use k8s_openapi::api::core::v1::{Node, ObjectReference};

@@ -1,14 +1,14 @@
 //! The loop of the `cycle` and `budgets` controllers: observe, plan, and run the plan's tasks side
 //! by side.
 
-mod cloud;
 mod cluster;
+mod live_pods;
 mod location;
 mod stored;
-mod tenants;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use cyclops_cloud_provider::CloudProvider;
 use cyclops_plan::{
     Planners,
     snapshot::Observation,
@@ -17,11 +17,12 @@ use cyclops_plan::{
 };
 use tokio::{task::JoinSet, time};
 
-use self::{cloud::Cloud, cluster::Cluster};
+use self::cluster::Cluster;
 use crate::{
     Context,
     cache::Cache,
     clock::with_cpu_time,
+    cloud,
     election::Term,
     events::Events,
     http::{self, Caller, Hooks},
@@ -44,7 +45,7 @@ pub(crate) async fn run(
         events: Events::start(client),
         namespace: namespace.clone(),
         cluster: Cluster::new(context, clock),
-        cloud: context.provider.clone().map(Cloud::new),
+        provider: context.provider.clone(),
         hooks: Hooks::new(rules.clone(), metrics.clone()),
         http: Caller::new(rules),
         term: context.term.clone(),
@@ -89,7 +90,7 @@ pub(crate) async fn run(
 
 struct Executor {
     cluster: Cluster,
-    cloud: Option<Cloud>,
+    provider: Arc<dyn CloudProvider>,
     http: Caller,
     hooks: Hooks,
     events: Events,
@@ -105,21 +106,12 @@ struct Ended {
 
 impl Executor {
     async fn act(&self, action: &Action) -> Result<Option<Observation>, Failure> {
-        let cloud = || self.cloud.as_ref().ok_or_else(crate::cloud::absent);
         match action {
             Action::Cluster(call) => self.cluster.call(call).await,
             Action::Http(call) => self.http.check(call).await.map(|()| None),
             Action::Hook(call) => self.hooks.call(call).await.map(|()| None),
-            Action::ReadGroups { names, since } => {
-                cloud()?.read_groups(names, *since).await.map(Some)
-            }
-            Action::ReadInstances { instances, since } => {
-                cloud()?.read_instances(instances, *since).await.map(Some)
-            }
-            Action::ReadLaunchFailure { group, since } => {
-                cloud()?.read_launch_failure(group, *since).await.map(Some)
-            }
-            Action::Cloud(change) => cloud()?.change(change).await.map(|()| None),
+            Action::Read(read) => cloud::read(&*self.provider, read).await.map(Some),
+            Action::Cloud(change) => cloud::change(&*self.provider, change).await.map(|()| None),
         }
     }
 

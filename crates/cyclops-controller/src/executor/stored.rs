@@ -1,7 +1,7 @@
 //! Calls whose replies stay JSON, since the object in one may be readable only in part.
 
 use cyclops_plan::{
-    record::{self, Meta},
+    model::{self, Meta},
     snapshot::{Change, Observation},
     task::Kind,
 };
@@ -98,7 +98,7 @@ impl<'a> Stored<'a> {
 
     fn replied(&self, object: &RawValue) -> kube::Result<Observation> {
         fn custom<R: From<DynamicObject>>(json: &str) -> serde_json::Result<Box<Change<R>>> {
-            record::read_custom(json).map(|record| Change::Replied(record).into())
+            model::read_custom(json).map(|record| Change::Replied(record).into())
         }
         let json = object.get();
         let observation = match self.kind {
@@ -106,7 +106,7 @@ impl<'a> Stored<'a> {
             Kind::Cycle => custom(json).map(Observation::Cycle),
             Kind::Disruption => custom(json).map(Observation::Disruption),
             Kind::Budget => custom(json).map(|change| Observation::of_budget(*change)),
-            Kind::Node => record::read::<Node, _>(json).map(Change::Replied).map(Observation::Node),
+            Kind::Node => model::read::<Node, _>(json).map(Change::Replied).map(Observation::Node),
         };
         observation.map_err(kube::Error::SerdeError)
     }

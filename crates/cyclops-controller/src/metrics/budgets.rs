@@ -11,7 +11,7 @@ use cyclops_plan::{
     Snapshot,
     budgets::is_from_v2_hook,
     hook::{HookCall, HookKind},
-    record::{Ceiling, Disruption, DisruptionBudget, Meta, Name, budget_of},
+    model::{Ceiling, Disruption, DisruptionBudget, Meta, Name, budget_of},
     task::{Action, ClusterCall, Outcome, Task},
 };
 use prometheus_client::{
@@ -67,26 +67,26 @@ impl Budgets {
         }
     }
 
-    pub(crate) fn task(&self, seen: &Snapshot, task: &Task, outcome: &Outcome) {
+    pub(crate) fn task(&self, snapshot: &Snapshot, task: &Task, outcome: &Outcome) {
         if let (
             Some(Action::Cluster(ClusterCall::WriteDisruptionStatus { disruption, from, to })),
             Ok(()),
         ) = (task.actions.last(), outcome)
         {
-            self.attempt(seen, disruption, from, to);
+            self.attempt(snapshot, disruption, from, to);
         }
     }
 
     fn attempt(
         &self,
-        seen: &Snapshot,
+        snapshot: &Snapshot,
         disruption: &Meta,
         from: &NodeDisruptionStatus,
         to: &NodeDisruptionStatus,
     ) {
         let type_ = labels([(
             "type",
-            seen.disruptions.get(&disruption.name).map_or("", Disruption::type_),
+            snapshot.disruptions.get(&disruption.name).map_or("", Disruption::type_),
         )]);
         match to.state.as_ref().filter(|_| from.state != to.state) {
             Some(State::Granted) => self.count("node_disruption_granted", None, type_),
@@ -108,11 +108,11 @@ impl Budgets {
         &self,
         cache: &Cache,
     ) -> impl Iterator<Item = Result<String, fmt::Error>> + use<> {
-        let (seen, mut registry) = (cache.lock(), Registry::with_prefix(PREFIX));
+        let (snapshot, mut registry) = (cache.lock(), Registry::with_prefix(PREFIX));
         let mut counts = self.counts();
-        if seen.knows_budgets() {
+        if snapshot.knows_budgets() {
             counts.retain(|series, _| {
-                series.budget.as_ref().is_none_or(|it| seen.standing(it).is_some())
+                series.budget.as_ref().is_none_or(|it| snapshot.usage(it).is_some())
             });
         }
         for (name, help) in COUNTERS {
@@ -122,9 +122,9 @@ impl Budgets {
                 counters.get_or_create(&[labels, series.labels.clone()].concat()).inc_by(*count);
             }
         }
-        add_disruptions(&mut registry, &seen);
-        add_budgets(&mut registry, &seen);
-        let budgets: Vec<_> = seen.standings().map(|it| it.name().clone()).collect();
+        add_disruptions(&mut registry, &snapshot);
+        add_budgets(&mut registry, &snapshot);
+        let budgets: Vec<_> = snapshot.usages().map(|it| it.name().clone()).collect();
         let (cache, mut has_heading) = (cache.clone(), false);
         let watched = budgets.into_iter().map(move |budget| {
             let text = text_of(&watched_nodes(&cache.lock(), &budget))?;
@@ -162,7 +162,7 @@ fn code_of(state: &State) -> i64 {
     STATES.iter().find(|(known, _)| known == state).map_or(0, |(_, code)| *code)
 }
 
-fn add_disruptions(registry: &mut Registry, seen: &Snapshot) {
+fn add_disruptions(registry: &mut Registry, snapshot: &Snapshot) {
     let value = gauges(
         registry,
         "node_disruption_state_value",
@@ -174,7 +174,7 @@ fn add_disruptions(registry: &mut Registry, seen: &Snapshot) {
     let deadline =
         gauges(registry, "node_disruption_deadline", "Its deadline in Unix seconds, or 0");
     let impacted = gauges(registry, "node_disruption_impacted_node", "The nodes that it disrupts");
-    for disruption in seen.disruptions.iter() {
+    for disruption in snapshot.disruptions.iter() {
         let own =
             labels([("node_disruption_name", &disruption.meta.name), ("type", disruption.type_())]);
         for (state, _) in STATES {
@@ -189,7 +189,7 @@ fn add_disruptions(registry: &mut Registry, seen: &Snapshot) {
     }
 }
 
-fn add_budgets(registry: &mut Registry, seen: &Snapshot) {
+fn add_budgets(registry: &mut Registry, snapshot: &Snapshot) {
     let most = gauges(registry, "disruption_budget_max_disruptions", "Its maxDisruptions");
     let most_nodes =
         gauges(registry, "disruption_budget_max_disrupted_nodes", "Its maxDisruptedNodes");
@@ -205,8 +205,8 @@ fn add_budgets(registry: &mut Registry, seen: &Snapshot) {
         "The state of each disruption that touches it",
     );
     let frozen = gauges(registry, "budget_disruption_frozen", "1 while it is frozen");
-    for standing in seen.standings() {
-        let (own, terms) = (of_budget(standing.name()), &standing.budget.terms);
+    for usage in snapshot.usages() {
+        let (own, terms) = (of_budget(usage.name()), &usage.budget.terms);
         match terms.ceiling {
             Ceiling::Disruptions(limit) => most(own.clone(), limit),
             Ceiling::Nodes { most_disrupted, fewest_left } => {
@@ -214,20 +214,21 @@ fn add_budgets(registry: &mut Registry, seen: &Snapshot) {
                 fewest(own.clone(), fewest_left);
             }
         }
-        for (name, state) in standing.disruptions() {
+        for (name, state) in usage.disruptions() {
             states(with(&own, "node_disruption_name", name), code_of(state));
         }
-        used(own.clone(), standing.used());
-        allowed(own.clone(), standing.allowed());
+        used(own.clone(), usage.used());
+        allowed(own.clone(), usage.allowed());
         frozen(own, terms.freeze.is_some().into());
     }
 }
 
-fn watched_nodes(seen: &Snapshot, budget: &str) -> Registry {
+fn watched_nodes(snapshot: &Snapshot, budget: &str) -> Registry {
     let (mut registry, own) = (Registry::with_prefix(PREFIX), of_budget(budget));
     let watched =
         gauges(&mut registry, "node_disruption_watched_nodes", "The nodes that it protects");
-    for node in seen.standing(budget).into_iter().flat_map(cyclops_plan::snapshot::Standing::nodes)
+    for node in
+        snapshot.usage(budget).into_iter().flat_map(cyclops_plan::snapshot::BudgetUsage::nodes)
     {
         watched(with(&own, "node_name", node), 1);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::{NodeGroupSpec, WaitReason};
 use cyclops_plan::{
     Snapshot, Timestamp,
-    record::{Cycle, Marks, NodeGroup},
+    model::{Cycle, Marks, NodeGroup},
     waits::{blocks, is_by_design},
 };
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
@@ -15,15 +15,15 @@ use super::{Labelled, Labels, PREFIX, add, labels};
 /// A node counts as blocked once it has waited this long for one and the same thing.
 const BLOCKED_AFTER: Duration = Duration::from_mins(1);
 
-pub(super) fn of(seen: &Snapshot, now: Timestamp) -> Registry {
+pub(super) fn of(snapshot: &Snapshot, now: Timestamp) -> Registry {
     let mut registry = Registry::with_prefix(PREFIX);
     for (name, help, count) in [
-        ("cycle_node_requests", "CycleNodeRequests", seen.requests.iter().count()),
-        ("cycle_node_status", "CycleNodeStatus objects", seen.cycles.iter().count()),
+        ("cycle_node_requests", "CycleNodeRequests", snapshot.requests.iter().count()),
+        ("cycle_node_status", "CycleNodeStatus objects", snapshot.cycles.iter().count()),
         (
             "stranded_instances",
             "Rolled-back nodes whose instance, or whose group's size, could not be put back",
-            seen.open_cycles().filter_map(Cycle::leftover).count(),
+            snapshot.open_cycles().filter_map(Cycle::leftover).count(),
         ),
     ] {
         add::<Gauge>(&mut registry, name, help).set(count.try_into().unwrap_or(i64::MAX));
@@ -35,25 +35,26 @@ pub(super) fn of(seen: &Snapshot, now: Timestamp) -> Registry {
         }
     };
 
-    let requests = seen.requests.iter().map(|request| {
-        let group = seen.node_groups.iter().find(|group| group.groups == request.groups);
+    let requests = snapshot.requests.iter().map(|request| {
+        let group = snapshot.node_groups.iter().find(|group| group.groups == request.groups);
         labels([
             ("phase", request.status.phase.as_str()),
             ("nodegroup", group.map_or("", |it| &it.meta.name)),
         ])
     });
     tally("cycle_node_requests_by_phase", "CycleNodeRequests in each phase", requests.collect());
-    let cycles = seen.cycles.iter().map(|cycle| labels([("phase", cycle.status.phase.as_str())]));
+    let cycles =
+        snapshot.cycles.iter().map(|cycle| labels([("phase", cycle.status.phase.as_str())]));
     tally("cycle_node_status_by_phase", "CycleNodeStatus objects in each phase", cycles.collect());
     tally(
         "node_group_info",
         "The settings of each NodeGroup",
-        seen.node_groups.iter().map(info).collect(),
+        snapshot.node_groups.iter().map(info).collect(),
     );
 
-    let shielded = seen.marked_nodes().filter(|node| node.marks.shield);
+    let shielded = snapshot.marked_nodes().filter(|node| node.marks.shield);
     let shielded = shielded.map(|node| {
-        labels([("nodegroup", cloud_group(seen, &node.marks)), ("node_name", &node.meta.name)])
+        labels([("nodegroup", cloud_group(snapshot, &node.marks)), ("node_name", &node.meta.name)])
     });
     tally(
         "nodes_with_scale_down_disabled_annotation",
@@ -66,18 +67,18 @@ pub(super) fn of(seen: &Snapshot, now: Timestamp) -> Registry {
         "Nodes that something other than a boot or their turn has held for a minute",
     );
     for reason in WaitReason::KNOWN.iter().filter(|reason| blocks(&WaitReason::from(**reason))) {
-        let nodes = seen
+        let nodes = snapshot
             .open_cycles()
             .filter(|cycle| long_wait(cycle, now).is_some_and(|it| it.as_str() == *reason));
         blocked
             .get_or_create(&labels([("reason", reason)]))
             .set(nodes.count().try_into().unwrap_or(i64::MAX));
     }
-    add_progress(&mut registry, seen, now);
+    add_progress(&mut registry, snapshot, now);
     registry
 }
 
-fn add_progress(registry: &mut Registry, seen: &Snapshot, now: Timestamp) {
+fn add_progress(registry: &mut Registry, snapshot: &Snapshot, now: Timestamp) {
     let nodes: Labelled<Gauge> =
         add(registry, "request_nodes", "The nodes of each unfinished request");
     let stalled: Labelled<Gauge> = add(
@@ -85,7 +86,7 @@ fn add_progress(registry: &mut Registry, seen: &Snapshot, now: Timestamp) {
         "request_stalled_seconds",
         "Each unfinished request's longest wait that is not by design",
     );
-    for request in seen.requests.iter().filter(|request| !request.has_ended()) {
+    for request in snapshot.requests.iter().filter(|request| !request.has_ended()) {
         let (name, status) = (&request.meta.name, &request.status);
         for (state, count) in [
             ("total", status.num_nodes),
@@ -96,7 +97,7 @@ fn add_progress(registry: &mut Registry, seen: &Snapshot, now: Timestamp) {
                 .get_or_create(&labels([("request", name), ("state", state)]))
                 .set(count.unwrap_or(0));
         }
-        let unplanned = status.waits.iter().filter(|wait| !is_by_design(seen, request, wait));
+        let unplanned = status.waits.iter().filter(|wait| !is_by_design(snapshot, request, wait));
         let since = unplanned.filter_map(|wait| Some(wait.since.as_ref()?.0)).min().unwrap_or(now);
         stalled
             .get_or_create(&labels([("request", name)]))
@@ -105,9 +106,9 @@ fn add_progress(registry: &mut Registry, seen: &Snapshot, now: Timestamp) {
 }
 
 /// The first cloud group of the request that owns the marks.
-pub(super) fn cloud_group<'a>(seen: &'a Snapshot, marks: &Marks) -> &'a str {
+pub(super) fn cloud_group<'a>(snapshot: &'a Snapshot, marks: &Marks) -> &'a str {
     let request =
-        marks.owner.as_ref().and_then(|owner| seen.requests.get(owner.rsplit('/').next()?));
+        marks.owner.as_ref().and_then(|owner| snapshot.requests.get(owner.rsplit('/').next()?));
     request.and_then(|request| request.groups.first()).map_or("", String::as_str)
 }
 

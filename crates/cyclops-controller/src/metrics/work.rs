@@ -5,8 +5,8 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::CycleNodeStatusStatus;
 use cyclops_plan::{
     Snapshot,
-    record::Marks,
-    task::{Action, CloudChange, ClusterCall, Failure, FailureKind, Outcome, Task},
+    model::Marks,
+    task::{Action, CloudChange, CloudRead, ClusterCall, Failure, FailureKind, Outcome, Task},
 };
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, histogram::Histogram},
@@ -81,7 +81,7 @@ impl Work {
         self.passes.observe(cost.as_secs_f64());
     }
 
-    pub(crate) fn task(&self, seen: &Snapshot, task: &Task, outcome: &Outcome) {
+    pub(crate) fn task(&self, snapshot: &Snapshot, task: &Task, outcome: &Outcome) {
         let failed = outcome.as_ref().err();
         let tried = task.actions.iter().take(failed.map_or(usize::MAX, |(index, _)| index + 1));
         for (index, action) in tried.enumerate() {
@@ -94,7 +94,7 @@ impl Work {
                     self.step(from, to)
                 }
                 (Action::Cluster(ClusterCall::Mark { from, to, .. }), _) => {
-                    self.shield(seen, from, to, failure)
+                    self.shield(snapshot, from, to, failure)
                 }
                 _ => {}
             }
@@ -127,10 +127,10 @@ impl Work {
         }
     }
 
-    fn shield(&self, seen: &Snapshot, from: &Marks, to: &Marks, failure: Option<&Failure>) {
+    fn shield(&self, snapshot: &Snapshot, from: &Marks, to: &Marks, failure: Option<&Failure>) {
         let ([succeeded, failed], group) = match (from.shield, to.shield) {
-            (false, true) => (&self.shields_added, cloud_group(seen, to)),
-            (true, false) => (&self.shields_removed, cloud_group(seen, from)),
+            (false, true) => (&self.shields_added, cloud_group(snapshot, to)),
+            (true, false) => (&self.shields_removed, cloud_group(snapshot, from)),
             _ => return,
         };
         if group.is_empty() {
@@ -156,9 +156,9 @@ impl Work {
 fn cloud_call(action: &Action) -> Option<&'static str> {
     Some(match action {
         Action::Cluster(_) | Action::Http(_) | Action::Hook(_) => return None,
-        Action::ReadGroups { .. } => "groups",
-        Action::ReadInstances { .. } => "instances",
-        Action::ReadLaunchFailure { .. } => "launch_failure",
+        Action::Read(CloudRead::Groups { .. }) => "groups",
+        Action::Read(CloudRead::Instances { .. }) => "instances",
+        Action::Read(CloudRead::LaunchFailure { .. }) => "launch_failure",
         Action::Cloud(CloudChange::RequestReplacements { .. }) => "request_replacements",
         Action::Cloud(CloudChange::Terminate { .. }) => "terminate",
         Action::Cloud(CloudChange::Reinstate { .. }) => "reinstate",

@@ -10,8 +10,8 @@ use cyclops_api::{
 use cyclops_cloud_provider::CloudProvider;
 use cyclops_plan::{
     Snapshot,
+    model::{Name, PoolSet},
     pools::{self, Decision, Settings, Step},
-    record::{Name, PoolSet},
     snapshot::{Change, Observation},
 };
 use k8s_openapi::api::core::v1::Node;
@@ -35,12 +35,12 @@ use crate::{
 const REST_FOR_A_POOL: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
-fn can_begin(seen: &Snapshot) -> bool {
-    seen.is_complete() && seen.pool_sets.is_complete()
+fn can_begin(snapshot: &Snapshot) -> bool {
+    snapshot.is_complete() && snapshot.pool_sets.is_complete()
 }
 
 pub(crate) async fn run(context: &Context, cache: &Cache, settings: Settings) -> Infallible {
-    let Some(provider) = context.provider.clone() else { return std::future::pending().await };
+    let provider = context.provider.clone();
     cache.until(can_begin).await;
     let events = Events::start(&context.client);
     let shared = Arc::new(Shared {
@@ -50,7 +50,8 @@ pub(crate) async fn run(context: &Context, cache: &Cache, settings: Settings) ->
         events,
         settings,
     });
-    let sets = |seen: &Snapshot| seen.pool_sets.iter().map(|it| it.meta.uid.clone()).collect();
+    let sets =
+        |snapshot: &Snapshot| snapshot.pool_sets.iter().map(|it| it.meta.uid.clone()).collect();
     supervise(cache, sets, |uid| shared.clone().look_after(uid)).await
 }
 
@@ -63,14 +64,14 @@ struct Shared {
 }
 
 /// What is worth a pass when it changes.
-fn signs(seen: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
-    let nodes = seen
+fn signs(snapshot: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
+    let nodes = snapshot
         .nodes
         .iter()
         .fold((0, 0), |(all, open), node| (all + 1, open + usize::from(node.takes_pods())));
     let requests: Vec<_> =
-        seen.requests.iter().map(cyclops_plan::record::Request::has_ended).collect();
-    (seen.pool_sets.get(uid).map(|it| it.generation), nodes, requests)
+        snapshot.requests.iter().map(cyclops_plan::model::Request::has_ended).collect();
+    (snapshot.pool_sets.get(uid).map(|it| it.generation), nodes, requests)
 }
 
 impl Shared {
@@ -79,8 +80,8 @@ impl Shared {
         loop {
             self.cache.until(can_begin).await;
             let (before, known) = {
-                let seen = self.cache.lock();
-                (signs(&seen, &uid), seen.pool_sets.get(&uid).cloned())
+                let snapshot = self.cache.lock();
+                (signs(&snapshot, &uid), snapshot.pool_sets.get(&uid).cloned())
             };
             if let Some(known) = known {
                 let pools =
@@ -96,7 +97,7 @@ impl Shared {
                 }
                 tokio::time::sleep(REST_FOR_A_POOL.saturating_mul(pools).min(LONGEST_REST)).await;
             }
-            pace.rest(&self.cache, |seen| signs(seen, &uid), &before).await;
+            pace.rest(&self.cache, |snapshot| signs(snapshot, &uid), &before).await;
         }
     }
 
@@ -157,10 +158,12 @@ impl Shared {
             Step::Tag { group, tags } => {
                 return self.provider.set_tags(&group, &tags).await.map_err(|it| it.to_string());
             }
-            Step::Dress(dress) => {
-                let (nodes, patch) =
-                    (Api::<Node>::all(client.clone()), at_version(&dress.node, dress.patch()));
-                let patched = in_time(nodes.patch(&dress.node.name, &ours(), &patch)).await;
+            Step::NodePatch(node_patch) => {
+                let (nodes, patch) = (
+                    Api::<Node>::all(client.clone()),
+                    at_version(&node_patch.node, node_patch.patch()),
+                );
+                let patched = in_time(nodes.patch(&node_patch.node.name, &ours(), &patch)).await;
                 patched
                     .map(|node| self.cache.observe(Observation::Node(Change::Replied(node.into()))))
             }

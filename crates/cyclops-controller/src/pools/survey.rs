@@ -7,8 +7,8 @@ use cyclops_api::{
 };
 use cyclops_cloud_provider::Error;
 use cyclops_plan::{
+    model::PoolSet,
     pools::{self, CloudGroup, View},
-    record::PoolSet,
 };
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
@@ -72,15 +72,21 @@ impl Shared {
 
     async fn read_group(&self, name: &str) -> Result<CloudGroup, Error> {
         let names = [name.to_owned()];
-        let Some(group) = self.provider.groups(&names).await?.first().map(group_record) else {
+        let Some(group) = self
+            .provider
+            .groups(&names)
+            .await?
+            .first()
+            .map(|it| group_record(it, self.provider.capabilities(name)))
+        else {
             return Ok(CloudGroup::default());
         };
         let drift = self.provider.drift(&names).await?;
         let of_interest: Vec<_> = {
-            let seen = self.cache.lock();
+            let snapshot = self.cache.lock();
             let members = group.members.keys();
             members
-                .filter(|it| drift.outdated.contains_key(*it) || seen.node_of(it).is_none())
+                .filter(|it| drift.outdated.contains_key(*it) || snapshot.node_of(it).is_none())
                 .cloned()
                 .collect()
         };

@@ -10,7 +10,7 @@ use std::{
 
 use cyclops_api::nodedisruption::v1alpha1::NodeDisruption;
 use cyclops_plan::{
-    record::Record,
+    model::Record,
     snapshot::{Change, Observation},
 };
 use futures::StreamExt;

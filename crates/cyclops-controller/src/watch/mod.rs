@@ -12,8 +12,9 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
 };
 use cyclops_plan::{
-    Snapshot, observer,
-    record::{self, Record},
+    Snapshot,
+    model::{self, Record},
+    observer,
     snapshot::{Change, Observation},
 };
 use k8s_openapi::api::{
@@ -44,12 +45,12 @@ pub(crate) struct Needs {
 }
 
 impl Needs {
-    pub(crate) fn are_met(self, seen: &Snapshot) -> bool {
-        (!self.cycle || seen.is_complete())
-            && (!self.budgets || seen.knows_budgets())
-            && (!self.observer || observer::can_survey(seen))
-            && (!self.etcd || cyclops_plan::etcd::can_begin(seen))
-            && (!self.pools || seen.pool_sets.is_complete())
+    pub(crate) fn are_met(self, snapshot: &Snapshot) -> bool {
+        (!self.cycle || snapshot.is_complete())
+            && (!self.budgets || snapshot.knows_budgets())
+            && (!self.observer || observer::can_survey(snapshot))
+            && (!self.etcd || cyclops_plan::etcd::can_begin(snapshot))
+            && (!self.pools || snapshot.pool_sets.is_complete())
     }
 }
 
@@ -82,7 +83,7 @@ pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infal
         all.custom::<NodeDisruption, _>(None, Observation::Disruption);
     }
     if needs.cycle {
-        all.built_in::<PodDisruptionBudget, _>(Observation::Budget);
+        all.built_in::<PodDisruptionBudget, _>(Observation::Pdb);
         all.built_in::<ReplicaSet, _>(Observation::ReplicaSet);
         all.built_in::<StatefulSet, _>(Observation::StatefulSet);
         all.built_in::<Deployment, _>(Observation::Deployment);
@@ -111,7 +112,7 @@ impl Watches {
         namespace: Option<&str>,
         observation: fn(Box<Change<R>>) -> Observation,
     ) {
-        let (shared, read) = (self.shared.clone(), record::read_custom::<R>);
+        let (shared, read) = (self.shared.clone(), model::read_custom::<R>);
         let observation = Box::new(move |change| observation(Box::new(change)));
         self.tasks.spawn(Watch::new(shared, K::api_resource(), namespace, read, observation).run());
     }
@@ -122,7 +123,7 @@ impl Watches {
         R: From<K> + Record + Send + 'static,
     {
         let (shared, resource) = (self.shared.clone(), ApiResource::erase::<K>(&()));
-        let watch = Watch::new(shared, resource, None, record::read::<K, R>, Box::new(observation));
+        let watch = Watch::new(shared, resource, None, model::read::<K, R>, Box::new(observation));
         self.tasks.spawn(watch.run());
     }
 }

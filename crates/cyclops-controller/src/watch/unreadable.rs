@@ -8,7 +8,7 @@ use std::{
 };
 
 use cyclops_plan::{
-    record::Name,
+    model::Name,
     task::{Notice, Severity},
 };
 use k8s_openapi::api::core::v1::ObjectReference;

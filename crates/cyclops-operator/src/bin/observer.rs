@@ -6,11 +6,11 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, CommandFactory, Parser, builder::NonEmptyStringValueParser};
-use cyclops_cloud_provider::aws::Aws;
+use cyclops_cloud_provider::registry::{Options, Registry};
 use cyclops_controller::{Controllers, permissions::Role, preflight};
 use cyclops_operator::{
     ObserverFlags, process,
-    values::{Cloud, parse_address, parse_duration},
+    values::{Providers, parse_address, parse_duration},
 };
 
 const PAUSE_OF_ONE_RUN: Duration = Duration::from_secs(5);
@@ -39,9 +39,9 @@ struct Flags {
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = parse_address)]
     addr: Box<[SocketAddr]>,
 
-    /// The cloud that the nodes are in
-    #[arg(long, value_name = "NAME", default_value = "aws")]
-    cloud_provider: Cloud,
+    /// The clouds that the nodes are in, with commas between them, or none
+    #[arg(long, value_name = "NAMES", default_value = "aws")]
+    cloud_provider: Providers,
 
     /// Look once, with a wait of 5 seconds, and exit
     #[arg(long)]
@@ -74,8 +74,8 @@ async fn main() {
 }
 
 async fn run(flags: &Flags) -> Result<()> {
-    let context =
-        process::connect(Some(Aws::from_env().await?), &flags.namespace, &flags.addr).await?;
+    let providers = Registry::connect(&flags.cloud_provider.0, Options::default()).await?;
+    let context = process::connect(providers, &flags.namespace, &flags.addr).await?;
     preflight::await_clearance(&context.client, &Role::Observer.permissions(&flags.namespace))
         .await;
 

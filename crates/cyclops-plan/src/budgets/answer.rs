@@ -11,31 +11,32 @@ use super::{
 };
 use crate::{
     Snapshot,
-    record::{Disruption, Entry, Meta, Name},
+    model::{Disruption, Entry, Meta, Name},
     time::TimeExt,
 };
 
 /// Times are stored in whole seconds, and a retry must not be due before its attempt has ended.
 const ROUNDING: Duration = Duration::from_nanos(999_999_999);
 
-pub(super) fn granting(seen: &Snapshot) -> Option<&Name> {
+pub(super) fn granting(snapshot: &Snapshot) -> Option<&Name> {
     let mut grants =
-        seen.calls.open().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
+        snapshot.calls.open().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
     let is_unchanged = |granted: &&Meta| {
-        seen.disruptions.get(&granted.name).is_some_and(|it| it.meta == **granted)
+        snapshot.disruptions.get(&granted.name).is_some_and(|it| it.meta == **granted)
     };
     Some(&grants.find(is_unchanged)?.name)
 }
 
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
-    let nodes = pass.seen.nodes_under(disruption);
+    let nodes = pass.snapshot.nodes_under(disruption);
     let status = |state: State, entries: Vec<Entry>| {
         NodeDisruptionStatus::default()
             .with_state(state)
             .with_disrupted_nodes(nodes.clone())
             .with_disrupted_disruption_budgets(hooks::keeping_debts(entries, disruption.entries()))
     };
-    if let Some(deadline) = disruption.spec.deadline().filter(|deadline| pass.has_come(deadline.0))
+    if let Some(deadline) =
+        disruption.spec.deadline().filter(|deadline| pass.effects.set_timer(deadline.0).has_fired())
     {
         let reason =
             format!("Failed to grant maintenance before deadline (deadline: {})", deadline.0);
@@ -44,7 +45,7 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
         return;
     }
     let due = &disruption.status.next_retry_date;
-    if due.as_ref().is_some_and(|due| !pass.has_come(due.0)) {
+    if due.as_ref().is_some_and(|due| !pass.effects.set_timer(due.0).has_fired()) {
         return;
     }
     let name = &disruption.meta.name;

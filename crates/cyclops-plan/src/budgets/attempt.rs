@@ -5,8 +5,8 @@ use k8s_openapi::Resource;
 
 use super::{Pass, hooks};
 use crate::{
-    record::{Disruption, DisruptionBudget, Entry},
-    snapshot::Standing,
+    model::{Disruption, Entry},
+    snapshot::BudgetUsage,
     text,
 };
 
@@ -20,7 +20,7 @@ pub(super) enum Outcome<'a> {
     },
     Agreed {
         entries: Vec<Entry>,
-        overridden: Vec<Standing<'a>>,
+        overridden: Vec<BudgetUsage<'a>>,
     },
 }
 
@@ -32,13 +32,13 @@ pub(super) fn make<'a>(
     if let Some(reason) = fault(pass, disruption, nodes) {
         return Outcome::Refused { entries: vec![own_fault(disruption, reason)], is_error: false };
     }
-    let (overrides, budgets) = (disruption.overrides(), pass.seen.budgets_over(nodes));
+    let (overrides, budgets) = (disruption.overrides(), pass.snapshot.budgets_over(nodes));
     let applying = budgets.into_iter().filter(|it| it.budget.applies_to(disruption.type_()));
     let (overridden, budgets): (Vec<_>, Vec<_>) =
         applying.partition(|it| it.budget.is_among(&overrides));
-    if let Some((standing, reason)) = budgets.iter().find_map(|it| Some((it, it.refusal(nodes)?))) {
-        let entries = vec![entry(standing.budget).with_reason(reason)];
-        return Outcome::Refused { entries, is_error: standing.problem().is_some() };
+    if let Some((usage, reason)) = budgets.iter().find_map(|it| Some((it, it.refusal(nodes)?))) {
+        let entries = vec![usage.budget.entry().with_reason(reason)];
+        return Outcome::Refused { entries, is_error: usage.problem().is_some() };
     }
 
     let entries = match hooks::ask_all(pass, disruption, &budgets) {
@@ -49,13 +49,8 @@ pub(super) fn make<'a>(
         return Outcome::Refused { entries, is_error: false };
     }
     let passed_by =
-        overridden.iter().map(|it| entry(it.budget).with_ok(true).with_reason("Overridden"));
+        overridden.iter().map(|it| it.budget.entry().with_ok(true).with_reason("Overridden"));
     Outcome::Agreed { entries: entries.into_iter().chain(passed_by).collect(), overridden }
-}
-
-/// One that refuses, for no reason yet.
-pub(super) fn entry(budget: &DisruptionBudget) -> Entry {
-    Entry::default().with_reference(DisruptionBudget::reference(&budget.meta.name))
 }
 
 pub(super) fn own_fault(disruption: &Disruption, reason: String) -> Entry {
@@ -105,5 +100,5 @@ fn overlapping<'a>(
                 && other.state() == NodeDisruptionState::Pending
                 && other.deleted().is_none())
     };
-    nodes.iter().flat_map(|node| pass.seen.disruptions_on(node)).find(is_ahead)
+    nodes.iter().flat_map(|node| pass.snapshot.disruptions_on(node)).find(is_ahead)
 }

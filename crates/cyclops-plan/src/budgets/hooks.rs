@@ -8,12 +8,12 @@ use cyclops_api::nodedisruption::v1alpha1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::{Pass, attempt::entry, turns::CALLS_IN_NAMESPACE};
+use super::{Pass, turns::CALLS_IN_NAMESPACE};
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
-    record::{Disruption, Entry, Name, budget_of},
-    snapshot::{Call, Standing},
+    model::{Disruption, Entry, Name, budget_of},
+    snapshot::{BudgetUsage, Call},
     task::{Action, FailureKind, Subject},
     time::TimeExt,
 };
@@ -69,38 +69,37 @@ pub(super) fn keeping_debts(mut entries: Vec<Entry>, earlier: &[Entry]) -> Vec<E
 pub(super) fn ask_all<'a>(
     pass: &mut Pass<'a>,
     disruption: &Disruption,
-    budgets: &[Standing<'a>],
+    budgets: &[BudgetUsage<'a>],
 ) -> Result<Vec<Entry>, Vec<Entry>> {
     let debts = disruption.entries().iter().filter(|entry| is_owed_terminate(entry));
     let debts: BTreeMap<_, _> = debts.rev().filter_map(|it| Some((budget_of(it)?, it))).collect();
     // A namespace's hooks may have to take turns, and its first yes must last until its last is asked.
     let mut hooks: BTreeMap<&Name, usize> = BTreeMap::new();
-    for standing in budgets.iter().filter(|it| it.budget.terms.hook.is_some()) {
-        *hooks.entry(&standing.budget.namespace).or_default() += 1;
+    for usage in budgets.iter().filter(|it| it.budget.terms.hook.is_some()) {
+        *hooks.entry(&usage.budget.namespace).or_default() += 1;
     }
-    let reply_of = |standing: &Standing<'a>| {
-        let stored = debts.get(standing.name()).copied();
-        let rounds =
-            hooks.get(&standing.budget.namespace).unwrap_or(&0).div_ceil(CALLS_IN_NAMESPACE);
+    let reply_of = |usage: &BudgetUsage<'a>| {
+        let stored = debts.get(usage.name()).copied();
+        let rounds = hooks.get(&usage.budget.namespace).unwrap_or(&0).div_ceil(CALLS_IN_NAMESPACE);
         let yes_stands = YES_STANDS.saturating_mul(rounds.try_into().unwrap_or(u32::MAX));
-        reply(pass, disruption, *standing, stored, yes_stands)
+        reply(pass, disruption, *usage, stored, yes_stands)
     };
     let replies: Vec<_> = budgets.iter().map(reply_of).collect();
     let is_refused = replies.iter().any(|it| matches!(it, Reply::Given(entry) if !entry.ok));
 
     let (mut given, mut to_store, mut is_open, mut turn) = (Vec::new(), BTreeMap::new(), false, 0);
-    for (standing, reply) in budgets.iter().zip(replies) {
-        turn += usize::from(standing.budget.terms.hook.is_some());
+    for (usage, reply) in budgets.iter().zip(replies) {
+        turn += usize::from(usage.budget.terms.hook.is_some());
         match reply {
             Reply::Given(entry) => given.push(entry),
             // One refusal settles the attempt, so the hooks of later rounds are spared.
             Reply::Unasked(_) if is_refused && turn > CALLS_IN_NAMESPACE => {}
             Reply::Unasked(kind) => {
-                call(pass, disruption, *standing, kind);
+                call(pass, disruption, *usage, kind);
                 is_open = true;
             }
             Reply::Awaited => is_open = true,
-            Reply::AfterStoring(entry) => drop(to_store.insert(standing.name().clone(), entry)),
+            Reply::AfterStoring(entry) => drop(to_store.insert(usage.name().clone(), entry)),
         }
     }
     if !is_open && to_store.is_empty() {
@@ -115,12 +114,12 @@ pub(super) fn ask_all<'a>(
 fn reply(
     pass: &Pass<'_>,
     disruption: &Disruption,
-    standing: Standing<'_>,
+    usage: BudgetUsage<'_>,
     stored: Option<&Entry>,
     yes_stands: Duration,
 ) -> Reply {
-    let entry = entry(standing.budget);
-    let Some(hook) = &standing.budget.terms.hook else { return Reply::Given(entry.with_ok(true)) };
+    let entry = usage.budget.entry();
+    let Some(hook) = &usage.budget.terms.hook else { return Reply::Given(entry.with_ok(true)) };
     let preparing = stored.is_some_and(|stored| stored.preparing);
     let (kind, prefix) = match (hook.is_v2, preparing) {
         (false, _) => (HookKind::Health, "Unhealthy: "),
@@ -129,7 +128,7 @@ fn reply(
     };
     let entry = entry.with_preparing(preparing);
     let due = disruption.status.next_retry_date.as_ref().map_or(Timestamp::MIN, |time| time.0);
-    match last_call(pass, disruption, standing, kind) {
+    match last_call(pass, disruption, usage, kind) {
         Some(Call { failure: None, .. }) if kind == HookKind::Prepare => Reply::AfterStoring(
             entry.with_preparing(true).with_reason("preparing for the disruption"),
         ),
@@ -138,7 +137,7 @@ fn reply(
             let was_in_doubt = kind == HookKind::Prepare
                 && stored.is_some_and(|it| {
                     it.reason != INTENT
-                        || pass.seen.calls.get(&super::subject(disruption)).is_none()
+                        || pass.snapshot.calls.get(&super::subject(disruption)).is_none()
                 });
             let cause = match failure.kind {
                 FailureKind::Unknown => {
@@ -151,59 +150,61 @@ fn reply(
         }
         // A yes from before another grant, or its end, says nothing of how things are now.
         Some(Call { failure: None, asked, ended, .. })
-            if *asked >= due.max(standing.changed()) && pass.now < ended.plus(yes_stands) =>
+            if *asked >= due.max(usage.changed()) && pass.now < ended.plus(yes_stands) =>
         {
             Reply::Given(entry.with_ok(true))
         }
         _ if kind == HookKind::Prepare && stored.is_none() => {
             Reply::AfterStoring(entry.with_reason(INTENT))
         }
-        _ if pass.is_busy(&subject(disruption, standing, kind)) => Reply::Awaited,
+        _ if pass.effects.is_busy(&subject(disruption, usage, kind)) => Reply::Awaited,
         _ => Reply::Unasked(kind),
     }
 }
 
-pub(super) fn subject(disruption: &Disruption, standing: Standing<'_>, kind: HookKind) -> Subject {
-    Subject::Hook { budget: standing.name().clone(), disruption: disruption.meta.uid.clone(), kind }
+pub(super) fn subject(disruption: &Disruption, usage: BudgetUsage<'_>, kind: HookKind) -> Subject {
+    Subject::Hook { budget: usage.name().clone(), disruption: disruption.meta.uid.clone(), kind }
 }
 
 /// Unless it is running.
 pub(super) fn last_call<'a>(
     pass: &Pass<'a>,
     disruption: &Disruption,
-    standing: Standing<'_>,
+    usage: BudgetUsage<'_>,
     kind: HookKind,
 ) -> Option<&'a Call> {
-    pass.seen.calls.get(&subject(disruption, standing, kind)).filter(|call| !call.is_running)
+    pass.snapshot.calls.get(&subject(disruption, usage, kind)).filter(|call| !call.is_running)
 }
 
 /// Plans the call, if it has its turn.
 pub(super) fn call<'a>(
     pass: &mut Pass<'a>,
     disruption: &Disruption,
-    standing: Standing<'a>,
+    usage: BudgetUsage<'a>,
     kind: HookKind,
 ) {
-    let (subject, hook) = (subject(disruption, standing, kind), &standing.budget.terms.hook);
-    let has_turn = pass.turns.is_free(standing.name(), kind) && pass.may_run(&subject);
+    let (subject, hook) = (subject(disruption, usage, kind), &usage.budget.terms.hook);
+    let has_turn = pass.turns.is_free(usage.name(), kind)
+        && !pass.effects.is_busy(&subject)
+        && pass.effects.set_backoff(&subject).has_fired();
     let Some(hook) = hook.as_ref().filter(|_| has_turn) else { return };
-    let mut nodes = pass.seen.nodes_under(disruption);
+    let mut nodes = pass.snapshot.nodes_under(disruption);
     let body = if kind == HookKind::Health {
         whole(disruption, nodes)
     } else {
-        nodes.retain(|node| standing.watches(node));
+        nodes.retain(|node| usage.watches(node));
         summary(disruption, &nodes)
     };
     let call = HookCall {
         kind,
-        budget: standing.name().clone(),
+        budget: usage.name().clone(),
         url: hook.url.clone(),
         ca_bundle: hook.ca_bundle.clone(),
         body,
         asked: pass.now,
     };
-    pass.turns.take(standing.name(), kind);
-    pass.run(subject, vec![Action::Hook(call)]);
+    pass.turns.take(usage.name(), kind);
+    pass.effects.run(subject, vec![Action::Hook(call)]);
 }
 
 /// The body for v1.

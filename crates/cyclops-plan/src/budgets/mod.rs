@@ -11,8 +11,8 @@
 
 mod answer;
 mod attempt;
+mod deletion;
 mod hooks;
-mod release;
 mod turns;
 
 use std::time::Duration;
@@ -24,7 +24,8 @@ pub(crate) use self::hooks::is_owed_terminate;
 use self::turns::Turns;
 use crate::{
     Snapshot, Timestamp,
-    record::{Disruption, DisruptionBudget, Name},
+    effects::Effects,
+    model::{Disruption, DisruptionBudget, Name},
     task::{Action, ClusterCall, Event, Kind, Plan, Severity, Subject},
 };
 
@@ -44,9 +45,10 @@ pub struct Settings {
     pub types: Vec<String>,
 }
 
-type Pass<'a> = crate::pass::Pass<'a, Decisions<'a>>;
-
-struct Decisions<'a> {
+struct Pass<'a> {
+    snapshot: &'a Snapshot,
+    now: Timestamp,
+    effects: Effects<'a>,
     settings: &'a Settings,
     turns: Turns<'a>,
     served: usize,
@@ -54,36 +56,37 @@ struct Decisions<'a> {
     granting: Option<&'a Name>,
 }
 
-pub(crate) fn plan(seen: &Snapshot, settings: &Settings, now: Timestamp) -> Plan {
-    if !seen.knows_budgets() {
+pub(crate) fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Plan {
+    if !snapshot.knows_budgets() {
         return Plan::default();
     }
-    let (turns, granting) = (Turns::of(seen), answer::granting(seen));
-    let mut pass = Pass::new(seen, now, Decisions { settings, turns, served: 0, granting });
+    let (turns, granting) = (Turns::of(snapshot), answer::granting(snapshot));
+    let effects = Effects::new(snapshot, now);
+    let mut pass = Pass { snapshot, now, effects, settings, turns, served: 0, granting };
     // By when they are due, so that those that retry cannot keep a hook from the others.
-    for (due, disruption) in seen.agenda() {
-        if pass.served >= SERVED_AT_ONCE || !pass.has_come(due) {
+    for (due, disruption) in snapshot.agenda() {
+        if pass.served >= SERVED_AT_ONCE || !pass.effects.set_timer(due).has_fired() {
             break;
         }
-        if !pass.is_busy(&subject(disruption)) {
+        if !pass.effects.is_busy(&subject(disruption)) {
             serve(&mut pass, disruption);
         }
-        pass.served += usize::from(pass.is_running(&subject(disruption)));
+        pass.served += usize::from(pass.effects.is_running(&subject(disruption)));
     }
     report(&mut pass);
-    pass.into_plan()
+    pass.effects.into_plan()
 }
 
 fn serve<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
     let finalizers = disruption.finalizers();
     if disruption.deleted().is_some() {
-        release::plan(pass, disruption);
+        deletion::plan(pass, disruption);
     } else if !finalizers.iter().any(|it| it == keys::FINALIZER) {
         let finalizers = [finalizers, &[keys::FINALIZER.to_owned()]].concat();
-        pass.run(subject(disruption), vec![set_finalizers(disruption, finalizers)]);
+        pass.effects.run(subject(disruption), vec![set_finalizers(disruption, finalizers)]);
     } else if disruption.state() == NodeDisruptionState::Rejected {
         let status =
-            disruption.status.clone().with_disrupted_nodes(pass.seen.nodes_under(disruption));
+            disruption.status.clone().with_disrupted_nodes(pass.snapshot.nodes_under(disruption));
         write(pass, disruption, status, Vec::new());
     } else if !disruption.is_granted() {
         answer::plan(pass, disruption);
@@ -91,20 +94,23 @@ fn serve<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
 }
 
 fn report(pass: &mut Pass<'_>) {
-    let seen = pass.seen;
+    let snapshot = pass.snapshot;
     let subject = |name: &Name| Subject::Budget(name.clone());
-    let mut running = seen.calls.open().filter(|(it, _)| matches!(it, Subject::Budget(_))).count();
-    for standing in seen.unreported_budgets().filter_map(|name| seen.standing(name)) {
-        let subject = subject(standing.name());
+    let mut running =
+        snapshot.calls.open().filter(|(it, _)| matches!(it, Subject::Budget(_))).count();
+    for usage in snapshot.unreported_budgets().filter_map(|name| snapshot.usage(name)) {
+        let subject = subject(usage.name());
         if running >= REPORTS_AT_ONCE {
             return;
         }
-        if !pass.is_busy(&subject) && pass.has_rested(&subject, PAUSE_BETWEEN_REPORTS) {
+        if !pass.effects.is_busy(&subject)
+            && pass.effects.set_cooldown(&subject, PAUSE_BETWEEN_REPORTS).has_fired()
+        {
             let write = ClusterCall::WriteBudgetStatus {
-                budget: standing.budget.meta.clone(),
-                status: standing.status(),
+                budget: usage.budget.meta.clone(),
+                status: usage.status(),
             };
-            running += usize::from(pass.run(subject, vec![write.into()]));
+            running += usize::from(pass.effects.run(subject, vec![write.into()]));
         }
     }
 }
@@ -135,7 +141,7 @@ fn write(
             ClusterCall::WriteDisruptionStatus { disruption: disruption.meta.clone(), from, to }
                 .into(),
         );
-        pass.run(subject(disruption), actions)
+        pass.effects.run(subject(disruption), actions)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Snapshot, hook::HookKind, record::Name, task::Subject};
+use crate::{Snapshot, hook::HookKind, model::Name, task::Subject};
 
 pub(super) const CALLS_IN_NAMESPACE: usize = 32;
 const CALLS_IN_ALL: usize = 256;
@@ -16,9 +16,9 @@ pub(super) struct Turns<'a> {
 }
 
 impl<'a> Turns<'a> {
-    pub(super) fn of(seen: &'a Snapshot) -> Self {
+    pub(super) fn of(snapshot: &'a Snapshot) -> Self {
         let mut turns = Self::default();
-        for (subject, _) in seen.calls.open() {
+        for (subject, _) in snapshot.calls.open() {
             if let Subject::Hook { budget, kind, .. } = subject {
                 turns.take(budget, *kind);
             }

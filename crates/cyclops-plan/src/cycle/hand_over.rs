@@ -5,28 +5,28 @@
 //! group: its replacement is proven again before its drain goes on.
 
 use cyclops_api::atlassian::v1::{
-    CycleNode, CycleNodeRequestPhase, CycleNodeStatusPhase, HandOver, Scope, Step, WaitReason,
+    CycleNode, CycleNodeRequestPhase, CycleNodeStatusPhase, HandOver, Scope,
 };
 
 use super::{
-    pass::{Pass, Waiting},
-    request::cycle_name,
+    context::{Pass, Waiting},
+    targets::cycle_name,
 };
 use crate::{
     Timestamp,
-    record::{Cycle, Marks, Node, Request},
+    model::{Cycle, Marks, Node, Request, State},
     task::{ClusterCall, Kind, Subject},
     time::TimeExt,
 };
 
-/// With a cut-off that leaves out the replacements that the Go manager has brought in.
+/// The scope, with a cut-off that leaves out the replacements that the Go manager has brought in.
 pub(super) fn scope(pass: &Pass<'_>, request: &Request, scope: Scope) -> Scope {
-    let (seen, status) = (pass.seen, &request.status);
+    let (snapshot, status) = (pass.snapshot, &request.status);
     let targets = status.nodes_to_terminate.iter();
-    let left = targets.clone().filter_map(|target| seen.node_of(&target.provider_id));
+    let left = targets.clone().filter_map(|target| snapshot.node_of(&target.provider_id));
     let is_forgotten = |target: &&CycleNode| {
-        seen.node_of(&target.provider_id).is_none()
-            && seen.cycles.get(&cycle_name(request, &target.name)).is_none()
+        snapshot.node_of(&target.provider_id).is_none()
+            && snapshot.cycles.get(&cycle_name(request, &target.name)).is_none()
     };
     let mut hand_over = HandOver::default();
     hand_over.replaced = targets.filter(is_forgotten).count().try_into().unwrap_or(u32::MAX);
@@ -42,9 +42,9 @@ pub(super) fn scope(pass: &Pass<'_>, request: &Request, scope: Scope) -> Scope {
 /// The Go manager fails a node over any passing error, and undoes nothing. It gets another try.
 pub(super) fn forget_failed_nodes(pass: &mut Pass<'_>, request: &Request) -> Result<(), Waiting> {
     let has_failed = |cycle: &&Cycle| {
-        cycle.status.step.is_none() && cycle.status.phase == CycleNodeStatusPhase::Failed
+        cycle.state() == State::New && cycle.status.phase == CycleNodeStatusPhase::Failed
     };
-    let Some(failed) = pass.seen.cycles_of(request).find(has_failed) else { return Ok(()) };
+    let Some(failed) = pass.snapshot.cycles_of(request).find(has_failed) else { return Ok(()) };
     let subject = Subject::Cycle(failed.meta.name.clone());
     if !failed.deleting {
         pass.run(
@@ -52,15 +52,11 @@ pub(super) fn forget_failed_nodes(pass: &mut Pass<'_>, request: &Request) -> Res
             vec![ClusterCall::Delete { kind: Kind::Cycle, object: failed.meta.clone() }.into()],
         );
     }
-    Err(pass.waiting_for(
-        &subject,
-        WaitReason::ApiServer,
-        format!("deleting CycleNodeStatus {}", failed.meta.name),
-    ))
+    Err(pass.waiting_for_api(&subject, format!("deleting CycleNodeStatus {}", failed.meta.name)))
 }
 
 /// The target, if the Go manager has deleted its Node and has only its instance left to terminate.
-pub(super) fn unterminated<'a>(
+pub(super) fn read_unterminated<'a>(
     pass: &mut Pass<'_>,
     request: &'a Request,
     node: &str,
@@ -68,24 +64,24 @@ pub(super) fn unterminated<'a>(
     let mut targets =
         request.status.nodes_to_terminate.iter().filter(|_| request.was_begun_by_go());
     let Some(target) = targets.find(|target| target.name == node) else { return Ok(None) };
-    let is_unterminated = pass.seen.node_of(&target.provider_id).is_none()
+    let is_unterminated = pass.snapshot.node_of(&target.provider_id).is_none()
         && !target.node_group_name.is_empty()
-        && !pass.group(&target.node_group_name)?.counts(&target.provider_id);
+        && !pass.read_group(&target.node_group_name)?.counts(&target.provider_id);
     Ok(is_unterminated.then_some(target))
 }
 
 /// Takes the Go manager's finalizers and shields off, once they serve nothing.
 pub(super) fn collect_marks(pass: &mut Pass<'_>) {
-    let seen = pass.seen;
-    let taken_over = pass.cycles.iter().filter_map(|cycle| seen.node_of(cycle.instance()));
-    let dead = seen.nodes_marked_by_go().filter(|node| node.deleting && !node.ready);
+    let snapshot = pass.snapshot;
+    let taken_over = pass.cycles.iter().filter_map(|cycle| snapshot.node_of(cycle.instance()));
+    let dead = snapshot.nodes_marked_by_go().filter(|node| node.deleting && !node.ready);
     let released: Vec<_> =
         taken_over.filter(|node| node.marks.owner.is_some()).chain(dead).collect();
     for node in released.into_iter().filter(|node| node.meta.unreadable.is_none()) {
-        pass.hold(Kind::Node, &node.meta, &node.finalizers, false);
+        pass.set_finalizer(Kind::Node, &node.meta, &node.finalizers, false);
     }
 
-    let mut shielded = seen.nodes_marked_by_go().filter(|node| node.marks.shield).peekable();
+    let mut shielded = snapshot.nodes_marked_by_go().filter(|node| node.marks.shield).peekable();
     if shielded.peek().is_none() || needs_shields(pass) {
         return;
     }
@@ -100,13 +96,13 @@ pub(super) fn collect_marks(pass: &mut Pass<'_>) {
 
 /// Whether some replacement may still be waiting, empty, for the pods of an old node.
 fn needs_shields(pass: &Pass<'_>) -> bool {
-    let seen = pass.seen;
+    let snapshot = pass.snapshot;
     let is_undrained = |cycle: &&Cycle| {
-        cycle.status.inherited && !cycle.has_ended() && cycle.began(&Step::Terminating).is_none()
+        cycle.status.inherited && !cycle.has_ended() && cycle.emptied_at().is_none()
     };
     pass.cycles.iter().any(is_undrained)
-        || (seen.nodes_marked_by_go().any(Node::is_held_by_go)
-            && seen
+        || (snapshot.nodes_marked_by_go().any(Node::is_held_by_go)
+            && snapshot
                 .requests
                 .iter()
                 .any(|request| request.was_begun_by_go() && !request.has_ended()))

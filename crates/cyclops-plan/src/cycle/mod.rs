@@ -1,22 +1,38 @@
-//! The engine that takes nodes away.
+//! The engine that takes nodes away. `node/machine.rs` has a node's whole way.
 //!
 //! Each pass looks at everything that is unfinished and says what to do next. A step is recorded
 //! in one pass and acted on in a later one, so the record is never behind the world.
+//!
+//! Imports go one way, from the top of this list down:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `preview` | Plays a request through, for `kubectl cycle plan` |
+//! | `request` | Admits a request, starts its nodes, and sums them up |
+//! | `node` | The state machine, and its steps |
+//! | `cleanup` | Keeps marks, grants and released pods as the table of states says |
+//! | `capacity` | The strategies, which get a replacement and remove the old instance |
+//! | `drain`, `readiness` | Empty a node; judge a replacement and the displaced workloads |
+//! | `work`, `context` | One node's next status; what a pass reads, and its effects |
 
-mod cloud_reads;
-mod frozen;
+mod capacity;
+mod cleanup;
+mod context;
+mod drain;
+mod finding;
 mod grants;
 mod hand_over;
-mod hold;
-mod marks;
 mod node;
-mod pass;
-mod places;
+mod pause;
 pub mod preview;
 mod probe;
+mod readiness;
 mod request;
+mod slots;
+mod targets;
+mod work;
 
-use self::{pass::Pass, request::Progress};
+use self::{context::Pass, request::Progress};
 use crate::{Settings, Snapshot, Timestamp, task::Plan};
 
 /// Decides what to do next.
@@ -24,21 +40,18 @@ pub(crate) fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> 
     if !snapshot.is_complete() {
         return Plan::default();
     }
-    let mut pass = Pass::of_engine(snapshot, settings, now);
+    let mut pass = Pass::new(snapshot, settings, now);
     let running = snapshot.requests.iter().filter(|request| request.is_running());
     let running = running.filter(|request| !pass.frozen.has_request(&request.meta.name));
     let progress: Vec<_> = running.map(|request| Progress::of(&pass, request)).collect();
-    pass.halting = progress.iter().flat_map(Progress::halting).collect();
+    pass.view.halting = progress.iter().flat_map(Progress::halting).collect();
     hand_over::collect_marks(&mut pass);
-    let mut unsettled = marks::plan(&mut pass, &progress);
-    grants::release(&mut pass, &mut unsettled);
-    grants::pass_on_overrides(&mut pass);
-    node::return_pods(&mut pass, &mut unsettled);
+    let wishes: Vec<_> = progress.iter().map(|it| request::wanted_marks(&pass, it)).collect();
+    let mut unsettled = cleanup::plan(&mut pass, &wishes);
     node::plan(&mut pass);
     for request in snapshot.requests.iter() {
         let progress = progress.iter().find(|progress| progress.request.meta == request.meta);
         request::plan(&mut pass, request, progress, unsettled.take(&request.meta.name));
     }
-    pass.plan_reads();
     pass.into_plan()
 }

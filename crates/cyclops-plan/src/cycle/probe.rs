@@ -5,10 +5,10 @@ use cyclops_api::{
     atlassian::v1::{CycleNode, HealthCheck, PreTerminationCheck, WaitReason},
 };
 
-use super::pass::{Pass, Waiting};
+use super::context::{Pass, View, Waiting};
 use crate::{
     Timestamp,
-    record::Meta,
+    model::Meta,
     task::{Action, FailureKind, HttpCall, Subject},
     text,
 };
@@ -77,9 +77,9 @@ impl<'a> Probe<'a> {
     }
 
     /// A mistyped name would otherwise drop the certificate, or the authority, unseen.
-    pub(super) fn check_variables(&self, pass: &Pass<'_>) -> Result<(), String> {
+    pub(super) fn check_variables(&self, view: &View<'_>) -> Result<(), String> {
         let mut named = self.call.tls.variables().into_iter().flatten();
-        named.find(|name| !pass.settings.pem_variables.contains(*name)).map_or(Ok(()), |name| {
+        named.find(|name| !view.settings.pem_variables.contains(*name)).map_or(Ok(()), |name| {
             Err(format!(
                 "spec.{}: the operator has no environment variable {name:?} with PEM text",
                 self.field
@@ -97,7 +97,7 @@ impl<'a> Probe<'a> {
     ) -> Result<(), Miss> {
         let Self { field, call, wait_period } = self;
         let subject = Subject::Check(format!("{} {field} {}", owner.uid, key_of(node)));
-        let last = pass.seen.calls.get(&subject);
+        let last = pass.snapshot.calls.get(&subject);
         let ended = last.filter(|last| !last.is_running);
         if ended.is_some_and(|last| last.failure.is_none()) {
             return Ok(());
@@ -122,7 +122,7 @@ impl<'a> Probe<'a> {
             {
                 return Err(Miss::Failed(named(problem)));
             }
-            if since.is_some_and(|since| pass.has_expired(since, limit)) {
+            if since.is_some_and(|since| pass.set_deadline(since, limit).has_fired()) {
                 return Err(Miss::Failed(named(&format!(
                     "after {}, {problem}",
                     text::span(limit)

@@ -7,7 +7,7 @@ use cyclops_api::{Validate, names::check_dns_1035_label};
 use super::{Settings, blueprint::Blueprint, snapshots};
 use crate::{
     Snapshot,
-    record::{Etcd, Name},
+    model::{Etcd, Name},
     task::Notice,
 };
 
@@ -15,8 +15,8 @@ use crate::{
 const MOST_IN_NAMESPACE: usize = 200;
 
 /// By UID: the oldest clusters of each namespace, and those past its limit.
-pub fn served_and_surplus(seen: &Snapshot) -> (BTreeSet<Name>, BTreeSet<Name>) {
-    let mut clusters: Vec<_> = seen.etcd_clusters.iter().collect();
+pub fn served_and_surplus(snapshot: &Snapshot) -> (BTreeSet<Name>, BTreeSet<Name>) {
+    let mut clusters: Vec<_> = snapshot.etcd_clusters.iter().collect();
     clusters.sort_by_key(|it| (&it.namespace, it.meta.created));
     let (mut served, mut surplus) = (BTreeSet::new(), BTreeSet::new());
     for neighbours in clusters.chunk_by(|a, b| a.namespace == b.namespace) {
@@ -65,7 +65,7 @@ fn check(cluster: &Etcd, settings: &Settings) -> Result<(), String> {
     }
 
     // etcd refuses to start when it is given both a flag and its variable.
-    let flags = Blueprint::new(cluster, object.version()).standing_flags("");
+    let flags = Blueprint::new(cluster, object.version()).member_flags("");
     let is_set = |variable: &str| {
         let flag = variable
             .strip_prefix("ETCD_")

@@ -9,8 +9,8 @@ use cyclops_api::{
 use k8s_openapi::Resource;
 use serde_json::{Value, json};
 
-use super::{CLIENT_PORT, Situation, blueprint::PEER_PORT, founding};
-use crate::{json::JsonExt, record::Etcd};
+use super::{CLIENT_PORT, Situation, blueprint::PEER_PORT, bootstrap};
+use crate::{json::JsonExt, model::Etcd};
 
 /// On a pod: its own name.
 pub(super) const MEMBER_LABEL: &str = "etcd_node";
@@ -86,7 +86,7 @@ fn peers(cluster: &Etcd) -> Value {
 /// While a restored cluster runs beside the old one, it leads only to a member of the new.
 fn clients(at: &Situation<'_>, status: &ClusterStatus) -> Value {
     let (cluster, mut selector) = (&at.view.cluster, labels(&at.view.cluster));
-    if founding::is_restoring(status) {
+    if bootstrap::is_restoring(status) {
         selector.insert(MEMBER_LABEL, status.joining.as_deref().unwrap_or_default());
     } else if status
         .superseded
@@ -102,7 +102,8 @@ fn clients(at: &Situation<'_>, status: &ClusterStatus) -> Value {
 /// It names its pods and needs them all, so it can let exactly one go by leaving that one out.
 fn budget(at: &Situation<'_>, status: &ClusterStatus) -> Option<Value> {
     let cluster = &at.view.cluster;
-    let members = at.roll.ours().map(super::roll::Member::name).chain(status.joining.as_deref());
+    let members =
+        at.roster.ours().map(super::roster::Member::name).chain(status.joining.as_deref());
     let is_held = |name: &&str| {
         !status.roster.iter().any(|it| it.name == *name && it.released_since.is_some())
     };

@@ -8,11 +8,11 @@ use std::{collections::BTreeSet, time::Duration};
 use cyclops_api::etcd::v1beta2::ClusterStatus;
 
 use super::{
-    MemberPod, Next, Reconfiguration, Situation, Step, blueprint::Origin, roll::Member,
+    MemberPod, Next, Reconfiguration, Situation, Step, blueprint::Origin, roster::Member,
     version::Version,
 };
 use crate::{
-    record::{Binding, Node},
+    model::{Binding, Node},
     task::Notice,
     text,
     time::TimeExt,
@@ -29,15 +29,15 @@ const PASSING: Duration = Duration::from_secs(10);
 const EVICTED_WITHIN: Duration = Duration::from_secs(30);
 
 pub(super) fn next(at: &Situation<'_>, status: &mut ClusterStatus) -> Next {
-    if at.roll.is_current {
+    if at.roster.is_current {
         status.joining.take_if(|name| !at.is_worth_joining(name));
     }
     (at.revive())
-        .or_else(|| at.await_quorum(status))
+        .or_else(|| at.check_quorum(status))
         .or_else(|| at.remove_dead())
         .or_else(|| at.delete_strays(status))
         .or_else(|| at.promote())
-        .or_else(|| at.await_health())
+        .or_else(|| at.check_health())
         .or_else(|| at.shrink())
         .or_else(|| at.move_off())
         .or_else(|| at.grow(status))
@@ -52,7 +52,7 @@ impl Situation<'_> {
     }
 
     fn node_of(&self, member: &Member<'_>) -> Option<&Node> {
-        self.seen.nodes.get(member.status.node.as_ref()?)
+        self.snapshot.nodes.get(member.status.node.as_ref()?)
     }
 
     fn is_cordoned(&self, member: &Member<'_>) -> bool {
@@ -69,10 +69,10 @@ impl Situation<'_> {
 
     fn can_follow(&self, member: &Member<'_>) -> bool {
         let claim = self.view.claim(member.name());
-        let volume = claim.and_then(|claim| self.seen.volumes.get(claim.volume.as_ref()?));
+        let volume = claim.and_then(|claim| self.snapshot.volumes.get(claim.volume.as_ref()?));
         let is_free = |node: &Node| {
             !self.blueprint.may_shun_siblings()
-                || !self.roll.ours().any(|it| {
+                || !self.roster.ours().any(|it| {
                     it.id != member.id && it.status.node.as_deref() == Some(&node.meta.name)
                 })
         };
@@ -83,13 +83,13 @@ impl Situation<'_> {
         };
         let mut homes = self
             .blueprint
-            .homes(self.seen)
+            .homes(self.snapshot)
             .filter(|node| node.takes_pods() && is_free(node) && is_tolerable(node));
         volume.is_some_and(|volume| homes.any(|node| volume.reaches(node)))
     }
 
     fn may_stop(&self, member: &Member<'_>) -> bool {
-        self.roll.voters().count() >= 3 && member.is_ours
+        self.roster.voters().count() >= 3 && member.is_ours
     }
 
     fn is_outdated(&self, member: &Member<'_>) -> bool {
@@ -110,7 +110,7 @@ impl Situation<'_> {
 
     /// etcd joins only a cluster whose members are exactly those that its flags name.
     fn could_join(&self, pod: &MemberPod) -> bool {
-        let names = self.roll.members.iter().map(Member::name).chain([&*pod.meta.name]);
+        let names = self.roster.members.iter().map(Member::name).chain([&*pod.meta.name]);
         !pod.terminating
             && !pod.finished
             && self.blueprint.is_followed_by(pod)
@@ -128,20 +128,20 @@ impl Situation<'_> {
     }
 
     fn wants_another(&self) -> bool {
-        let members = self.roll.ours().count();
+        let members = self.roster.ours().count();
         members < self.size()
-            || (members == self.size() && self.roll.ours().any(|it| self.needs_successor(it)))
+            || (members == self.size() && self.roster.ours().any(|it| self.needs_successor(it)))
     }
 
     fn is_worth_joining(&self, name: &str) -> bool {
-        self.roll.get(name).is_none()
+        self.roster.get(name).is_none()
             && self.wants_another()
             && self.view.pod(name).is_none_or(|pod| self.could_join(pod))
     }
 
     /// A self-hosted cluster has a member on each of a few nodes, and those may be rebooting.
-    fn await_hosts(&self) -> Option<Next> {
-        let hosts = || self.blueprint.homes(self.seen).filter(|node| node.ready).count();
+    fn check_hosts(&self) -> Option<Next> {
+        let hosts = || self.blueprint.homes(self.snapshot).filter(|node| node.ready).count();
         (self.blueprint.is_self_hosted() && hosts() < self.size()).then(|| {
             Next::Wait(format!("only {} Ready nodes match spec.pod.nodeSelector", hosts()))
         })
@@ -149,7 +149,7 @@ impl Situation<'_> {
 
     /// A pod may tolerate every taint, and so a cordon.
     fn nodes_to_leave(&self) -> Vec<&str> {
-        let nodes = self.roll.ours().filter_map(|it| self.node_of(it));
+        let nodes = self.roster.ours().filter_map(|it| self.node_of(it));
         nodes.filter(|node| node.unschedulable).map(|node| &*node.meta.name).collect()
     }
 }
@@ -158,8 +158,8 @@ impl Situation<'_> {
 impl Situation<'_> {
     /// It needs no quorum, and may bring one back.
     fn revive(&self) -> Option<Next> {
-        let is_given_up = |it: &Member<'_>| self.roll.has_healthy_majority() && self.is_dead(it);
-        let mut survivors = self.roll.ours().filter(|it| self.keeps_data(it) && !is_given_up(it));
+        let is_given_up = |it: &Member<'_>| self.roster.has_healthy_majority() && self.is_dead(it);
+        let mut survivors = self.roster.ours().filter(|it| self.keeps_data(it) && !is_given_up(it));
         survivors.find_map(|member| {
             if let Some(pod) = member.pod {
                 // A kubelet that refuses the pod would refuse the next at once.
@@ -170,7 +170,7 @@ impl Situation<'_> {
             }
             let avoid = if self.can_follow(member) { self.nodes_to_leave() } else { Vec::new() };
             let origin = Origin::Own { node: member.status.node.as_deref() };
-            let objects = self.blueprint.member(member.name(), &origin, &self.roll, &avoid);
+            let objects = self.blueprint.member(member.name(), &origin, &self.roster, &avoid);
             let notice = Notice::normal(
                 "Member Restarted",
                 format!("member {} has a new pod for its data", member.name()),
@@ -179,36 +179,39 @@ impl Situation<'_> {
         })
     }
 
-    fn await_quorum(&self, status: &ClusterStatus) -> Option<Next> {
+    fn check_quorum(&self, status: &ClusterStatus) -> Option<Next> {
         // A second voter is needed for the quorum from the moment that it is added.
         if let Some(name) = status
             .joining
             .as_ref()
-            .filter(|it| !self.roll.is_current && self.view.pod(it).is_none())
+            .filter(|it| !self.roster.is_current && self.view.pod(it).is_none())
         {
             return Some(Next::Take(
-                Step::Create(self.blueprint.member(name, &Origin::Peers, &self.roll, &[])),
+                Step::Create(self.blueprint.member(name, &Origin::Peers, &self.roster, &[])),
                 None,
             ));
         }
-        (!self.roll.has_healthy_majority()).then(|| Next::Wait(self.ailments()))
+        (!self.roster.has_healthy_majority()).then(|| Next::Wait(self.ailments()))
     }
 
     pub(super) fn ailments(&self) -> String {
-        let unhealthy = self.roll.members.iter().filter(|it| !it.is_healthy());
+        let unhealthy = self.roster.members.iter().filter(|it| !it.is_healthy());
         let describe = |it: &Member<'_>| {
             let key = if it.is_ours { it.name() } else { super::BOOT_MEMBER };
-            format!("member {} is not healthy: {}", it.name(), self.view.ailment(key))
+            format!("member {} is not healthy: {}", it.name(), self.view.health_problem(key))
         };
         text::some_of(unhealthy.map(describe), "; ")
     }
 
     fn remove_dead(&self) -> Option<Next> {
-        let unhealthy = || self.roll.ours().filter(|it| !it.is_healthy() && !it.status.leader);
+        let unhealthy = || self.roster.ours().filter(|it| !it.is_healthy() && !it.status.leader);
         if let Some(dead) = unhealthy().find(|it| self.is_dead(it)) {
-            let message =
-                format!("member {} is replaced: {}", dead.name(), self.view.ailment(dead.name()));
-            return self.await_hosts().or_else(|| {
+            let message = format!(
+                "member {} is replaced: {}",
+                dead.name(),
+                self.view.health_problem(dead.name())
+            );
+            return self.check_hosts().or_else(|| {
                 Some(self.reconfigure(
                     Reconfiguration::Remove(dead.id),
                     Some(Notice::normal("Replacing Dead Member", message)),
@@ -218,7 +221,7 @@ impl Situation<'_> {
         let mut ailing =
             unhealthy().filter(|it| !it.status.unstarted && self.has_ailed_for(it, PASSING));
         ailing.find_map(|member| {
-            if self.roll.ours().count() > self.size() && !member.status.learner {
+            if self.roster.ours().count() > self.size() && !member.status.learner {
                 return Some(self.remove(member));
             }
             // It may be down because of the very setting that has now been taken back.
@@ -228,7 +231,7 @@ impl Situation<'_> {
 
     fn delete_strays(&self, status: &ClusterStatus) -> Option<Next> {
         let is_stray =
-            |name: &str| self.roll.get(name).is_none() && status.joining.as_deref() != Some(name);
+            |name: &str| self.roster.get(name).is_none() && status.joining.as_deref() != Some(name);
         let pod = self.view.pods.iter().find(|pod| !pod.terminating && is_stray(&pod.meta.name));
         let claim = self.view.claims.iter().find(|claim| {
             !claim.deleting
@@ -243,13 +246,13 @@ impl Situation<'_> {
 
     /// etcd refuses until the learner has caught up.
     fn promote(&self) -> Option<Next> {
-        let learner = self.roll.ours().find(|it| it.status.learner && it.is_healthy())?;
+        let learner = self.roster.ours().find(|it| it.status.learner && it.is_healthy())?;
         let notice = Notice::normal("Member Promoted", format!("member {} votes", learner.name()));
         Some(self.reconfigure(Reconfiguration::Promote(learner.id), Some(notice)))
     }
 
-    fn await_health(&self) -> Option<Next> {
-        let members = || self.roll.members.iter();
+    fn check_health(&self) -> Option<Next> {
+        let members = || self.roster.members.iter();
         let problem = if members().any(|it| !it.is_healthy()) {
             self.ailments()
         } else if let Some(member) = members().find(|it| it.awaits_restart()) {
@@ -263,7 +266,7 @@ impl Situation<'_> {
     }
 
     fn shrink(&self) -> Option<Next> {
-        let members = self.roll.ours().count();
+        let members = self.roster.ours().count();
         if members > self.size() {
             let rank = |it: &&Member<'_>| {
                 (
@@ -273,7 +276,7 @@ impl Situation<'_> {
                     it.status.leader,
                 )
             };
-            return self.roll.ours().min_by_key(rank).map(|it| self.remove(it));
+            return self.roster.ours().min_by_key(rank).map(|it| self.remove(it));
         }
         let policy = self.view.cluster.object.spec.self_hosted.as_ref();
         let takes_over =
@@ -281,13 +284,13 @@ impl Situation<'_> {
         let is_boot = |it: &&Member<'_>| {
             !it.is_ours && it.answer.is_some_and(|(key, _)| key == super::BOOT_MEMBER)
         };
-        self.roll.members.iter().find(is_boot).filter(|_| takes_over).map(|it| self.remove(it))
+        self.roster.members.iter().find(is_boot).filter(|_| takes_over).map(|it| self.remove(it))
     }
 
     /// For a member whose claim can follow it.
     fn move_off(&self) -> Option<Next> {
         let movers =
-            self.roll.ours().filter(|it| self.is_cordoned(it) && !self.needs_successor(it));
+            self.roster.ours().filter(|it| self.is_cordoned(it) && !self.needs_successor(it));
         let member =
             movers.min_by_key(|it| (it.status.released_since.is_none(), it.status.leader))?;
         let is_overdue = member
@@ -309,19 +312,22 @@ impl Situation<'_> {
         if !self.wants_another() {
             return None;
         }
-        if let Some(waiting) = self.await_hosts() {
+        if let Some(waiting) = self.check_hosts() {
             return Some(waiting);
         }
         let name = status.joining.get_or_insert_with(|| self.blueprint.new_name(self.now));
         let Some(pod) = self.view.pod(name) else {
             let objects =
-                self.blueprint.member(name, &Origin::Peers, &self.roll, &self.nodes_to_leave());
+                self.blueprint.member(name, &Origin::Peers, &self.roster, &self.nodes_to_leave());
             return Some(Next::Take(Step::Create(objects), None));
         };
         let as_learner =
-            self.roll.oldest_version().is_some_and(|it| Version::read(it).has_learners());
+            self.roster.oldest_version().is_some_and(|it| Version::read(it).has_learners());
         if pod.node.is_none() || !(as_learner || pod.has_run) {
-            return Some(Next::Wait(format!("new member {name}: {}", self.view.ailment(name))));
+            return Some(Next::Wait(format!(
+                "new member {name}: {}",
+                self.view.health_problem(name)
+            )));
         }
         let add = Reconfiguration::Add { peer_url: self.blueprint.peer_url(name), as_learner };
         Some(self.reconfigure(
@@ -331,8 +337,11 @@ impl Situation<'_> {
     }
 
     fn renew(&self) -> Option<Next> {
-        let member =
-            self.roll.ours().filter(|it| self.is_outdated(it)).min_by_key(|it| it.status.leader)?;
+        let member = self
+            .roster
+            .ours()
+            .filter(|it| self.is_outdated(it))
+            .min_by_key(|it| it.status.leader)?;
         self.hand_over(member).or_else(|| self.restart(member))
     }
 
@@ -364,7 +373,7 @@ impl Situation<'_> {
         if !member.status.leader || !Version::read(member.version()?).moves_leader() {
             return None;
         }
-        let heirs = self.roll.voters().filter(|it| it.id != member.id && it.is_healthy());
+        let heirs = self.roster.voters().filter(|it| it.id != member.id && it.is_healthy());
         let heir =
             heirs.min_by_key(|it| (!it.is_ours, self.is_cordoned(it), self.is_outdated(it)))?;
         let notice = Notice::normal(
@@ -375,7 +384,7 @@ impl Situation<'_> {
     }
 
     fn reconfigure(&self, change: Reconfiguration, notice: Option<Notice>) -> Next {
-        match self.roll.leader() {
+        match self.roster.leader() {
             Some(via) => Next::Take(Step::Etcd { via: via.to_owned(), change }, notice),
             None => Next::Wait("the leader does not answer".to_owned()),
         }

@@ -5,11 +5,11 @@
 
 mod admission;
 mod blueprint;
+mod bootstrap;
 mod fixtures;
-mod founding;
 mod membership;
 mod report;
-mod roll;
+mod roster;
 mod snapshots;
 #[cfg(test)]
 mod tests;
@@ -29,8 +29,8 @@ pub use self::{
     snapshots::{Job, Location, expired, pruning_failed},
     view::{Answer, BOOT_MEMBER, Listed, MemberPod, View, boot_endpoint},
 };
-use self::{blueprint::Blueprint, report::Report, roll::Roll};
-use crate::{Snapshot, Timestamp, record::Meta, task::Notice};
+use self::{blueprint::Blueprint, report::Report, roster::Roster};
+use crate::{Snapshot, Timestamp, model::Meta, task::Notice};
 
 /// What the operator's flags decide.
 #[derive(Clone, Debug, Default)]
@@ -99,10 +99,10 @@ enum Next {
 /// All that one decision rests on.
 struct Situation<'a> {
     view: &'a View,
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     settings: &'a Settings,
     blueprint: Blueprint<'a>,
-    roll: Roll<'a>,
+    roster: Roster<'a>,
     now: Timestamp,
 }
 
@@ -115,20 +115,20 @@ pub fn upgrade_patch(pod: &Meta, image: &str, version: &str) -> serde_json::Valu
 }
 
 /// Whether all that a decision reads of the snapshot has been listed.
-pub fn can_begin(seen: &Snapshot) -> bool {
-    seen.etcd_clusters.is_complete()
-        && seen.nodes.is_complete()
-        && seen.pods.is_complete()
-        && seen.volumes.is_complete()
+pub fn can_begin(snapshot: &Snapshot) -> bool {
+    snapshot.etcd_clusters.is_complete()
+        && snapshot.nodes.is_complete()
+        && snapshot.pods.is_complete()
+        && snapshot.volumes.is_complete()
 }
 
 /// Nothing is read or done for any other.
-pub fn is_looked_after(cluster: &crate::record::Etcd, settings: &Settings) -> bool {
+pub fn is_looked_after(cluster: &crate::model::Etcd, settings: &Settings) -> bool {
     refusal(cluster, settings).is_none() && !cluster.object.spec.paused
 }
 
 /// Decides what to do next. `seen` is read for nodes and volumes.
-pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
+pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
     let (cluster, mut report) = (&view.cluster, Report::new(&view.cluster, now));
     let problem = refusal(cluster, settings);
     report.validity(problem.as_deref());
@@ -140,8 +140,8 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
         return report.decide(None, None);
     }
 
-    founding::recognise(view, &mut report);
-    let roll = Roll::call(view, &report.status, now);
+    bootstrap::recognise(view, &mut report);
+    let roster = Roster::observe(view, &report.status, now);
     let recorded = report
         .status
         .cluster_id
@@ -149,16 +149,16 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
         .map(|_| report.status.current_version.as_str())
         .filter(|it| !it.is_empty());
     let (version, upgrade_problem) =
-        version::target(&cluster.object, roll.oldest_version().or(recorded));
+        version::target(&cluster.object, roster.oldest_version().or(recorded));
     let blueprint = Blueprint::new(cluster, &version);
-    let at = Situation { view, seen, settings, blueprint, roll, now };
+    let at = Situation { view, snapshot, settings, blueprint, roster, now };
     report.members(&at);
     let job = snapshots::follow(&at, &mut report);
 
-    let next = if let Some(next) = founding::delete_superseded(view, &report.status) {
+    let next = if let Some(next) = bootstrap::delete_superseded(view, &report.status) {
         next
-    } else if founding::is_under_way(&report.status) {
-        founding::next(&at, &mut report)
+    } else if bootstrap::is_under_way(&report.status) {
+        bootstrap::next(&at, &mut report)
     } else {
         membership::next(&at, &mut report.status)
     };
@@ -171,7 +171,7 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
     // One that is refused must not keep a member from being repaired.
     let is_urgent = view.failure.is_some()
         && matches!(next, Next::Take(..))
-        && at.roll.voters().any(|it| !it.is_healthy());
+        && at.roster.voters().any(|it| !it.is_healthy());
     let step = match (fixtures::outdated(&at, &report.status).filter(|_| !is_urgent), next) {
         (Some(fixture), _) => Some((Step::Apply(fixture), None)),
         (None, Next::Take(step, notice)) => Some((step, notice)),

@@ -3,9 +3,9 @@
 use cyclops_api::etcd::v1beta2::{ClusterCondition, ClusterStatus, MembersStatus};
 
 use super::{
-    CLIENT_PORT, Decision, Job, Next, Situation, Step, client_service, founding, version::Version,
+    CLIENT_PORT, Decision, Job, Next, Situation, Step, bootstrap, client_service, version::Version,
 };
-use crate::{Timestamp, record::Etcd, task::Notice, text, time::TimeExt};
+use crate::{Timestamp, model::Etcd, task::Notice, text, time::TimeExt};
 
 const AVAILABLE: &str = "Available";
 const RESTORING: &str = "Restoring";
@@ -45,7 +45,7 @@ impl Report {
 
     pub(super) fn members(&mut self, at: &Situation<'_>) {
         let (status, view) = (&mut self.status, at.view);
-        status.roster = at.roll.members.iter().map(|it| it.status.clone()).collect();
+        status.roster = at.roster.members.iter().map(|it| it.status.clone()).collect();
         status.size = status.roster.len().try_into().unwrap_or_default();
         (status.service_name, status.client_port) =
             (Some(client_service(&view.cluster)), Some(CLIENT_PORT.into()));
@@ -82,12 +82,13 @@ impl Report {
             at.view.failure.clone().or(cause).or(upgrade_problem).or(at.view.clash()).as_deref(),
         );
 
-        let (size, wanted) = (at.roll.ours().count(), at.size());
+        let (size, wanted) = (at.roster.ours().count(), at.size());
         let reason = if size < wanted { "Scaling up" } else { "Scaling down" };
         let message = format!("Current cluster size: {size}, desired cluster size: {wanted}");
         self.show("Scaling", (size != wanted).then_some((reason, message)));
         self.versions(at);
-        let restore = self.status.restore.as_ref().filter(|_| founding::is_restoring(&self.status));
+        let restore =
+            self.status.restore.as_ref().filter(|_| bootstrap::is_restoring(&self.status));
         self.show(
             "Recovering",
             restore.map(|it| ("Disaster recovery", format!("restoring {}", it.name))),
@@ -97,10 +98,10 @@ impl Report {
 
     fn versions(&mut self, at: &Situation<'_>) {
         let target = &at.blueprint.version;
-        let mut running = at.roll.ours().filter_map(super::roll::Member::version);
+        let mut running = at.roster.ours().filter_map(super::roster::Member::version);
         let is_upgrading = running.any(|it| Version::read(it) != Version::read(target));
         self.status.target_version = if is_upgrading { target.clone() } else { String::new() };
-        if !is_upgrading && at.roll.ours().all(super::roll::Member::is_healthy) {
+        if !is_upgrading && at.roster.ours().all(super::roster::Member::is_healthy) {
             self.status.current_version.clone_from(target);
         }
         self.show(
@@ -115,9 +116,9 @@ impl Report {
         let mut conditions = self.status.conditions.iter();
         let follows_quorum =
             conditions.any(|it| it.r#type == AVAILABLE && it.reason.as_deref() != Some(RESTORING));
-        if founding::is_restoring(&self.status) {
+        if bootstrap::is_restoring(&self.status) {
             self.set(AVAILABLE, false, RESTORING, "");
-        } else if at.roll.is_current {
+        } else if at.roster.is_current {
             if is_settled || follows_quorum {
                 self.set(AVAILABLE, true, "Cluster available", "");
             }

@@ -10,7 +10,7 @@ use cyclops_api::{
 };
 
 use super::{Report, Situation};
-use crate::{Timestamp, record::Etcd, task::Notice, text, time::TimeExt};
+use crate::{Timestamp, model::Etcd, task::Notice, text, time::TimeExt};
 
 const NO_STORE: &str = "spec.snapshots names no store";
 const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.db";
@@ -127,7 +127,7 @@ pub(super) fn follow(at: &Situation<'_>, report: &mut Report) -> Option<Job> {
     let is_open = |it: &Option<SnapshotOperation>| {
         it.as_ref().is_some_and(|it| matches!(it.phase, Phase::Started | Phase::Restoring))
     };
-    let may_save = at.roll.is_current && !is_open(&status.restore);
+    let may_save = at.roster.is_current && !is_open(&status.restore);
 
     let request = cluster.annotation(keys::SNAPSHOT);
     if let Some(request) = request.filter(|it| is_new(it, status.snapshot.as_ref())) {
@@ -143,7 +143,7 @@ pub(super) fn follow(at: &Situation<'_>, report: &mut Report) -> Option<Job> {
     }
 
     // The leader has enough to do.
-    let sources = at.roll.voters().filter(|it| it.is_healthy());
+    let sources = at.roster.voters().filter(|it| it.is_healthy());
     let source = sources
         .min_by_key(|it| it.status.leader)
         .and_then(|it| it.answer)
@@ -153,14 +153,14 @@ pub(super) fn follow(at: &Situation<'_>, report: &mut Report) -> Option<Job> {
         .map(|it| advance(at, it, Some(source.clone().unwrap_or_default()), notices))
         .into_iter()
         .flatten();
-    if verifying.is_none() && super::founding::is_restoring(status) && !was_restoring(cluster) {
+    if verifying.is_none() && super::bootstrap::is_restoring(status) && !was_restoring(cluster) {
         status.joining = None;
     }
     verifying.or(saving.next().filter(|_| may_save && source.is_some()))
 }
 
 fn was_restoring(cluster: &Etcd) -> bool {
-    cluster.object.status.as_ref().is_some_and(super::founding::is_restoring)
+    cluster.object.status.as_ref().is_some_and(super::bootstrap::is_restoring)
 }
 
 fn started(at: &Situation<'_>, name: String) -> SnapshotOperation {

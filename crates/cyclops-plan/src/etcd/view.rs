@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::Value;
 
 use super::{Job, blueprint::CONTAINER};
-use crate::record::{Claim, Etcd, Meta, Pod, PodPhase};
+use crate::model::{Claim, Etcd, Meta, Pod, PodPhase};
 
 /// Stands for a pod's name in the answer from `bootMemberClientEndpoint`.
 pub const BOOT_MEMBER: &str = "(boot member)";
@@ -101,7 +101,7 @@ impl View {
     }
 
     /// Why the pod's etcd is not healthy.
-    pub(super) fn ailment(&self, name: &str) -> String {
+    pub(super) fn health_problem(&self, name: &str) -> String {
         let pod = self.pod(name);
         match (pod.and_then(|pod| pod.problem.as_ref()), self.answers.get(name)) {
             _ if pod.is_some_and(|pod| pod.terminating) => "its pod is being deleted".to_owned(),
@@ -121,7 +121,7 @@ pub fn boot_endpoint(cluster: &Etcd) -> Option<&str> {
             && status
                 .roster
                 .iter()
-                .all(|it| super::roll::own_name(cluster, &it.peer_urls).is_some())
+                .all(|it| super::roster::own_name(cluster, &it.peer_urls).is_some())
     });
     policy.boot_member_client_endpoint.as_deref().filter(|url| !url.is_empty() && !is_gone)
 }

@@ -10,7 +10,7 @@ use cyclops_api::{
 use super::{Drifts, Settings};
 use crate::{
     Snapshot, Timestamp,
-    record::{Node, NodeGroup, PodPhase, REVISION_HASH},
+    model::{Node, NodeGroup, PodPhase, REVISION_HASH},
     text,
     time::TimeExt,
 };
@@ -58,7 +58,7 @@ impl Finding<'_> {
 
 impl<'a> Findings<'a> {
     pub(super) fn of(
-        seen: &'a Snapshot,
+        snapshot: &'a Snapshot,
         group: &NodeGroup,
         drifts: &Drifts,
         settings: &Settings,
@@ -77,7 +77,7 @@ impl<'a> Findings<'a> {
             ..Self::default()
         };
         let spec = &group.object.spec;
-        for node in seen.nodes.iter().filter(|node| node.labels.satisfy(selector)) {
+        for node in snapshot.nodes.iter().filter(|node| node.labels.satisfy(selector)) {
             let in_cloud =
                 drift.iter().find_map(|drift| drift.outdated.get(&*node.provider_id)).cloned();
             let in_cloud = in_cloud.map(|it| Difference {
@@ -85,7 +85,9 @@ impl<'a> Findings<'a> {
                 ..it
             });
             let mut found: Vec<_> = (in_cloud.map(|it| (OutdatedReason::Cloud, it)).into_iter())
-                .chain(old_daemons(seen, node, settings).map(|it| (OutdatedReason::DaemonSet, it)))
+                .chain(
+                    old_daemons(snapshot, node, settings).map(|it| (OutdatedReason::DaemonSet, it)),
+                )
                 .chain(old_age(node, group, now).map(|it| (OutdatedReason::Age, it)))
                 .collect();
             found.sort_by_key(|(_, difference)| difference.needs_opt_in);
@@ -115,23 +117,25 @@ impl<'a> Findings<'a> {
 }
 
 fn old_daemons<'a>(
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     node: &Node,
     settings: &'a Settings,
 ) -> impl Iterator<Item = Difference> + use<'a> {
-    seen.pods_on(&node.meta.name).filter(|pod| pod.phase == PodPhase::Running).filter_map(|pod| {
-        let set = seen.daemon_sets.get(&pod.owner.as_ref()?.uid)?;
-        let is_watched = settings.daemon_set_namespaces.iter().any(|it| *it == *set.namespace);
-        let (has, wants) =
-            (pod.labels.get(REVISION_HASH)?, seen.latest_revision(set)?.hash.as_deref()?);
-        let named =
-            |hash| format!("revision {hash} of DaemonSet {}/{}", set.namespace, set.meta.name);
-        (set.updates_on_delete && is_watched && has != wants).then(|| Difference {
-            has: named(has),
-            wants: named(wants),
-            needs_opt_in: false,
-        })
-    })
+    snapshot.pods_on(&node.meta.name).filter(|pod| pod.phase == PodPhase::Running).filter_map(
+        |pod| {
+            let set = snapshot.daemon_sets.get(&pod.owner.as_ref()?.uid)?;
+            let is_watched = settings.daemon_set_namespaces.iter().any(|it| *it == *set.namespace);
+            let (has, wants) =
+                (pod.labels.get(REVISION_HASH)?, snapshot.latest_revision(set)?.hash.as_deref()?);
+            let named =
+                |hash| format!("revision {hash} of DaemonSet {}/{}", set.namespace, set.meta.name);
+            (set.updates_on_delete && is_watched && has != wants).then(|| Difference {
+                has: named(has),
+                wants: named(wants),
+                needs_opt_in: false,
+            })
+        },
+    )
 }
 
 /// When the node is too old, if it ever is.

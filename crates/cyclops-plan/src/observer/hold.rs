@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Snapshot,
-    record::{Name, NodeGroup, Request},
+    model::{Name, NodeGroup, Request},
     text,
 };
 
@@ -24,16 +24,16 @@ pub(super) enum Hold {
 }
 
 pub(super) fn requests_of<'a>(
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     group: &'a NodeGroup,
 ) -> impl Iterator<Item = &'a Request> {
-    seen.requests.iter().filter(|request| request.groups == group.groups)
+    snapshot.requests.iter().filter(|request| request.groups == group.groups)
 }
 
 impl Hold {
     /// All but that of priority, which depends on the other groups.
     pub(super) fn of(
-        seen: &Snapshot,
+        snapshot: &Snapshot,
         group: &NodeGroup,
         findings: &Findings<'_>,
         settings: &Settings,
@@ -44,21 +44,23 @@ impl Hold {
         if findings.nodes == 0 {
             return Some(Self::Unusable("its selector matches no node".to_owned()));
         }
-        if let Some(running) = requests_of(seen, group).find(|request| !request.has_ended()) {
+        if let Some(running) = requests_of(snapshot, group).find(|request| !request.has_ended()) {
             return Some(Self::RequestRunning(running.meta.name.clone()));
         }
         if settings.report_only || group.object.spec.report_only {
             return Some(Self::ReportOnly);
         }
-        let failed: Vec<_> = requests_of(seen, group)
+        let failed: Vec<_> = requests_of(snapshot, group)
             .filter(|request| request.status.phase == CycleNodeRequestPhase::Failed)
-            .filter(|failed| !requests_of(seen, group).any(|other| failed.is_made_good_by(other)))
+            .filter(|failed| {
+                !requests_of(snapshot, group).any(|other| failed.is_made_good_by(other))
+            })
             .map(|failed| &failed.meta.name)
             .collect();
         if failed.len() > group.object.spec.max_failed_cycle_node_requests.unwrap_or(0) as usize {
             return Some(Self::TooManyFailures(text::some_of(failed, ", ")));
         }
-        if let Some(futile) = findings.due().find(|finding| is_futile(seen, group, finding)) {
+        if let Some(futile) = findings.due().find(|finding| is_futile(snapshot, group, finding)) {
             let node = futile.describe();
             return Some(Self::ReplacementOutdated(format!("{} ({})", node.name, node.message)));
         }
@@ -101,10 +103,10 @@ impl Hold {
 }
 
 /// Whether the last request brought the node, and it lacks just what that was to bring.
-fn is_futile(seen: &Snapshot, group: &NodeGroup, finding: &Finding<'_>) -> bool {
+fn is_futile(snapshot: &Snapshot, group: &NodeGroup, finding: &Finding<'_>) -> bool {
     let Some(last) = &group.status.last_request else { return false };
     let complete =
-        seen.requests.get(&last.name).and_then(|it| it.status.condition(conditions::COMPLETE));
+        snapshot.requests.get(&last.name).and_then(|it| it.status.condition(conditions::COMPLETE));
     let ended = complete.filter(|it| it.status == "True").map(|it| it.last_transition_time.0);
     let created = finding.node.meta.created;
     last.at.as_ref().is_some_and(|at| created > at.0)

@@ -14,7 +14,7 @@ pub use self::findings::{Difference, Drift};
 use self::{findings::Findings, hold::Hold};
 use crate::{
     Snapshot, Timestamp, condition,
-    record::{Meta, Name, NodeGroup},
+    model::{Meta, Name, NodeGroup},
     text,
 };
 
@@ -45,28 +45,32 @@ pub struct Survey {
 }
 
 /// Whether all that a survey reads has been listed.
-pub fn can_survey(seen: &Snapshot) -> bool {
-    seen.nodes.is_complete()
-        && seen.pods.is_complete()
-        && seen.daemon_sets.is_complete()
-        && seen.revisions.is_complete()
-        && seen.requests.is_complete()
-        && seen.node_groups.is_complete()
+pub fn can_survey(snapshot: &Snapshot) -> bool {
+    snapshot.nodes.is_complete()
+        && snapshot.pods.is_complete()
+        && snapshot.daemon_sets.is_complete()
+        && snapshot.revisions.is_complete()
+        && snapshot.requests.is_complete()
+        && snapshot.node_groups.is_complete()
 }
 
 pub fn survey(
-    seen: &Snapshot,
+    snapshot: &Snapshot,
     drifts: &Drifts,
     settings: &Settings,
     now: Timestamp,
 ) -> Vec<Survey> {
     let examine = |group| {
-        let findings = Findings::of(seen, group, drifts, settings, now);
-        let hold = Hold::of(seen, group, &findings, settings);
+        let findings = Findings::of(snapshot, group, drifts, settings, now);
+        let hold = Hold::of(snapshot, group, &findings, settings);
         (group, findings, hold)
     };
-    let groups: Vec<_> =
-        seen.node_groups.iter().filter(|it| it.meta.unreadable.is_none()).map(examine).collect();
+    let groups: Vec<_> = snapshot
+        .node_groups
+        .iter()
+        .filter(|it| it.meta.unreadable.is_none())
+        .map(examine)
+        .collect();
     let priority = |group: &NodeGroup| group.object.spec.priority.unwrap_or(0);
     let first = (groups.iter())
         .filter(|(_, findings, hold)| {
@@ -84,7 +88,7 @@ pub fn survey(
             stored: group.status.clone(),
             status: status(group, &findings, hold.as_ref(), now),
             request: (is_due && hold.is_none())
-                .then(|| request::for_outdated(seen, group, &findings, settings, now)),
+                .then(|| request::for_outdated(snapshot, group, &findings, settings, now)),
             reasons: findings.outdated.iter().map(|finding| finding.reason.clone()).collect(),
             is_locked: matches!(hold, Some(Hold::RequestRunning(_) | Hold::TooManyFailures(_))),
         }

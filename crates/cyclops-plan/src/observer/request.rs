@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cyclops_api::atlassian::v1::{CycleNodeRequest, ObserverRequest, keys};
 
 use super::{NODES_SHOWN, Settings, findings::Findings, hold::requests_of};
-use crate::{Snapshot, Timestamp, record::NodeGroup, text, time::TimeExt};
+use crate::{Snapshot, Timestamp, model::NodeGroup, text, time::TimeExt};
 
 /// It keeps the request small. The rest are left to the next one.
 const MOST_NODES: usize = 2000;
@@ -14,7 +14,7 @@ const MOST_GOALS: usize = 50;
 const LONGEST_GROUP_NAME: usize = 48;
 
 pub(super) fn for_outdated(
-    seen: &Snapshot,
+    snapshot: &Snapshot,
     group: &NodeGroup,
     findings: &Findings<'_>,
     settings: &Settings,
@@ -27,7 +27,7 @@ pub(super) fn for_outdated(
     let reason: Vec<_> = lines.chain(rest.map(|rest| format!("and {rest} more"))).collect();
 
     // The same until the request is seen, so that a repeat or a second observer cannot make another.
-    let earlier: String = requests_of(seen, group).map(|request| &*request.meta.uid).collect();
+    let earlier: String = requests_of(snapshot, group).map(|request| &*request.meta.uid).collect();
     let suffix = text::digest(&format!("{}{earlier}", group.meta.uid));
     let stem: String = group.meta.name.replace('.', "-").chars().take(LONGEST_GROUP_NAME).collect();
     let name = format!("observer-{stem}-{suffix:.5}");

@@ -14,7 +14,7 @@ use crate::{
 /// Each NodeGroup has a cloud group and a label of its own name. Times are in hours.
 #[derive(Default)]
 struct Cluster {
-    seen: Snapshot,
+    snapshot: Snapshot,
     drifts: Drifts,
 }
 
@@ -31,7 +31,7 @@ fn object<T: DeserializeOwned>(name: &str, created: u64, mut object: Value) -> T
 
 impl Cluster {
     fn observe(&mut self, observation: Observation) -> &mut Self {
-        self.seen.observe(observation, hour(0));
+        self.snapshot.observe(observation, hour(0));
         self
     }
 
@@ -89,7 +89,7 @@ impl Cluster {
             daemon_set_namespaces: vec!["watched".into()],
             report_only: false,
         };
-        survey(&self.seen, &self.drifts, &settings, hour(100))
+        survey(&self.snapshot, &self.drifts, &settings, hour(100))
     }
 
     /// For each group: the nodes of its request, or else why it has none.

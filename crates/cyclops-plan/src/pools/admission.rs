@@ -6,7 +6,7 @@ use cyclops_api::kube::core::{GroupVersion, GroupVersionKind};
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use super::{Settings, pool::stored};
-use crate::{Snapshot, record::PoolSet, text};
+use crate::{Snapshot, model::PoolSet, text};
 
 /// The one kind of `machineConfigRef` that is served.
 pub const GROUP_KIND: &str = "AutoScalingGroup";
@@ -27,10 +27,10 @@ pub(super) fn groups_of(set: &PoolSet, pool: &RKEMachinePool) -> Vec<String> {
 /// A pool that has the group already keeps it. Otherwise the first of the oldest set gets it.
 fn holder<'a>(
     own: &'a PoolSet,
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     group: &str,
 ) -> Option<(&'a PoolSet, &'a RKEMachinePool)> {
-    let sets = seen.pool_sets.iter().filter(|it| it.meta.uid != own.meta.uid).chain([own]);
+    let sets = snapshot.pool_sets.iter().filter(|it| it.meta.uid != own.meta.uid).chain([own]);
     let pools =
         sets.flat_map(|set| set.spec.rke_config.machine_pools.iter().map(move |pool| (set, pool)));
     let rivals = pools.filter(|(set, pool)| groups_of(set, pool).iter().any(|it| it == group));
@@ -62,11 +62,11 @@ pub(super) fn own_secret<'a>(set: &PoolSet, written: &'a str) -> Result<&'a str,
 
 /// The Secret with the keys for this group, if a pool names one.
 pub fn credentials_for<'a>(
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     settings: &Settings,
     group: &str,
 ) -> Option<&'a str> {
-    let (set, pool) = holder(seen.pool_sets.iter().next()?, seen, group)?;
+    let (set, pool) = holder(snapshot.pool_sets.iter().next()?, snapshot, group)?;
     secret_of(set, pool).ok().filter(|_| text::is_listed(group, &settings.groups))?
 }
 
@@ -74,7 +74,7 @@ pub fn credentials_for<'a>(
 pub(super) fn admit(
     set: &PoolSet,
     pool: &RKEMachinePool,
-    seen: &Snapshot,
+    snapshot: &Snapshot,
     settings: &Settings,
 ) -> Result<Vec<String>, String> {
     pool.validate().map_err(|errors| errors.to_string())?;
@@ -86,7 +86,7 @@ pub(super) fn admit(
             return Err(format!("the operator's --pool-groups does not list {group}"));
         }
         if let Some((other_set, other)) =
-            holder(set, seen, group).filter(|(_, it)| !std::ptr::eq(*it, pool))
+            holder(set, snapshot, group).filter(|(_, it)| !std::ptr::eq(*it, pool))
         {
             return Err(format!(
                 "group {group} belongs to pool {} of {}",
@@ -98,9 +98,9 @@ pub(super) fn admit(
 }
 
 /// Those of the pools that are served.
-pub fn groups_to_read(set: &PoolSet, seen: &Snapshot, settings: &Settings) -> Vec<String> {
+pub fn groups_to_read(set: &PoolSet, snapshot: &Snapshot, settings: &Settings) -> Vec<String> {
     let pools = set.spec.rke_config.machine_pools.iter();
-    pools.filter_map(|pool| admit(set, pool, seen, settings).ok()).flatten().collect()
+    pools.filter_map(|pool| admit(set, pool, snapshot, settings).ok()).flatten().collect()
 }
 
 /// The kind and name of the object that `infrastructureRef` names.

@@ -5,8 +5,8 @@
 //! before any machine is touched.
 
 mod admission;
-mod dress;
 mod health;
+mod node_patch;
 mod operations;
 mod pool;
 mod report;
@@ -21,13 +21,13 @@ use cyclops_api::{atlassian::v1::CycleNodeRequest, cyclops::v1alpha1::MachinePoo
 
 pub use self::{
     admission::{GROUP_KIND, credentials_for, groups_to_read, infrastructure, is_name},
-    dress::Dress,
+    node_patch::NodePatch,
     support::unsupported_in_any_set,
 };
 use self::{pool::Pool, tiers::Tiers};
 use crate::{
     Snapshot, Timestamp,
-    record::{Etcd, Group, Meta, PoolSet, Record, Request},
+    model::{Etcd, Group, Meta, PoolSet, Record, Request},
     task::Notice,
 };
 
@@ -77,7 +77,7 @@ pub struct Decision {
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Dress(Dress),
+    NodePatch(NodePatch),
     /// It never takes a member away.
     Resize {
         group: String,
@@ -108,13 +108,13 @@ pub fn is_ready(status: &serde_json::Value) -> bool {
 }
 
 /// A deletion cannot be taken back, and the version that stored the request would roll it back.
-fn is_frozen(seen: &Snapshot, request: &str) -> bool {
-    seen.requests.get(request).is_some_and(|it| it.problem().is_some())
-        || seen.open_cycles().any(|cycle| cycle.request == request && cycle.problem().is_some())
+fn is_frozen(snapshot: &Snapshot, request: &str) -> bool {
+    snapshot.requests.get(request).is_some_and(|it| it.problem().is_some())
+        || snapshot.open_cycles().any(|cycle| cycle.request == request && cycle.problem().is_some())
 }
 
 /// Decides what to do next. `seen` is read for nodes, pods, and others' requests and sets.
-pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
+pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
     let set = &view.set;
     let mut decision = Decision { status: set.status.clone(), ..Decision::default() };
     if let Some(problem) = &set.malformed {
@@ -127,10 +127,10 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
     let specs = &set.spec.rke_config.machine_pools;
     let read: Vec<_> = specs
         .iter()
-        .map(|spec| Pool::read(view, seen, settings, spec, renew_before, now))
+        .map(|spec| Pool::read(view, snapshot, settings, spec, renew_before, now))
         .collect();
     let pools: Vec<_> = read.iter().flatten().collect();
-    operations::follow(view, seen, &pools, &mut decision, now);
+    operations::follow(view, snapshot, &pools, &mut decision, now);
 
     let mut tiers = Tiers::new(view, &pools, &decision.status);
     decision.status.pools = specs
@@ -153,9 +153,9 @@ pub fn decide(view: &View, seen: &Snapshot, settings: &Settings, now: Timestamp)
     let strays = request::of_removed_pools(view)
         .map(|it| (String::new(), Step::DeleteRequest(it.meta.clone())));
     decision.steps.extend(strays);
-    decision
-        .steps
-        .retain(|(_, step)| !matches!(step, Step::DeleteRequest(it) if is_frozen(seen, &it.name)));
+    decision.steps.retain(
+        |(_, step)| !matches!(step, Step::DeleteRequest(it) if is_frozen(snapshot, &it.name)),
+    );
     report::of_set(view, &mut decision.status, now);
     decision
 }

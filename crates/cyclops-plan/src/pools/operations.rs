@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Decision, Step, View, admission::own_secret, pool::Pool};
 use crate::{
     Snapshot, Timestamp, condition, etcd,
-    record::{Etcd, PoolSet},
+    model::{Etcd, PoolSet},
     task::Notice,
     time::TimeExt,
 };
@@ -117,13 +117,13 @@ fn note_change<T: Clone + PartialEq>(
 
 pub(super) fn follow(
     view: &View,
-    seen: &Snapshot,
+    snapshot: &Snapshot,
     pools: &[&Pool<'_>],
     decision: &mut Decision,
     now: Timestamp,
 ) {
     let Decision { status, notices, steps } = decision;
-    let mut etcd = Liaison { view, seen, steps, policy: Ok(()) };
+    let mut etcd = Liaison { view, snapshot, steps, policy: Ok(()) };
     let policy = etcd.keep_policy();
     etcd.policy.clone_from(&policy);
     status.conditions.retain(|it| it.type_ != "SnapshotPolicy" || policy.is_err());
@@ -224,7 +224,7 @@ fn policy_of(set: &PoolSet) -> Result<Option<SnapshotPolicy>, String> {
 /// Speaks to the EtcdCluster by its annotations, since its spec is its user's.
 struct Liaison<'a> {
     view: &'a View,
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     steps: &'a mut Vec<(String, Step)>,
     /// What is wrong with the store, if anything is.
     policy: Result<(), String>,
@@ -236,7 +236,7 @@ impl<'a> Liaison<'a> {
             self.view.set.spec.etcd_cluster_ref.as_ref().ok_or("it needs etcdClusterRef")?;
         let set = &self.view.set;
         let mut rivals = self
-            .seen
+            .snapshot
             .pool_sets
             .iter()
             .filter(|it| it.spec.etcd_cluster_ref.as_ref() == Some(reference));

@@ -5,7 +5,7 @@ use cyclops_api::cyclops::v1alpha1::{MachinePoolStatus, RKEMachinePool, Rollout}
 use super::{CloudGroup, Settings, View, admission};
 use crate::{
     Snapshot, Timestamp,
-    record::{MemberState, Node, PoolSet},
+    model::{MemberState, Node, PoolSet},
     text,
     time::TimeExt,
 };
@@ -32,7 +32,7 @@ impl Tier {
 
 pub(super) struct Pool<'a> {
     pub(super) view: &'a View,
-    pub(super) seen: &'a Snapshot,
+    pub(super) snapshot: &'a Snapshot,
     pub(super) spec: &'a RKEMachinePool,
     pub(super) stored: MachinePoolStatus,
     pub(super) name: &'a str,
@@ -79,14 +79,14 @@ pub(super) fn count<T>(items: impl IntoIterator<Item = T>) -> u32 {
 impl<'a> Pool<'a> {
     pub(super) fn read(
         view: &'a View,
-        seen: &'a Snapshot,
+        snapshot: &'a Snapshot,
         settings: &Settings,
         spec: &'a RKEMachinePool,
         renew_before: Option<Timestamp>,
         now: Timestamp,
     ) -> Result<Self, String> {
         let mut groups = Vec::new();
-        for name in admission::admit(&view.set, spec, seen, settings)? {
+        for name in admission::admit(&view.set, spec, snapshot, settings)? {
             let (name, cloud) = view
                 .groups
                 .get_key_value(&name)
@@ -103,7 +103,7 @@ impl<'a> Pool<'a> {
             ));
         }
         let machines = groups.iter().flat_map(|&(group, cloud)| {
-            let members = seen.nodes_of(&cloud.group).filter(|(_, member, _)| member.counts());
+            let members = snapshot.nodes_of(&cloud.group).filter(|(_, member, _)| member.counts());
             members.map(move |(instance, member, node)| Machine {
                 instance,
                 zone: &member.zone,
@@ -124,7 +124,7 @@ impl<'a> Pool<'a> {
             .collect();
         Ok(Self {
             view,
-            seen,
+            snapshot,
             spec,
             stored: stored(&view.set, spec),
             name,

@@ -3,7 +3,7 @@
 use cyclops_api::cyclops::v1alpha1::{MachinePoolSetStatus, MachinePoolStatus};
 
 use super::{
-    Step, View, dress,
+    Step, View, node_patch,
     pool::{Pool, count},
     support,
     work::Outcome,
@@ -23,7 +23,7 @@ pub(super) fn of_pool(pool: &Pool<'_>, outcome: &Outcome) -> MachinePoolStatus {
         .with_up_to_date(count(pool.machines.iter().filter(|it| !it.is_outdated)))
         .with_group(pool.name)
         .with_former_groups(pool.former.iter().map(|(name, _)| *name))
-        .with_tags(dress::own_tags(pool));
+        .with_tags(node_patch::own_tags(pool));
     status.display_name.clone_from(&pool.spec.display_name);
     status.rollout = pool.rollout();
     if outcome.steps.iter().any(|it| matches!(it, Step::Submit(_))) {

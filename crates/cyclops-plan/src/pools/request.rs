@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Timestamp,
-    record::{PoolSet, Request},
+    model::{PoolSet, Request},
     text,
 };
 

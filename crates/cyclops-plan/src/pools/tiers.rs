@@ -9,7 +9,7 @@ use super::{
     pool::{Machine, Pool, Tier, count},
     request::{Purpose, open_request},
 };
-use crate::record::Request;
+use crate::model::Request;
 
 pub(super) struct Tiers {
     by_tier: BTreeMap<Tier, Load>,
@@ -111,7 +111,7 @@ impl Tiers {
             count(request.spec.node_names.iter().chain(&request.spec.instances));
     }
 
-    pub(super) fn await_turn(&self, pool: &Pool<'_>) -> Result<(), String> {
+    pub(super) fn check_turn(&self, pool: &Pool<'_>) -> Result<(), String> {
         let earlier = self.by_tier.range(..pool.tier()).find_map(|(_, load)| load.rolling.as_ref());
         let paused = pool.spec.paused.then(|| "it is paused".to_owned());
         let breaker = pool.has_too_many_unhealthy().then(|| pool.breaker()).flatten();
@@ -124,5 +124,8 @@ impl Tiers {
 }
 
 fn size_of(request: &Request) -> u32 {
-    request.order.as_ref().map_or(1, |order| count(order.names.iter().chain(&order.spec.instances)))
+    request
+        .validated
+        .as_ref()
+        .map_or(1, |validated| count(validated.names.iter().chain(&validated.spec.instances)))
 }

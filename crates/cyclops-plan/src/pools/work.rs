@@ -8,12 +8,12 @@ use cyclops_api::{
 };
 
 use super::{
-    CloudGroup, Step, dress,
+    CloudGroup, Step, node_patch,
     pool::{Machine, Pool, count},
     request::{PURPOSES, Purpose, ended},
     tiers::Tiers,
 };
-use crate::{record::Request, snapshot::CLOUD_LAG, text, time::TimeExt};
+use crate::{model::Request, snapshot::CLOUD_LAG, text, time::TimeExt};
 
 /// A bad image would otherwise be launched and rolled back without pause.
 const RETRIED_AFTER: Duration = Duration::from_mins(30);
@@ -30,13 +30,13 @@ type Next = Result<Option<Step>, String>;
 
 pub(super) fn plan(pool: &Pool<'_>, tiers: &mut Tiers) -> Outcome {
     let mut outcome = Outcome::default();
-    dress::nodes(pool, &mut outcome);
-    outcome.steps.extend(dress::tags(pool));
+    node_patch::nodes(pool, &mut outcome);
+    outcome.steps.extend(node_patch::tags(pool));
     outcome.notes.extend(pool.cloud.doubts.iter().cloned());
     let chores = [Pool::grow, Pool::shrink, Pool::repair, Pool::leave_former_group, Pool::roll];
-    let next = match pool.await_rest() {
+    let next = match pool.check_rest() {
         Ok(None) => {
-            outcome.steps.extend(dress::strays(pool));
+            outcome.steps.extend(node_patch::strays(pool));
             chores.into_iter().find_map(|chore| {
                 chore(pool, tiers).unwrap_or_else(|note| {
                     outcome.notes.push(note);
@@ -60,10 +60,10 @@ pub(super) fn plan(pool: &Pool<'_>, tiers: &mut Tiers) -> Outcome {
 impl<'a> Pool<'a> {
     /// Whether a running request would remove machines that need no longer go.
     fn regrets(&self, purpose: Purpose, request: &Request) -> bool {
-        let Ok(order) = &request.order else { return false };
+        let Ok(validated) = &request.validated else { return false };
         let is_target = |it: &Machine<'_>| {
-            order.names.contains(it.name())
-                || order.spec.instances.iter().any(|id| id == it.instance)
+            validated.names.contains(it.name())
+                || validated.spec.instances.iter().any(|id| id == it.instance)
         };
         let left: Vec<_> = self.machines_of(self.name).filter(is_target).collect();
         match purpose {
@@ -77,7 +77,7 @@ impl<'a> Pool<'a> {
     }
 
     /// While any request works on a group, its size and its members are not what they seem.
-    fn await_rest(&self) -> Next {
+    fn check_rest(&self) -> Next {
         if let Some((purpose, request)) = self.open_request() {
             if !request.deleting && self.regrets(purpose, request) {
                 return Ok(Some(Step::DeleteRequest(request.meta.clone())));
@@ -91,11 +91,11 @@ impl<'a> Pool<'a> {
         }
         let is_ours = |group: &str| self.groups().any(|it| it == group);
         let others = self
-            .seen
+            .snapshot
             .requests
             .iter()
             .filter(|it| it.is_running() && it.groups.iter().any(|it| is_ours(it)));
-        let cycles = self.seen.open_cycles().filter(|it| !it.is_done() && is_ours(it.group()));
+        let cycles = self.snapshot.open_cycles().filter(|it| !it.is_done() && is_ours(it.group()));
         if let Some(other) =
             others.map(|it| &it.meta.name).chain(cycles.map(|it| &it.request)).next()
         {
@@ -110,7 +110,7 @@ impl<'a> Pool<'a> {
 
     fn submit(&self, purpose: Purpose, machines: &[Machine<'a>], surges: bool) -> Next {
         let Some(group) = machines.first().map(|it| it.group) else { return Ok(None) };
-        self.await_node_in(group)?;
+        self.check_node_in(group)?;
         let mut nodes = self.machines_of(group).filter_map(|it| it.node);
         if let Some(node) =
             nodes.find(|it| it.labels.get(keys::POOL_GROUP) != Some(&text::digest(group)))
@@ -147,7 +147,7 @@ impl<'a> Pool<'a> {
         })
     }
 
-    fn await_node_in(&self, group: &'a str) -> Result<(), String> {
+    fn check_node_in(&self, group: &'a str) -> Result<(), String> {
         let machines: Vec<_> = self.machines_of(group).collect();
         if machines.is_empty() || machines.iter().any(|it| it.node.is_some()) {
             return Ok(());
@@ -161,7 +161,7 @@ impl<'a> Pool<'a> {
     fn grow(&self, tiers: &Tiers) -> Next {
         let (wanted, old) =
             (self.wanted(), count(self.machines.iter().filter(|it| it.group != self.name)));
-        let surge = if tiers.await_turn(self).is_ok() { self.limits()?.0 } else { 0 };
+        let surge = if tiers.check_turn(self).is_ok() { self.limits()?.0 } else { 0 };
         let (size, most) = (
             wanted.min(wanted.saturating_add(surge).saturating_sub(old)),
             self.cloud.group.max_size,
@@ -209,7 +209,7 @@ impl<'a> Pool<'a> {
             return Ok(Ok((group.size - floor).try_into().unwrap_or(0)));
         }
         // With a launch under way, the group would terminate a node of its own choice.
-        self.await_node_in(name)?;
+        self.check_node_in(name)?;
         if cloud.launch_failure.is_none() {
             return Err(format!("group {name} is launching, and shrinks afterwards"));
         }
@@ -266,7 +266,7 @@ impl<'a> Pool<'a> {
 
     fn leave_former_group(&self, tiers: &Tiers) -> Next {
         let Some(&(name, cloud)) = self.former.first() else { return Ok(None) };
-        tiers.await_turn(self)?;
+        tiers.check_turn(self)?;
         match self.excess(name, cloud, 0)? {
             Ok(0) => Ok(None),
             Ok(excess) => self.replace(tiers, self.machines_of(name).take(excess), None),
@@ -286,7 +286,7 @@ impl<'a> Pool<'a> {
         if outdated.peek().is_none() || !self.former.is_empty() {
             return Ok(None);
         }
-        tiers.await_turn(self)?;
+        tiers.check_turn(self)?;
         if let Some(fresh) = self.fresh_and_outdated() {
             return Err(format!(
                 "its rollout has stopped: {} is new, and outdated too",

@@ -12,7 +12,7 @@ use cyclops_api::{
 use crate::{
     Timestamp,
     hook::HookKind,
-    record::{Meta, Name},
+    model::{Meta, Name},
     task::{Action, ClusterCall, Failure, FailureKind, Outcome, Subject, Task},
     time::TimeExt,
 };
@@ -39,7 +39,7 @@ pub(crate) struct Calls {
 pub(crate) struct Call {
     pub(crate) is_running: bool,
     /// A failed write may have landed. Nothing is decided for its subject until this has been read.
-    pub(crate) doubt: Option<Action>,
+    pub(crate) read_back: Option<Action>,
     /// The version of its Node that a mark was too old for.
     outdated_version: Option<u64>,
     pub(crate) failure: Option<Failure>,
@@ -47,7 +47,7 @@ pub(crate) struct Call {
     /// The owner of the marks, or of the disruption, that it writes.
     pub(crate) marks_of: Option<Name>,
     /// For an eviction: the pod's budget, as it was when we asked.
-    pub(crate) budget: Option<Meta>,
+    pub(crate) pdb: Option<Meta>,
     /// And the version of the pod.
     pub(crate) pod_version: u64,
     /// Taking the labels off the pod has been refused.
@@ -65,7 +65,7 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn is_busy(&self) -> bool {
-        self.is_running || self.doubt.is_some()
+        self.is_running || self.read_back.is_some()
     }
 
     /// The last failure, but for a conflict that the next try should cure. A kubelet that has just
@@ -117,7 +117,7 @@ impl Calls {
             && !call.is_running
             && call.outdated_version.is_some_and(|outdated| node.version > outdated)
         {
-            (call.doubt, call.outdated_version) = (None, None);
+            (call.read_back, call.outdated_version) = (None, None);
             self.open.remove(&subject);
         }
     }
@@ -132,8 +132,8 @@ impl Calls {
             Some(Action::Cluster(ClusterCall::Mark { from, to, .. })) => {
                 call.marks_of = to.owner.clone().or(from.owner.clone());
             }
-            Some(Action::Cluster(ClusterCall::Evict { budget, pod, .. })) => {
-                (call.budget, call.pod_version) = (budget.clone(), pod.version);
+            Some(Action::Cluster(ClusterCall::Evict { pdb, pod, .. })) => {
+                (call.pdb, call.pod_version) = (pdb.clone(), pod.version);
             }
             Some(Action::Cluster(ClusterCall::CreateDisruption(disruption))) => {
                 call.marks_of = disruption.annotations().get(keys::MARKED_BY).map(Name::from);
@@ -154,14 +154,10 @@ impl Calls {
         let grant = call.grant.take();
         match outcome {
             // The write that was in doubt still counts as failed, so that its repeats back off.
-            Ok(()) if call.doubt.is_some() => call.doubt = None,
+            Ok(()) if call.read_back.is_some() => call.read_back = None,
             Ok(()) => {
-                *call = Call {
-                    ended: now,
-                    asked: call.asked,
-                    budget: call.budget.take(),
-                    ..Call::default()
-                }
+                *call =
+                    Call { ended: now, asked: call.asked, pdb: call.pdb.take(), ..Call::default() }
             }
             Err((index, failure)) => {
                 if grant.is_some()
@@ -170,7 +166,7 @@ impl Calls {
                 {
                     call.unanswered_grant = grant;
                 }
-                call.doubt = match task.actions.get(index) {
+                call.read_back = match task.actions.get(index) {
                     Some(Action::Cluster(call)) => call.reread().map(Action::from),
                     _ => None,
                 };
@@ -188,8 +184,7 @@ impl Calls {
                         Some(Action::Cluster(ClusterCall::Release { .. }))
                     );
                 // A budget that has said no is asked again when it or the pod changes, and not on a timer.
-                let awaits_budget =
-                    failure.kind == FailureKind::OverBudget && call.budget.is_some();
+                let awaits_budget = failure.kind == FailureKind::OverBudget && call.pdb.is_some();
                 let most = match task.subject {
                     _ if awaits_budget => 0,
                     // Until its status is written, a request cannot say what it waits for.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::shutdowns::Shutdowns;
 use crate::{
     Timestamp,
-    record::{Group, Instance, InstanceState},
+    model::{Group, Instance, InstanceState},
     task::{CloudChange, FailureKind},
     time::TimeExt,
 };
@@ -47,7 +47,7 @@ pub(crate) struct GroupView {
     /// When our last change ended.
     pub(crate) changed: Timestamp,
     /// When a change last ended without our knowing what it did.
-    pub(crate) doubted: Timestamp,
+    pub(crate) unanswered: Timestamp,
     /// What our recent changes must show in a read that has caught up with them. A change and its
     /// reversal both stay, since a read from before the first looks like one from after the second.
     expected: Vec<(Fact, (i64, Timestamp))>,
@@ -111,6 +111,11 @@ impl GroupView {
 impl Cloud {
     pub(crate) fn group(&self, name: &str) -> Option<&GroupView> {
         self.groups.get(name)
+    }
+
+    /// What the group was last seen to be, however long ago.
+    pub(crate) fn last_read(&self, name: &str) -> Option<&Group> {
+        Some(&self.groups.get(name)?.read.as_ref()?.value)
     }
 
     pub(crate) fn instance(&self, id: &str) -> Option<&Read<Instance>> {
@@ -198,9 +203,9 @@ impl Cloud {
             Ok(()) => view.expect(change, now),
             // A batch takes several calls, and only the last of them need have failed.
             Err(_) if matches!(change, CloudChange::RequestReplacements { .. }) => {
-                view.doubted = now;
+                view.unanswered = now;
             }
-            Err(FailureKind::Unknown) => view.doubted = now,
+            Err(FailureKind::Unknown) => view.unanswered = now,
             Err(_) => {}
         }
     }

@@ -10,7 +10,7 @@ use cyclops_api::nodedisruption::v1alpha1::{NodeDisruptionState, keys};
 use super::{Snapshot, Table, pairs::Pairs, selections::Selections};
 use crate::{
     Timestamp,
-    record::{Disruption, Name, Node, Record},
+    model::{Disruption, Index, Name, Node, Record},
 };
 
 #[derive(Debug, Default)]
@@ -165,7 +165,7 @@ impl Snapshot {
 
     /// Those that some request has made.
     pub(crate) fn owned_disruptions(&self) -> impl Iterator<Item = &Disruption> {
-        self.disruptions.indexed(0)
+        self.disruptions.indexed(Index::Owner)
     }
 
     /// Those that the `budgets` controller has work with, each with when that is due, soonest first.

@@ -21,7 +21,7 @@ pub(crate) use self::{
 };
 pub use self::{
     cloud::CLOUD_LAG,
-    protection::{BudgetPolicy, Standing},
+    protection::{BudgetPolicy, BudgetUsage},
     table::{Change, Table},
 };
 use self::{
@@ -29,10 +29,10 @@ use self::{
 };
 use crate::{
     Timestamp,
-    record::{
-        Attachment, Budget, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
-        Etcd, Group, Instance, Member, Meta, Name, Node, NodeGroup, Order, Pod, PodPhase, PoolSet,
-        Request, Revision, Volume, Workload,
+    model::{
+        Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Etcd, Group,
+        Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod, PodPhase, PoolSet, Request,
+        Revision, Subset, ValidatedSpec, Volume, Workload,
     },
     task::{Action, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
@@ -51,7 +51,7 @@ const DEPARTURES_KEPT_FOR: Duration = Duration::from_mins(5);
 pub struct Snapshot {
     pub nodes: Table<Node>,
     pub pods: Table<Pod>,
-    pub budgets: Table<Budget>,
+    pub pdbs: Table<Pdb>,
     pub replica_sets: Table<Workload>,
     pub stateful_sets: Table<Workload>,
     pub deployments: Table<Deployment>,
@@ -91,7 +91,7 @@ pub struct Snapshot {
 pub enum Observation {
     Node(Change<Node>),
     Pod(Change<Pod>),
-    Budget(Change<Budget>),
+    Pdb(Change<Pdb>),
     ReplicaSet(Change<Workload>),
     StatefulSet(Change<Workload>),
     Deployment(Change<Deployment>),
@@ -154,7 +154,7 @@ impl Snapshot {
     /// Whether every kind that the engine reads has been listed. Nothing is decided on a part of the truth.
     pub fn is_complete(&self) -> bool {
         self.knows_budgets()
-            && self.budgets.is_complete()
+            && self.pdbs.is_complete()
             && self.replica_sets.is_complete()
             && self.stateful_sets.is_complete()
             && self.deployments.is_complete()
@@ -204,7 +204,7 @@ impl Snapshot {
                 self.deployments.apply(Change::Deleted(it))
             }
             Observation::Deployment(change) => self.deployments.apply(change),
-            Observation::Budget(change) => self.budgets.apply(change),
+            Observation::Pdb(change) => self.pdbs.apply(change),
             Observation::ReplicaSet(change) => self.replica_sets.apply(change),
             Observation::StatefulSet(change) => self.stateful_sets.apply(change),
             Observation::Claim(change) => self.claims.apply(change),
@@ -215,7 +215,7 @@ impl Snapshot {
             }
             Observation::Request(change) => {
                 self.requests.apply(*change);
-                self.follow_orders();
+                self.follow_requests();
             }
             Observation::Cycle(change) => self.cycles.apply(*change),
             Observation::NodeGroup(change) => self.node_groups.apply(*change),
@@ -242,7 +242,7 @@ impl Snapshot {
     fn store_node(&mut self, mut change: Change<Node>, now: Timestamp) {
         // Each pass reads the owner of every target, and one copy stays in the cache.
         if let Some(owner) = change.record_mut().and_then(|node| node.marks.owner.as_mut()) {
-            self.nodes.share_key(1, owner);
+            self.nodes.share_key(Index::Owner, owner);
         }
         if let Change::Watched(node) = &change
             && self.node_of(&node.provider_id).is_none()
@@ -266,12 +266,13 @@ impl Snapshot {
         }
     }
 
-    fn follow_orders(&mut self) {
+    fn follow_requests(&mut self) {
         let unfinished = self.requests.iter().filter(|request| !request.has_ended());
-        let orders: Vec<_> = unfinished.filter_map(|request| request.order.as_ref().ok()).collect();
-        self.targeted.retain(|digest| orders.iter().any(|order| order.digest == digest));
-        for order in orders {
-            self.targeted.set(&order.digest, Some(&order.selector), &self.nodes);
+        let specs: Vec<_> =
+            unfinished.filter_map(|request| request.validated.as_ref().ok()).collect();
+        self.targeted.retain(|digest| specs.iter().any(|validated| validated.digest == digest));
+        for validated in specs {
+            self.targeted.set(&validated.digest, Some(&validated.selector), &self.nodes);
         }
     }
 
@@ -281,7 +282,7 @@ impl Snapshot {
             pod.node.clone_from(&neighbour.node);
         }
         let Some(owner) = pod.owner.clone() else { return };
-        let siblings = || self.pods.find(1, &owner.uid).rev().take(SIBLINGS_COMPARED);
+        let siblings = || self.pods.find(Index::Owner, &owner.uid).rev().take(SIBLINGS_COMPARED);
         if let Some(twin) = siblings().find(|sibling| sibling.traits == pod.traits) {
             pod.traits = twin.traits.clone();
         } else if let Some(sibling) = siblings().find(|sibling| sibling.owner == pod.owner) {
@@ -321,7 +322,7 @@ impl Snapshot {
 
     /// If a kubelet has registered under two names, the later one.
     pub fn node_of(&self, instance: &str) -> Option<&Node> {
-        self.nodes.find(0, instance).max_by_key(|node| node.meta.created)
+        self.nodes.find(Index::Instance, instance).max_by_key(|node| node.meta.created)
     }
 
     /// The same for each member of a group, at a fraction of the cost of looking each one up.
@@ -329,7 +330,7 @@ impl Snapshot {
         &'a self,
         group: &'a Group,
     ) -> impl Iterator<Item = (&'a str, &'a Member, Option<&'a Node>)> {
-        let mut find = self.nodes.finder(0);
+        let mut find = self.nodes.finder(Index::Instance);
         group.members.iter().map(move |(instance, member)| {
             let nodes = find(instance).iter().map(AsRef::as_ref);
             (instance.as_str(), member, nodes.max_by_key(|node| node.meta.created))
@@ -339,50 +340,45 @@ impl Snapshot {
     /// For the order of an unfinished request.
     pub(crate) fn selected_by<'a>(
         &'a self,
-        order: &Order,
+        validated: &ValidatedSpec,
     ) -> impl Iterator<Item = &'a Node> + use<'a> {
-        self.targeted.of(&order.digest)
+        self.targeted.of(&validated.digest)
     }
 
     /// Those whose marks name a request of ours.
     pub fn marked_nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes
-            .index_keys(1)
-            .filter(|owner| !owner.is_empty())
-            .flat_map(|owner| self.nodes.find(1, owner))
+        self.nodes.indexed(Index::Owner)
     }
 
     pub(crate) fn nodes_marked_by_go(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.find(1, "")
+        self.nodes.subset(Subset::MarkedByGo)
     }
 
     pub(crate) fn latest_revision(&self, set: &DaemonSet) -> Option<&Revision> {
-        self.revisions.find(0, &set.meta.uid).max_by_key(|revision| revision.number)
+        self.revisions.find(Index::Owner, &set.meta.uid).max_by_key(|revision| revision.number)
     }
 
     pub(crate) fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.pods.find(0, node)
+        self.pods.find(Index::Node, node)
     }
 
     pub fn pods_of<'a>(&'a self, owner_uid: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.pods.find(1, owner_uid)
+        self.pods.find(Index::Owner, owner_uid)
     }
 
     /// Those that we have taken out of their ReplicaSets.
     pub(crate) fn released_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.find(1, "")
+        self.pods.subset(Subset::Released)
     }
 
     pub(crate) fn unscheduled_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.find(0, "")
+        self.pods.subset(Subset::Unscheduled)
     }
 
     /// Pods whose Node has been deleted. They may still run, until they are collected.
     pub(crate) fn orphaned_pods(&self) -> impl Iterator<Item = &Pod> {
-        let hosts = self
-            .pods
-            .index_keys(0)
-            .filter(|host| !host.is_empty() && self.nodes.get(host).is_none());
+        let hosts = self.pods.entries(Index::Node).map(|(host, _)| host);
+        let hosts = hosts.filter(|host| self.nodes.get(host).is_none());
         // Anybody can name a node that never was, but only a kubelet starts a pod.
         hosts.flat_map(|host| self.pods_on(host)).filter(|pod| pod.phase != PodPhase::Pending)
     }
@@ -391,21 +387,21 @@ impl Snapshot {
         &'a self,
         host: &str,
     ) -> impl Iterator<Item = &'a Volume> + use<'a> {
-        self.volumes.find(0, host)
+        self.volumes.find(Index::Node, host)
     }
 
     pub(crate) fn attachments_on<'a>(
         &'a self,
         node: &str,
     ) -> impl Iterator<Item = &'a Attachment> + use<'a> {
-        self.attachments.find(0, node)
+        self.attachments.find(Index::Node, node)
     }
 
     /// The PodDisruptionBudgets that cover it. `None` if they are too many or too long to compare.
-    pub(crate) fn budgets_of<'a>(&'a self, pod: &Pod) -> Option<Vec<&'a Budget>> {
+    pub(crate) fn pdbs_of<'a>(&'a self, pod: &Pod) -> Option<Vec<&'a Pdb>> {
         let (anchors, mut requirements) = (pod.labels.anchors(&pod.namespace), 0);
         let mut covering = Vec::new();
-        for budget in anchors.flat_map(|anchor| self.budgets.find(0, &anchor)) {
+        for budget in anchors.flat_map(|anchor| self.pdbs.find(Index::Anchor, &anchor)) {
             requirements += budget.selector.as_ref().map_or(0, |it| it.keys().count()).max(1);
             if requirements > MOST_REQUIREMENTS_COMPARED {
                 return None;
@@ -423,24 +419,24 @@ impl Snapshot {
 
     /// Whether its owner takes it, and its data, off a node that is cordoned.
     pub(crate) fn moves_itself(&self, pod: &Pod) -> bool {
-        self.budgets_of(pod).into_iter().flatten().any(|budget| budget.resolves_itself)
+        self.pdbs_of(pod).into_iter().flatten().any(|budget| budget.resolves_itself)
     }
 
     /// The same, or its budgets are too many to tell. No drain policy may force such a pod.
     pub(crate) fn may_move_itself(&self, pod: &Pod) -> bool {
-        self.budgets_of(pod).is_none_or(|all| all.iter().any(|budget| budget.resolves_itself))
+        self.pdbs_of(pod).is_none_or(|all| all.iter().any(|budget| budget.resolves_itself))
     }
 
     pub(crate) fn cycles_of<'a>(
         &'a self,
         request: &Request,
     ) -> impl Iterator<Item = &'a Cycle> + use<'a> {
-        self.cycles.find(0, &request.meta.uid)
+        self.cycles.find(Index::Owner, &request.meta.uid)
     }
 
     /// Those that have work left, or a finalizer. Finished requests may keep thousands of others.
     pub fn open_cycles(&self) -> impl Iterator<Item = &Cycle> {
-        self.cycles.indexed(1)
+        self.cycles.subset(Subset::Open)
     }
 
     pub(crate) fn owner_of(&self, cycle: &Cycle) -> Option<&Request> {
@@ -458,11 +454,11 @@ mod tests {
             let meta = Meta { name: "a".into(), uid: uid.into(), version, ..Meta::default() };
             Observation::Node(Change::Watched(Node { meta, ready, ..Node::default() }))
         };
-        let mut seen = Snapshot::default();
-        assert!(!seen.is_heartbeat(&report("first", 1, true)));
-        seen.observe(report("first", 1, true), Timestamp::UNIX_EPOCH);
-        assert!(seen.is_heartbeat(&report("first", 2, true)));
-        assert!(!seen.is_heartbeat(&report("first", 2, false)));
-        assert!(!seen.is_heartbeat(&report("second", 2, true)));
+        let mut snapshot = Snapshot::default();
+        assert!(!snapshot.is_heartbeat(&report("first", 1, true)));
+        snapshot.observe(report("first", 1, true), Timestamp::UNIX_EPOCH);
+        assert!(snapshot.is_heartbeat(&report("first", 2, true)));
+        assert!(!snapshot.is_heartbeat(&report("first", 2, false)));
+        assert!(!snapshot.is_heartbeat(&report("second", 2, true)));
     }
 }

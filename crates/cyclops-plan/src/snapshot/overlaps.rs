@@ -3,7 +3,7 @@
 use super::Snapshot;
 use crate::{
     Timestamp,
-    record::{Deployment, Name, Pod, TEMPLATE_HASH},
+    model::{Deployment, Name, Pod, TEMPLATE_HASH},
 };
 
 impl Snapshot {

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::record::Name;
+use crate::model::Name;
 
 /// A many-to-many index, which is looked up by its first name.
 #[derive(Debug, Default, PartialEq)]

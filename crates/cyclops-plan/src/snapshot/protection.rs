@@ -7,7 +7,7 @@ use cyclops_api::nodedisruption::v1alpha1::{DisruptionBudgetStatus, NodeDisrupti
 use super::{Observation, Snapshot, coverage::Cover};
 use crate::{
     Timestamp,
-    record::{Ceiling, DisruptionBudget, Name},
+    model::{Ceiling, DisruptionBudget, Name},
 };
 
 /// What the administrator says of everybody's budgets. It is applied as they are seen.
@@ -39,12 +39,12 @@ impl BudgetPolicy {
 
 /// A budget as it stands now.
 #[derive(Clone, Copy)]
-pub struct Standing<'a> {
+pub struct BudgetUsage<'a> {
     pub budget: &'a DisruptionBudget,
     cover: &'a Cover,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> BudgetUsage<'a> {
     fn of(cover: &'a Cover) -> Self {
         Self { budget: &cover.budget, cover }
     }
@@ -123,21 +123,20 @@ impl Snapshot {
         self.application_budgets.count() + self.node_budgets.count() > 0
     }
 
-    pub fn standing(&self, budget: &str) -> Option<Standing<'_>> {
-        self.coverage.cover(budget).map(Standing::of)
+    pub fn usage(&self, budget: &str) -> Option<BudgetUsage<'_>> {
+        self.coverage.cover(budget).map(BudgetUsage::of)
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = Standing<'_>> {
-        self.coverage.covers().map(Standing::of)
+    pub fn usages(&self) -> impl Iterator<Item = BudgetUsage<'_>> {
+        self.coverage.covers().map(BudgetUsage::of)
     }
 
     /// The budgets that protect any of the nodes, or may. Those of applications come first.
-    pub(crate) fn budgets_over<'a>(&'a self, nodes: &[&str]) -> Vec<Standing<'a>> {
+    pub(crate) fn budgets_over<'a>(&'a self, nodes: &[&str]) -> Vec<BudgetUsage<'a>> {
         let names: BTreeSet<_> =
             nodes.iter().flat_map(|node| self.coverage.over(self, node)).collect();
-        let mut budgets: Vec<_> =
-            names.into_iter().filter_map(|name| self.standing(name)).collect();
-        budgets.sort_by_key(|standing| standing.budget.namespace.is_empty());
+        let mut budgets: Vec<_> = names.into_iter().filter_map(|name| self.usage(name)).collect();
+        budgets.sort_by_key(|usage| usage.budget.namespace.is_empty());
         budgets
     }
 

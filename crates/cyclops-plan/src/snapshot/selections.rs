@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use cyclops_api::Selector;
 
 use super::Table;
-use crate::record::{Name, Node};
+use crate::model::{Name, Node};
 
 #[derive(Debug, Default)]
 pub(super) struct Selections(BTreeMap<Name, Selection>);

@@ -3,7 +3,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::record::{Meta, Name, Record};
+use crate::model::{Index, Listing, Meta, Name, Record, Subset};
 
 /// News of one kind of object.
 #[derive(Clone, Debug)]
@@ -47,14 +47,15 @@ impl<T: Record> Change<T> {
     }
 }
 
-/// The records of each key are in the order of their versions.
-type Index<T> = BTreeMap<Name, Vec<Arc<T>>>;
+/// Records in the order of their versions.
+type List<T> = Vec<Arc<T>>;
 
 /// The cache of one kind. It never goes back in time, so the engine reads its own writes.
 #[derive(Debug)]
 pub struct Table<T> {
     rows: BTreeMap<Name, Arc<T>>,
-    indexes: [Index<T>; 2],
+    indexes: BTreeMap<Index, BTreeMap<Name, List<T>>>,
+    subsets: BTreeMap<Subset, List<T>>,
     /// The watch has delivered everything up to this version.
     watched_version: u64,
     /// Objects that are gone, although the watch has yet to say so.
@@ -70,7 +71,8 @@ impl<T> Default for Table<T> {
     fn default() -> Self {
         Self {
             rows: BTreeMap::new(),
-            indexes: Default::default(),
+            indexes: BTreeMap::new(),
+            subsets: BTreeMap::new(),
             watched_version: 0,
             buried: BTreeSet::new(),
             unlisted: BTreeSet::new(),
@@ -110,22 +112,17 @@ impl<T: Record> Table<T> {
         self.is_complete
     }
 
-    fn index(&self, index: usize) -> &Index<T> {
-        let [first, second] = &self.indexes;
-        if index == 0 { first } else { second }
-    }
-
     pub(super) fn find<'a>(
         &'a self,
-        index: usize,
+        index: Index,
         key: &str,
     ) -> impl DoubleEndedIterator<Item = &'a T> + use<'a, T> {
-        self.index(index).get(key).into_iter().flatten().map(AsRef::as_ref)
+        self.indexes.get(&index).and_then(|it| it.get(key)).into_iter().flatten().map(AsRef::as_ref)
     }
 
-    /// The same for many keys in rising order, in one walk of the index.
-    pub(super) fn finder<'a>(&'a self, index: usize) -> impl FnMut(&str) -> &'a [Arc<T>] {
-        let mut entries = self.index(index).iter().peekable();
+    /// Finds the records of many keys in rising order, in one walk of the index.
+    pub(super) fn finder<'a>(&'a self, index: Index) -> impl FnMut(&str) -> &'a [Arc<T>] {
+        let mut entries = self.entries(index).peekable();
         move |key| {
             while entries.next_if(|(passed, _)| passed.as_str() < key).is_some() {}
             entries.next_if(|(found, _)| *found == key).map_or(&[], |(_, records)| records)
@@ -133,18 +130,31 @@ impl<T: Record> Table<T> {
     }
 
     /// Swaps the key for the index's own copy of it, if there is one.
-    pub(super) fn share_key(&self, index: usize, key: &mut Name) {
-        if let Some((known, _)) = self.index(index).get_key_value(key) {
+    pub(super) fn share_key(&self, index: Index, key: &mut Name) {
+        if let Some((known, _)) = self.indexes.get(&index).and_then(|it| it.get_key_value(key)) {
             key.clone_from(known);
         }
     }
 
-    pub(super) fn index_keys(&self, index: usize) -> impl Iterator<Item = &Name> {
-        self.index(index).keys()
+    pub(super) fn entries(&self, index: Index) -> impl Iterator<Item = (&Name, &List<T>)> {
+        self.indexes.get(&index).into_iter().flatten()
     }
 
-    pub(super) fn indexed(&self, index: usize) -> impl Iterator<Item = &T> {
-        self.index(index).values().flatten().map(AsRef::as_ref)
+    pub(super) fn indexed(&self, index: Index) -> impl Iterator<Item = &T> {
+        self.entries(index).flat_map(|(_, records)| records).map(AsRef::as_ref)
+    }
+
+    pub(super) fn subset(&self, subset: Subset) -> impl Iterator<Item = &T> {
+        self.subsets.get(&subset).into_iter().flatten().map(AsRef::as_ref)
+    }
+
+    fn list(&mut self, listing: Listing<'_>) -> &mut List<T> {
+        match listing {
+            Listing::Under(index, key) => {
+                self.indexes.entry(index).or_default().entry(key.clone()).or_default()
+            }
+            Listing::In(subset) => self.subsets.entry(subset).or_default(),
+        }
     }
 
     pub(super) fn apply(&mut self, change: Change<T>) {
@@ -172,7 +182,10 @@ impl<T: Record> Table<T> {
                 }
                 // Rows that come in order leave each node of the tree half empty, and this fills them.
                 self.rows = std::mem::take(&mut self.rows).into_iter().collect();
-                self.indexes.iter_mut().flat_map(BTreeMap::values_mut).for_each(Vec::shrink_to_fit);
+                self.indexes
+                    .values_mut()
+                    .flat_map(BTreeMap::values_mut)
+                    .for_each(Vec::shrink_to_fit);
                 self.is_complete = true;
             }
             Change::Listed(record) => {
@@ -218,12 +231,10 @@ impl<T: Record> Table<T> {
         }
         self.remove(record.key());
         let record = Arc::new(record);
-        for (index, key) in self.indexes.iter_mut().zip(record.index_keys()) {
-            if let Some(key) = key {
-                let records = index.entry(key.clone()).or_default();
-                let at = records.partition_point(|it| it.meta().version <= record.meta().version);
-                records.insert(at, record.clone());
-            }
+        for listing in record.listings().into_iter().flatten() {
+            let records = self.list(listing);
+            let at = records.partition_point(|it| it.meta().version <= record.meta().version);
+            records.insert(at, record.clone());
         }
         self.rows.insert(record.key().clone(), record);
     }
@@ -239,17 +250,15 @@ impl<T: Record> Table<T> {
     fn remove(&mut self, key: &str) {
         self.unlisted.remove(key);
         let Some(record) = self.rows.remove(key) else { return };
-        for (index, key) in self.indexes.iter_mut().zip(record.index_keys()) {
-            let Some((key, records)) = key.and_then(|key| Some((key, index.get_mut(key)?))) else {
-                continue;
-            };
+        for listing in record.listings().into_iter().flatten() {
+            let records = self.list(listing);
             let first = records.partition_point(|it| it.meta().version < record.meta().version);
             if let Some(offset) = records.iter().skip(first).position(|it| Arc::ptr_eq(it, &record))
             {
                 records.remove(first + offset);
             }
-            if records.is_empty() {
-                index.remove(key);
+            if let (true, Listing::Under(index, key)) = (records.is_empty(), listing) {
+                self.indexes.entry(index).or_default().remove(key);
             }
         }
     }
@@ -258,7 +267,7 @@ impl<T: Record> Table<T> {
 #[cfg(test)]
 mod tests {
     use super::{Change::*, *};
-    use crate::record::Node;
+    use crate::model::Node;
 
     fn node(version: u64) -> Node {
         let meta = Meta { name: "a".into(), uid: "uid".into(), version, ..Meta::default() };
@@ -268,7 +277,7 @@ mod tests {
     fn version_after(changes: impl IntoIterator<Item = Change<Node>>) -> Option<u64> {
         let mut table = Table::default();
         changes.into_iter().for_each(|change| table.apply(change));
-        assert_eq!(table.find(0, "id").count(), table.iter().count());
+        assert_eq!(table.find(Index::Instance, "id").count(), table.iter().count());
         table.get("a").map(|node| node.meta.version)
     }
 

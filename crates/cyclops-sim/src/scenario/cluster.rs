@@ -7,7 +7,7 @@ use cyclops_api::{
     atlassian::v1::{CycleMethod, CycleNodeRequestSpec, DrainPolicy, SurgeStrategy},
 };
 
-use super::{GROUP, LOCKED, SECOND_GROUP, TROUBLE, some_node_of};
+use super::{Capabilities, GROUP, LOCKED, SECOND_GROUP, TROUBLE, some_node_of};
 use crate::{
     aws::{Group, Machine},
     world::{App, GROUP_LABEL, Storage, World},
@@ -16,7 +16,7 @@ use crate::{
 const MOST_NODES: u32 = 12;
 
 /// Most are small, since a small world finds as much in less time.
-pub(super) fn world(seed: u64) -> World {
+pub(super) fn world(seed: u64, provider: Capabilities) -> World {
     let mut rng = fastrand::Rng::with_seed(seed);
     let is_large = rng.u8(..8) == 0;
     let second = if rng.u8(..3) == 0 { rng.u32(1..=if is_large { 4 } else { 2 }) } else { 0 };
@@ -25,9 +25,16 @@ pub(super) fn world(seed: u64) -> World {
     let zones = rng.usize(1..=2);
     let sizes = [(GROUP, first), (SECOND_GROUP, second), (LOCKED, locked)];
     let groups = sizes.into_iter().filter(|(_, size)| *size > 0);
-    let groups: Vec<_> = groups.map(|(name, size)| group(&mut rng, name, size, zones)).collect();
+    let mut groups: Vec<_> =
+        groups.map(|(name, size)| group(&mut rng, name, size, zones)).collect();
+    // Resizing needs headroom, and gets its replacement in whichever zone is emptiest.
+    for group in groups.iter_mut().filter(|_| !provider.can_detach) {
+        group.max_size = group.max_size.max(group.size + 1);
+        group.zones.truncate(1);
+    }
 
     let mut world = World::new(seed, groups);
+    world.capabilities = provider;
     world.reuses_names = rng.u8(..4) == 0;
     let apps = [
         App::deployment("web", rng.u32(1..=5)).with_budget(rng.i32(1..=2)),

@@ -8,8 +8,9 @@ mod trouble;
 use std::{num::NonZeroUsize, ops::Range, time::Duration};
 
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
+pub use cyclops_cloud_provider::Capabilities;
 use cyclops_plan::{
-    record::{Name, Node},
+    model::{Name, Node},
     text,
 };
 
@@ -46,15 +47,16 @@ pub enum Keep {
 }
 
 /// Runs the seeds on every core, and returns the problems of each that has any.
-pub fn run_all(seeds: Range<u64>) -> Vec<(u64, Vec<String>)> {
-    let mut outcomes = on_every_core(seeds, |seed| run(seed, Keep::Nothing).problems);
+pub fn run_all(seeds: Range<u64>, provider: Capabilities) -> Vec<(u64, Vec<String>)> {
+    let mut outcomes = on_every_core(seeds, |seed| run(seed, provider, Keep::Nothing).problems);
     outcomes.retain(|(_, problems)| !problems.is_empty());
     outcomes
 }
 
 /// A digest of each seed's transcript. A change that is to alter no behaviour must alter none.
-pub fn digests(seeds: Range<u64>) -> Vec<(u64, String)> {
-    let transcript = |seed| run(seed, Keep::Transcript).world.transcript.unwrap_or_default();
+pub fn digests(seeds: Range<u64>, provider: Capabilities) -> Vec<(u64, String)> {
+    let transcript =
+        |seed| run(seed, provider, Keep::Transcript).world.transcript.unwrap_or_default();
     on_every_core(seeds, |seed| text::digest(&transcript(seed)))
 }
 
@@ -76,8 +78,8 @@ fn on_every_core<T: Send>(seeds: Range<u64>, run: impl Fn(u64) -> T + Sync) -> V
     outcomes
 }
 
-pub fn run(seed: u64, keep: Keep) -> Run {
-    let mut world = cluster::world(seed);
+pub fn run(seed: u64, provider: Capabilities, keep: Keep) -> Run {
+    let mut world = cluster::world(seed, provider);
     world.trace = (keep == Keep::Trace).then(Vec::new);
     world.transcript = (keep == Keep::Transcript).then(String::new);
     let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::CycleNodeRequestSpec;
-use cyclops_plan::record::Cycle;
+use cyclops_plan::model::Cycle;
 use serde_json::json;
 
 use super::{FIRST, GROUP, SECOND_GROUP, TROUBLE, some_node};

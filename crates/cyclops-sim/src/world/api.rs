@@ -7,8 +7,8 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     merge_patch,
-    record::{
-        Budget, Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pod,
+    model::{
+        Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pdb, Pod,
         PodPhase, Release, Request, StatusDigest,
     },
     snapshot::{Change, Observation},
@@ -323,7 +323,7 @@ impl World {
             let skipped = pod.node.as_ref().and_then(|node| self.skipped_check(node));
             self.cluster.facts.extend(skipped.map(Fact::CheckSkipped));
             if let Some(budget) = charged {
-                self.cluster.edit(&budget, |budget: &mut Budget| budget.disruptions_allowed -= 1);
+                self.cluster.edit(&budget, |budget: &mut Pdb| budget.disruptions_allowed -= 1);
             }
             self.cluster.facts.push(Fact::Evicted(uid.clone()));
             self.delete_pod(uid);

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
-use cyclops_plan::record::{
-    Budget, Deployment, Name, Owner, Pod, PodTraits, Residence, Resources, TEMPLATE_HASH, Workload,
+use cyclops_plan::model::{
+    Deployment, Name, Owner, Pdb, Pod, PodTraits, Residence, Resources, TEMPLATE_HASH, Workload,
 };
 
 use super::World;
@@ -155,7 +155,7 @@ impl World {
                 let mut meta = self.cluster.meta(&format!("{name}-{index}"));
                 meta.uid = meta.name.clone();
                 let selector = format!("app={name}").parse().ok();
-                self.cluster.put(Budget::new(meta, "default".into(), selector));
+                self.cluster.put(Pdb::new(meta, "default".into(), selector));
             }
             self.apps.push(app);
         }

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 
 use cyclops_plan::{
     Timestamp,
-    record::{
-        Attachment, Budget, Claim, Cycle, Deployment, Disruption, DisruptionBudget, Meta, Name,
-        Node, Pod, Record, Request, Volume, Workload,
+    model::{
+        Attachment, Claim, Cycle, Deployment, Disruption, DisruptionBudget, Meta, Name, Node, Pdb,
+        Pod, Record, Request, Volume, Workload,
     },
     snapshot::{Change, Observation},
 };
@@ -24,7 +24,7 @@ pub struct Cluster {
     pub nodes: BTreeMap<Name, Node>,
     pub(super) whole_nodes: BTreeMap<Name, core::Node>,
     pub pods: BTreeMap<Name, Pod>,
-    pub budgets: BTreeMap<Name, Budget>,
+    pub budgets: BTreeMap<Name, Pdb>,
     pub workloads: BTreeMap<Name, Workload>,
     pub deployments: BTreeMap<Name, Deployment>,
     pub claims: BTreeMap<Name, Claim>,
@@ -98,7 +98,7 @@ stored!(0, Node in nodes, Observation::Node,
 stored!(1, Pod in pods, Observation::Pod,
     |it, _| Fact::Pod(read(wire::pod(it))),
     |it| Fact::PodGone(it.meta.uid.clone()));
-stored!(2, Budget in budgets, Observation::Budget,
+stored!(2, Pdb in budgets, Observation::Pdb,
     |it, _| Fact::Budget(read(wire::budget(it))),
     |it| Fact::BudgetGone(it.meta.uid.clone()));
 stored!(3, Workload in workloads, Observation::ReplicaSet);
@@ -204,7 +204,7 @@ impl Cluster {
         [
             self.list::<Node>(),
             self.list::<Pod>(),
-            self.list::<Budget>(),
+            self.list::<Pdb>(),
             self.list::<Workload>(),
             self.list::<Claim>(),
             self.list::<Volume>(),

@@ -2,9 +2,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use cyclops_plan::record::{
-    Affinity, Attachment, Binding, Budget, Claim, Cycle, Disruption, Name, Node, Pod, Request,
-    Volume,
+use cyclops_plan::model::{
+    Affinity, Attachment, Binding, Claim, Cycle, Disruption, Name, Node, Pdb, Pod, Request, Volume,
 };
 
 use super::{Storage, World};
@@ -113,7 +112,7 @@ impl World {
     }
 
     /// Those of the application's PodDisruptionBudgets whose status is out of date, with a new one.
-    fn recounted_budgets(&self, index: usize) -> Vec<Budget> {
+    fn recounted_budgets(&self, index: usize) -> Vec<Pdb> {
         let app = &self.apps[index];
         let is_released = |pod: &&Pod| {
             pod.release.as_ref().is_some_and(|it| it.replica_set == app.owner.uid)
@@ -131,7 +130,7 @@ impl World {
             let disruptions_allowed = (healthy - needed_healthy).max(0);
             ((old.healthy, old.needed_healthy, old.expected, old.disruptions_allowed)
                 != (healthy, needed_healthy, expected, disruptions_allowed))
-                .then(|| Budget {
+                .then(|| Pdb {
                     healthy,
                     needed_healthy,
                     expected,

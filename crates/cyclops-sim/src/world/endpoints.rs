@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::{CycleNodeRequestSpec, HealthCheck, PreTerminationCheck};
 use cyclops_plan::{
-    record::{Cycle, Name},
+    model::{Cycle, Name},
     task::{Failure, HttpCall},
 };
 
@@ -50,7 +50,7 @@ impl World {
             .cluster
             .requests
             .get(&cycle.request)?
-            .order
+            .validated
             .as_ref()
             .ok()?
             .spec

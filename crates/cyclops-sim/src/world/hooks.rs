@@ -7,7 +7,7 @@ use std::{
 
 use cyclops_plan::{
     hook::{HookCall, HookKind},
-    record::{Hook, Name},
+    model::{Hook, Name},
     task::{Action, Failure, FailureKind},
 };
 
@@ -101,7 +101,7 @@ impl World {
             .entries()
             .iter()
             .filter(|entry| entry.ok)
-            .filter_map(cyclops_plan::record::budget_of);
+            .filter_map(cyclops_plan::model::budget_of);
         let mut budgets =
             agreeing.filter_map(|budget| self.cluster.disruption_budgets.get(&budget));
         let skipped = budgets.find(|budget| {

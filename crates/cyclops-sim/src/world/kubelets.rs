@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cyclops_plan::{
     Timestamp,
-    record::{Attachment, Meta, Name, Node, Pod, PodPhase, Residence},
+    model::{Attachment, Meta, Name, Node, Pod, PodPhase, Residence},
 };
 use k8s_openapi::{
     api::core::v1 as core,

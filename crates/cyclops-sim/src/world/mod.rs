@@ -12,6 +12,7 @@ mod kubelets;
 mod operator;
 mod people;
 mod pools;
+mod provider;
 mod sabotage;
 mod wire;
 
@@ -22,6 +23,7 @@ use std::{
     time::Duration,
 };
 
+use cyclops_cloud_provider::Capabilities;
 use cyclops_plan::{
     Settings, Timestamp, budgets,
     snapshot::{BudgetPolicy, Observation},
@@ -54,12 +56,14 @@ pub struct World {
     pub endpoints: Endpoints,
     pub hooks: Hooks,
     /// Once one has been declared.
-    pub pool_set: Option<cyclops_plan::record::PoolSet>,
+    pub pool_set: Option<cyclops_plan::model::PoolSet>,
     /// For each operator that starts from now on.
     pub settings: Settings,
     /// `None` leaves the NodeDisruptions to someone else.
     pub budget_settings: Option<budgets::Settings>,
     pub budget_policy: BudgetPolicy,
+    /// What the provider declares. It refuses all else.
+    pub capabilities: Capabilities,
     pub faults: Faults,
     /// Breaks the engine so that it breaks this promise.
     pub sabotage: Option<Promise>,
@@ -84,7 +88,7 @@ pub struct World {
     operator: operator::Process,
     /// The operator cannot reach the API server.
     pub is_cut_off: bool,
-    past: cloud::Past,
+    past: provider::Past,
     /// The applications whose PodDisruptionBudgets are waiting for their controller.
     lagging_budgets: BTreeSet<usize>,
     /// By node: since when its machine has had no power.
@@ -127,6 +131,7 @@ impl World {
             illusion: None,
             tampering: None,
             reuses_names: false,
+            capabilities: Capabilities::default(),
             faults: Faults::default(),
             sabotage: None,
             trace: None,
@@ -139,7 +144,7 @@ impl World {
             judge: Judge::default(),
             operator: operator::Process::default(),
             is_cut_off: false,
-            past: cloud::Past::default(),
+            past: provider::Past::default(),
             lagging_budgets: BTreeSet::new(),
             unpowered: BTreeMap::new(),
         };

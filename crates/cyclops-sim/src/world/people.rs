@@ -8,7 +8,7 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     Timestamp,
-    record::{Meta, Order, Pod, PodPhase, PodTraits, Request, Steering},
+    model::{Directives, Meta, Pod, PodPhase, PodTraits, Request, ValidatedSpec},
 };
 use serde_json::Value;
 
@@ -33,11 +33,11 @@ impl World {
             finalizers: Vec::new(),
             groups: spec.group_names().into_iter().map(str::to_owned).collect(),
             cluster_name: None,
-            order: Order::new(name, spec).map(Arc::new),
+            validated: ValidatedSpec::new(name, spec).map(Arc::new),
             status: CycleNodeRequestStatus::default(),
             remembered: None,
             is_managed: false,
-            steering: Steering::default(),
+            directives: Directives::default(),
         };
         self.cluster.put(request);
     }
@@ -49,15 +49,16 @@ impl World {
 
     pub(super) fn write_spec(&mut self, name: &str, edit: impl FnOnce(&mut CycleNodeRequestSpec)) {
         self.cluster.edit(name, |request: &mut Request| {
-            if let Ok(mut spec) = request.order.as_ref().map(|order| order.spec.clone()) {
+            if let Ok(mut spec) = request.validated.as_ref().map(|validated| validated.spec.clone())
+            {
                 edit(&mut spec);
-                request.order = Order::new(name, spec).map(Arc::new);
+                request.validated = ValidatedSpec::new(name, spec).map(Arc::new);
             }
         });
     }
 
-    pub fn steer(&mut self, name: &str, edit: impl FnOnce(&mut Steering)) {
-        self.cluster.edit(name, |request: &mut Request| edit(&mut request.steering));
+    pub fn steer(&mut self, name: &str, edit: impl FnOnce(&mut Directives)) {
+        self.cluster.edit(name, |request: &mut Request| edit(&mut request.directives));
     }
 
     /// Sets `--max-nodes-in-flight`, and holds the operator to it.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use cyclops_api::{cyclops::v1alpha1::MachinePoolSetSpec, kube::ResourceExt};
 use cyclops_plan::{
+    model::{PoolSet, Request},
     pools::{self, Settings, Step, View},
-    record::{PoolSet, Request},
 };
 
 use super::World;
@@ -51,7 +51,9 @@ impl World {
                 return;
             }
             match step {
-                Step::Dress(dress) => drop(self.patch_node(&dress.node, &dress.patch())),
+                Step::NodePatch(node_patch) => {
+                    drop(self.patch_node(&node_patch.node, &node_patch.patch()))
+                }
                 Step::Resize { group, size } => {
                     drop(self.cloud.call(&Call::Update { group, size: Some(size), max_size: None }))
                 }

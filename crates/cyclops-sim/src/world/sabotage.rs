@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use cyclops_plan::{
-    record::{Marks, Order, Request},
+    model::{Marks, Request, ValidatedSpec},
     snapshot::{Change, Observation},
     task::{Action, CloudChange, ClusterCall, Failure},
 };
@@ -19,10 +19,10 @@ fn misread(
     edit: impl FnOnce(&mut cyclops_api::atlassian::v1::CycleNodeRequestSpec),
 ) {
     if let Some(request) = change.record_mut()
-        && let Ok(mut spec) = request.order.as_ref().map(|order| order.spec.clone())
+        && let Ok(mut spec) = request.validated.as_ref().map(|validated| validated.spec.clone())
     {
         edit(&mut spec);
-        request.order = Order::new(&request.meta.name, spec).map(Arc::new);
+        request.validated = ValidatedSpec::new(&request.meta.name, spec).map(Arc::new);
     }
 }
 

@@ -13,8 +13,8 @@ use cyclops_api::{
 };
 use cyclops_judge::Fact;
 use cyclops_plan::{
-    record::{
-        Budget, Ceiling, Cycle, Deployment, Disruption, DisruptionBudget, Meta, Pod, PodPhase,
+    model::{
+        Ceiling, Cycle, Deployment, Disruption, DisruptionBudget, Meta, Pdb, Pod, PodPhase,
         Removal, Request, Residence,
     },
     task::{Event, Failure, FailureKind},
@@ -117,7 +117,7 @@ pub(super) fn pod(pod: &Pod) -> core::Pod {
     }
 }
 
-pub(super) fn budget(budget: &Budget) -> policy::PodDisruptionBudget {
+pub(super) fn budget(budget: &Pdb) -> policy::PodDisruptionBudget {
     policy::PodDisruptionBudget {
         metadata: metadata(&budget.meta, &budget.namespace),
         spec: Some(policy::PodDisruptionBudgetSpec {
@@ -148,15 +148,16 @@ pub(super) fn deployment(deployment: &Deployment) -> apps::Deployment {
 
 /// The record of an invalid request has no spec.
 pub(super) fn request(request: &Request) -> CycleNodeRequest {
-    let spec = request.order.as_ref().map(|order| order.spec.clone()).unwrap_or_default();
-    let (mut object, steering) = (CycleNodeRequest::new("", spec), &request.steering);
+    let spec =
+        request.validated.as_ref().map(|validated| validated.spec.clone()).unwrap_or_default();
+    let (mut object, directives) = (CycleNodeRequest::new("", spec), &request.directives);
     object.metadata = ObjectMeta {
         annotations: Some(pairs([
-            (keys::PAUSED, flag(steering.paused)),
-            (keys::CANCELLED, flag(steering.cancelled)),
-            (keys::SKIP_NODES, Some(steering.skipped.join(","))),
-            (keys::OVERRIDE_SCHEDULE, steering.schedule_override.clone()),
-            (OVERRIDE_BUDGETS, Some(steering.overrides.join(","))),
+            (keys::PAUSED, flag(directives.paused)),
+            (keys::CANCELLED, flag(directives.cancelled)),
+            (keys::SKIP_NODES, Some(directives.skipped.join(","))),
+            (keys::OVERRIDE_SCHEDULE, directives.schedule_override.clone()),
+            (OVERRIDE_BUDGETS, Some(directives.overrides.join(","))),
         ])),
         deletion_timestamp: request.deleting.then_some(Time(request.meta.created)),
         finalizers: Some(request.finalizers.clone()),

@@ -1,7 +1,7 @@
 //! The `budgets` controller, with NodeDisruptions that people make.
 
 use cyclops_api::nodedisruption::v1alpha1::{Retry, keys};
-use cyclops_plan::record::{Binding, Ceiling, Claim, Disruption, Hook};
+use cyclops_plan::model::{Binding, Ceiling, Claim, Disruption, Hook};
 use cyclops_sim::world::{Crash, Hooks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 

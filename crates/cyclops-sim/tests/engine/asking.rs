@@ -2,7 +2,7 @@
 
 use cyclops_api::nodedisruption::v1alpha1::NodeDisruptionState;
 use cyclops_plan::{
-    record::{Ceiling, Disruption},
+    model::{Ceiling, Disruption},
     snapshot::{Change, Observation},
     task::{Action, ClusterCall},
 };
@@ -255,7 +255,7 @@ fn a_grant_is_no_consent_to_lose_a_local_volume() {
 
 #[test]
 fn the_third_promise_catches_an_operator_that_overlooks_a_budget_its_limit_or_its_hook() {
-    fn terms(observation: &mut Observation) -> Option<&mut cyclops_plan::record::Terms> {
+    fn terms(observation: &mut Observation) -> Option<&mut cyclops_plan::model::Terms> {
         let Observation::ApplicationBudget(change) = observation else { return None };
         Some(&mut change.record_mut()?.terms)
     }

@@ -2,8 +2,8 @@
 
 use cyclops_api::atlassian::v1::DrainPolicy;
 use cyclops_plan::{
-    record::{Budget, Ceiling, DisruptionBudget, Terms},
-    task::Action,
+    model::{Ceiling, DisruptionBudget, Pdb, Terms},
+    task::{Action, CloudRead},
     waits::is_by_design,
 };
 use cyclops_sim::{judge::Promise, world::Hooks};
@@ -36,7 +36,7 @@ fn the_judge_catches_an_engine_that_reads_all_groups_in_one_call() {
     let mut world = two_groups();
     world.cloud.locked.insert("other".to_owned());
     world.tampering = Some(|action| {
-        if let Action::ReadGroups { names, .. } = action {
+        if let Action::Read(CloudRead::Groups { names, .. }) = action {
             names.push("other".to_owned());
         }
     });
@@ -72,7 +72,7 @@ fn a_pod_under_more_requirements_than_the_limit_is_held_and_named_whatever_the_d
         let absent: Vec<_> = (0..1000).map(|key| format!("key-{key}")).collect();
         for index in 0..6 {
             let meta = world.cluster.meta(&format!("long-{index}"));
-            world.cluster.put(Budget::new(meta, "default".into(), absent.join(",").parse().ok()));
+            world.cluster.put(Pdb::new(meta, "default".into(), absent.join(",").parse().ok()));
         }
         world.begin(spec(1, |it| it.drain = Some(policy)));
         world.waits("w-1", &WaitReason::DisruptionBudget, &["more than 5000 requirements"]);

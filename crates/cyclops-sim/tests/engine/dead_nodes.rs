@@ -15,7 +15,7 @@ fn is_stranded(world: &World) -> bool {
 }
 
 fn takes_pods(world: &World, node: &str) -> bool {
-    world.cluster.nodes.get(node).is_some_and(cyclops_plan::record::Node::takes_pods)
+    world.cluster.nodes.get(node).is_some_and(cyclops_plan::model::Node::takes_pods)
 }
 
 /// The only node dies in a drain that outlasts the `cyclingTimeout`. Its replacement has no pod.

@@ -1,7 +1,7 @@
 //! `shrink`, `instances` and `cycleSettings.drain`.
 
 use cyclops_api::atlassian::v1::DrainPolicy;
-use cyclops_plan::{record::Budget, snapshot::Observation};
+use cyclops_plan::{model::Pdb, snapshot::Observation};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -65,7 +65,7 @@ fn none_of_them_passes_a_budget_that_resolves_itself() {
     ] {
         let mut world = world(group(2), [App { works_up_to_image: 0, ..stubborn() }]);
         let budget = world.cluster.budgets.keys().next().unwrap().clone();
-        world.cluster.edit(&budget, |it: &mut Budget| it.resolves_itself = true);
+        world.cluster.edit(&budget, |it: &mut Pdb| it.resolves_itself = true);
         world.begin(with_policy(policy));
         world.fails(&["the node was not empty"]);
         assert!(

@@ -1,7 +1,7 @@
 //! Awkward workloads.
 
 use cyclops_api::TimeLimit;
-use cyclops_plan::record::{Cycle, Pod, Removal, Residence};
+use cyclops_plan::model::{Cycle, Pod, Removal, Residence};
 
 use crate::support::*;
 

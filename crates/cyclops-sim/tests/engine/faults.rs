@@ -1,7 +1,7 @@
 //! Crashes, errors and other actors.
 
 use cyclops_plan::{
-    record::{Cycle, Node},
+    model::{Cycle, Node},
     task::{Action, ClusterCall, Kind},
 };
 use cyclops_sim::world::Crash;
@@ -221,7 +221,7 @@ fn marks_whose_owner_is_gone_are_collected() {
     world.waits("w-1", &WaitReason::DisruptionBudget, &[]);
     world.stop_operator();
     world.cluster.remove::<Cycle>("r-w-1");
-    world.cluster.edit("r", |request: &mut cyclops_plan::record::Request| {
+    world.cluster.edit("r", |request: &mut cyclops_plan::model::Request| {
         (request.deleting, request.finalizers) = (true, Vec::new())
     });
     world.start_operator();

@@ -5,7 +5,7 @@ use cyclops_api::atlassian::v1::{
     CycleNodeStatusSpec, CycleNodeStatusStatus, PreTerminationCheckStatus, PreTerminationStatus,
     keys,
 };
-use cyclops_plan::record::{Cycle, Marks, Node, Request};
+use cyclops_plan::model::{Cycle, Marks, Node, Request};
 use cyclops_sim::{
     aws::Call,
     world::{Crash, Endpoints},

@@ -1,7 +1,7 @@
 //! What makes a cycle quick and cheap.
 
 use cyclops_plan::{
-    record::{Budget, Cycle},
+    model::{Cycle, Pdb},
     task::{Action, CloudChange, ClusterCall},
 };
 
@@ -57,7 +57,7 @@ fn a_refused_eviction_is_repeated_when_its_budget_changes_and_not_before() {
     assert!(!world.trace.iter().flatten().any(|line| line.contains("Evict")));
 
     world.apps[0].budgets = vec![2];
-    world.cluster.touch::<Budget>("broken-0");
+    world.cluster.touch::<Pdb>("broken-0");
     assert!(world.run_until(SECOND / 5, |world| world.verdict().evictions > 0));
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cyclops_api::atlassian::v1::{Canary, Schedule, ScheduleFreeze, Window, conditions};
 use cyclops_plan::{
-    record::{Deployment, Name, Order, Pod},
+    model::{Deployment, Name, Pod, ValidatedSpec},
     snapshot::Observation,
 };
 use cyclops_sim::judge::Promise;
@@ -295,7 +295,7 @@ fn each_check_catches_an_operator_that_overlooks_its_policy() {
         match observation {
             Observation::Request(change) => {
                 if let Some(request) = change.record_mut() {
-                    request.order = Order::new("r", World::spec("w", 3)).map(Arc::new);
+                    request.validated = ValidatedSpec::new("r", World::spec("w", 3)).map(Arc::new);
                 }
             }
             Observation::Deployment(change) => {

@@ -1,7 +1,7 @@
 //! The life of the request object itself.
 
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, CycleNodeRequestStatus};
-use cyclops_plan::record::{Cycle, Request};
+use cyclops_plan::model::{Cycle, Request};
 
 use crate::support::*;
 

@@ -2,36 +2,50 @@
 
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, DrainPolicy};
 use cyclops_plan::{
-    record::{Budget, InstanceState},
+    model::{InstanceState, Pdb},
     snapshot::Observation,
     task::{Action, ClusterCall},
 };
 use cyclops_sim::{
     judge::Promise,
-    scenario::{self, Keep},
+    scenario::{self, Capabilities, Keep},
 };
 
 use crate::support::*;
 
 #[test]
 fn two_thousand_random_runs_keep_every_promise() {
-    let failed = scenario::run_all(0..2000);
+    let failed = scenario::run_all(0..2000, Capabilities::default());
     assert!(failed.is_empty(), "replay one with `cargo xtask simulate --seed N`: {failed:#?}");
+}
+
+#[test]
+fn random_runs_keep_every_promise_on_a_provider_that_can_only_resize() {
+    let failed = scenario::run_all(0..500, Capabilities::RESIZE_ONLY);
+    assert!(
+        failed.is_empty(),
+        "replay one with `cargo xtask simulate --resize-only --seed N`: {failed:#?}"
+    );
 }
 
 /// Each once found a fault that takes several misfortunes at once.
 #[test]
 fn rare_runs_keep_every_promise() {
     for seed in [61075, 70368, 76256, 88593] {
-        assert_eq!(scenario::run(seed, Keep::Nothing).problems, [""; 0], "seed {seed}");
+        assert_eq!(
+            scenario::run(seed, Capabilities::default(), Keep::Nothing).problems,
+            [""; 0],
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
-        let [first, second] =
-            [(); 2].map(|()| scenario::run(seed, Keep::Transcript).world.transcript.unwrap());
+        let [first, second] = [(); 2].map(|()| {
+            scenario::run(seed, Capabilities::default(), Keep::Transcript).world.transcript.unwrap()
+        });
         assert!(first.lines().count() > 50 && first == second, "seed {seed}");
     }
 }
@@ -116,7 +130,7 @@ fn the_judge_counts_a_budgets_pods_itself_whatever_else_has_failed() {
     world.silence("other-2");
     world.deploy([App::deployment("web", 3).with_budget(1)]);
     world.faults.budget_lag = 600 * MINUTE;
-    world.cluster.edit("web-0", |it: &mut Budget| it.disruptions_allowed = 3);
+    world.cluster.edit("web-0", |it: &mut Pdb| it.disruptions_allowed = 3);
     world.begin(World::spec("w", 1));
     world.run_for(5 * MINUTE);
     assert_breach(&world, "left 1 of the 2 pods");

@@ -3,7 +3,7 @@
 
 use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind, GroupLedger};
 use cyclops_plan::{
-    record::{Cycle, DisruptionBudget, Instance, InstanceState, Request, Terms},
+    model::{Cycle, DisruptionBudget, Instance, InstanceState, Request, Terms},
     snapshot::Observation,
 };
 use cyclops_sim::world::Hooks;

@@ -1,6 +1,6 @@
 //! Workloads whose data ties them down.
 
-use cyclops_plan::record::Claim;
+use cyclops_plan::model::Claim;
 
 use crate::support::*;
 

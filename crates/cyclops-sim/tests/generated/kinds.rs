@@ -11,7 +11,7 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
 };
 use cyclops_plan::{
-    record::{self, Record},
+    model::{self, Record},
     snapshot::{Change, Observation},
 };
 use k8s_openapi::{
@@ -82,7 +82,7 @@ pub(crate) static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
         ),
         built_in::<policy::PodDisruptionBudget, _>(
             Tenant,
-            O::Budget,
+            O::Pdb,
             json!({ "spec": { "selector": app, "maxUnavailable": 1 } }),
         ),
         built_in::<apps::ReplicaSet, _>(Tenant, O::ReplicaSet, workload.clone()),
@@ -159,7 +159,7 @@ where
     K: Resource + JsonSchema + DeserializeOwned,
     R: From<K> + Record + 'static,
 {
-    let read = Box::new(move |json: &str| Ok(told(record::read::<K, R>(json)?, observe)));
+    let read = Box::new(move |json: &str| Ok(told(model::read::<K, R>(json)?, observe)));
     let schema = schema_for!(K).to_value();
     Kind { name: K::KIND, api_version: K::API_VERSION, scope, schema, sound, read }
 }
@@ -174,7 +174,7 @@ where
         if let Ok(object) = serde_json::from_str::<K>(json) {
             drop((object.validate(), object.validate_change(&object), object.warnings()));
         }
-        Ok(told(record::read_custom(json)?, |change| observe(change.into())))
+        Ok(told(model::read_custom(json)?, |change| observe(change.into())))
     });
     let mut schema = json!(K::crd().spec.versions[0].schema)["openAPIV3Schema"].take();
     let mut metadata = schema_for!(ObjectMeta).to_value();

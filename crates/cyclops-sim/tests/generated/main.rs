@@ -13,9 +13,9 @@ use cyclops_api::{
     nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS,
 };
 use cyclops_plan::{
-    Planners, Snapshot, etcd, observer, pools, preview, slack,
+    Planners, Snapshot, downgrade, etcd, observer, pools, preview, slack,
     snapshot::{Change, Observation},
-    waits, way_back,
+    waits,
 };
 use cyclops_sim::{
     aws::{Group, Machine},
@@ -163,7 +163,7 @@ fn decide_all(world: &World, seen: &mut Snapshot) -> [(&'static str, usize); 7] 
     let (mut posts, mut turns, mut held) = (0, 0, 0);
     for request in requests {
         posts += slack::Thread::default().next(seen, &request, None).iter().count();
-        held += way_back::of_request(&request, &[]).iter().count();
+        held += downgrade::of_request(&request, &[]).iter().count();
         held += request
             .status
             .waits

@@ -3,21 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cyclops_cloud_provider::{CloudProvider, Drift, Group, aws::Aws};
+use cyclops_cloud_provider::{
+    CloudProvider, Drift, Group,
+    registry::{self, Options, Registry},
+};
 use cyclops_plan::preview::CloudGroup;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
 /// With the reason, if something could not be read. A plan is of use without it.
 pub(super) async fn read(names: &[String]) -> (Vec<CloudGroup>, Option<String>) {
-    let answer =
-        tokio::time::timeout(DEADLINE, ask(names)).await.context("AWS did not answer in time");
+    let answer = tokio::time::timeout(DEADLINE, ask(names))
+        .await
+        .context("the cloud did not answer in time");
     answer.flatten().unwrap_or_else(|error| (Vec::new(), Some(format!("{error:#}"))))
 }
 
 async fn ask(names: &[String]) -> Result<(Vec<CloudGroup>, Option<String>)> {
-    let aws = Aws::from_env().await?;
-    let (groups, drift) = (aws.groups(names).await?, aws.drift(names).await);
+    let providers: Vec<_> = names.iter().map(|name| registry::split(name).0).collect();
+    let cloud = Registry::connect(&providers, Options::default()).await?;
+    let (groups, drift) = (cloud.groups(names).await?, cloud.drift(names).await);
     let doubt = drift
         .as_ref()
         .map_or_else(|error| Some(error.to_string()), |it| it.doubts.first().cloned());
@@ -40,7 +45,7 @@ fn describe(name: &str, group: Option<&Group>, drift: Option<&Drift>) -> CloudGr
                 it.obstacle.clone()
             }),
         is_at_maximum: group.is_some_and(|it| it.size >= it.max_size),
-        most_awaiting: group.and_then(|it| it.max_awaiting_replacement),
+        most_awaiting: group.and_then(|it| it.max_awaiting_replacement?.try_into().ok()),
         current: members
             .filter(|id| drift.is_some_and(|drift| !drift.outdated.contains_key(id)))
             .collect(),

@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow};
 use cyclops_api::atlassian::v1::CycleNodeRequest;
 use cyclops_plan::{
     Settings, Timestamp,
+    model::Request,
     preview::{self, Premises, Preview, Times},
-    record::Request,
 };
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;

@@ -41,7 +41,7 @@ pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
         pod.into()
     };
     survey.list(Api::all(cluster.client.clone()), read_pod, Observation::Pod).await?;
-    survey.built_in::<PodDisruptionBudget, _>(Observation::Budget).await?;
+    survey.built_in::<PodDisruptionBudget, _>(Observation::Pdb).await?;
     survey.built_in::<Deployment, _>(Observation::Deployment).await?;
     survey.built_in::<ReplicaSet, _>(Observation::ReplicaSet).await?;
     survey.built_in::<StatefulSet, _>(Observation::StatefulSet).await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{Step, conditions};
-use cyclops_plan::record::Request;
+use cyclops_plan::model::Request;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -99,7 +99,7 @@ fn facts(request: &Request, timeline: &Timeline<'_>) -> Vec<(&'static str, Strin
         ("Cause", status.message.clone()),
         ("Nodes skipped", status.skipped_nodes.join(", ")),
         ("Budgets skipped", status.skipped_budgets.join(", ")),
-        ("Budgets overridden", request.steering.overrides.join(", ")),
+        ("Budgets overridden", request.directives.overrides.join(", ")),
         ("Schedule overridden", message_of(conditions::SCHEDULE_OVERRIDDEN)),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()

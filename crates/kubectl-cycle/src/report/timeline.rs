@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use cyclops_api::atlassian::v1::{Step, conditions};
 use cyclops_plan::{
     Timestamp,
-    record::{Cycle, Request},
+    model::{Cycle, Request},
     time::TimeExt,
 };
 

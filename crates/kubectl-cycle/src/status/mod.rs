@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
 
-use cyclops_plan::{Timestamp, record::Request};
+use cyclops_plan::{Timestamp, model::Request};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::sleep;
 

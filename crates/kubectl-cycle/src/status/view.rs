@@ -6,7 +6,7 @@ use anyhow::Result;
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, Step, Wait};
 use cyclops_plan::{
     Timestamp,
-    record::{Cycle, Request},
+    model::{Cycle, Request},
     text::one_line,
     time::TimeExt,
 };
@@ -59,7 +59,7 @@ impl View {
         let (request, (done, total)) = (&self.request, self.counts());
         let state = match &request.status.phase {
             phase if phase.is_terminal() => phase.as_str(),
-            _ if request.steering.cancelled => "Cancelling",
+            _ if request.directives.cancelled => "Cancelling",
             _ if request.is_paused() => "Paused",
             Phase::New => "no operator has seen it yet",
             phase => phase.as_str(),
@@ -84,7 +84,7 @@ impl View {
             .unwrap_or(u32::MAX);
         let half_rounds = u32::try_from(halves).unwrap_or(0).div_ceil(width);
         match (self.pace, &request.status.next_opening) {
-            _ if request.has_ended() || request.is_paused() || request.steering.cancelled => {
+            _ if request.has_ended() || request.is_paused() || request.directives.cancelled => {
                 String::new()
             }
             (_, Some(opening)) => format!(", held until {}", opening.0),

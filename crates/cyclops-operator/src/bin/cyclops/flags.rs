@@ -9,7 +9,8 @@ use cyclops_controller::{CycleSettings, http};
 use cyclops_operator::{
     ObserverFlags, process,
     values::{
-        Cloud, parse_address, parse_duration, parse_duration_or_never, parse_limit, parse_percent,
+        Providers, parse_address, parse_duration, parse_duration_or_never, parse_limit,
+        parse_percent,
     },
 };
 use ipnet::IpNet;
@@ -105,9 +106,9 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) pool_groups: Vec<String>,
 
-    /// The cloud that the nodes are in
-    #[arg(long, value_name = "NAME", default_value = "aws")]
-    cloud_provider: Cloud,
+    /// The clouds that the nodes are in, with commas between them, or none
+    #[arg(long, value_name = "NAMES", default_value = "aws")]
+    pub(crate) cloud_provider: Providers,
 
     /// Where to announce requests. Slack needs SLACK_CHANNEL_ID, and SLACK_BOT_USER_OAUTH_ACCESS_TOKEN or its _FILE
     #[arg(long, value_name = "slack", value_parser = ["slack", ""], hide_possible_values = true)]

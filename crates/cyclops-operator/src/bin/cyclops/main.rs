@@ -10,7 +10,7 @@ mod flags;
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
-use cyclops_cloud_provider::aws::Aws;
+use cyclops_cloud_provider::registry::{Options, Registry};
 use cyclops_controller::{
     Context, Controllers, Planners, PoolSettings, admin,
     election::{Candidate, Lock},
@@ -58,12 +58,10 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
     }
     let slack = (cycles && flags.uses_slack()).then(environment::slack).transpose()?;
     let pod_name = environment::pod_name(cycles && elects)?;
-    let provider = if cycles || observes {
-        Some(Aws::from_env().await?.with_load_balancer_share(flags.load_balancer_share))
-    } else {
-        None
-    };
-    let context = process::connect(provider, namespace, &flags.address).await?;
+    let providers = if cycles || observes { &flags.cloud_provider.0[..] } else { &[] };
+    let options = Options::default().with_load_balancer_share(flags.load_balancer_share);
+    let providers = Registry::connect(providers, options).await?;
+    let context = process::connect(providers, namespace, &flags.address).await?;
     let client = context.client.clone();
     start_webhook(flags, &context).await?;
     if let Some(address) = &flags.budgets.health_probe_bind_address {

@@ -1,7 +1,6 @@
 //! What a request would do, by the engine's own rules, without doing any of it.
 
-mod cloud;
-mod finding;
+mod hazards;
 mod timetable;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -9,19 +8,20 @@ use std::{collections::BTreeMap, time::Duration};
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, Scope};
 use serde::Serialize;
 
-pub use self::{
-    cloud::CloudGroup,
+pub use self::timetable::Times;
+pub use super::{
+    capacity::CloudGroup,
     finding::{Finding, Hazard},
-    timetable::Times,
 };
 use super::{
-    hold, node,
-    pass::Pass,
-    request::{self, Outlook, Progress, Targets, cycle_name, describe},
+    context::Pass,
+    pause,
+    request::{self, Outlook, Progress},
+    targets::{Targets, cycle_name, describe},
 };
 use crate::{
     Settings, Snapshot, Timestamp,
-    record::{Cycle, Node, Order, Request},
+    model::{Cycle, Node, Request, ValidatedSpec},
     snapshot::{Change, Observation},
     text,
     time::TimeExt,
@@ -52,8 +52,8 @@ pub struct Turn {
 }
 
 impl Turn {
-    fn new(seen: &Snapshot, node: &Node, start: Option<Duration>) -> Self {
-        let mut pods: Vec<_> = seen
+    fn new(snapshot: &Snapshot, node: &Node, start: Option<Duration>) -> Self {
+        let mut pods: Vec<_> = snapshot
             .pods_on(&node.meta.name)
             .filter(|pod| pod.must_leave())
             .map(ToString::to_string)
@@ -78,17 +78,19 @@ pub struct Premises<'a> {
 }
 
 /// The request is in the snapshot only while this runs.
-pub fn of(seen: &mut Snapshot, mut request: Request, premises: &Premises<'_>) -> Preview {
+pub fn of(snapshot: &mut Snapshot, mut request: Request, premises: &Premises<'_>) -> Preview {
     let mut preview = Preview::default();
-    let order = match request.order.clone() {
-        Ok(order) => order,
+    let validated = match request.validated.clone() {
+        Ok(validated) => validated,
         Err(problem) => {
             preview.findings.push(Finding::new(Hazard::Invalid, "the request", problem));
             return preview;
         }
     };
-    let rivals =
-        seen.requests.iter().filter(|it| order.groups.iter().any(|group| it.wants_group(group)));
+    let rivals = snapshot
+        .requests
+        .iter()
+        .filter(|it| validated.groups.iter().any(|group| it.wants_group(group)));
     let rivals = rivals.map(|it| {
         Finding::new(
             Hazard::OtherRequest,
@@ -100,14 +102,15 @@ pub fn of(seen: &mut Snapshot, mut request: Request, premises: &Premises<'_>) ->
 
     // No stored request can have this name.
     (request.meta.name, request.meta.uid) = ("(preview)".into(), "(preview)".into());
-    let scope = Scope::default().with_digest(&order.digest).with_cut_off(Timestamp::MAX.to_time());
+    let scope =
+        Scope::default().with_digest(&validated.digest).with_cut_off(Timestamp::MAX.to_time());
     request.status =
         CycleNodeRequestStatus::default().with_phase(CycleNodeRequestPhase::Initialised);
     request.status.scope = Some(scope);
-    seen.observe(Observation::Request(Change::Listed(request.clone()).into()), premises.now);
-    preview.findings.extend(of_selection(seen, &order));
-    foresee(seen, &request, premises, &mut preview);
-    seen.observe(Observation::Request(Change::Deleted(request).into()), premises.now);
+    snapshot.observe(Observation::Request(Change::Listed(request.clone()).into()), premises.now);
+    preview.findings.extend(of_selection(snapshot, &validated));
+    foresee(snapshot, &request, premises, &mut preview);
+    snapshot.observe(Observation::Request(Change::Deleted(request).into()), premises.now);
 
     // A budget or a workload is named once, however many nodes it is on.
     let by_object =
@@ -116,13 +119,14 @@ pub fn of(seen: &mut Snapshot, mut request: Request, premises: &Premises<'_>) ->
     preview
 }
 
-fn of_selection(seen: &Snapshot, order: &Order) -> Option<Finding> {
+fn of_selection(snapshot: &Snapshot, validated: &ValidatedSpec) -> Option<Finding> {
     let missing = text::some_of(
-        request::missing_names(seen, order).filter(|_| !order.spec.skips_missing_named_nodes()),
+        request::missing_names(snapshot, validated)
+            .filter(|_| !validated.spec.skips_missing_named_nodes()),
         ", ",
     );
-    let problem = if seen.selected_by(order).next().is_none() {
-        format!("no node matches the selector {}", order.selector)
+    let problem = if snapshot.selected_by(validated).next().is_none() {
+        format!("no node matches the selector {}", validated.selector)
     } else {
         format!(
             "the selector matches none of these nodes: {}",
@@ -132,28 +136,30 @@ fn of_selection(seen: &Snapshot, order: &Order) -> Option<Finding> {
     Some(Finding::new(Hazard::Invalid, "the request", problem))
 }
 
-fn foresee(seen: &Snapshot, request: &Request, premises: &Premises<'_>, preview: &mut Preview) {
+fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, preview: &mut Preview) {
     let Some((targets, settings)) = Targets::of(request).zip(request.settings()) else { return };
-    let engine = || Pass::of_engine(seen, premises.settings, premises.now);
+    let engine = || Pass::new(snapshot, premises.settings, premises.now);
     let progress = Progress::of(&engine(), request);
     let records: Vec<_> =
         progress.remaining.iter().map(|node| record(request, targets, node)).collect();
     let mut pass = engine();
     let (outlook, findings) = (Outlook::new(&pass, targets, &progress), &mut preview.findings);
 
-    findings.extend(records.iter().flat_map(|cycle| node::hazards_of(&mut pass, cycle)));
+    findings.extend(records.iter().flat_map(|cycle| hazards::of_node(&mut pass, cycle)));
     findings.extend(
         premises.cloud.iter().flat_map(|group| group.findings(settings, &progress.remaining)),
     );
-    if let Err(waiting) = hold::await_end(&mut pass, Some(request)) {
+    if let Err(waiting) = pause::check(&mut pass, Some(request)) {
         findings.push(Finding::new(Hazard::Held, "the request", waiting.message));
     }
     for node in &progress.remaining {
         let closed = outlook
             .closure(node)
             .map(|(budget, reason)| Finding::new(Hazard::BudgetClosed, budget.to_string(), reason));
-        let skipped =
-            seen.budgets_over(&[&node.meta.name]).into_iter().filter(|it| !outlook.has_say(*it));
+        let skipped = snapshot
+            .budgets_over(&[&node.meta.name])
+            .into_iter()
+            .filter(|it| !outlook.has_say(*it));
         let skipped = skipped.map(|it| {
             Finding::new(
                 Hazard::BudgetSkipped,
@@ -172,14 +178,15 @@ fn foresee(seen: &Snapshot, request: &Request, premises: &Premises<'_>, preview:
         .into_iter()
         .map(|(node, start)| (node, Some(start)))
         .chain(held.map(|node| (*node, None)));
-    preview.nodes = turns.map(|(node, start)| Turn::new(seen, node, start)).collect();
+    preview.nodes = turns.map(|(node, start)| Turn::new(snapshot, node, start)).collect();
     preview.extra_instances = if settings.drains_first() { 0 } else { timetable.widest };
     preview.seconds = timetable.end.as_secs_f64();
 }
 
 /// As it would be once the node has been started.
 fn record(request: &Request, targets: Targets<'_>, node: &Node) -> Cycle {
-    let spec = request::record(request, targets, node, cycle_name(request, &node.meta.name)).spec;
+    let spec =
+        request::record(request, targets, node, None, cycle_name(request, &node.meta.name)).spec;
     let mut cycle = Cycle { spec, owner: Some(request.meta.uid.clone()), ..Cycle::default() };
     cycle.status.current_node = describe(node, "");
     cycle

@@ -7,20 +7,22 @@ use std::{
     time::Duration,
 };
 
-use cyclops_api::{
-    GoDuration,
-    atlassian::v1::{CycleSettings, SurgeStrategy},
-};
+use cyclops_api::{GoDuration, atlassian::v1::CycleSettings};
 
 use super::Premises;
 use crate::{
     Snapshot,
     cycle::{
-        node::{CORDON_TAKES_HOLD, handover_time, overlaps},
-        pass::Pass,
-        request::{Outlook, Progress, Queue, Targets},
+        capacity,
+        context::Pass,
+        drain::{
+            CORDON_TAKES_HOLD,
+            overlap::{handover_time, overlaps},
+        },
+        request::{Outlook, Progress, Queue},
+        targets::Targets,
     },
-    record::{Name, Node, Pod, Residence},
+    model::{Name, Node, Pod, Residence},
 };
 
 /// How long things are assumed to take.
@@ -43,9 +45,9 @@ pub(super) struct Timetable<'a> {
 
 /// Things of which only so many can be had at once.
 #[derive(Default)]
-struct Places<'a>(BTreeMap<&'a str, BinaryHeap<Reverse<Duration>>>);
+struct Slots<'a>(BTreeMap<&'a str, BinaryHeap<Reverse<Duration>>>);
 
-impl<'a> Places<'a> {
+impl<'a> Slots<'a> {
     /// When one is free.
     fn take(&mut self, kind: &'a str, count: i64) -> Duration {
         let taken = self.0.entry(kind).or_default();
@@ -59,14 +61,14 @@ impl<'a> Places<'a> {
 }
 
 struct Model<'a> {
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     settings: &'a CycleSettings,
     outlook: Outlook<'a>,
     times: Times,
     /// How many replacements may boot at once.
     boots: i64,
     /// By the UID of a budget, or as `boots` and `drains`.
-    places: Places<'a>,
+    slots: Slots<'a>,
 }
 
 pub(super) fn draw_up<'a>(
@@ -75,23 +77,22 @@ pub(super) fn draw_up<'a>(
     progress: &Progress<'a>,
     premises: &Premises<'_>,
 ) -> Timetable<'a> {
-    let (seen, outlook) = (pass.seen, || Outlook::new(pass, targets, progress));
+    let (snapshot, outlook) = (pass.snapshot, || Outlook::new(pass, targets, progress));
     let mut timetable = Timetable::default();
     let Some(settings) = progress.request.settings() else { return timetable };
-    let detaches = settings.strategy() == SurgeStrategy::Detach && !settings.drains_first();
-    let boots =
-        premises.cloud.iter().map(|group| group.most_awaiting.map(i64::from)).sum::<Option<i64>>();
-    let boots = boots.filter(|boots| detaches && *boots > 0).unwrap_or(i64::MAX);
+    let boots = premises.cloud.iter().map(|group| group.most_awaiting).sum();
+    let boots = capacity::strategy_of(settings).most_awaiting(boots).filter(|boots| *boots > 0);
+    let boots = boots.and_then(|boots| boots.try_into().ok()).unwrap_or(i64::MAX);
     let mut model = Model {
-        seen,
+        snapshot,
         settings,
         outlook: outlook(),
         times: premises.times,
         boots,
-        places: Places::default(),
+        slots: Slots::default(),
     };
     let (mut queue, mut in_flight) =
-        (Queue::new(seen, targets, progress, outlook()), BinaryHeap::new());
+        (Queue::new(snapshot, targets, progress, outlook()), BinaryHeap::new());
     let (width, mut canary) =
         (settings.surge_limit().map_or(usize::MAX, NonZeroUsize::get), settings.canary.as_ref());
     loop {
@@ -121,10 +122,10 @@ pub(super) fn draw_up<'a>(
 }
 
 impl<'a> Model<'a> {
-    /// When the node gives its place back.
+    /// When the node gives its slot back.
     fn replace(&mut self, node: &'a Node, start: Duration) -> Duration {
-        let (seen, name, times) = (self.seen, &node.meta.name, self.times);
-        let has_daemons = seen.pods_on(name).any(|pod| pod.residence == Residence::Daemon);
+        let (snapshot, name, times) = (self.snapshot, &node.meta.name, self.times);
+        let has_daemons = snapshot.pods_on(name).any(|pod| pod.residence == Residence::Daemon);
         let proof = times.boot + if has_daemons { times.pod_start } else { Duration::ZERO };
         let (before, after) = if self.settings.drains_first() {
             (Duration::ZERO, proof)
@@ -132,7 +133,8 @@ impl<'a> Model<'a> {
             (proof, Duration::ZERO)
         };
 
-        let budgets = seen.budgets_over(&[name]).into_iter().filter(|it| self.outlook.has_say(*it));
+        let budgets =
+            snapshot.budgets_over(&[name]).into_iter().filter(|it| self.outlook.has_say(*it));
         let budgets = budgets
             .map(|it| (&*it.budget.meta.uid, it.budget.terms.ceiling.allowed(it.nodes().len(), 0)));
         let drains = self
@@ -140,11 +142,11 @@ impl<'a> Model<'a> {
             .drain_limit()
             .and_then(|limit| limit.get().try_into().ok())
             .unwrap_or(i64::MAX);
-        let places: Vec<_> = budgets.chain([("drains", drains)]).collect();
-        let free = places.iter().map(|(kind, count)| self.places.take(kind, *count));
+        let slots: Vec<_> = budgets.chain([("drains", drains)]).collect();
+        let free = slots.iter().map(|(kind, count)| self.slots.take(kind, *count));
         let free = free.max().unwrap_or_default();
-        let proven = start.max(self.places.take("boots", self.boots)) + before;
-        self.places.give_back("boots", proven);
+        let proven = start.max(self.slots.take("boots", self.boots)) + before;
+        self.slots.give_back("boots", proven);
         let cordon = proven.max(free);
 
         let delay = self
@@ -154,13 +156,13 @@ impl<'a> Model<'a> {
             .and_then(GoDuration::to_std)
             .unwrap_or_default();
         let (mut empty, mut recovered) = (cordon + delay.max(CORDON_TAKES_HOLD), cordon);
-        for pod in seen.pods_on(name).filter(|pod| pod.must_leave()) {
+        for pod in snapshot.pods_on(name).filter(|pod| pod.must_leave()) {
             let (gone, back) = self.evict(pod, cordon);
             (empty, recovered) = (empty.max(gone), recovered.max(back));
         }
         let end = recovered.max(empty + times.shutdown + after);
-        for (kind, _) in places {
-            self.places.give_back(kind, end);
+        for (kind, _) in slots {
+            self.slots.give_back(kind, end);
         }
         end
     }
@@ -168,24 +170,24 @@ impl<'a> Model<'a> {
     /// When the pod is gone, and when its successor is Ready.
     fn evict(&mut self, pod: &'a Pod, cordon: Duration) -> (Duration, Duration) {
         let Times { pod_start, pod_stop, .. } = self.times;
-        if overlaps(self.seen, pod) {
+        if overlaps(self.snapshot, pod) {
             let ready = cordon + pod_start;
-            return (ready + handover_time(self.seen, pod) + pod_stop, ready);
+            return (ready + handover_time(self.snapshot, pod) + pod_stop, ready);
         }
         let budget: Option<(&Name, _)> = self
-            .seen
-            .budgets_of(pod)
+            .snapshot
+            .pdbs_of(pod)
             .into_iter()
             .flatten()
             .next()
             .map(|it| (&it.meta.uid, it.allowance()));
         let evicted = budget
-            .map_or(cordon, |(uid, allowance)| self.places.take(uid, allowance.into()).max(cordon));
+            .map_or(cordon, |(uid, allowance)| self.slots.take(uid, allowance.into()).max(cordon));
         // A StatefulSet makes the next pod only once the last has stopped.
         let is_stateful = pod.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
         let back = evicted + pod_start + if is_stateful { pod_stop } else { Duration::ZERO };
         if let Some((uid, _)) = budget {
-            self.places.give_back(uid, back);
+            self.slots.give_back(uid, back);
         }
         (evicted + pod_stop, back)
     }

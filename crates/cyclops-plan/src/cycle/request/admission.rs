@@ -3,23 +3,20 @@
 use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{
-    CycleNodeRequestPhase as Phase, FailureReason, Scope, Step, WaitReason, keys,
+    CycleNodeRequestPhase as Phase, FailureReason, Scope, WaitReason, keys,
 };
 
-use super::{
-    budgets, checks,
-    report::Report,
-    summary::LONGEST_LIST,
-    targets::{Place, Targets, describe, last_group_of, place_of},
-};
+use super::{budgets, checks, report::Report, summary::LONGEST_LIST};
 use crate::{
     Snapshot,
     cycle::{
-        hand_over, hold,
-        pass::{Pass, Waiting},
+        capacity::{self, Place},
+        context::{Pass, Waiting},
+        hand_over, pause,
         probe::Miss,
+        targets::{Targets, describe},
     },
-    record::{Order, Request},
+    model::{Request, State, ValidatedSpec},
     task::{Kind, Severity, Subject},
     text,
     time::TimeExt,
@@ -55,21 +52,21 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
         };
     }
     let progress = if request.was_begun_by_go() { LEFT_AS_IT_WAS } else { NOTHING_TOUCHED };
-    if request.steering.cancelled && !request.was_begun_by_go() {
+    if request.directives.cancelled && !request.was_begun_by_go() {
         return report.fail(&FailureReason::Cancelled, "the request was cancelled", progress);
     }
-    let order = request
-        .order
+    let validated = request
+        .validated
         .clone()
-        .and_then(|order| checks::check_variables(pass, &order).map(|()| order));
-    let order = match order {
-        Ok(order) => order,
+        .and_then(|validated| checks::check_variables(pass, &validated).map(|()| validated));
+    let validated = match validated {
+        Ok(validated) => validated,
         Err(problem) => return report.fail(&FailureReason::Invalid, &problem, progress),
     };
     let first_seen = report.status.equilibrium_wait_started.get_or_insert(pass.now.to_time()).0;
     report.progress(Phase::Pending, "the request is being checked");
     let outcome = match Targets::of(request) {
-        None => fix_scope(pass, report, &order).map_err(Miss::from),
+        None => fix_scope(pass, report, &validated).map_err(Miss::from),
         Some(targets) => admit(pass, report, targets),
     };
     let waiting = match outcome {
@@ -92,7 +89,7 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     };
     let wait = report.continued(waiting);
     if let (Some(limit), Some(since)) = (limit, &wait.since)
-        && pass.has_expired(since.0, limit)
+        && pass.set_deadline(since.0, limit).has_fired()
     {
         return report.fail(&FailureReason::Invalid, &wait.message, progress);
     }
@@ -100,47 +97,53 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
 }
 
 pub(in crate::cycle) fn missing_names<'a>(
-    seen: &'a Snapshot,
-    order: &'a Order,
+    snapshot: &'a Snapshot,
+    validated: &'a ValidatedSpec,
 ) -> impl Iterator<Item = &'a String> {
-    order.names.iter().filter(|name| {
-        seen.nodes.get(name).is_none_or(|node| !node.labels.satisfy(&order.selector))
+    validated.names.iter().filter(|name| {
+        snapshot.nodes.get(name).is_none_or(|node| !node.labels.satisfy(&validated.selector))
     })
 }
 
 /// Fixes the targets as soon as the request is seen, even if it must then wait for its turn.
-fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, order: &Order) -> Result<(), Waiting> {
-    let scope = Scope::default().with_groups(order.groups.clone()).with_digest(&order.digest);
+fn fix_scope(
+    pass: &Pass<'_>,
+    report: &mut Report<'_>,
+    validated: &ValidatedSpec,
+) -> Result<(), Waiting> {
+    let scope =
+        Scope::default().with_groups(validated.groups.clone()).with_digest(&validated.digest);
     if report.request.is_as_go_left_it() {
         report.status.scope = Some(hand_over::scope(pass, report.request, scope));
-        report.tell(
+        report.emit(
             Severity::Normal,
             "TakenOver",
             "carrying on from where the Go manager stopped".to_owned(),
         );
         return Ok(());
     }
-    let Some(cut_off) = pass.seen.selected_by(order).map(|node| node.meta.created).max() else {
-        return Err(complaint(format!("no node matches the selector {}", order.selector)));
+    let Some(cut_off) = pass.snapshot.selected_by(validated).map(|node| node.meta.created).max()
+    else {
+        return Err(complaint(format!("no node matches the selector {}", validated.selector)));
     };
     // Restored in flight: the nodes that it had brought in by then are not its targets.
     let remembered =
         report.request.remembered.as_ref().and_then(|remembered| remembered.cut_off.as_ref());
     let cut_off = remembered.map_or(cut_off, |time| time.0);
-    let missing = text::some_of(missing_names(pass.seen, order), ", ");
+    let missing = text::some_of(missing_names(pass.snapshot, validated), ", ");
     if !missing.is_empty() {
         let message =
             format!("spec.nodeNames has names of no node that the selector matches: {missing}");
-        if !order.spec.skips_missing_named_nodes() && remembered.is_none() {
+        if !validated.spec.skips_missing_named_nodes() && remembered.is_none() {
             return Err(complaint(message));
         }
-        report.tell(Severity::Normal, "SkipMissingNamedNode", message);
+        report.emit(Severity::Normal, "SkipMissingNamedNode", message);
     }
     report.status.scope = Some(scope.with_cut_off(cut_off.to_time()));
-    report.tell(
+    report.emit(
         Severity::Normal,
         "Initialising",
-        format!("comparing the nodes with {}", order.groups.join(", ")),
+        format!("comparing the nodes with {}", validated.groups.join(", ")),
     );
     Ok(())
 }
@@ -152,51 +155,52 @@ fn admit<'a>(
 ) -> Result<(), Miss> {
     let request = report.request;
     if !request.was_begun_by_go() {
-        hold::await_end(pass, Some(request))?;
+        pause::check(pass, Some(request))?;
     }
-    await_turn(pass, request, targets.groups())?;
+    check_turn(pass, request, targets.groups())?;
     check_groups(pass, report, targets)?;
     checks::of_targets(pass, request, targets)?;
     hand_over::forget_failed_nodes(pass, request)?;
 
     let subject = Subject::Request(request.meta.name.clone());
     // Creation times have whole seconds, and no replacement may share the cut-off's.
-    let second_is_over = pass.has_come(targets.cut_off.plus(Duration::from_secs(1)));
+    let second_is_over = pass.set_timer(targets.cut_off.plus(Duration::from_secs(1))).has_fired();
     if !second_is_over
         || !super::remember(pass, request)
-        || !pass.hold(Kind::Request, &request.meta, &request.finalizers, true)
+        || !pass.set_finalizer(Kind::Request, &request.meta, &request.finalizers, true)
     {
-        return Err(pass
-            .waiting_for(&subject, WaitReason::ApiServer, "accepting the request")
-            .into());
+        return Err(pass.waiting_for_api(&subject, "accepting the request").into());
     }
 
-    let nodes: Vec<_> = targets.nodes(pass.seen).collect();
+    let nodes: Vec<_> = targets.nodes(pass.snapshot).collect();
     // The Go manager's own list is all that says which instances it had yet to terminate.
     let is_listed = request.was_begun_by_go();
     report.status.node_lists_omitted = !is_listed && nodes.len() > LONGEST_LIST;
     if !is_listed && !report.status.node_lists_omitted {
-        let described = nodes
-            .iter()
-            .map(|node| describe(node, last_group_of(pass.seen, node, targets.groups())));
+        let described = nodes.iter().map(|node| {
+            describe(
+                node,
+                capacity::last_group_of(pass.snapshot, node, targets.groups()).unwrap_or_default(),
+            )
+        });
         report.status.nodes_to_terminate = described.collect();
     }
     for name in targets
         .groups()
         .iter()
-        .filter(|name| pass.last_group(name).is_ok_and(|group| group.has_reserve))
+        .filter(|name| pass.read_cached_group(name).is_ok_and(|group| group.has_reserve))
     {
         let message = format!(
             "group {name} has a warm pool: replacements may come from it, with the image that \
              they were made with"
         );
-        report.tell(Severity::Warning, "WarmPool", message);
+        report.emit(Severity::Warning, "WarmPool", message);
     }
     let names: Vec<_> = nodes.iter().map(|node| &*node.meta.name).collect();
     budgets::note_skipped(pass, report, targets, &names);
     report.status.num_nodes = nodes.len().try_into().ok();
     report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));
-    report.tell(
+    report.emit(
         Severity::Normal,
         "SelectingNodes",
         format!("{} nodes are to be replaced", nodes.len()),
@@ -206,9 +210,9 @@ fn admit<'a>(
 
 /// One request at a time works on a group, in the order of their creation. That keeps a node out
 /// of two requests, and lets each tell its own replacements from the other's.
-fn await_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(), Waiting> {
+fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(), Waiting> {
     let is_ahead = |other: &Request| {
-        // One that waits for the weekend must not keep an urgent one waiting.
+        // A request that waits for the weekend must not keep an urgent one waiting.
         let is_held = other
             .status
             .waits
@@ -222,12 +226,13 @@ fn await_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
             || pass.is_busy(&Subject::Request(other.meta.name.clone()))
     };
     for group in groups {
-        let others = pass.seen.requests.iter().filter(|other| other.meta.uid != request.meta.uid);
+        let others =
+            pass.snapshot.requests.iter().filter(|other| other.meta.uid != request.meta.uid);
         let running = others
             .filter(|other| other.wants_group(group) && is_ahead(other))
             .map(|other| &*other.meta.name);
         let rolling_back = pass.cycles.iter().filter(|cycle| {
-            let is_resting = cycle.is_at(&Step::Stranded)
+            let is_resting = cycle.state() == State::Stranded
                 && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone()));
             cycle.group() == group && !is_resting && cycle.owner.as_ref() != Some(&request.meta.uid)
         });
@@ -250,17 +255,19 @@ fn check_groups<'a>(
     report: &Report<'a>,
     targets: Targets<'a>,
 ) -> Result<(), Waiting> {
-    let (seen, selector) = (pass.seen, &targets.order.selector);
+    let (snapshot, selector) = (pass.snapshot, &targets.validated.selector);
     let complained = report
         .own_wait()
         .filter(|wait| wait.reason == WaitReason::Validation)
         .and_then(|wait| wait.since.as_ref());
     // A read from before the scope was recorded may lack the newest targets.
-    let written =
-        seen.calls.get(&Subject::Request(report.request.meta.name.clone())).map(|call| call.ended);
-    let since = written.unwrap_or(seen.started).max(pass.oldest_usable_read());
+    let written = snapshot
+        .calls
+        .get(&Subject::Request(report.request.meta.name.clone()))
+        .map(|call| call.ended);
+    let since = written.unwrap_or(snapshot.started).max(pass.oldest_usable_read());
     let reads: Vec<_> =
-        targets.groups().iter().map(|name| pass.group_read_since(name, since)).collect();
+        targets.groups().iter().map(|name| pass.read_group_since(name, since)).collect();
 
     for (name, group) in targets.groups().iter().zip(reads) {
         if let Some(complained) = complained {
@@ -270,7 +277,12 @@ fn check_groups<'a>(
         if !group.exists {
             return Err(complaint(format!("the cloud has no group named {name:?}")));
         }
-        let members = seen.nodes_of(group).filter_map(|(_, _, node)| node);
+        if let Some(problem) =
+            capacity::mismatch(name, group, &targets.validated.spec.cycle_settings)
+        {
+            return Err(complaint(problem));
+        }
+        let members = snapshot.nodes_of(group).filter_map(|(_, _, node)| node);
         let unselected = members.filter(|node| {
             node.ready && node.meta.created <= report.request.meta.created && !targets.selects(node)
         });
@@ -282,9 +294,10 @@ fn check_groups<'a>(
         }
     }
 
-    let selected = seen.selected_by(targets.order).filter(|node| targets.is_old_enough(node));
+    let selected =
+        snapshot.selected_by(targets.validated).filter(|node| targets.is_old_enough(node));
     let places: Vec<_> = selected
-        .map(|node| (node, place_of(pass, report.request, node, targets.groups())))
+        .map(|node| (node, capacity::locate(pass, report.request, node, targets.groups())))
         .collect();
     let mut foreign = Vec::new();
     for (node, place) in places {

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclops_api::atlassian::v1::{Step, WaitReason};
+use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{progress::Progress, report::Report, targets::Targets};
+use super::{progress::Progress, report::Report};
 use crate::{
     Snapshot,
     cycle::{
+        context::{Pass, Waiting},
         grants,
-        pass::{Pass, Waiting},
+        targets::Targets,
     },
-    record::{DisruptionBudget, Name, Node},
-    snapshot::Standing,
+    model::{DisruptionBudget, Name, Node},
+    snapshot::BudgetUsage,
     task::Severity,
     text,
 };
@@ -24,7 +25,7 @@ type Closure<'a> = (&'a DisruptionBudget, String);
 
 /// The budgets as one request finds them.
 pub(in crate::cycle) struct Outlook<'a> {
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     type_: &'a str,
     overrides: &'a [String],
     /// By budget: why it would refuse any node, however long that waited.
@@ -39,17 +40,17 @@ impl<'a> Outlook<'a> {
         targets: Targets<'a>,
         progress: &Progress<'a>,
     ) -> Self {
-        let settings = &targets.order.spec.cycle_settings;
+        let settings = &targets.validated.spec.cycle_settings;
         let mut outlook = Self {
-            seen: pass.seen,
+            snapshot: pass.snapshot,
             type_: grants::type_of(pass, settings),
-            overrides: &progress.request.steering.overrides,
+            overrides: &progress.request.directives.overrides,
             closed: BTreeMap::new(),
             expected: BTreeMap::new(),
         };
         // By the time that a node is asked for, its replacement adds to a budget of nodes.
         let surged = usize::from(!settings.drains_first() && !settings.wait_before_surge);
-        let closure = |it: Standing<'a>| {
+        let closure = |it: BudgetUsage<'a>| {
             let never = it.budget.terms.ceiling.allowed(it.nodes().len() + surged, 0) < 1;
             let reason = it
                 .closure()
@@ -57,17 +58,17 @@ impl<'a> Outlook<'a> {
             Some((it.name(), (it.budget, reason)))
         };
         outlook.closed =
-            pass.seen.standings().filter(|it| outlook.has_say(*it)).filter_map(closure).collect();
+            pass.snapshot.usages().filter(|it| outlook.has_say(*it)).filter_map(closure).collect();
         for cycle in progress.in_flight() {
-            if cycle.began(&Step::Waiting).or(cycle.began(&Step::Cordoning)).is_none() {
+            if !cycle.has_waited() && cycle.cordoned_at().is_none() {
                 outlook.expect(&cycle.spec.node_name);
             }
         }
         outlook
     }
 
-    pub(in crate::cycle) fn has_say(&self, standing: Standing<'_>) -> bool {
-        standing.budget.applies_to(self.type_) && !standing.budget.is_among(self.overrides)
+    pub(in crate::cycle) fn has_say(&self, usage: BudgetUsage<'_>) -> bool {
+        usage.budget.applies_to(self.type_) && !usage.budget.is_among(self.overrides)
     }
 
     pub(in crate::cycle) fn closure(&self, node: &Node) -> Option<&Closure<'a>> {
@@ -75,7 +76,10 @@ impl<'a> Outlook<'a> {
         if self.closed.is_empty() || node.is_orphan() {
             return None;
         }
-        self.seen.budgets_over(&[&node.meta.name]).iter().find_map(|it| self.closed.get(it.name()))
+        self.snapshot
+            .budgets_over(&[&node.meta.name])
+            .iter()
+            .find_map(|it| self.closed.get(it.name()))
     }
 
     pub(super) fn may_start(&self, node: &Node) -> bool {
@@ -97,25 +101,26 @@ impl<'a> Outlook<'a> {
     }
 
     pub(super) fn has_room(&self, node: &Node) -> bool {
-        let is_full =
-            |it: &Standing<'_>| it.allowed() <= self.expected.get(it.name()).copied().unwrap_or(0);
+        let is_full = |it: &BudgetUsage<'_>| {
+            it.allowed() <= self.expected.get(it.name()).copied().unwrap_or(0)
+        };
         !self
-            .seen
+            .snapshot
             .budgets_over(&[&node.meta.name])
             .iter()
             .any(|it| is_full(it) && self.has_say(*it))
     }
 
     pub(super) fn forget(&mut self, node: &str) {
-        for standing in self.seen.budgets_over(&[node]) {
-            *self.expected.entry(standing.name()).or_default() -= 1;
+        for usage in self.snapshot.budgets_over(&[node]) {
+            *self.expected.entry(usage.name()).or_default() -= 1;
         }
     }
 
     /// Takes the node to be in flight from now on.
     pub(super) fn expect(&mut self, node: &str) {
-        for standing in self.seen.budgets_over(&[node]) {
-            *self.expected.entry(standing.name()).or_default() += 1;
+        for usage in self.snapshot.budgets_over(&[node]) {
+            *self.expected.entry(usage.name()).or_default() += 1;
         }
     }
 }
@@ -127,10 +132,12 @@ pub(super) fn note_skipped<'a>(
     targets: Targets<'a>,
     nodes: &[&str],
 ) {
-    let (type_, known) =
-        (grants::type_of(pass, &targets.order.spec.cycle_settings), &report.status.skipped_budgets);
+    let (type_, known) = (
+        grants::type_of(pass, &targets.validated.spec.cycle_settings),
+        &report.status.skipped_budgets,
+    );
     let skipped =
-        pass.seen.budgets_over(nodes).into_iter().filter(|it| !it.budget.applies_to(type_));
+        pass.snapshot.budgets_over(nodes).into_iter().filter(|it| !it.budget.applies_to(type_));
     let new = skipped.map(|it| it.budget.to_string()).filter(|name| !known.contains(name));
     let new: BTreeSet<_> = new.take(SKIPPED_SHOWN.saturating_sub(known.len())).collect();
     if !new.is_empty() {
@@ -138,7 +145,7 @@ pub(super) fn note_skipped<'a>(
             "these budgets do not list the type {type_:?}, and get no say: {}",
             text::some_of(&new, ", ")
         );
-        report.tell(Severity::Warning, "BudgetsSkipped", message);
+        report.emit(Severity::Warning, "BudgetsSkipped", message);
         report.status.skipped_budgets.extend(new);
     }
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{Canary, CanaryStatus, CycleNodeStatusPhase, Step, WaitReason};
+use cyclops_api::atlassian::v1::{Canary, CanaryStatus, CycleNodeStatusPhase, WaitReason};
 
 use super::{progress::Progress, report::Report};
 use crate::{
     Timestamp,
     cycle::{
-        node,
-        pass::{Pass, Waiting},
+        context::{Pass, Waiting},
+        readiness::recovery,
     },
-    record::{Cycle, Request},
+    model::{Cycle, Request},
     task::Severity,
     text,
     time::TimeExt,
@@ -29,14 +29,13 @@ pub(super) fn pending(request: &Request) -> Option<&Canary> {
 /// A node that was rolled back, or went by itself, shows nothing of the new image.
 fn replaced<'a>(progress: &Progress<'a>) -> impl Iterator<Item = &'a Cycle> {
     let is_replaced = |cycle: &&Cycle| {
-        cycle.status.phase == CycleNodeStatusPhase::Successful
-            && cycle.began(&Step::Terminating).is_some()
+        cycle.status.phase == CycleNodeStatusPhase::Successful && cycle.emptied_at().is_some()
     };
     progress.cycles.iter().copied().filter(is_replaced)
 }
 
-/// Those whose replacements are on trial, and so must not be scaled away.
-pub(in crate::cycle) fn on_trial<'a>(progress: &Progress<'a>) -> Vec<&'a Cycle> {
+/// The nodes whose replacements are on trial, and so must not be scaled away.
+pub(super) fn on_trial<'a>(progress: &Progress<'a>) -> Vec<&'a Cycle> {
     let is_on = pending(progress.request).is_some()
         && progress.halt.is_none()
         && !progress.remaining.is_empty();
@@ -46,7 +45,7 @@ pub(in crate::cycle) fn on_trial<'a>(progress: &Progress<'a>) -> Vec<&'a Cycle> 
 /// What an earlier process saw of the soak is not known, so it begins again.
 fn soak_end(pass: &Pass<'_>, request: &Request, canary: &Canary) -> Option<Timestamp> {
     let began = request.status.canary.as_ref()?.soak_began.as_ref()?.0.plus(Duration::from_secs(1));
-    Some(began.max(pass.seen.started).plus(canary.soak.to_std().unwrap_or_default()))
+    Some(began.max(pass.snapshot.started).plus(canary.soak.to_std().unwrap_or_default()))
 }
 
 /// How many more nodes may be started.
@@ -74,7 +73,7 @@ pub(super) fn soak(pass: &mut Pass<'_>, report: &mut Report<'_>, progress: &Prog
         if replaced(progress).count() >= canary.nodes as usize {
             report.status.canary =
                 Some(CanaryStatus::default().with_soak_began(pass.now.to_time()));
-            report.tell(
+            report.emit(
                 Severity::Normal,
                 "Soaking",
                 format!("the first nodes must stay healthy for {}", canary.soak),
@@ -82,20 +81,20 @@ pub(super) fn soak(pass: &mut Pass<'_>, report: &mut Report<'_>, progress: &Prog
         }
         return;
     };
-    let ailments = text::some_of(replaced(progress).flat_map(|cycle| ailments(pass, cycle)), "; ");
-    if !ailments.is_empty() {
-        let failure = text::clipped(format!("during the soak of the first nodes, {ailments}"));
+    let problems = text::some_of(replaced(progress).flat_map(|cycle| problems(pass, cycle)), "; ");
+    if !problems.is_empty() {
+        let failure = text::clipped(format!("during the soak of the first nodes, {problems}"));
         report.status.canary.get_or_insert_default().failure = Some(failure.clone());
-        report.tell(Severity::Warning, "CanaryFailed", failure);
-    } else if pass.has_come(end) {
+        report.emit(Severity::Warning, "CanaryFailed", failure);
+    } else if pass.set_timer(end).has_fired() {
         report.status.canary.get_or_insert_default().passed = true;
-        report.tell(Severity::Normal, "CanaryPassed", "the other nodes go on".to_owned());
+        report.emit(Severity::Normal, "CanaryPassed", "the other nodes go on".to_owned());
     }
 }
 
-fn ailments(pass: &Pass<'_>, cycle: &Cycle) -> Vec<String> {
+fn problems(pass: &Pass<'_>, cycle: &Cycle) -> Vec<String> {
     let nodes = cycle.status.replacements.iter().filter_map(|new| {
-        match pass.seen.node_of(&new.provider_id) {
+        match pass.snapshot.node_of(&new.provider_id) {
             None => Some(format!("replacement {} has left the cluster", new.provider_id)),
             Some(node) => {
                 (!node.ready).then(|| format!("replacement {} is not Ready", node.meta.name))
@@ -107,7 +106,7 @@ fn ailments(pass: &Pass<'_>, cycle: &Cycle) -> Vec<String> {
         |uid: &String| pass.cycles.iter().flat_map(|other| other.moved()).any(|it| it.uid == *uid);
     let workloads =
         cycle.status.displaced.iter().filter(|it| !is_moving(&it.uid)).filter_map(|workload| {
-            let (ready, needed) = node::needed_pods(pass.seen, workload);
+            let (ready, needed) = recovery::needed_pods(pass.snapshot, workload);
             (ready < needed)
                 .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
         });

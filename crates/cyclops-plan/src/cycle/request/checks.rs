@@ -1,18 +1,18 @@
 //! The checks that a request must pass before it touches anything.
 
-use super::targets::{Targets, describe};
 use crate::{
     cycle::{
-        pass::Pass,
+        context::Pass,
         probe::{self, Miss, Probe},
+        targets::{Targets, describe},
     },
-    record::{Order, Request},
+    model::{Request, ValidatedSpec},
 };
 
 const CHECKS_AT_ONCE: usize = 64;
 
-pub(super) fn check_variables(pass: &Pass<'_>, order: &Order) -> Result<(), String> {
-    let spec = &order.spec;
+pub(super) fn check_variables(pass: &Pass<'_>, validated: &ValidatedSpec) -> Result<(), String> {
+    let spec = &validated.spec;
     let health =
         spec.health_checks.iter().enumerate().map(|(index, check)| Probe::health(index, check));
     let winding_down = (spec.pre_termination_checks.iter().enumerate())
@@ -30,11 +30,11 @@ pub(super) fn of_targets<'a>(
     request: &Request,
     targets: Targets<'a>,
 ) -> Result<(), Miss> {
-    let spec = &targets.order.spec;
+    let spec = &targets.validated.spec;
     if spec.skip_initial_health_checks || request.was_begun_by_go() {
         return Ok(());
     }
-    let nodes = targets.nodes(pass.seen).filter(|node| node.ready);
+    let nodes = targets.nodes(pass.snapshot).filter(|node| node.ready);
     let pairs = nodes
         .flat_map(|node| spec.health_checks.iter().enumerate().map(move |check| (node, check)));
     let outcomes = pairs.map(|(node, (index, check))| {

@@ -4,32 +4,33 @@ mod admission;
 mod budgets;
 mod canary;
 mod checks;
-mod order;
+mod directives;
 mod progress;
+mod queue;
 mod report;
 mod start;
-mod steering;
 mod summary;
-mod targets;
 
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
 
 use self::report::Report;
 pub(super) use self::{
-    admission::missing_names,
-    budgets::Outlook,
-    canary::on_trial,
-    order::Queue,
-    progress::Progress,
-    start::record,
-    targets::{Place, Targets, UNJOINED, cycle_name, describe, is_named_for, place_of},
+    admission::missing_names, budgets::Outlook, progress::Progress, queue::Queue, start::record,
 };
-use super::pass::{Pass, Waiting};
+use super::{
+    cleanup::WantedMarks,
+    context::{Pass, Waiting},
+};
 use crate::{
-    record::{Cycle, Remembered, Request},
+    model::{Cycle, Remembered, Request},
     task::{ClusterCall, Kind, Subject},
     time::TimeExt,
 };
+
+pub(super) fn wanted_marks<'a>(pass: &Pass<'a>, progress: &Progress<'a>) -> WantedMarks<'a> {
+    let (request, on_trial) = (progress.request, canary::on_trial(progress));
+    WantedMarks { request, outgoing: progress.outgoing(pass).collect(), on_trial }
+}
 
 pub(super) fn plan<'a>(
     pass: &mut Pass<'a>,
@@ -39,11 +40,11 @@ pub(super) fn plan<'a>(
 ) {
     let name = &request.meta.name;
     if pass.is_busy(&Subject::Request(name.clone()))
-        || pass.is_running(&Subject::Starts(name.clone()))
+        || pass.effects.is_running(&Subject::Starts(name.clone()))
     {
         return;
     }
-    (pass.request, pass.reader) = (Some(request), name.clone());
+    (pass.view.request, pass.view.reader) = (Some(request), name.clone());
     let is_admitted = request.admitted_scope().is_some();
     let mut report = Report::new(request, pass.now);
     if let Some(waiting) = pass.frozen.wait_of(name) {
@@ -54,23 +55,25 @@ pub(super) fn plan<'a>(
     }
 
     if !request.has_ended() && !request.deleting {
-        steering::note(&mut report, pass.now);
+        directives::note(&mut report, pass.now);
     }
     if request.has_ended() || (request.deleting && !is_admitted) {
         if is_admitted {
             summary::note_leftovers(pass, &mut report);
         }
-        // One that the Go manager ended is history, and is not written to.
+        // A request that the Go manager ended is history, and is not written to.
         if !request.deleting && !request.status.conditions.is_empty() && !remember(pass, request) {
             return;
         }
         // A spare instance is no reason to hold up a deletion. Its record stays, and goes on trying.
         let is_settled = |cycle: &Cycle| request.deleting && cycle.has_only_grown_group();
         if !report.has_changed() && unsettled.is_none() && pass.cycles_of(request).all(is_settled) {
-            put_to_rest(pass, request);
+            finalize(pass, request);
         }
     } else if let Some(progress) = progress {
-        if request.deleting || pass.hold(Kind::Request, &request.meta, &request.finalizers, true) {
+        if request.deleting
+            || pass.set_finalizer(Kind::Request, &request.meta, &request.finalizers, true)
+        {
             canary::soak(pass, &mut report, progress);
             let waiting = start::fill_window(pass, progress).err();
             summary::summarise(pass, &mut report, progress, waiting, unsettled);
@@ -98,7 +101,7 @@ fn remember(pass: &mut Pass<'_>, request: &Request) -> bool {
     false
 }
 
-fn put_to_rest(pass: &mut Pass<'_>, request: &Request) {
+fn finalize(pass: &mut Pass<'_>, request: &Request) {
     // Whatever keeps it as Git has it would create it anew, and the nodes would be replaced again.
     let may_go = !request.is_managed && !request.deleting;
     let is_successful = request.status.phase == CycleNodeRequestPhase::Successful;
@@ -108,10 +111,10 @@ fn put_to_rest(pass: &mut Pass<'_>, request: &Request) {
         .filter(|_| is_successful)
         .map(|age| request.meta.created.plus(age));
     let is_made_good = request.status.phase == CycleNodeRequestPhase::Failed
-        && pass.seen.requests.iter().any(|other| request.is_made_good_by(other));
-    if pass.hold(Kind::Request, &request.meta, &request.finalizers, false)
+        && pass.snapshot.requests.iter().any(|other| request.is_made_good_by(other));
+    if pass.set_finalizer(Kind::Request, &request.meta, &request.finalizers, false)
         && may_go
-        && (is_made_good || expiry.is_some_and(|expiry| pass.has_come(expiry)))
+        && (is_made_good || expiry.is_some_and(|expiry| pass.set_timer(expiry).has_fired()))
     {
         let deletion = ClusterCall::Delete { kind: Kind::Request, object: request.meta.clone() };
         pass.run(Subject::Request(request.meta.name.clone()), vec![deletion.into()]);

@@ -1,23 +1,25 @@
 //! Where a running request stands: its nodes so far, those that are left, and whether it goes on.
 
-use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, FailureReason, Step};
+use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, FailureReason};
 use rustc_hash::FxHashSet;
 
-use super::targets::{Targets, is_named_for};
 use crate::{
-    cycle::pass::Pass,
-    record::{Cycle, Node, Request},
+    cycle::{
+        context::View,
+        targets::{Targets, is_named_for},
+    },
+    model::{Cycle, Node, Request, Shown, State},
     text,
 };
 
 pub(in crate::cycle) struct Progress<'a> {
     pub(in crate::cycle) request: &'a Request,
     pub(super) cycles: Vec<&'a Cycle>,
-    /// Those of them that have not ended. Thousands may have.
+    /// The cycles that have not ended. Thousands may have.
     unfinished: Vec<&'a Cycle>,
     /// The targets that have not been started.
     pub(in crate::cycle) remaining: Vec<&'a Node>,
-    /// The same for the instances that have no Node, by the names that stand for them.
+    /// The unstarted instances that have no Node, by the names that stand for them.
     pub(super) unjoined: Vec<String>,
     /// Why no more nodes are to start.
     pub(super) halt: Option<Halt>,
@@ -41,7 +43,7 @@ fn would_repeat(cycle: &Cycle) -> bool {
     )
 }
 
-/// One whose rollback has left something behind has failed all the same.
+/// A node whose rollback has left something behind has failed all the same.
 fn is_skipped(cycle: &Cycle, request: &Request) -> bool {
     let is_left_alone = match cycle.status.reason {
         Some(FailureReason::Skipped) => true,
@@ -54,14 +56,14 @@ fn is_skipped(cycle: &Cycle, request: &Request) -> bool {
 }
 
 impl<'a> Progress<'a> {
-    pub(in crate::cycle) fn of(pass: &Pass<'a>, request: &'a Request) -> Self {
+    pub(in crate::cycle) fn of(view: &View<'a>, request: &'a Request) -> Self {
         // A record that someone else made and gave this owner is refused, and counts for nothing.
         let is_ours = |cycle: &&Cycle| is_named_for(cycle, request);
-        let cycles: Vec<_> = pass.seen.cycles_of(request).filter(is_ours).collect();
+        let cycles: Vec<_> = view.snapshot.cycles_of(request).filter(is_ours).collect();
         let started: FxHashSet<_> =
             cycles.iter().map(|cycle| cycle.spec.node_name.as_str()).collect();
         let targets = Targets::of(request);
-        let nodes = targets.into_iter().flat_map(|targets| targets.nodes(pass.seen));
+        let nodes = targets.into_iter().flat_map(|targets| targets.nodes(view.snapshot));
         let go_gave_up = request.hand_over().is_some_and(|hand_over| hand_over.failure.is_some());
         let nodes = nodes.filter(|node| !go_gave_up || node.is_orphan());
         let unstarted = nodes.filter(|node| !started.contains(&*node.meta.name));
@@ -81,11 +83,11 @@ impl<'a> Progress<'a> {
             request.status.canary.as_ref().and_then(|it| it.failure.clone())
         {
             Some(Halt::Request(FailureReason::CanaryFailed, failure))
-        } else if request.steering.cancelled && remaining.len() + unjoined.len() > 0 {
+        } else if request.directives.cancelled && remaining.len() + unjoined.len() > 0 {
             Some(Halt::Request(FailureReason::Cancelled, "the request was cancelled".to_owned()))
         } else if targets.is_none() {
             let change = request
-                .order
+                .validated
                 .as_ref()
                 .err()
                 .map_or("its groups, selector or node names changed", String::as_str);
@@ -108,15 +110,15 @@ impl<'a> Progress<'a> {
     }
 
     /// The targets that pods should keep away from, but for those whose own steps say so.
-    pub(in crate::cycle) fn outgoing(&self, pass: &Pass<'a>) -> impl Iterator<Item = &'a Node> {
+    pub(in crate::cycle) fn outgoing(&self, view: &View<'a>) -> impl Iterator<Item = &'a Node> {
         let steers = self.halt.is_none()
             && self
                 .request
-                .order
+                .validated
                 .as_ref()
-                .is_ok_and(|order| !order.spec.cycle_settings.disable_steering);
-        let chosen = self.unfinished().filter(|cycle| cycle.status.step.is_none());
-        let chosen = chosen.filter_map(|cycle| pass.seen.nodes.get(&cycle.spec.node_name));
+                .is_ok_and(|validated| !validated.spec.cycle_settings.disable_steering);
+        let chosen = self.unfinished().filter(|cycle| cycle.state() == State::New);
+        let chosen = chosen.filter_map(|cycle| view.snapshot.nodes.get(&cycle.spec.node_name));
         self.remaining.iter().copied().chain(chosen).filter(move |_| steers)
     }
 
@@ -137,21 +139,12 @@ impl<'a> Progress<'a> {
     }
 
     pub(super) fn phase(&self) -> Phase {
-        let any_at = |steps: &[Step]| {
-            self.unfinished().any(|cycle| steps.iter().any(|step| cycle.is_at(step)))
-        };
-        if self.unfinished().any(Cycle::is_undoing) {
-            Phase::Healing
-        } else if any_at(&[Step::Draining, Step::Terminating]) {
-            Phase::WaitingTermination
-        } else if any_at(&[Step::Asking, Step::Waiting, Step::Cordoning]) {
-            Phase::CordoningNode
-        } else if any_at(&[Step::Surging, Step::Proving, Step::Queued, Step::Replacing]) {
-            Phase::ScalingUp
-        } else if any_at(&[Step::Recovering]) {
-            Phase::WaitingTermination
-        } else {
-            Phase::Initialised
+        match self.unfinished().map(|cycle| cycle.meaning().shown).max() {
+            None | Some(Shown::Nothing) => Phase::Initialised,
+            Some(Shown::ScalingUp) => Phase::ScalingUp,
+            Some(Shown::Cordoning) => Phase::CordoningNode,
+            Some(Shown::Emptying | Shown::Recovering) => Phase::WaitingTermination,
+            Some(Shown::Healing) => Phase::Healing,
         }
     }
 

@@ -8,8 +8,8 @@ use cyclops_api::atlassian::v1::{
 
 use crate::{
     Timestamp, condition,
-    cycle::pass::{Pass, Waiting},
-    record::Request,
+    cycle::context::{Pass, Waiting},
+    model::Request,
     task::{ClusterCall, Event, Kind, Severity, Subject},
     text,
     time::TimeExt,
@@ -70,7 +70,7 @@ impl<'a> Report<'a> {
         self.set_condition(conditions::FAILED, true, reason.as_str(), cause);
         self.status.message = text::clipped(cause.to_owned());
         self.show_waits(Vec::new());
-        self.tell(Severity::Warning, "Failed", cause.to_owned());
+        self.emit(Severity::Warning, "Failed", cause.to_owned());
     }
 
     pub(super) fn show_waits(&mut self, mut waits: Vec<Wait>) {
@@ -89,7 +89,7 @@ impl<'a> Report<'a> {
         waiting.after(self.own_wait(), self.now)
     }
 
-    pub(super) fn tell(&mut self, severity: Severity, reason: &'static str, message: String) {
+    pub(super) fn emit(&mut self, severity: Severity, reason: &'static str, message: String) {
         self.events.push(Event {
             kind: Kind::Request,
             object: self.request.meta.clone(),
@@ -100,7 +100,7 @@ impl<'a> Report<'a> {
     }
 
     pub(super) fn announce(&mut self, reason: &'static str, message: String) {
-        self.tell(Severity::Warning, reason, message);
+        self.emit(Severity::Warning, reason, message);
         self.announcements.extend(self.events.pop());
     }
 
@@ -109,7 +109,7 @@ impl<'a> Report<'a> {
     }
 
     fn is_due(&self, pass: &mut Pass<'_>, subject: &Subject) -> bool {
-        let calls = &pass.seen.calls;
+        let calls = &pass.snapshot.calls;
         let written = calls.get(subject).map(|call| call.ended);
         let records =
             pass.cycles_of(self.request).map(|cycle| Subject::Cycle(cycle.meta.name.clone()));
@@ -125,11 +125,14 @@ impl<'a> Report<'a> {
         let mut but_for_shields = self.status.clone();
         but_for_shields.annotated_nodes.clone_from(&self.request.status.annotated_nodes);
         let is_news = but_for_shields != self.request.status;
-        burst_ends.is_none_or(|end| pass.has_come(end))
-            && pass.has_rested(
-                subject,
-                if is_news { PAUSE_BETWEEN_REPORTS } else { PAUSE_FOR_SHIELDS },
-            )
+        burst_ends.is_none_or(|end| pass.set_timer(end).has_fired())
+            && pass
+                .effects
+                .set_cooldown(
+                    subject,
+                    if is_news { PAUSE_BETWEEN_REPORTS } else { PAUSE_FOR_SHIELDS },
+                )
+                .has_fired()
     }
 
     pub(super) fn write(self, pass: &mut Pass<'_>) {
@@ -140,7 +143,7 @@ impl<'a> Report<'a> {
             || from.scope != to.scope
             || from.message != to.message;
         // Each write would hold up the next start, and the start will change the status anyway.
-        let is_starting = pass.is_running(&Subject::Starts(self.request.meta.name.clone()));
+        let is_starting = pass.effects.is_running(&Subject::Starts(self.request.meta.name.clone()));
         if self.has_changed() && !is_starting && (is_urgent || self.is_due(pass, &subject)) {
             let write = ClusterCall::WriteRequestStatus {
                 request: self.request.meta.clone(),
@@ -150,7 +153,11 @@ impl<'a> Report<'a> {
             .into();
             let announcements =
                 self.announcements.into_iter().map(|it| ClusterCall::Announce(it).into());
-            pass.run_and_tell(subject, announcements.chain([write]).collect(), self.events);
+            pass.effects.run_with_events(
+                subject,
+                announcements.chain([write]).collect(),
+                self.events,
+            );
         }
     }
 }

@@ -3,36 +3,34 @@
 use std::collections::BTreeMap;
 
 use cyclops_api::atlassian::v1::{
-    CycleNodeRequest, CycleNodeStatus, CycleNodeStatusSpec, Step, SurgeStrategy, WaitReason, keys,
+    CycleNodeRequest, CycleNodeStatus, CycleNodeStatusSpec, WaitReason, keys,
 };
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::OwnerReference};
 
 use super::{
     budgets::Outlook,
     canary,
-    order::{Queue, topology_value},
     progress::Progress,
-    targets::{Targets, cycle_name, last_group_of},
+    queue::{Queue, topology_value},
 };
 use crate::{
     cycle::{
-        hold,
-        pass::{Pass, Waiting},
-        places,
+        capacity::{self, last_group_of},
+        context::{Pass, Waiting},
+        pause, slots,
+        targets::{Targets, cycle_name},
     },
-    record::{Cycle, Meta, Node, Request},
+    model::{Course, Cycle, Group, Meta, Node, Request, Spare, State},
     task::{ClusterCall, Kind, Subject},
 };
 
-/// They are created one after another, and the first should not wait for the five-hundredth.
+/// Records are created one after another, and the first should not wait for the five-hundredth.
 const STARTS_PER_PASS: usize = 20;
 
 pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> Result<(), Waiting> {
     let request = progress.request;
     let subject = Subject::Starts(request.meta.name.clone());
-    let recording = |pass: &Pass<'_>| {
-        pass.waiting_for(&subject, WaitReason::ApiServer, "recording the next nodes")
-    };
+    let recording = |pass: &Pass<'_>| pass.waiting_for_api(&subject, "recording the next nodes");
     // A record that we know nothing of may have been created.
     if pass.is_busy(&subject) {
         return Err(recording(pass));
@@ -43,16 +41,16 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     if progress.unstarted() == 0 {
         return Ok(());
     }
-    hold::await_end(pass, Some(request))?;
-    let free = places::free(pass, request).min(canary::free(pass, progress)?).min(STARTS_PER_PASS);
+    pause::check(pass, Some(request))?;
+    let free = slots::free(pass, request).min(canary::free(pass, progress)?).min(STARTS_PER_PASS);
     if free == 0 {
         return Ok(());
     }
-    let free = free.min(places::free_in_operator(pass)?);
+    let free = free.min(slots::free_in_operator(pass)?);
     if let Some(name) = progress.unjoined.first() {
         let stand_in =
             Node { meta: Meta { name: name.into(), ..Meta::default() }, ..Node::default() };
-        let record = record(request, targets, &stand_in, cycle_name(request, name));
+        let record = record(request, targets, &stand_in, None, cycle_name(request, name));
         pass.run(subject.clone(), vec![ClusterCall::CreateCycle(Box::new(record)).into()]);
         return Err(recording(pass));
     }
@@ -60,10 +58,11 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     if room.len() == targets.groups().len() && room.values().all(|room| *room == 0) {
         return Ok(());
     }
-    let group_of = |node: &Node| last_group_of(pass.seen, node, targets.groups());
+    let group_of =
+        |node: &Node| last_group_of(pass.snapshot, node, targets.groups()).unwrap_or_default();
     let outlook = Outlook::new(pass, targets, progress);
     let mut obstacle = outlook.obstacle(&progress.remaining);
-    let mut queue = Queue::new(pass.seen, targets, progress, outlook);
+    let mut queue = Queue::new(pass.snapshot, targets, progress, outlook);
     let is_own = |node: &Node| pass.settings.own_node.as_deref() == Some(&node.meta.name);
     // Its drain ends this process, so nothing else should be under way then.
     if progress.remaining.len() > 1 || progress.unfinished().next().is_some() {
@@ -72,9 +71,9 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
 
     // Nobody knows which member replaced an instance that was left outside its group. So those go
     // first, and nothing else is launched until they have been proven.
-    let is_unproven = |cycle: &Cycle| match cycle.status.step {
-        None => pass
-            .seen
+    let is_unproven = |cycle: &Cycle| match cycle.state() {
+        State::New => pass
+            .snapshot
             .nodes
             .get(&cycle.spec.node_name)
             .is_some_and(|node| node.marks.group.is_some()),
@@ -94,7 +93,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
         }
         let Some(node) = queue.next() else { break };
         let name = cycle_name(request, &node.meta.name);
-        match pass.seen.cycles.get(&name) {
+        match pass.snapshot.cycles.get(&name) {
             // Left by an earlier request of the same name.
             Some(old) if old.is_done() && !old.deleting => {
                 actions.push(
@@ -110,9 +109,14 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
             }
             None => {
                 room.entry(group_of(node)).and_modify(|room| *room -= 1);
-                actions.push(
-                    ClusterCall::CreateCycle(Box::new(record(request, targets, node, name))).into(),
+                let record = record(
+                    request,
+                    targets,
+                    node,
+                    pass.snapshot.cloud.last_read(group_of(node)),
+                    name,
                 );
+                actions.push(ClusterCall::CreateCycle(Box::new(record)).into());
             }
         }
     }
@@ -129,22 +133,25 @@ fn room_in_groups<'a>(
     targets: Targets<'a>,
     progress: &Progress<'a>,
 ) -> Result<BTreeMap<&'a str, usize>, Waiting> {
-    let reads: Vec<_> = targets.groups().iter().map(|name| pass.last_group(name)).collect();
-    let (settings, mut room) = (&targets.order.spec.cycle_settings, BTreeMap::new());
+    let reads: Vec<_> = targets.groups().iter().map(|name| pass.read_cached_group(name)).collect();
+    let (strategy, mut room) =
+        (capacity::strategy_of(&targets.validated.spec.cycle_settings), BTreeMap::new());
     for (name, group) in targets.groups().iter().zip(reads) {
-        let detaches = settings.strategy() == SurgeStrategy::Detach && !settings.drains_first();
-        room.extend(
-            group?.max_awaiting_replacement.filter(|_| detaches).map(|most| (name.as_str(), most)),
-        );
+        let most = strategy.most_awaiting(group?.max_awaiting_replacement);
+        room.extend(most.map(|most| (name.as_str(), most)));
     }
     for cycle in progress.in_flight() {
-        let group = match (&cycle.status.step, pass.seen.nodes.get(&cycle.spec.node_name)) {
-            (None, Some(node)) => last_group_of(pass.seen, node, targets.groups()),
-            (Some(Step::Waiting | Step::Surging | Step::Proving), _) => cycle.group(),
-            (Some(Step::Asking), _) if !cycle.awaits_cordon() => cycle.group(),
-            _ => continue,
+        let meaning = cycle.meaning();
+        let group = if cycle.state() == State::New {
+            let node = pass.snapshot.nodes.get(&cycle.spec.node_name);
+            node.and_then(|node| last_group_of(pass.snapshot, node, targets.groups()))
+        } else {
+            let awaits = !matches!(meaning.spare, Spare::Proven | Spare::Serving);
+            Some(cycle.group()).filter(|_| meaning.course == Course::Reversible && awaits)
         };
-        room.entry(group).and_modify(|room| *room = room.saturating_sub(1));
+        if let Some(room) = group.and_then(|group| room.get_mut(group)) {
+            *room = room.saturating_sub(1);
+        }
     }
     Ok(room)
 }
@@ -153,12 +160,13 @@ pub(in crate::cycle) fn record(
     request: &Request,
     targets: Targets<'_>,
     node: &Node,
+    group: Option<&Group>,
     name: String,
 ) -> CycleNodeStatus {
-    let asked = &targets.order.spec;
+    let asked = &targets.validated.spec;
     let mut spec = CycleNodeStatusSpec::default()
         .with_node_name(&*node.meta.name)
-        .with_cycle_settings(asked.cycle_settings.clone())
+        .with_cycle_settings(capacity::settings_in(group, &asked.cycle_settings))
         .with_health_checks(asked.health_checks.clone())
         .with_pre_termination_checks(asked.pre_termination_checks.clone());
     spec.topology_value =

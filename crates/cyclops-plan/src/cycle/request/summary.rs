@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use cyclops_api::atlassian::v1::{
     CycleNodeRequestPhase as Phase, CycleNodeStatusPhase, CycleNodeStatusStatus, FailureReason,
-    PreTerminationStatus, Step, Wait, WaitReason, conditions,
+    PreTerminationStatus, Wait, conditions,
 };
 
-use super::{budgets, progress::Progress, report::Report, targets::Targets};
+use super::{budgets, progress::Progress, report::Report};
 use crate::{
     cycle::{
-        pass::{Pass, Waiting},
+        context::{Pass, Waiting},
         probe,
+        targets::Targets,
     },
-    record::{Cycle, InstanceState},
+    model::{Cycle, InstanceState, State},
     task::{Severity, Subject},
     text,
     time::TimeExt,
@@ -34,7 +35,8 @@ pub(super) fn summarise<'a>(
         list_nodes(pass, report, progress);
     }
     if let Some(targets) = Targets::of(progress.request) {
-        let asking = progress.unfinished().filter(|cycle| cycle.began(&Step::Asking).is_some());
+        let asking =
+            progress.unfinished().filter(|cycle| cycle.entered(State::AskingToCordon).is_some());
         let nodes: Vec<_> = asking.map(|cycle| cycle.spec.node_name.as_str()).collect();
         budgets::note_skipped(pass, report, targets, &nodes);
     }
@@ -56,7 +58,7 @@ pub(super) fn summarise<'a>(
         } else {
             report.progress(Phase::Successful, &counts);
             report.status.message.clear();
-            report.tell(Severity::Normal, "Successful", counts);
+            report.emit(Severity::Normal, "Successful", counts);
         }
     } else {
         // Between the last node's end and the removal of its marks, the phase is as it was.
@@ -88,12 +90,12 @@ fn slipped_away(
     }) {
         let (instance, request) = (&target.provider_id, report.request);
         let is_member = !target.node_group_name.is_empty()
-            && pass.group(&target.node_group_name)?.counts(instance);
+            && pass.read_group(&target.node_group_name)?.counts(instance);
         // The Go manager deletes a Node first, and may then have failed to terminate its instance.
         if is_member
             || (request.was_begun_by_go()
                 && matches!(
-                    pass.instance(instance, pass.seen.started)?,
+                    pass.read_instance(instance, pass.snapshot.started)?,
                     InstanceState::Running | InstanceState::Stopped
                 ))
         {
@@ -129,7 +131,7 @@ fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {
     }
     status.num_nodes_cycled = replaced.try_into().ok();
     status.active_children = progress.in_flight().count().try_into().ok();
-    let surged = progress.cycles.iter().filter_map(|cycle| cycle.began(&Step::Proving)).max();
+    let surged = progress.cycles.iter().filter_map(|cycle| cycle.surged_at()).max();
     status.scale_up_started = surged.map(TimeExt::to_time);
     let counts = format!("{replaced} of {} nodes replaced", status.num_nodes.unwrap_or_default());
     match progress.skipped.len() {
@@ -147,8 +149,9 @@ fn list_nodes(pass: &Pass<'_>, report: &mut Report<'_>, progress: &Progress<'_>)
         .filter(|node| remaining.contains(&*node.name))
         .cloned()
         .collect();
-    let surging =
-        progress.unfinished().filter(|cycle| cycle.is_at(&Step::Surging) || cycle.awaits_cordon());
+    let surging = progress
+        .unfinished()
+        .filter(|cycle| cycle.state() == State::Surging || cycle.awaits_cordon());
     status.current_nodes = surging.map(|cycle| cycle.status.current_node.clone()).collect();
     for CycleNodeStatusStatus { health_checks, pre_termination_checks, current_node, .. } in
         progress.cycles.iter().map(|cycle| &cycle.status)
@@ -163,7 +166,7 @@ fn list_nodes(pass: &Pass<'_>, report: &mut Report<'_>, progress: &Progress<'_>)
 
     let replacements = progress.unfinished().flat_map(|cycle| &cycle.status.replacements);
     let shielded = replacements
-        .filter_map(|new| pass.seen.node_of(&new.provider_id))
+        .filter_map(|new| pass.snapshot.node_of(&new.provider_id))
         .filter(|node| node.marks.shield);
     status.annotated_nodes = shielded.map(|node| node.meta.name.to_string()).collect();
 }
@@ -172,11 +175,8 @@ fn waits(pass: &Pass<'_>, progress: &Progress<'_>, own: Option<Wait>) -> Vec<Wai
     let of_node = |cycle: &Cycle| {
         // A record that cannot be written cannot say so itself.
         let subject = Subject::Cycle(cycle.meta.name.clone());
-        let writing = pass.waiting_for(
-            &subject,
-            WaitReason::ApiServer,
-            format!("updating CycleNodeStatus {}", cycle.meta.name),
-        );
+        let writing =
+            pass.waiting_for_api(&subject, format!("updating CycleNodeStatus {}", cycle.meta.name));
         let since = cycle
             .status
             .wait
@@ -192,7 +192,7 @@ fn waits(pass: &Pass<'_>, progress: &Progress<'_>, own: Option<Wait>) -> Vec<Wai
     // Waits that were asked for come last, so that they cannot crowd out the one that needs a person.
     waits.sort_by_cached_key(|wait| {
         (
-            crate::waits::is_by_design(pass.seen, progress.request, wait),
+            crate::waits::is_by_design(pass.snapshot, progress.request, wait),
             wait.node.is_some(),
             wait.since.clone(),
         )

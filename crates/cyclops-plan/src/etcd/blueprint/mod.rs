@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::{
     Location, MemberPod,
     fixtures::{MEMBER_LABEL, owned},
-    roll::Roll,
+    roster::Roster,
     version::Version,
 };
-use crate::{Timestamp, json::JsonExt, record::Etcd, text};
+use crate::{Timestamp, json::JsonExt, model::Etcd, text};
 
 pub const CLIENT_PORT: u16 = 2379;
 pub(super) const PEER_PORT: u16 = 2380;
@@ -131,7 +131,7 @@ impl<'a> Blueprint<'a> {
     }
 
     /// Those that do not depend on the other members.
-    pub(super) fn standing_flags(&self, name: &str) -> Vec<String> {
+    pub(super) fn member_flags(&self, name: &str) -> Vec<String> {
         let (peer, server) = (self.tls.peer_secret(), self.tls.server_secret());
         let mut flags = vec![
             format!("--name={name}"),
@@ -164,7 +164,7 @@ impl<'a> Blueprint<'a> {
 
     /// Only a first member is `new`. With any other state, etcd refuses to start a member that has
     /// run before on an empty disk.
-    fn founding_flags(&self, name: &str, origin: &Origin<'_>, roll: &Roll<'_>) -> Vec<String> {
+    fn bootstrap_flags(&self, name: &str, origin: &Origin<'_>, roster: &Roster<'_>) -> Vec<String> {
         let own = format!("{name}={}", self.peer_url(name));
         if matches!(origin, Origin::Nothing | Origin::Snapshot { .. }) {
             return vec![
@@ -172,7 +172,7 @@ impl<'a> Blueprint<'a> {
                 format!("--initial-cluster-token={name}"),
             ];
         }
-        let others = roll.members.iter().filter(|it| it.name() != name).flat_map(|member| {
+        let others = roster.members.iter().filter(|it| it.name() != name).flat_map(|member| {
             member.status.peer_urls.iter().map(|url| format!("{}={url}", member.name()))
         });
         vec![format!("--initial-cluster={}", others.chain([own]).collect::<Vec<_>>().join(","))]
@@ -183,7 +183,7 @@ impl<'a> Blueprint<'a> {
         &self,
         name: &str,
         origin: &Origin<'_>,
-        roll: &Roll<'_>,
+        roster: &Roster<'_>,
         avoid: &[&str],
     ) -> Vec<Value> {
         let is_revived = matches!(origin, Origin::Own { .. });
@@ -205,9 +205,9 @@ impl<'a> Blueprint<'a> {
             .secrets()
             .map(|(name, secret, _)| json!({ "name": name, "secret": { "secretName": secret } }));
 
-        let founding = self.founding_flags(name, origin, roll);
+        let bootstrap = self.bootstrap_flags(name, origin, roster);
         let mut first = vec![self.await_dns(name)];
-        first.extend(self.restore(name, origin, &founding));
+        first.extend(self.restore(name, origin, &bootstrap));
         let mut spec = json!({
             "hostname": name,
             "subdomain": self.cluster.meta.name,
@@ -217,7 +217,7 @@ impl<'a> Blueprint<'a> {
             "enableServiceLinks": false,
             "securityContext": self.security_context(),
             "initContainers": first,
-            "containers": [self.etcd(name, origin, founding)],
+            "containers": [self.etcd(name, origin, bootstrap)],
             "volumes": std::iter::once(data).chain(secrets).collect::<Value>(),
         });
         self.place(&mut spec, origin, avoid);
@@ -301,11 +301,11 @@ impl<'a> Blueprint<'a> {
     }
 
     /// It has no liveness probe: a member that lacks a quorum is not helped by a restart.
-    fn etcd(&self, name: &str, origin: &Origin<'_>, founding: Vec<String>) -> Value {
+    fn etcd(&self, name: &str, origin: &Origin<'_>, bootstrap: Vec<String>) -> Value {
         let state = if matches!(origin, Origin::Nothing) { "new" } else { "existing" };
         let (program, state) =
             ("/usr/local/bin/etcd".to_owned(), format!("--initial-cluster-state={state}"));
-        let command = [vec![program], self.standing_flags(name), founding, vec![state]].concat();
+        let command = [vec![program], self.member_flags(name), bootstrap, vec![state]].concat();
         let mut container = self.container(CONTAINER, &self.image(), &command);
         let own = &self.policy.etcd_env;
         let defaults = (QUIET_RETURN.iter())

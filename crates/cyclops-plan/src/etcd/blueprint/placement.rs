@@ -3,13 +3,17 @@
 use serde_json::{Value, json};
 
 use super::{Blueprint, Origin};
-use crate::{Snapshot, json::JsonExt, record::Node};
+use crate::{Snapshot, json::JsonExt, model::Node};
 
 impl Blueprint<'_> {
     /// The nodes that its `nodeSelector` matches.
-    pub(in crate::etcd) fn homes<'s>(&self, seen: &'s Snapshot) -> impl Iterator<Item = &'s Node> {
+    pub(in crate::etcd) fn homes<'s>(
+        &self,
+        snapshot: &'s Snapshot,
+    ) -> impl Iterator<Item = &'s Node> {
         let wanted = &self.policy.node_selector;
-        seen.nodes
+        snapshot
+            .nodes
             .iter()
             .filter(|node| wanted.iter().all(|(key, value)| node.labels.get(key) == Some(value)))
     }

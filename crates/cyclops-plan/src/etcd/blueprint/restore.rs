@@ -33,7 +33,7 @@ impl Blueprint<'_> {
         &self,
         name: &str,
         origin: &Origin<'_>,
-        founding: &[String],
+        bootstrap: &[String],
     ) -> Vec<Value> {
         let Origin::Snapshot { location, restore, fetch_image } = origin else { return Vec::new() };
         let (store, url) = (&location.store, location.url_of(&restore.name));
@@ -67,7 +67,7 @@ impl Blueprint<'_> {
             format!("--initial-advertise-peer-urls={}", self.peer_url(name)),
         ];
         let mut unpack =
-            self.container("restore-snapshot", &self.image(), &[&own, founding].concat());
+            self.container("restore-snapshot", &self.image(), &[&own, bootstrap].concat());
         *unpack.field("env") = json!([{ "name": "ETCDCTL_API", "value": "3" }]);
 
         let adopt =

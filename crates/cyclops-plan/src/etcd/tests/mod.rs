@@ -19,13 +19,13 @@ fn settled(spec: ClusterSpec) -> Model {
 
 fn meddle(model: &mut Model) {
     let victim = model.rng.choice(model.pods.keys()).cloned().unwrap_or_default();
-    let (roll, size) = (model.rng.u8(..60), model.rng.i64(1..=7));
+    let (dice, size) = (model.rng.u8(..60), model.rng.i64(1..=7));
     let spec = &mut model.cluster.object.spec;
-    match roll {
+    match dice {
         0 => spec.size = size,
         1 => spec.version = Some(format!("3.4.{size}")),
         2 => drop(spec.pod.get_or_insert_default().labels.insert("round".into(), size.to_string())),
-        3 | 4 => model.set_node(&format!("n{}", size + i64::from(roll)), true),
+        3 | 4 => model.set_node(&format!("n{}", size + i64::from(dice)), true),
         5 => model.set_node(&format!("n{size}"), false),
         6 => {
             model.running.remove(&victim);
@@ -88,7 +88,7 @@ fn no_step_loses_a_quorum_and_every_cluster_settles_once_it_is_left_alone() {
         let spec = &model.cluster.object.spec;
         assert_eq!(i64::try_from(model.voters().count()), Ok(spec.size), "seed {seed}");
         assert!(model.running.values().all(|it| Some(it) == spec.version.as_ref()), "seed {seed}");
-        let is_cordoned = |node: &str| model.seen.nodes.get(node).unwrap().unschedulable;
+        let is_cordoned = |node: &str| model.snapshot.nodes.get(node).unwrap().unschedulable;
         let mut pods = model.pods.values().filter(|pod| !pod.terminating);
         assert!(pods.all(|pod| !is_cordoned(pod.node.as_ref().unwrap())), "seed {seed}");
         assert!(model.claims.iter().all(|it| model.members.contains_key(it)), "seed {seed}");

@@ -13,16 +13,16 @@ use crate::{
     Snapshot, Timestamp,
     etcd::{
         Answer, Decision, Listed, MemberPod, Reconfiguration, Settings, Step, View, decide,
-        roll::own_name,
+        roster::own_name,
     },
-    record::{Binding, Claim, Etcd, Meta, Node, Volume},
+    model::{Binding, Claim, Etcd, Meta, Node, Volume},
     snapshot::{Change, Observation},
 };
 
 pub(super) struct Model {
     pub(super) cluster: Etcd,
     pub(super) settings: Settings,
-    pub(super) seen: Snapshot,
+    pub(super) snapshot: Snapshot,
     pub(super) pods: BTreeMap<String, MemberPod>,
     pub(super) claims: BTreeSet<String>,
     /// By name: the version of each process.
@@ -47,7 +47,7 @@ impl Model {
         let mut model = Self {
             cluster: Etcd { meta: meta("store"), namespace: "ns".into(), object, malformed: None },
             settings: Settings { dead_after: Duration::from_mins(1), ..Settings::default() },
-            seen: Snapshot::default(),
+            snapshot: Snapshot::default(),
             pods: BTreeMap::new(),
             claims: BTreeSet::new(),
             running: BTreeMap::new(),
@@ -61,13 +61,13 @@ impl Model {
         };
         (0..12).for_each(|node| model.set_node(&format!("n{node}"), false));
         let volume = Volume { meta: meta("any"), ..Volume::default() };
-        model.seen.observe(Observation::Volume(Change::Listed(volume)), model.now);
+        model.snapshot.observe(Observation::Volume(Change::Listed(volume)), model.now);
         model
     }
 
     pub(super) fn set_node(&mut self, name: &str, unschedulable: bool) {
         let node = Node { meta: meta(name), ready: true, unschedulable, ..Node::default() };
-        self.seen.observe(Observation::Node(Change::Listed(node)), self.now);
+        self.snapshot.observe(Observation::Node(Change::Listed(node)), self.now);
     }
 
     pub(super) fn voters(&self) -> impl Iterator<Item = &String> {
@@ -83,7 +83,7 @@ impl Model {
     pub(super) fn tick(&mut self) {
         self.now += Duration::from_secs(2);
         let open: Vec<_> = self
-            .seen
+            .snapshot
             .nodes
             .iter()
             .filter(|it| it.takes_pods())
@@ -149,7 +149,7 @@ impl Model {
             answers: self.running.iter().map(answer).collect(),
             ..View::default()
         };
-        let decision = decide(&view, &self.seen, &self.settings, self.now);
+        let decision = decide(&view, &self.snapshot, &self.settings, self.now);
         self.cluster.object.status = Some(decision.status.clone());
         decision
     }

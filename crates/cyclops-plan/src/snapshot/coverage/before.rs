@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Snapshot,
-    record::{Claim, Name, Node, Pod, Record, Volume},
+    model::{Claim, Name, Node, Pod, Record, Volume},
     snapshot::{Change, Observation, Table},
 };
 
@@ -18,16 +18,16 @@ pub(in crate::snapshot) enum Before {
 }
 
 impl Before {
-    pub(in crate::snapshot) fn of(seen: &Snapshot, observation: &Observation) -> Self {
+    pub(in crate::snapshot) fn of(snapshot: &Snapshot, observation: &Observation) -> Self {
         match observation {
             Observation::ApplicationBudget(change) | Observation::NodeBudget(change) => {
                 change.key().cloned().map_or(Self::Nothing, Self::Budget)
             }
-            _ if !seen.has_disruption_budgets() => Self::Nothing,
-            Observation::Pod(change) => Self::row(&seen.pods, change, Self::Pod),
-            Observation::Node(change) => Self::row(&seen.nodes, change, Self::Node),
-            Observation::Claim(change) => Self::row(&seen.claims, change, Self::Claim),
-            Observation::Volume(change) => Self::row(&seen.volumes, change, Self::Volume),
+            _ if !snapshot.has_disruption_budgets() => Self::Nothing,
+            Observation::Pod(change) => Self::row(&snapshot.pods, change, Self::Pod),
+            Observation::Node(change) => Self::row(&snapshot.nodes, change, Self::Node),
+            Observation::Claim(change) => Self::row(&snapshot.claims, change, Self::Claim),
+            Observation::Volume(change) => Self::row(&snapshot.volumes, change, Self::Volume),
             _ => Self::Nothing,
         }
     }

@@ -11,7 +11,7 @@ use cyclops_api::nodedisruption::v1alpha1::{
 
 use crate::{
     Timestamp,
-    record::{Ceiling, DisruptionBudget, Name, StatusDigest, Volume},
+    model::{Ceiling, DisruptionBudget, Name, StatusDigest, Volume},
 };
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use cyclops_api::Selector;
 
 use crate::{
     Timestamp,
-    record::{DisruptionBudget, Name},
+    model::{DisruptionBudget, Name},
 };
 
 const MOST_BUDGETS: usize = 2000;

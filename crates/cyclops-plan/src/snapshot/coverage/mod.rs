@@ -20,7 +20,7 @@ use self::{
 use super::{Snapshot, pairs::Pairs};
 use crate::{
     Timestamp,
-    record::{Binding, Claim, DisruptionBudget, Name, Pod, Terms, Volume},
+    model::{Binding, Claim, DisruptionBudget, Index, Name, Pod, Terms, Volume},
     time::TimeExt,
 };
 
@@ -50,7 +50,7 @@ pub(super) struct Coverage {
 
 /// What following one change works with.
 struct Update<'a> {
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     hosts: Hosts<'a>,
     now: Timestamp,
 }
@@ -65,10 +65,10 @@ impl Coverage {
     }
 
     /// The budgets that protect the node, or might.
-    pub(super) fn over<'a>(&'a self, seen: &Snapshot, node: &str) -> Vec<&'a Name> {
+    pub(super) fn over<'a>(&'a self, snapshot: &Snapshot, node: &str) -> Vec<&'a Name> {
         let mut budgets: Vec<_> = self.by_node.under(node).collect();
         if !self.in_doubt.is_empty() {
-            let namespaces = seen.pods_on(node).map(|pod| &*pod.namespace);
+            let namespaces = snapshot.pods_on(node).map(|pod| &*pod.namespace);
             let namespaces: BTreeSet<_> = namespaces.collect();
             budgets.extend(namespaces.into_iter().flat_map(|it| self.in_doubt.under(it)));
         }
@@ -82,26 +82,26 @@ impl Coverage {
     /// Call it once the snapshot has the change, with the disruptions that it has moved.
     pub(super) fn follow(
         &mut self,
-        seen: &Snapshot,
+        snapshot: &Snapshot,
         (before, disruptions): (Before, BTreeSet<Name>),
         now: Timestamp,
     ) {
-        if !seen.knows_budgets() {
+        if !snapshot.knows_budgets() {
             self.is_built = false;
             return;
         }
-        let at = &Update { seen, hosts: Hosts::new(seen), now };
+        let at = &Update { snapshot, hosts: Hosts::new(snapshot), now };
         match before {
             _ if !self.is_built => self.build(at),
-            Before::Pod(uid, old) => self.follow_pod(at, old.as_deref(), seen.pods.get(&uid)),
+            Before::Pod(uid, old) => self.follow_pod(at, old.as_deref(), snapshot.pods.get(&uid)),
             Before::Node(name, old)
                 if old.as_ref().map(|it| &it.labels)
-                    != seen.nodes.get(&name).map(|it| &it.labels) =>
+                    != snapshot.nodes.get(&name).map(|it| &it.labels) =>
             {
                 self.follow_node(at, &name)
             }
             Before::Claim(key, old) => {
-                let claims = [old.as_deref(), seen.claims.get(&key)];
+                let claims = [old.as_deref(), snapshot.claims.get(&key)];
                 for (claim, by) in claims.into_iter().zip([-1, 1]) {
                     claim.inspect(|it| self.weigh(&it.namespace, |load| load.count_claims(by)));
                 }
@@ -111,8 +111,8 @@ impl Coverage {
                 }
             }
             Before::Volume(name, old) => {
-                let claim_of = |volume: &Volume| seen.claims.get(volume.claim.as_ref()?);
-                let volumes = [old.as_deref(), seen.volumes.get(&name)];
+                let claim_of = |volume: &Volume| snapshot.claims.get(volume.claim.as_ref()?);
+                let volumes = [old.as_deref(), snapshot.volumes.get(&name)];
                 self.follow_claims(at, volumes.map(|it| it.and_then(claim_of)));
             }
             Before::Budget(name) => self.follow_budget(at, &name),
@@ -132,11 +132,13 @@ impl Coverage {
 
     fn build(&mut self, at: &Update<'_>) {
         *self = Self { is_built: true, recomputations: self.recomputations, ..Self::default() };
-        let seen = at.seen;
-        for budget in seen.application_budgets.all_shared().chain(seen.node_budgets.all_shared()) {
+        let snapshot = at.snapshot;
+        for budget in
+            snapshot.application_budgets.all_shared().chain(snapshot.node_budgets.all_shared())
+        {
             self.add(at, budget.clone());
         }
-        seen.pods.iter().for_each(|pod| self.count_pod(at, pod, 1));
+        snapshot.pods.iter().for_each(|pod| self.count_pod(at, pod, 1));
     }
 
     /// With all but its pods.
@@ -144,7 +146,7 @@ impl Coverage {
         let (name, namespace) = (budget.meta.name.clone(), budget.namespace.clone());
         self.weigh(&namespace, |load| load.count_budget(&budget, 1));
         self.covers.insert(name.clone(), Cover::new(budget, at.now));
-        self.touch(&name, at.seen.disruption_index.granted_by(&name));
+        self.touch(&name, at.snapshot.disruption_index.granted_by(&name));
         self.select(at, &name);
     }
 
@@ -178,17 +180,17 @@ impl Coverage {
         let is_due = |_: &Name, it: &mut Overload| at.now >= it.since.plus(RECOUNT_AFTER);
         for (namespace, overload) in self.overloads.extract_if(.., is_due).collect::<Vec<_>>() {
             self.remove(&overload.stand_in);
-            budgets_in(at.seen, &namespace).for_each(|budget| self.add(at, budget.clone()));
+            budgets_in(at.snapshot, &namespace).for_each(|budget| self.add(at, budget.clone()));
             self.count_pods_in(at, &namespace);
         }
         for namespace in self.overflowing.clone() {
             let excess = self.loads.get(&namespace).and_then(Load::excess);
-            let first = budgets_in(at.seen, &namespace).next();
+            let first = budgets_in(at.snapshot, &namespace).next();
             let Some(((most, what), first)) = excess.zip(first) else {
                 self.overflowing.remove(&namespace);
                 continue;
             };
-            budgets_in(at.seen, &namespace).for_each(|budget| self.remove(&budget.meta.name));
+            budgets_in(at.snapshot, &namespace).for_each(|budget| self.remove(&budget.meta.name));
             self.overflowing.remove(&namespace);
             let mut stand_in = (**first).clone();
             stand_in.terms =
@@ -201,7 +203,7 @@ impl Coverage {
     }
 
     fn count_pods_in(&mut self, at: &Update<'_>, namespace: &Name) {
-        let pods = at.seen.pods.iter().filter(|pod| pod.namespace == *namespace);
+        let pods = at.snapshot.pods.iter().filter(|pod| pod.namespace == *namespace);
         pods.for_each(|pod| self.count_pod(at, pod, 1));
     }
 
@@ -209,8 +211,8 @@ impl Coverage {
         if self.overloads.contains_key(&*DisruptionBudget::reference(name).namespace) {
             return;
         }
-        let (seen, cover) = (at.seen, self.covers.get_mut(name));
-        let new = seen.application_budgets.shared(name).or(seen.node_budgets.shared(name));
+        let (snapshot, cover) = (at.snapshot, self.covers.get_mut(name));
+        let new = snapshot.application_budgets.shared(name).or(snapshot.node_budgets.shared(name));
         if let Some((cover, new)) =
             cover.zip(new).filter(|(old, new)| old.budget.terms == new.terms)
         {
@@ -221,7 +223,7 @@ impl Coverage {
         let Some(budget) = new else { return };
         self.add(at, budget.clone());
         if budget.terms.pods.is_some() && !self.overflowing.contains(&budget.namespace) {
-            let pods = seen.pods.iter().filter(|pod| budget.protects(pod));
+            let pods = snapshot.pods.iter().filter(|pod| budget.protects(pod));
             pods.filter_map(|pod| pod.node.as_ref()).for_each(|node| self.count(at, name, node, 1));
         }
     }
@@ -242,7 +244,9 @@ impl Coverage {
             return self.count(at, &overload.stand_in.clone(), node, by);
         }
         let anchors = pod.labels.anchors(&pod.namespace);
-        for budget in anchors.flat_map(|anchor| at.seen.application_budgets.find(0, &anchor)) {
+        for budget in
+            anchors.flat_map(|anchor| at.snapshot.application_budgets.find(Index::Anchor, &anchor))
+        {
             if budget.protects(pod) {
                 self.count(at, &budget.meta.name, node, by);
             }
@@ -250,7 +254,7 @@ impl Coverage {
     }
 
     fn follow_node(&mut self, at: &Update<'_>, name: &Name) {
-        let (node, mut changes) = (at.seen.nodes.get(name), Vec::new());
+        let (node, mut changes) = (at.snapshot.nodes.get(name), Vec::new());
         for (budget, cover) in &mut self.covers {
             let is_selected = node.is_some_and(|node| {
                 cover.budget.terms.nodes.iter().any(|selector| node.labels.satisfy(selector))
@@ -272,7 +276,7 @@ impl Coverage {
         let Some(Claim { namespace, .. }) = claims().next() else { return };
         let budgets = match self.overloads.get(namespace) {
             Some(overload) => vec![overload.stand_in.clone()],
-            None => (at.seen.application_budgets.find(1, namespace))
+            None => (at.snapshot.application_budgets.find(Index::Namespace, namespace))
                 .filter(|budget| claims().any(|claim| volumes::is_protected(claim, budget)))
                 .map(|budget| budget.meta.name.clone())
                 .collect(),
@@ -283,7 +287,7 @@ impl Coverage {
     }
 
     fn follow_disruption(&mut self, at: &Update<'_>, name: &Name) {
-        let index = &at.seen.disruption_index;
+        let index = &at.snapshot.disruption_index;
         let watching = index.nodes_of(name).iter().flat_map(|node| self.by_node.under(node));
         let budgets = watching.chain(index.budgets_asked_by(name));
         for budget in budgets.chain(self.by_disruption.under(name)) {
@@ -295,17 +299,16 @@ impl Coverage {
     fn select(&mut self, at: &Update<'_>, name: &Name) {
         let Some(budget) = self.covers.get(name).map(|cover| cover.budget.clone()) else { return };
         if budget.terms.claims.is_some() && !self.overflowing.contains(&budget.namespace) {
-            let claims = at.seen.claims.with_prefix(format!("{}/", budget.namespace).into());
+            let claims = at.snapshot.claims.with_prefix(format!("{}/", budget.namespace).into());
             self.weigh(&budget.namespace, |load| load.set_claims(claims.count()));
         }
         let is_counted = !self.overflowing.contains(&budget.namespace);
         let Some(cover) = self.covers.get_mut(name).filter(|_| is_counted) else { return };
-        (cover.volumes, cover.doubt) = volumes::of(at.seen, &cover.budget);
+        (cover.volumes, cover.doubt) = volumes::of(at.snapshot, &cover.budget);
         self.in_doubt.set(&budget.namespace, name, cover.doubt.is_some());
-        let named =
-            cover.budget.terms.nodes.iter().flat_map(|selector| {
-                at.seen.nodes.iter().filter(|node| node.labels.satisfy(selector))
-            });
+        let named = cover.budget.terms.nodes.iter().flat_map(|selector| {
+            at.snapshot.nodes.iter().filter(|node| node.labels.satisfy(selector))
+        });
         let reached = cover.volumes.iter().flat_map(|volume| at.hosts.of(volume));
         let new: BTreeSet<_> = named.chain(reached).map(|node| node.meta.name.clone()).collect();
         let old = mem::replace(&mut cover.selected, new.clone());
@@ -319,7 +322,7 @@ impl Coverage {
         let namespace = cover.budget.namespace.clone();
         self.weigh(&namespace, |load| load.count_nodes(by));
         self.by_node.set(node, budget, is_protected);
-        self.touch(budget, at.seen.disruption_index.on(node));
+        self.touch(budget, at.snapshot.disruption_index.on(node));
     }
 
     fn touch<'n>(&mut self, budget: &Name, disruptions: impl IntoIterator<Item = &'n Name>) {
@@ -334,7 +337,7 @@ impl Coverage {
         self.recomputations += 1;
         let shares = cover.shares.len().cast_signed();
         for disruption in disruptions {
-            let share = share_of(at.seen, cover, &disruption);
+            let share = share_of(at.snapshot, cover, &disruption);
             self.by_disruption.set(&disruption, name, share.is_some());
             cover.set_share(&disruption, share, at.now);
         }
@@ -352,19 +355,19 @@ impl Coverage {
 }
 
 fn budgets_in<'a>(
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     namespace: &str,
 ) -> impl Iterator<Item = &'a Arc<DisruptionBudget>> + use<'a> {
-    seen.application_budgets.with_prefix(format!("{namespace}/").into())
+    snapshot.application_budgets.with_prefix(format!("{namespace}/").into())
 }
 
 /// A drain or a deletion takes a node out of those that are watched, and must not free a budget that
 /// had a say in the grant.
-fn share_of(seen: &Snapshot, cover: &Cover, name: &Name) -> Option<Share> {
-    let (disruption, index) = (seen.disruptions.get(name)?, &seen.disruption_index);
+fn share_of(snapshot: &Snapshot, cover: &Cover, name: &Name) -> Option<Share> {
+    let (disruption, index) = (snapshot.disruptions.get(name)?, &snapshot.disruption_index);
     let (nodes, had_say) = (index.nodes_of(name), index.had_say(&cover.budget.meta.name, name));
     let counts = |node: &&Name| {
-        cover.nodes.contains_key(*node) || (had_say && seen.nodes.get(node).is_none())
+        cover.nodes.contains_key(*node) || (had_say && snapshot.nodes.get(node).is_none())
     };
     let mut charged: Vec<_> = nodes.iter().filter(counts).cloned().collect();
     if charged.is_empty() {

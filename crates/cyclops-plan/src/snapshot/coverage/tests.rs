@@ -8,14 +8,14 @@ use crate::{
     snapshot::{Change, Observation},
 };
 
-fn observe(seen: &mut Snapshot, observation: Observation) {
-    seen.observe(observation, Timestamp::UNIX_EPOCH);
+fn observe(snapshot: &mut Snapshot, observation: Observation) {
+    snapshot.observe(observation, Timestamp::UNIX_EPOCH);
 }
 
 /// It also has every budget worked out anew.
-fn end_lists(seen: &mut Snapshot) {
+fn end_lists(snapshot: &mut Snapshot) {
     use Change::ListEnded;
-    seen.coverage.is_built = false;
+    snapshot.coverage.is_built = false;
     for ended in [
         Observation::Node(ListEnded),
         Observation::Pod(ListEnded),
@@ -25,18 +25,18 @@ fn end_lists(seen: &mut Snapshot) {
         Observation::NodeBudget(ListEnded.into()),
         Observation::Disruption(ListEnded.into()),
     ] {
-        observe(seen, ended);
+        observe(snapshot, ended);
     }
 }
 
 fn empty() -> Snapshot {
-    let mut seen = Snapshot::default();
-    end_lists(&mut seen);
-    seen
+    let mut snapshot = Snapshot::default();
+    end_lists(&mut snapshot);
+    snapshot
 }
 
 /// An object with no fields is news of its deletion.
-fn put(seen: &mut Snapshot, kind: &str, name: &str, mut object: Value) {
+fn put(snapshot: &mut Snapshot, kind: &str, name: &str, mut object: Value) {
     fn change<K: DeserializeOwned, R: From<K>>(object: Value, is_gone: bool) -> Change<R> {
         let record = serde_json::from_value::<K>(object).unwrap().into();
         if is_gone { Change::Deleted(record) } else { Change::Watched(record) }
@@ -55,7 +55,7 @@ fn put(seen: &mut Snapshot, kind: &str, name: &str, mut object: Value) {
         "nd" => Observation::Disruption(change::<DynamicObject, _>(object, is_gone).into()),
         _ => Observation::of_budget(change::<DynamicObject, _>(object, is_gone)),
     };
-    observe(seen, observation);
+    observe(snapshot, observation);
 }
 
 fn selector(app: &str) -> Value {
@@ -74,25 +74,25 @@ fn volume(claim: &str, terms: &Value) -> Value {
     json!({ "spec": { "claimRef": { "namespace": "ns", "name": claim }, "nodeAffinity": { "required": { "nodeSelectorTerms": terms } } } })
 }
 
-fn watched(seen: &Snapshot, budget: &str) -> String {
-    seen.standing(budget).unwrap().status().watched_nodes.join(" ")
+fn watched(snapshot: &Snapshot, budget: &str) -> String {
+    snapshot.usage(budget).unwrap().status().watched_nodes.join(" ")
 }
 
 #[test]
 fn a_pod_that_changes_recomputes_only_the_budgets_that_it_touches() {
-    let mut seen = empty();
+    let mut snapshot = empty();
     for index in 0..1000 {
         put(
-            &mut seen,
+            &mut snapshot,
             "adb",
             &format!("b{index}"),
             json!({ "spec": { "maxDisruptions": 1, "podSelector": selector(&format!("a{index}")) } }),
         );
     }
     let mut cost = |name, pod| {
-        let before = seen.budget_recomputations();
-        put(&mut seen, "pod", name, pod);
-        seen.budget_recomputations() - before
+        let before = snapshot.budget_recomputations();
+        put(&mut snapshot, "pod", name, pod);
+        snapshot.budget_recomputations() - before
     };
     assert_eq!(cost("p", pod("a7", "n")), 1);
     assert_eq!(
@@ -111,40 +111,42 @@ fn a_pod_that_changes_recomputes_only_the_budgets_that_it_touches() {
 
 #[test]
 fn an_empty_selector_matches_nothing_and_a_malformed_one_its_whole_namespace() {
-    let mut seen = empty();
-    put(&mut seen, "pod", "own", pod("a", "n1"));
+    let mut snapshot = empty();
+    put(&mut snapshot, "pod", "own", pod("a", "n1"));
     put(
-        &mut seen,
+        &mut snapshot,
         "pod",
         "foreign",
         json!({ "metadata": { "namespace": "other" }, "spec": { "nodeName": "n2" } }),
     );
-    put(&mut seen, "adb", "b", json!({ "spec": { "maxDisruptions": 1, "podSelector": {} } }));
-    assert_eq!(watched(&seen, "ns/b"), "");
+    put(&mut snapshot, "adb", "b", json!({ "spec": { "maxDisruptions": 1, "podSelector": {} } }));
+    assert_eq!(watched(&snapshot, "ns/b"), "");
     put(
-        &mut seen,
+        &mut snapshot,
         "adb",
         "b",
         json!({ "spec": { "maxDisruptions": 1, "podSelector": selector("not a label") } }),
     );
-    assert_eq!(watched(&seen, "ns/b"), "n1");
-    assert!(seen.budgets_over(&["n1"])[0].refusal(&["n1"]).unwrap().contains("spec.podSelector"));
-    assert!(seen.budgets_over(&["n2"]).is_empty());
+    assert_eq!(watched(&snapshot, "ns/b"), "n1");
+    assert!(
+        snapshot.budgets_over(&["n1"])[0].refusal(&["n1"]).unwrap().contains("spec.podSelector")
+    );
+    assert!(snapshot.budgets_over(&["n2"]).is_empty());
 }
 
 #[test]
 fn a_volume_reaches_the_nodes_that_kubernetes_would_let_use_it() {
-    let mut seen = empty();
+    let mut snapshot = empty();
     for (name, disks) in [("n1", "1"), ("n2", "2"), ("n3", "3")] {
-        put(&mut seen, "node", name, json!({ "metadata": { "labels": { "disks": disks } } }));
+        put(&mut snapshot, "node", name, json!({ "metadata": { "labels": { "disks": disks } } }));
     }
     put(
-        &mut seen,
+        &mut snapshot,
         "adb",
         "b",
         json!({ "spec": { "maxDisruptions": 1, "pvcSelector": selector("a") } }),
     );
-    put(&mut seen, "claim", "c", claim("a", "v", "Bound"));
+    put(&mut snapshot, "claim", "c", claim("a", "v", "Bound"));
     let disks =
         |operator, value| json!([{ "key": "disks", "operator": operator, "values": [value] }]);
     let name = |operator, value| json!([{ "key": "metadata.name", "operator": operator, "values": [value] }]);
@@ -162,12 +164,12 @@ fn a_volume_reaches_the_nodes_that_kubernetes_would_let_use_it() {
             "n2",
         ),
     ] {
-        put(&mut seen, "volume", "v", volume("c", &terms));
-        assert_eq!(watched(&seen, "ns/b"), expected, "{terms}");
+        put(&mut snapshot, "volume", "v", volume("c", &terms));
+        assert_eq!(watched(&snapshot, "ns/b"), expected, "{terms}");
     }
 }
 
-fn random_change(seen: &mut Snapshot, rng: &mut fastrand::Rng) {
+fn random_change(snapshot: &mut Snapshot, rng: &mut fastrand::Rng) {
     let kind = ["node", "pod", "claim", "volume", "adb", "ndb", "nd"][rng.usize(..7)];
     let (index, app, node) =
         (rng.u8(..3), ["a", "b"][rng.usize(..2)], format!("node{}", rng.u8(..3)));
@@ -196,23 +198,23 @@ fn random_change(seen: &mut Snapshot, rng: &mut fastrand::Rng) {
             json!({ "spec": { "nodeSelector": selector(app) }, "status": { "state": state, "disruptedNodes": nodes, "disruptedDisruptionBudgets": [entry] } })
         }
     };
-    put(seen, kind, &format!("{kind}{index}"), object);
+    put(snapshot, kind, &format!("{kind}{index}"), object);
 }
 
 #[test]
 fn following_each_change_gives_what_starting_over_does() {
-    let summary = |seen: &Snapshot| {
-        let coverage = &seen.coverage;
+    let summary = |snapshot: &Snapshot| {
+        let coverage = &snapshot.coverage;
         let covers = coverage.covers.values().map(|it| (it.status(), &it.nodes, &it.doubt));
         let indexes = [&coverage.by_node, &coverage.by_disruption, &coverage.in_doubt];
         format!("{:?} {indexes:?} {:?}", covers.collect::<Vec<_>>(), coverage.loads)
     };
     for seed in 0..300 {
-        let (mut seen, mut rng) = (empty(), fastrand::Rng::with_seed(seed));
-        (0..rng.u8(..80)).for_each(|_| random_change(&mut seen, &mut rng));
-        let followed = summary(&seen);
-        end_lists(&mut seen);
-        assert_eq!(followed, summary(&seen), "seed {seed}");
+        let (mut snapshot, mut rng) = (empty(), fastrand::Rng::with_seed(seed));
+        (0..rng.u8(..80)).for_each(|_| random_change(&mut snapshot, &mut rng));
+        let followed = summary(&snapshot);
+        end_lists(&mut snapshot);
+        assert_eq!(followed, summary(&snapshot), "seed {seed}");
     }
 }
 
@@ -225,32 +227,40 @@ fn a_namespace_past_a_limit_holds_only_its_own_nodes_until_it_is_back_within_it(
         (50, ("podSelector", long.clone()), 0, "50000 requirements"),
         (5, ("pvcSelector", long), 1000, "5000000 pairs"),
     ] {
-        let mut seen = empty();
+        let mut snapshot = empty();
         let mut stranger = pod("a", "theirs");
         stranger["metadata"]["namespace"] = "other".into();
-        put(&mut seen, "pod", "stranger", stranger);
-        put(&mut seen, "pod", "own", pod("a", "ours"));
+        put(&mut snapshot, "pod", "stranger", stranger);
+        put(&mut snapshot, "pod", "own", pod("a", "ours"));
         for index in 0..claims {
-            put(&mut seen, "claim", &format!("c{index}"), claim("a", "", "Pending"));
+            put(&mut snapshot, "claim", &format!("c{index}"), claim("a", "", "Pending"));
         }
         let budget = json!({ "spec": { "maxDisruptions": 1, field: each } });
-        let closures = |seen: &Snapshot| -> Vec<_> {
-            seen.coverage.covers().filter_map(|it| it.budget.terms.malformed.clone()).collect()
+        let closures = |snapshot: &Snapshot| -> Vec<_> {
+            snapshot.coverage.covers().filter_map(|it| it.budget.terms.malformed.clone()).collect()
         };
         for index in 0..most {
-            put(&mut seen, "adb", &format!("b{index}"), budget.clone());
+            put(&mut snapshot, "adb", &format!("b{index}"), budget.clone());
         }
-        assert_eq!((seen.coverage.covers().count(), closures(&seen).len()), (most, 0), "{cause}");
+        assert_eq!(
+            (snapshot.coverage.covers().count(), closures(&snapshot).len()),
+            (most, 0),
+            "{cause}"
+        );
 
-        put(&mut seen, "adb", "last", budget);
-        assert_eq!(seen.coverage.covers().count(), 1, "{cause}");
-        assert!(closures(&seen)[0].contains(cause), "{:?}", closures(&seen));
-        let held = ["ours", "theirs"].map(|node| seen.coverage.over(&seen, node).len());
+        put(&mut snapshot, "adb", "last", budget);
+        assert_eq!(snapshot.coverage.covers().count(), 1, "{cause}");
+        assert!(closures(&snapshot)[0].contains(cause), "{:?}", closures(&snapshot));
+        let held = ["ours", "theirs"].map(|node| snapshot.coverage.over(&snapshot, node).len());
         assert_eq!(held, [1, 0], "{cause}");
 
-        put(&mut seen, "adb", "last", Value::Null);
+        put(&mut snapshot, "adb", "last", Value::Null);
         let later = Timestamp::UNIX_EPOCH + super::load::RECOUNT_AFTER;
-        seen.observe(Observation::OutageEnded, later);
-        assert_eq!((seen.coverage.covers().count(), closures(&seen).len()), (most, 0), "{cause}");
+        snapshot.observe(Observation::OutageEnded, later);
+        assert_eq!(
+            (snapshot.coverage.covers().count(), closures(&snapshot).len()),
+            (most, 0),
+            "{cause}"
+        );
     }
 }

@@ -4,7 +4,7 @@ use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use crate::{
     Snapshot,
-    record::{Binding, Claim, DisruptionBudget, Node, Volume},
+    model::{Binding, Claim, DisruptionBudget, Node, Volume},
 };
 
 pub(super) fn is_protected(claim: &Claim, budget: &DisruptionBudget) -> bool {
@@ -12,15 +12,19 @@ pub(super) fn is_protected(claim: &Claim, budget: &DisruptionBudget) -> bool {
 }
 
 /// The budget's volumes that only some nodes can use, and a claim whose volume cannot be found.
-pub(super) fn of(seen: &Snapshot, budget: &DisruptionBudget) -> (Vec<Arc<Volume>>, Option<String>) {
+pub(super) fn of(
+    snapshot: &Snapshot,
+    budget: &DisruptionBudget,
+) -> (Vec<Arc<Volume>>, Option<String>) {
     let (mut volumes, mut lost) = (Vec::new(), None);
     let nearby = budget
         .terms
         .claims
         .iter()
-        .flat_map(|_| seen.claims.with_prefix(format!("{}/", budget.namespace).into()));
+        .flat_map(|_| snapshot.claims.with_prefix(format!("{}/", budget.namespace).into()));
     for claim in nearby.filter(|claim| is_protected(claim, budget)) {
-        match (claim.binding, claim.volume.as_ref().and_then(|name| seen.volumes.shared(name))) {
+        match (claim.binding, claim.volume.as_ref().and_then(|name| snapshot.volumes.shared(name)))
+        {
             (Binding::Pending, _) => {}
             (Binding::Bound, Some(volume)) => volumes.push(volume.clone()),
             (Binding::Bound, None) | (Binding::Lost, _) => lost = lost.or(Some(claim)),
@@ -36,14 +40,14 @@ pub(super) fn of(seen: &Snapshot, budget: &DisruptionBudget) -> (Vec<Arc<Volume>
 
 /// Finds a local volume's node without trying every node.
 pub(super) struct Hosts<'a> {
-    seen: &'a Snapshot,
+    snapshot: &'a Snapshot,
     /// By name, and by the value of each label.
     by_value: OnceCell<HashMap<&'a str, Vec<&'a Node>>>,
 }
 
 impl<'a> Hosts<'a> {
-    pub(super) fn new(seen: &'a Snapshot) -> Self {
-        Self { seen, by_value: OnceCell::new() }
+    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, by_value: OnceCell::new() }
     }
 
     pub(super) fn of(&self, volume: &Volume) -> Vec<&'a Node> {
@@ -51,7 +55,7 @@ impl<'a> Hosts<'a> {
             Some(host) => {
                 self.by_value.get_or_init(|| self.index()).get(&**host).cloned().unwrap_or_default()
             }
-            None => self.seen.nodes.iter().collect(),
+            None => self.snapshot.nodes.iter().collect(),
         };
         nodes.retain(|node| volume.reaches(node));
         nodes
@@ -59,7 +63,7 @@ impl<'a> Hosts<'a> {
 
     fn index(&self) -> HashMap<&'a str, Vec<&'a Node>> {
         let mut index: HashMap<_, Vec<_>> = HashMap::new();
-        for node in self.seen.nodes.iter() {
+        for node in self.snapshot.nodes.iter() {
             for value in node.labels.iter().map(|(_, value)| value).chain([&*node.meta.name]) {
                 index.entry(value).or_default().push(node);
             }

@@ -1,4 +1,4 @@
-use cyclops_plan::record::Pod;
+use cyclops_plan::model::Pod;
 
 use super::*;
 

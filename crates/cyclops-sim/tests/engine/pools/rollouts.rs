@@ -1,6 +1,6 @@
 use std::cell::Cell;
 
-use cyclops_plan::record::Node;
+use cyclops_plan::model::Node;
 use cyclops_sim::world::Faults;
 
 use super::*;

@@ -1,0 +1,61 @@
+//! Takes the instance out of its group, which then launches another. That needs no headroom.
+
+use cyclops_api::atlassian::v1::FailureReason;
+
+use super::{
+    Removal, Strategy,
+    scaling_group::{Batch, removal, surge},
+    termination,
+};
+use crate::{
+    cycle::{
+        context::Pass,
+        drain::Drain,
+        work::{Attempt, Stop, Work},
+    },
+    task::Subject,
+};
+
+pub(super) struct Detach;
+
+impl Strategy for Detach {
+    fn most_awaiting(&self, most: Option<usize>) -> Option<usize> {
+        most
+    }
+
+    fn acquire<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        batch: &mut Batch<'a>,
+    ) -> Attempt {
+        if surge::check_due(pass, work)?.is_none() {
+            return Ok(());
+        }
+        let (name, began) = (work.cycle.group(), work.step_began());
+        let subject = Subject::Surge(name.to_owned());
+        let patience = pass.settings.scale_up_limit.min(pass.settings.equilibrium_limit);
+        if let Some(refusal) = pass.refusal(&subject, began)
+            && pass.set_deadline(began, patience).has_fired()
+        {
+            return Err(Stop::RollBack(FailureReason::ReplacementFailed, refusal.to_owned()));
+        }
+        // The mark is how a person finds the instance's group if we never come back.
+        if let Some(node) = work.node.filter(|node| node.marks.group.as_deref() != Some(name)) {
+            let subject = Subject::Node(node.meta.name.clone());
+            return Err(pass.waiting_for_api(&subject, "marking the node").into());
+        }
+        batch.detaches.entry(name).or_default().push(work.cycle.instance().to_owned());
+        Err(pass.waiting_for_cloud(&subject, "requesting a replacement").into())
+    }
+
+    fn remove_old<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        drain: &Drain<'a>,
+    ) -> Attempt<Removal> {
+        removal::check_due(pass, work, drain)?
+            .ok_or_else(|| termination::terminate(pass, work, drain).into())
+    }
+}

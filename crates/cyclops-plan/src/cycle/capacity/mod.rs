@@ -1,0 +1,159 @@
+//! How a node's capacity is replaced. Only this module knows of attaching, sizes and weights.
+
+mod detach;
+mod remove_first;
+mod resize;
+mod scaling_group;
+mod termination;
+
+use cyclops_api::atlassian::v1::{CycleSettings, SurgeStrategy};
+
+pub use self::scaling_group::preview::CloudGroup;
+use self::{detach::Detach, remove_first::RemoveFirst, resize::Resize};
+pub(super) use self::{
+    scaling_group::{
+        Batch,
+        binding::{Place, bind, bind_unjoined, last_group_of, locate},
+        cover::is_booting_in_zone,
+        ledger::{check_turn, is_record_needed},
+        matching::{check_matched, note_bystanders},
+        surplus,
+    },
+    termination::{Disposal, TERMINATING, dispose},
+};
+use super::{
+    context::{Pass, Waiting},
+    drain::Drain,
+    readiness::proof::Rigour,
+    work::{Attempt, Work},
+};
+use crate::{
+    model::{Group, Node, Slot},
+    task::Action,
+};
+
+/// One way to replace a node. A strategy only decides: its calls are tasks of the pass, and its
+/// memory is the node's status. The defaults are those of a group that keeps itself at a size.
+pub(super) trait Strategy {
+    /// Whether the node goes before its replacement comes.
+    fn removes_first(&self) -> bool {
+        false
+    }
+
+    /// How many nodes may await their replacements at once, where the provider would allow `most`.
+    fn most_awaiting(&self, _most: Option<usize>) -> Option<usize> {
+        None
+    }
+
+    /// Asks for a replacement. `Ok` means that the provider has been seen to take that on.
+    fn acquire<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        batch: &mut Batch<'a>,
+    ) -> Attempt;
+
+    /// Finds and judges what replaces the node, from a recent read. The inner error says why that
+    /// is not fit for use.
+    fn replacements<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        batch: &mut Batch<'a>,
+        rigour: Rigour,
+    ) -> Attempt<Result<Replacements<'a>, Waiting>> {
+        scaling_group::cover::read_fresh(pass, work, batch, rigour)
+    }
+
+    /// Waits while nothing stands in for a cordoned node. Returns the nodes that do.
+    fn stand_ins<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        batch: &mut Batch<'a>,
+        rigour: Rigour,
+    ) -> Attempt<Vec<&'a Node>> {
+        scaling_group::cover::read_cached(pass, work, batch, rigour)
+    }
+
+    /// Ends the instance of a drained node, and deletes its Node.
+    fn remove_old<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        drain: &Drain<'a>,
+    ) -> Attempt<Removal>;
+
+    /// Puts the group back as it was, one recorded change at a time.
+    fn undo<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        batch: &mut Batch<'a>,
+    ) -> Attempt<Undo> {
+        scaling_group::undo::run(pass, work, batch)
+    }
+
+    /// The first slot that a node takes.
+    fn first_slot(&self) -> Slot {
+        if self.removes_first() { Slot::Drain } else { Slot::Surge }
+    }
+}
+
+/// What is fit to replace a node.
+pub(super) struct Replacements<'a> {
+    /// The nodes that must pass the request's health checks.
+    pub(super) nodes: Vec<&'a Node>,
+    /// The call that would confirm the proof past the cache, where one node stands in.
+    pub(super) guard: Option<Action>,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Removal {
+    Gone,
+    /// The instance is gone, and its replacement is still to come.
+    Vacated,
+    /// The instance died before its group could shrink by it, so the group replaces it again.
+    ReplacedTwice,
+    /// The replacement has died since the drain, and the old node could still serve.
+    ReplacementLost,
+}
+
+pub(super) enum Undo {
+    DrainSurplus,
+    /// Nothing more can be done.
+    Ended {
+        leftover: Option<String>,
+    },
+}
+
+/// The strategy that the settings name.
+pub(super) fn strategy_of(settings: &CycleSettings) -> &'static dyn Strategy {
+    match settings.strategy() {
+        _ if settings.drains_first() => &RemoveFirst,
+        SurgeStrategy::Resize => &Resize,
+        _ => &Detach,
+    }
+}
+
+/// A node's strategy. An instance that an earlier request left outside its group has been detached.
+pub(super) fn strategy(work: &Work<'_>) -> &'static dyn Strategy {
+    if work.status.inherited { &Detach } else { strategy_of(work.settings()) }
+}
+
+/// The settings for a node of this group: by default, a group that can only resize is resized.
+pub(super) fn settings_in(group: Option<&Group>, settings: &CycleSettings) -> CycleSettings {
+    let mut settings = settings.clone();
+    if group.is_some_and(|group| group.resizes_only) {
+        settings.surge_strategy = Some(SurgeStrategy::Resize);
+    }
+    settings
+}
+
+/// Why the group cannot be served as the settings ask, if it cannot.
+pub(super) fn mismatch(name: &str, group: &Group, settings: &CycleSettings) -> Option<String> {
+    let detaches =
+        settings.surge_strategy == Some(SurgeStrategy::Detach) && !settings.drains_first();
+    (group.resizes_only && detaches)
+        .then(|| format!("group {name} can only be resized, so surgeStrategy cannot be Detach"))
+}

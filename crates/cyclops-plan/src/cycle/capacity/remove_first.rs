@@ -1,0 +1,51 @@
+//! Has the group terminate the instance, and only then launch another, or shrink.
+
+use super::{
+    Removal, Strategy,
+    scaling_group::{Batch, removal},
+};
+use crate::{
+    cycle::{
+        context::Pass,
+        drain::Drain,
+        readiness::proof::Rigour,
+        work::{Attempt, Work},
+    },
+    model::Node,
+};
+
+pub(super) struct RemoveFirst;
+
+impl Strategy for RemoveFirst {
+    fn removes_first(&self) -> bool {
+        true
+    }
+
+    /// The end of the old instance is what prompts the launch.
+    fn acquire<'a>(&self, _: &mut Pass<'a>, _: &mut Work<'a>, _: &mut Batch<'a>) -> Attempt {
+        Ok(())
+    }
+
+    /// Nothing need stand in, but no pod is evicted while the group cannot be read.
+    fn stand_ins<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        _: &mut Batch<'a>,
+        _: Rigour,
+    ) -> Attempt<Vec<&'a Node>> {
+        pass.read_cached_group(work.cycle.group())?;
+        Ok(Vec::new())
+    }
+
+    fn remove_old<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        drain: &Drain<'a>,
+    ) -> Attempt<Removal> {
+        let removal = removal::through_group(pass, work, drain)?;
+        let is_refilled = !work.cycle.group().is_empty() && !work.settings().shrink;
+        Ok(if removal == Removal::Gone && is_refilled { Removal::Vacated } else { removal })
+    }
+}

@@ -1,0 +1,56 @@
+//! What a group would mean for a request, for `kubectl cycle plan`.
+
+use std::collections::BTreeSet;
+
+use cyclops_api::atlassian::v1::{CycleSettings, SurgeStrategy};
+
+use crate::{
+    cycle::finding::{Finding, Hazard},
+    model::Node,
+    text,
+};
+
+/// What a preview needs to know of a cloud group.
+#[derive(Clone, Debug, Default)]
+pub struct CloudGroup {
+    pub name: String,
+    /// Why it would not launch a usable replacement now.
+    pub obstacle: Option<String>,
+    pub is_at_maximum: bool,
+    /// How many of its instances may be detached and await their replacements, if it limits that.
+    pub most_awaiting: Option<usize>,
+    /// By provider ID: the members that are known to be just what it would launch now.
+    pub current: BTreeSet<String>,
+}
+
+impl CloudGroup {
+    pub(crate) fn findings(&self, settings: &CycleSettings, targets: &[&Node]) -> Vec<Finding> {
+        let about = |hazard, message: &str| {
+            Finding::new(hazard, format!("cloud group {}", self.name), message)
+        };
+        let of_size =
+            (self.is_at_maximum && !settings.drains_first()).then(|| match settings.strategy() {
+                SurgeStrategy::Resize => about(
+                    Hazard::NoHeadroom,
+                    "it is at its maximum size, so the Resize strategy cannot grow it",
+                ),
+                _ => about(
+                    Hazard::AtMaximum,
+                    "it is at its maximum size, so a rollback must make room before it can take a \
+                     node back",
+                ),
+            });
+        let current = targets.iter().filter(|node| self.current.contains(&*node.provider_id));
+        let current = text::some_of(current.map(|node| &node.meta.name), ", ");
+        let of_image = (!current.is_empty()).then(|| {
+            about(
+                Hazard::SameImage,
+                &format!("the replacements of these nodes would have the same image: {current}"),
+            )
+        });
+        [self.obstacle.as_ref().map(|it| about(Hazard::CannotLaunch, it)), of_size, of_image]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

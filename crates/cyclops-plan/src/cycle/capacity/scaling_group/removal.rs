@@ -1,0 +1,114 @@
+//! The end of the old instance.
+
+use cyclops_api::atlassian::v1::{FailureReason, GroupChange, GroupChangeKind, WaitReason};
+
+use super::{cover, ledger};
+use crate::{
+    cycle::{
+        capacity::{
+            Removal,
+            termination::{self, Disposal},
+        },
+        context::{Pass, Waiting},
+        drain::{self, Drain},
+        readiness::proof::Rigour,
+        work::{Attempt, Stop, Work},
+    },
+    model::MemberState,
+};
+
+/// Follows the instance to its end. `None` means that its termination is to be asked for now.
+pub(crate) fn check_due<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    drain: &Drain<'a>,
+) -> Attempt<Option<Removal>> {
+    let cycle = work.cycle;
+    if let Some(change) = cycle.pending_change() {
+        let group = ledger::read_group(pass, work)?;
+        if change.kind == GroupChangeKind::Retire
+            && group.counts(cycle.instance())
+            && (drain::evict_pods(pass, drain).is_err_and(|waiting| !waiting.is_transient())
+                || read_loss(pass, work)?)
+        {
+            ledger::of(work).pending = None;
+            return Err(Stop::Save);
+        }
+        let checks = termination::last_checks(pass, work, drain);
+        return Err(ledger::follow(pass, work, group, change, checks));
+    }
+    if read_loss(pass, work)? {
+        return Ok(Some(Removal::ReplacementLost));
+    }
+    match termination::dispose(pass, work, drain)? {
+        Disposal::Due => Ok(None),
+        Disposal::Gone if cycle.size_offset() == 0 => Ok(Some(Removal::Gone)),
+        Disposal::Gone => {
+            ledger::check_turn(pass, cycle)?;
+            let kept = work.status.replacements.drain(..).map(|it| it.provider_id);
+            work.status.bystanders.extend(kept);
+            Ok(Some(Removal::ReplacedTwice))
+        }
+        Disposal::Impossible(reason, cause) => Err(Stop::RollBack(reason, cause)),
+    }
+}
+
+/// Reads whether the replacement has died since the drain, while the old node could still serve.
+fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<bool, Waiting> {
+    let (cycle, snapshot) = (work.cycle, pass.snapshot);
+    let new = cycle.replacement().map(|new| snapshot.node_of(&new.provider_id));
+    if snapshot.cloud.instance(cycle.instance()).is_some_and(|read| read.value.state.is_ending())
+        || !work.is_node_ready()
+        || cycle.drain_began_at().is_none()
+        || new.is_none_or(|node| node.is_some_and(|node| node.ready))
+    {
+        return Ok(false);
+    }
+    let group = pass.read_group(cycle.group())?;
+    let is_leaving = group.state_of(cycle.instance()) == Some(MemberState::Terminating);
+    Ok(!is_leaving && cover::check(pass, work, group, Rigour::Serving).is_err())
+}
+
+/// Has the group terminate its member, so that it runs its lifecycle hooks and drains its load balancers.
+pub(crate) fn through_group<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    drain: &Drain<'a>,
+) -> Attempt<Removal> {
+    if let Some(removal) = check_due(pass, work, drain)? {
+        return Ok(removal);
+    }
+    let (cycle, instance, name) = (work.cycle, drain.instance, work.cycle.group());
+    let waiting = |message| Err(Waiting::new(WaitReason::Termination, message).into());
+    match if name.is_empty() { None } else { pass.read_group(name)?.state_of(instance) } {
+        Some(MemberState::InService | MemberState::Launching) => {}
+        Some(MemberState::Terminating) => {
+            pass.poll_group(name, work.step_began());
+            let hint = "and may be waiting for a lifecycle hook";
+            return waiting(format!("group {name} is terminating {instance}, {hint}"));
+        }
+        Some(MemberState::SetAside) | None => {
+            return Err(termination::terminate(pass, work, drain).into());
+        }
+    }
+    if let Some(refusal) = cycle.refusal_of(&GroupChangeKind::Retire) {
+        let cause = format!("instance {instance} could not be terminated: {refusal}");
+        return Err(Stop::RollBack(FailureReason::TerminationRefused, cause));
+    }
+    ledger::check_turn(pass, cycle)?;
+    let group = ledger::read_group(pass, work)?;
+    ledger::yield_to_owners(pass, work, group)?;
+    if !group.counts(instance) {
+        let message = format!("instance {instance} is leaving its group");
+        return if work.has_changed() { Err(Stop::Save) } else { waiting(message) };
+    }
+    if let Some(problem) = ledger::at_minimum(work, name, group, instance) {
+        return Err(Stop::RollBack(FailureReason::Blocked, problem));
+    }
+    let shrinks = (work.settings().shrink || cycle.size_offset() >= cycle.weight())
+        && group.size - cycle.weight() >= group.min_size;
+    let to = group.size - if shrinks { cycle.weight() } else { 0 };
+    let change =
+        GroupChange::default().with_kind(GroupChangeKind::Retire).with_provider_id(instance);
+    Err(ledger::intend(pass, work, group, change.with_from(group.size).with_to(to)))
+}

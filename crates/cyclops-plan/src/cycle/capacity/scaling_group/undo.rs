@@ -1,0 +1,122 @@
+//! Putting a group back as it was: finds where things stand, and records the next move.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{
+    GroupChange, GroupChangeKind as Kind, GroupLedger, Replacement, WaitReason,
+};
+
+use super::{
+    Batch, cover, ledger, leftover, matching,
+    moves::{Move, Position, Surplus},
+    surplus,
+};
+use crate::{
+    cycle::{
+        capacity::Undo,
+        context::{Pass, Waiting},
+        work::{Attempt, Work},
+    },
+    model::{Cycle, Group, Pod, State},
+    time::TimeExt,
+};
+
+/// A group that has launched nothing in this time is failing to, not about to.
+const LAUNCHES_WITHIN: Duration = Duration::from_mins(2);
+
+pub(crate) fn run<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Undo> {
+    let (cycle, began) = (work.cycle, work.step_began());
+    let group = ledger::read_group(pass, work)?;
+    if let Some(change) = cycle.pending_change() {
+        let checks = surplus::confirm_retirement(pass, work, group, change)?;
+        return Err(ledger::follow(pass, work, group, change, checks));
+    }
+    ledger::yield_to_owners(pass, work, group)?;
+
+    let (ledger, weight) = (&cycle.status.ledger.clone().unwrap_or_default(), cycle.weight());
+    let if_running = |pass: &mut Pass<'a>, work: &Work<'a>, instance: Option<&'a str>| {
+        let state = instance.map(|it| work.read_state(pass, it, began)).transpose();
+        state.map(|state| instance.filter(|_| state.is_some_and(|it| !it.is_ending())))
+    };
+    let old = cycle.instance();
+    let outside =
+        if_running(pass, work, Some(old).filter(|old| !group.members.contains_key(*old)))?;
+    let has_surplus = outside.map_or(0, |_| weight) + ledger.size_offset > 0;
+    if has_surplus {
+        matching::update(pass, work, batch, group)?;
+    }
+    let withdrawn = if_running(pass, work, cycle.withdrawn().filter(|_| ledger.size_offset < 0))?;
+    let surplus =
+        if has_surplus { read_surplus(pass, work, batch, group, ledger)? } else { Surplus::None };
+
+    let change = match (Position { group, ledger, outside, weight, surplus, withdrawn }).next_move()
+    {
+        Some(Move::DrainSurplus) => return Ok(Undo::DrainSurplus),
+        Some(Move::Change(change)) => change,
+        None if has_lost_protection(cycle, group) => {
+            let protect = GroupChange::default().with_kind(Kind::Protect).with_provider_id(old);
+            protect.with_from(group.size).with_to(group.size)
+        }
+        None => {
+            return Ok(Undo::Ended {
+                leftover: leftover::describe(cycle, group, ledger, outside, surplus),
+            });
+        }
+    };
+    if let (Kind::Retire, Surplus::Instance { id, .. }) = (&change.kind, surplus) {
+        surplus::check_retirement(pass, work, id)?;
+    }
+    Err(ledger::intend(pass, work, group, change))
+}
+
+/// Leaving its group costs an instance its protection from scale-in.
+fn has_lost_protection(cycle: &Cycle, group: &Group) -> bool {
+    cycle.profile().is_some_and(|profile| profile.protected_from_scale_in)
+        && group.members.get(cycle.instance()).is_some_and(|it| it.counts() && !it.is_protected)
+        && cycle.refusal_of(&Kind::Protect).is_none()
+}
+
+fn read_surplus<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    batch: &mut Batch<'a>,
+    group: &'a Group,
+    ledger: &GroupLedger,
+) -> Result<Surplus<'a>, Waiting> {
+    let (cycle, snapshot) = (work.cycle, pass.snapshot);
+    if let Some(Replacement { provider_id: id, drained, .. }) = cycle.replacement() {
+        let mut orphans =
+            snapshot.last_node_name(id).into_iter().flat_map(|it| snapshot.pods_on(it));
+        let is_drained =
+            *drained || (snapshot.node_of(id).is_none() && !orphans.any(Pod::must_leave));
+        return Ok(if surplus::read_need(pass, work, id)? {
+            Surplus::Needed
+        } else if ledger.surplus_kept {
+            Surplus::Kept
+        } else {
+            Surplus::Instance { id, is_drained }
+        });
+    }
+    matching::read_candidates(pass, batch, cycle.group(), group)?;
+    if group.shortfall() <= 0 {
+        return Ok(Surplus::None);
+    }
+    // Calling off a launch that is under way would make the group terminate a node of its choice.
+    let died = cycle.emptied_at().filter(|_| cycle.state() == State::Shrinking);
+    let asked = died
+        .or(cycle.surged_at())
+        .or(cycle.entered(State::RollingBack))
+        .unwrap_or(work.step_began());
+    // The vacancy may as well be that of another node, which asked later.
+    let asked =
+        cover::last_launch(pass, cycle.group(), group).map_or(asked, |last| last.max(asked));
+    if pass.set_timer(asked.plus(LAUNCHES_WITHIN.min(pass.settings.scale_up_limit))).has_fired() {
+        return Ok(Surplus::Vacancy);
+    }
+    pass.poll_group(cycle.group(), asked);
+    Err(Waiting::new(WaitReason::Rollback, "the group may be about to launch the replacement"))
+}

@@ -1,0 +1,131 @@
+//! The one place that decides when an instance may be terminated.
+
+use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
+
+use crate::{
+    cycle::{
+        context::{Pass, Waiting},
+        drain::{self, Drain, policy, traffic, volumes},
+        work::Work,
+    },
+    model::InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted},
+    task::{Action, CloudChange, ClusterCall, Kind, Subject},
+    text,
+};
+
+pub(crate) const TERMINATING: &str = "terminating the instance";
+
+pub(crate) enum Disposal {
+    /// Nothing stands in the way of terminating the instance.
+    Due,
+    /// The cloud has confirmed its end, and the Node has been deleted.
+    Gone,
+    /// The instance has had pods on it for too long, or the cloud has been refusing for too long.
+    Impossible(FailureReason, String),
+}
+
+/// Says when a drained instance may be terminated, and deletes its Node once the cloud has
+/// confirmed its end.
+pub(crate) fn dispose<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    drain: &Drain<'a>,
+) -> Result<Disposal, Waiting> {
+    let (instance, subject, began) = (drain.instance, work.cloud_change(), work.step_began());
+    let (node, last_read) =
+        (pass.snapshot.node_of(instance), pass.snapshot.cloud.instance(instance));
+    let is_surely_running = node.is_some_and(|node| node.ready)
+        && pass.snapshot.calls.failure(&subject).is_none()
+        && last_read.is_none_or(|read| matches!(read.value.state, Running | Unlisted));
+    let state = if is_surely_running { Running } else { work.read_state(pass, instance, began)? };
+
+    match (state, node.filter(|node| !node.deleting)) {
+        (Terminated, None) => Ok(Disposal::Gone),
+        (Terminated, Some(node)) => {
+            let subject = Subject::Node(node.meta.name.clone());
+            let deletion = ClusterCall::Delete { kind: Kind::Node, object: node.meta.clone() };
+            pass.run(subject.clone(), vec![deletion.into()]);
+            Err(pass.waiting_for_api(&subject, format!("deleting Node {}", node.meta.name)))
+        }
+        (Terminating, _) if drain.is_of_old_node() => {
+            Err(Waiting::new(WaitReason::Termination, TERMINATING))
+        }
+        (Terminating, _) => Err(shutting_down(instance)),
+        (Running | Stopped | Unlisted, _) => {
+            let impossible = |reason, obstacle: &str| {
+                let cause = format!("instance {instance} could not be terminated: {obstacle}");
+                Ok(Disposal::Impossible(reason, cause))
+            };
+            // A pod that tolerates the cordon may have arrived since the drain.
+            let drained = drain::evict_pods(pass, drain);
+            if let Err(waiting) = drained.and_then(|()| policy::check_hooks(pass, drain)) {
+                return impossible(FailureReason::Blocked, &work.wait_out(pass, waiting)?.1);
+            }
+            if let Some(refusal) = pass.refusal(&subject, began)
+                && pass.set_deadline(began, pass.settings.equilibrium_limit).has_fired()
+            {
+                return impossible(FailureReason::TerminationRefused, refusal);
+            }
+            check_unused(pass, work, drain).map(|()| Disposal::Due)
+        }
+    }
+}
+
+pub(super) fn shutting_down(instance: &str) -> Waiting {
+    Waiting::new(WaitReason::Termination, format!("instance {instance} is shutting down"))
+}
+
+/// Waits for what still uses an empty node: load balancers, and volumes.
+fn check_unused<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    drain: &Drain<'a>,
+) -> Result<(), Waiting> {
+    let (group, began, instance) = (work.cycle.group(), work.step_began(), drain.instance);
+    traffic::check_deregistration(pass, drain)?;
+    if !group.is_empty() && pass.read_cached_group(group)?.leaving.contains(instance) {
+        pass.poll_group(group, began);
+        let message = format!("the load balancers of group {group} are still draining {instance}");
+        return Err(Waiting::new(WaitReason::LoadBalancer, message));
+    }
+    let attached = text::some_of(volumes::attached(pass, drain), ", ");
+    if attached.is_empty()
+        || pass.set_deadline(began, pass.settings.volume_detach_limit).has_fired()
+    {
+        return Ok(());
+    }
+    Err(Waiting::new(
+        WaitReason::VolumeDetachment,
+        format!("volumes are still attached: {attached}"),
+    ))
+}
+
+/// The calls that go just before a termination.
+pub(super) fn last_checks<'a>(
+    pass: &mut Pass<'a>,
+    work: &Work<'a>,
+    drain: &Drain<'a>,
+) -> Vec<Action> {
+    let announce = |reason, what: String| {
+        work.announcement(reason, &format!("terminating {} with {what}", drain.instance))
+    };
+    let attached = text::some_of(volumes::attached(pass, drain), ", ");
+    let warning = (!attached.is_empty()).then(|| {
+        let what = format!("{attached} attached, as --volume-detach-limit has passed");
+        announce("VolumesStillAttached", what)
+    });
+    let abandoned = policy::find_abandoned(pass, drain);
+    let undrained = (!abandoned.is_empty()).then(|| {
+        let pods = text::some_of(&abandoned, ", ");
+        announce("TerminatedUndrained", format!("{pods} on it, as the drain policy allows"))
+    });
+    warning.into_iter().chain(undrained).chain(drain.confirmations(pass, &abandoned)).collect()
+}
+
+/// Terminates an instance that is in no group.
+pub(super) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
+    let (subject, mut actions) = (work.cloud_change(), last_checks(pass, work, drain));
+    actions.push(Action::Cloud(CloudChange::Terminate { instance: drain.instance.to_owned() }));
+    pass.run(subject.clone(), actions);
+    pass.waiting_for_cloud(&subject, format!("terminating instance {}", drain.instance))
+}

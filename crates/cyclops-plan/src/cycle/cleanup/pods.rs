@@ -1,0 +1,49 @@
+//! The pods that an overlap has taken out of their ReplicaSets.
+
+use std::collections::BTreeMap;
+
+use super::Unsettled;
+use crate::{
+    Timestamp,
+    cycle::{
+        context::Pass,
+        drain::overlap::{stand_in_settles, subject, write},
+    },
+    model::{Membership, Pod},
+};
+
+/// In each namespace. Whoever owns pods can mark thousands as released.
+const RETURNS_AT_ONCE: usize = 4;
+
+/// Puts back each pod whose node is no longer being emptied. Its ReplicaSet then drops one of the two.
+/// A withdrawn pod whose second has failed returns to its Services, whatever its drain waits for.
+pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
+    let snapshot = pass.snapshot;
+    let mut under_way = BTreeMap::new();
+    let is_stray = |pod: &&Pod| !pod.is_terminating() && pod.meta.unreadable.is_none();
+    for pod in snapshot.released_pods().filter(is_stray) {
+        let may_return = |owner: &str| pass.is_ours(owner) && !pass.frozen.has_owner(owner);
+        let Some(release) = pod.release.as_ref().filter(|it| may_return(&it.request)) else {
+            continue;
+        };
+        let under_way: &mut usize = under_way.entry(&pod.namespace).or_default();
+        if *under_way >= RETURNS_AT_ONCE {
+            continue;
+        }
+        if !pod
+            .node
+            .as_ref()
+            .and_then(|node| snapshot.nodes.get(node))
+            .is_some_and(|node| node.marks.leaving)
+        {
+            let waiting = write(pass, pod, (**release).clone(), Membership::Owned);
+            // Whoever owns a pod can write these annotations, and must not be able to hold a request.
+            if pass.refusal(&subject(pod), Timestamp::MIN).is_none() {
+                unsettled.note(&release.request, || waiting);
+            }
+        } else if release.is_withdrawn() && stand_in_settles(snapshot, pod, release).is_none() {
+            write(pass, pod, (**release).clone(), Membership::Released);
+        }
+        *under_way += usize::from(pass.effects.is_running(&subject(pod)));
+    }
+}

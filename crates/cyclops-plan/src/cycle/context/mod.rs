@@ -1,0 +1,91 @@
+//! One pass of the engine. A function that takes a [`View`] or a `&Pass` only reads. One that takes
+//! a `&mut Pass` may plan a task, ask for a read of the cloud, or set a timer.
+
+mod cloud_reads;
+mod evictions;
+mod frozen;
+mod view;
+mod waiting;
+
+use std::{ops::Deref, time::Duration};
+
+use cyclops_api::atlassian::v1::keys;
+
+use self::cloud_reads::WantedReads;
+pub(super) use self::{
+    evictions::{InFlightEvictions, SHOWS_WITHIN, is_granted},
+    view::View,
+    waiting::Waiting,
+};
+use crate::{
+    Settings, Snapshot, Timestamp,
+    effects::{Effects, Timer},
+    model::Meta,
+    task::{Action, ClusterCall, Kind, Plan, Subject},
+};
+
+pub(super) struct Pass<'a> {
+    pub(super) view: View<'a>,
+    pub(super) effects: Effects<'a>,
+    pub(super) evictions: InFlightEvictions<'a>,
+    reads: WantedReads,
+}
+
+impl<'a> Deref for Pass<'a> {
+    type Target = View<'a>;
+
+    fn deref(&self) -> &View<'a> {
+        &self.view
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(snapshot: &'a Snapshot, settings: &'a Settings, now: Timestamp) -> Self {
+        Self {
+            view: View::new(snapshot, settings, now),
+            effects: Effects::new(snapshot, now),
+            evictions: InFlightEvictions::of(snapshot, now),
+            reads: WantedReads::default(),
+        }
+    }
+
+    pub(super) fn into_plan(mut self) -> Plan {
+        self.plan_reads();
+        self.effects.into_plan()
+    }
+
+    pub(super) fn is_busy(&self, subject: &Subject) -> bool {
+        self.effects.is_busy(subject)
+    }
+
+    pub(super) fn run(&mut self, subject: Subject, actions: Vec<Action>) -> bool {
+        self.effects.run(subject, actions)
+    }
+
+    pub(super) fn set_timer(&mut self, at: Timestamp) -> Timer {
+        self.effects.set_timer(at)
+    }
+
+    /// Sets a timer for a limit whose end fails something. Pauses and outages stop its clock.
+    pub(super) fn set_deadline(&mut self, since: Timestamp, limit: Duration) -> Timer {
+        self.deadline(since, limit).map_or(Timer::Pending, |end| self.set_timer(end))
+    }
+
+    /// Adds or removes our finalizer. Returns whether it is as wanted already.
+    pub(super) fn set_finalizer(
+        &mut self,
+        kind: Kind,
+        object: &Meta,
+        finalizers: &[String],
+        wanted: bool,
+    ) -> bool {
+        if finalizers.iter().any(|finalizer| finalizer == keys::FINALIZER) == wanted {
+            return true;
+        }
+        let others = finalizers.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned();
+        let finalizers = others.chain(wanted.then(|| keys::FINALIZER.to_owned())).collect();
+        let call = ClusterCall::SetFinalizers { kind, object: object.clone(), finalizers };
+        self.run(kind.subject(object.name.clone()), vec![call.into()]);
+        false
+    }
+}

@@ -1,0 +1,235 @@
+//! Removing one pod. That is asked of the eviction API, so the API server enforces every budget.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::WaitReason;
+
+use super::{node::Drain, overlap, volumes};
+use crate::{
+    cycle::context::{Pass, SHOWS_WITHIN, Waiting, is_granted},
+    model::{Pdb, Pod, PodPhase, Removal},
+    snapshot::{Call, MOST_REQUIREMENTS_COMPARED},
+    task::{Action, ClusterCall, Event, Failure, FailureKind, Kind, Severity, Subject},
+    text,
+    time::TimeExt,
+};
+
+/// A wait that every drain has is stored only once it has lasted this long.
+pub(crate) const PAUSE_BEFORE_ROUTINE: Duration = Duration::from_secs(30);
+
+fn subject(pod: &Pod) -> Subject {
+    Subject::Pod(pod.meta.uid.clone())
+}
+
+/// `Ok` means that the pod is on its way.
+pub(super) fn evict<'a>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    pod: &'a Pod,
+) -> Result<(), Waiting> {
+    let call = pass.snapshot.calls.get(&subject(pod));
+    let failure = call.and_then(Call::failure_to_show);
+    let outcome = || failure.map_or(Ok(()), |failure| Err(refused(pod, failure)));
+    if pass.is_busy(&subject(pod)) || call.is_some_and(|call| is_granted(call, pass.now)) {
+        pass.effects.set_cooldown(&subject(pod), SHOWS_WITHIN);
+        return outcome();
+    }
+    if drain.policy().is_some_and(|it| it.delete_pods) && !pass.snapshot.may_move_itself(pod) {
+        pass.run(subject(pod), vec![deletion(drain, pod)]);
+        return outcome();
+    }
+    let pdb = sole_pdb(pass, pod)?;
+    volumes::check_room(pass, drain, pod)?;
+    overlap::check_stand_in(pass, drain, pod)?;
+    // An unready pod takes nothing from its budget. Whether it may go is for the API server to say.
+    let counted = pdb.filter(|_| pod.ready);
+    if let Some(pdb) = counted {
+        let in_flight = pass.evictions.on(pdb);
+        if pdb.disruptions_allowed <= in_flight.unseen {
+            let is_routine =
+                pdb.allowance() > 0 && (in_flight.unseen > 0 || has_moving_sibling(pass, pod));
+            return Err(Waiting { is_routine, ..exhausted(pdb, pod) });
+        }
+        if in_flight.is_being_made {
+            return outcome();
+        }
+    }
+
+    if failure.is_some_and(|failure| failure.kind == FailureKind::OverBudget) {
+        if !pass.snapshot.moves_itself(pod) && check_overdue(pass, drain, pod) {
+            pass.run(subject(pod), forced_deletion(pass, drain, pod));
+            return outcome();
+        }
+        let asked = call
+            .filter(|call| call.pod_version == pod.meta.version)
+            .and_then(|call| call.pdb.as_ref());
+        if pdb.is_some_and(|pdb| asked == Some(&pdb.meta)) {
+            return outcome();
+        }
+    }
+    // A policy may forbid the withdrawal, which must not keep the pod on its node.
+    let was_refused = call.is_some_and(|call| call.keeps_labels);
+    let actions = match overlap::withdrawal(pod).filter(|_| !was_refused) {
+        Some(withdrawal) => vec![evict_call(drain, pod, pdb, true), withdrawal],
+        None => eviction(drain, pod, pdb),
+    };
+    if let (true, Some(pdb)) = (pass.run(subject(pod), actions), counted) {
+        pass.evictions.add(pdb);
+    }
+    outcome()
+}
+
+pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Result<Option<&'a Pdb>, Waiting> {
+    // The API server consults no budget for a pod that has not started.
+    if pod.phase != PodPhase::Running {
+        return Ok(None);
+    }
+    let pdbs = pass.snapshot.pdbs_of(pod).ok_or_else(|| {
+        let message = format!(
+            "pod {pod} is not evicted: the PodDisruptionBudgets that may cover it have more than \
+             {MOST_REQUIREMENTS_COMPARED} requirements in their selectors"
+        );
+        Waiting::new(WaitReason::DisruptionBudget, message)
+    })?;
+    if pdbs.len() > 1 {
+        let pdbs = text::some_of(pdbs, " and ");
+        let message = format!(
+            "pod {pod} cannot be evicted, because it is under several PodDisruptionBudgets: \
+             {pdbs}"
+        );
+        return Err(Waiting::new(WaitReason::DisruptionBudget, message));
+    }
+    Ok(pdbs.first().copied())
+}
+
+fn has_moving_sibling(pass: &Pass<'_>, pod: &Pod) -> bool {
+    let mut siblings = pod.owner.iter().flat_map(|owner| pass.snapshot.pods_of(&owner.uid));
+    let lately = pass.now.minus(PAUSE_BEFORE_ROUTINE);
+    siblings.any(|other| other.is_terminating() || (!other.ready && other.meta.created > lately))
+}
+
+pub(crate) fn exhausted(pdb: &Pdb, pod: &Pod) -> Waiting {
+    let Pdb { healthy, needed_healthy, expected, .. } = pdb;
+    let message = if pdb.resolves_itself {
+        format!("PodDisruptionBudget {pdb} holds pod {pod} until its owner has moved it")
+    } else if pdb.allowance() <= 0 && *expected > 0 {
+        format!(
+            "PodDisruptionBudget {pdb} can never spare pod {pod}: it needs {needed_healthy} \
+             healthy pods of {expected}"
+        )
+    } else {
+        format!(
+            "PodDisruptionBudget {pdb} cannot spare pod {pod} yet: it needs {needed_healthy} \
+             healthy pods and has {healthy}"
+        )
+    };
+    Waiting::new(WaitReason::DisruptionBudget, message)
+}
+
+fn refused(pod: &Pod, failure: &Failure) -> Waiting {
+    let (reason, advice) = match failure.kind {
+        FailureKind::OverBudget if !pod.ready => (
+            WaitReason::DisruptionBudget,
+            " The pod is not Ready: unhealthyPodEvictionPolicy: AlwaysAllow would let it go",
+        ),
+        FailureKind::OverBudget => (WaitReason::DisruptionBudget, ""),
+        FailureKind::Refused => (WaitReason::EvictionRefused, ""),
+        _ => (WaitReason::ApiServer, ""),
+    };
+    Waiting::new(reason, format!("pod {pod} could not be evicted: {}{advice}", failure.message))
+}
+
+fn evict_call(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>, dry_run: bool) -> Action {
+    let (namespace, pdb) = (pod.namespace.clone(), pdb.map(|pdb| pdb.meta.clone()));
+    ClusterCall::Evict { namespace, pod: pod.meta.clone(), pdb, dry_run, grace: grace(drain) }
+        .into()
+}
+
+fn eviction(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>) -> Vec<Action> {
+    let evict = |dry_run| evict_call(drain, pod, pdb, dry_run);
+    // Without a label that its budget selects on, the pod would slip out of that budget.
+    let selector = pdb.and_then(|pdb| pdb.selector.as_ref());
+    let is_free =
+        |key: &str| selector.is_none_or(|selector| selector.keys().all(|selected| selected != key));
+    match label_removal(drain, pod, is_free) {
+        // Taking a label off may take the pod out of service, so first ask whether it may go.
+        Some(removal) => vec![evict(true), removal, evict(false)],
+        None => vec![evict(false)],
+    }
+}
+
+pub(super) fn strip_remaining_labels(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) {
+    if let Some(removal) = label_removal(drain, pod, |_| true) {
+        pass.run(subject(pod), vec![removal]);
+    }
+}
+
+fn label_removal(drain: &Drain<'_>, pod: &Pod, may_go: impl Fn(&str) -> bool) -> Option<Action> {
+    let keys = drain
+        .settings()
+        .labels_to_remove
+        .iter()
+        .filter(|key| pod.labels.get(key).is_some() && may_go(key));
+    let keys: Vec<_> = keys.cloned().collect();
+    (!keys.is_empty()).then(|| {
+        ClusterCall::RemoveLabels { namespace: pod.namespace.clone(), pod: pod.meta.clone(), keys }
+            .into()
+    })
+}
+
+/// Says whether the pod has been unready for so long that it is deleted in spite of its budget. A
+/// "never" counts wherever it is said: by the operator, the request or the pod.
+fn check_overdue(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> bool {
+    let settings = drain.settings();
+    let after = pass.settings.unhealthy_pod_termination_after.and_then(|default| {
+        settings
+            .unhealthy_pod_termination_after
+            .as_ref()
+            .map_or(Some(default), cyclops_api::TimeLimit::duration)
+    });
+    // A database may be unready for hours because it is recovering, and must then be left to.
+    let is_stateless = pod.claims.is_empty()
+        && pod.owner.as_ref().is_none_or(|owner| matches!(&*owner.kind, "ReplicaSet" | "Job"));
+    let may_go = match pod.removal {
+        Removal::Never => false,
+        Removal::Allowed => true,
+        Removal::IfStateless => is_stateless || settings.terminate_unhealthy_stateful_pods,
+    };
+    may_go
+        && after
+            .zip(pod.unready_since)
+            .is_some_and(|(after, since)| pass.set_timer(since.plus(after)).has_fired())
+}
+
+fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action> {
+    let (kind, object) = pass
+        .snapshot
+        .owner_of(drain.cycle)
+        .map_or((Kind::Cycle, &drain.cycle.meta), |request| (Kind::Request, &request.meta));
+    let message = format!(
+        "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for \
+         too long"
+    );
+    let warning = Event {
+        kind,
+        object: object.clone(),
+        severity: Severity::Warning,
+        reason: "UnhealthyPodDeleted",
+        message,
+    };
+    vec![ClusterCall::Announce(warning).into(), deletion(drain, pod)]
+}
+
+fn deletion(drain: &Drain<'_>, pod: &Pod) -> Action {
+    ClusterCall::DeletePod {
+        namespace: pod.namespace.clone(),
+        pod: pod.meta.clone(),
+        grace: grace(drain),
+    }
+    .into()
+}
+
+/// With 0 the API server would forget the pod at once, while it still ran.
+fn grace(drain: &Drain<'_>) -> Option<u32> {
+    drain.policy()?.grace_period_seconds.map(|seconds| seconds.max(1))
+}

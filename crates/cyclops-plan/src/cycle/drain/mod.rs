@@ -1,0 +1,15 @@
+//! Emptying a node. Nothing here knows which step it serves.
+
+pub(super) mod eviction;
+mod node;
+pub(super) mod overlap;
+pub(super) mod policy;
+mod rounds;
+pub(super) mod traffic;
+pub(super) mod volumes;
+
+pub(super) use self::{
+    eviction::PAUSE_BEFORE_ROUTINE,
+    node::Drain,
+    rounds::{CORDON_TAKES_HOLD, evict_pods},
+};

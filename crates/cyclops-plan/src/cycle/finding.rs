@@ -1,0 +1,111 @@
+//! What a preview finds in a request's way.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Hazard {
+    Invalid,
+    BudgetNeverAllows,
+    SeveralBudgets,
+    BudgetClosed,
+    LocalVolume,
+    Unreadable,
+    CannotLaunch,
+    NoHeadroom,
+    DataLoss,
+    NoController,
+    SingleReplica,
+    HostPath,
+    ProtectedPod,
+    NoRoomInZone,
+    SameImage,
+    AtMaximum,
+    BudgetExhausted,
+    BudgetSkipped,
+    LongWait,
+    OtherRequest,
+    Held,
+}
+
+/// Something that will block a request, or hurt.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The request cannot succeed until it is mended.
+    pub blocks: bool,
+    pub hazard: Hazard,
+    /// Its kind and its name.
+    pub object: String,
+    /// The first node on which it shows.
+    pub node: Option<String>,
+    pub message: String,
+    pub remedy: &'static str,
+}
+
+impl Finding {
+    pub(super) fn new(
+        hazard: Hazard,
+        object: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        let (blocks, remedy) = hazard.verdict();
+        Self { blocks, hazard, object: object.into(), node: None, message: message.into(), remedy }
+    }
+
+    pub(super) fn on(self, node: &str) -> Self {
+        Self { node: Some(node.to_owned()), ..self }
+    }
+}
+
+impl Hazard {
+    fn verdict(self) -> (bool, &'static str) {
+        match self {
+            Self::Invalid => (true, "Correct the request, or its NodeGroup."),
+            Self::BudgetNeverAllows => (
+                true,
+                "Add a replica, or loosen the budget. A Deployment of one may set \
+                 cyclops.atlassian.com/overlap=true instead.",
+            ),
+            Self::SeveralBudgets => (true, "Delete one of the budgets, or narrow its selector."),
+            Self::BudgetClosed => (
+                true,
+                "Ask its owner to open it, or name it in the request's annotation \
+                 cyclops.atlassian.com/override-budgets.",
+            ),
+            Self::LocalVolume => (
+                true,
+                "Move the data. If its application can rebuild it, annotate the claim with \
+                 cyclops.atlassian.com/allow-loss=true.",
+            ),
+            Self::Unreadable => (true, "Ask its owner to correct it, or to delete it."),
+            Self::CannotLaunch => (true, "Mend that in the cloud first."),
+            Self::NoHeadroom => {
+                (true, "Raise the group's maximum size, or use the Detach strategy.")
+            }
+            Self::DataLoss => (false, "Make sure that its application can rebuild it."),
+            Self::NoController => (false, "Give it a controller, or create it again afterwards."),
+            Self::SingleReplica => (
+                false,
+                "Add a replica. A Deployment that can run two pods for a moment may set \
+                 cyclops.atlassian.com/overlap=true.",
+            ),
+            Self::HostPath => (false, "Copy what must be kept, or move it to a claim."),
+            Self::ProtectedPod => (false, "Use the Wait method."),
+            Self::NoRoomInZone => (
+                false,
+                "Make sure that the group launches in that zone. Otherwise add a node there first.",
+            ),
+            Self::SameImage => {
+                (false, "Change the launch template first, if a new image is the aim.")
+            }
+            Self::AtMaximum => (false, "Raise the group's maximum size by the concurrency."),
+            Self::BudgetExhausted => (false, "Get its pods healthy first."),
+            Self::BudgetSkipped => (
+                false,
+                "If it should have a say, set cycleSettings.disruptionType to one of its types.",
+            ),
+            Self::LongWait => (false, "Allow for it in cyclingTimeout, or set waitBeforeSurge."),
+            Self::OtherRequest => (false, "Wait for it, or cancel it."),
+            Self::Held => (false, "Wait, or use kubectl cycle resume."),
+        }
+    }
+}

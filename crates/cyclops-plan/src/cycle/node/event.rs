@@ -1,0 +1,33 @@
+/// How a step has ended. The machine decides where that leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::VariantArray))]
+pub(super) enum Event {
+    /// The step has done its job.
+    Completed,
+    /// There is nothing to replace, to undo or to wait for.
+    NothingLeft,
+    /// The instance has no pods to drain, or someone else is terminating it.
+    AlreadyEmpty,
+    /// An earlier request has asked for the replacement already.
+    AlreadySurged,
+    /// A limit, a pause or the schedule holds the node.
+    Held,
+    /// The replacement was fit for use, and no longer is.
+    ReplacementLost,
+    /// The instance is gone, and its replacement is still to come.
+    Vacated,
+    /// The instance died by itself, and its group is replacing it a second time.
+    ReplacedTwice,
+    /// The surplus replacement must be drained.
+    SurplusInUse,
+    /// The surplus replacement has left its group, and still runs.
+    SurplusLeft,
+    /// All has been put back.
+    Undone,
+    /// All has been put back, and another replacement may do better.
+    TryAgain,
+    /// Something cannot be put back.
+    Stuck,
+    RolledBack,
+    Failed,
+}

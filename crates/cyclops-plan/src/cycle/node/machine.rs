@@ -1,0 +1,254 @@
+//! A node's whole way: [`next`] has every transition, and [`run_step`] the step of each state. No
+//! other code changes a state. `model/state.rs` says what each state means.
+//!
+//! ```text
+//! New > Surging > Proving > Cordoning > Draining > Terminating > Recovering > Done
+//!          └─────────┴──────────┴──────────┴> RollingBack > Restoring > TerminatingSurplus > Done
+//! ```
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use cyclops_api::atlassian::v1::{
+    CycleMethod, CycleNodeStatusPhase as Phase, FailureReason, StepRecord, WaitReason,
+};
+
+use super::{
+    event::Event,
+    steps::{asking, draining, proving, rollback, start, terminating, waiting},
+};
+use crate::{
+    cycle::{
+        capacity::{self, Batch},
+        context::{Pass, View, Waiting},
+        readiness::proof::NONE_HAS_JOINED,
+        work::{Attempt, Stop, Work},
+    },
+    model::{Course, InstanceState, State},
+    text,
+    time::TimeExt,
+};
+
+/// From here on, a step that is entered again replaces its earlier records.
+const LONGEST_TIMELINE: usize = 32;
+
+/// The facts about a node that choose between transitions.
+#[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+struct Route {
+    /// `waitBeforeSurge`.
+    waits_first: bool,
+    /// The node goes before its replacement comes.
+    removes_first: bool,
+    /// Some disruption budget exists.
+    has_budgets: bool,
+    has_failed: bool,
+}
+
+/// Where an event leads. `None` if no step of that state ends so.
+#[rustfmt::skip]
+#[expect(clippy::match_same_arms, clippy::enum_glob_use, reason = "a row for each transition")]
+fn next(state: State, event: Event, route: Route) -> Option<State> {
+    use {Event::*, State::*};
+    let Route { waits_first, removes_first, has_budgets, has_failed } = route;
+    let is_reversible = state.meaning().course == Course::Reversible;
+    let restoring = if has_failed { Restoring } else { Shrinking };
+    Some(match (state, event) {
+        (New, Completed) if waits_first && has_budgets               => AskingToWait,
+        (New, Completed) if waits_first                              => Waiting,
+        (New, Completed) if removes_first && has_budgets             => AskingToGoFirst,
+        (New, Completed) if removes_first                            => Cordoning,
+        (New, Completed)                                             => Surging,
+        (New, AlreadySurged)                                         => Proving,
+        (New, AlreadyEmpty)                                          => Terminating,
+        (New, NothingLeft | Failed)                                  => Done,
+
+        (AskingToWait, Completed)                                    => Waiting,
+        (AskingToGoFirst, Completed)                                 => Cordoning,
+        (AskingToWait | AskingToGoFirst, Held)                       => New,
+        (Waiting, Completed) if removes_first                        => Cordoning,
+        (Waiting, Completed)                                         => Surging,
+
+        (Surging, Completed)                                         => Proving,
+        (Proving | Queued, Completed) if has_budgets && !waits_first => AskingToCordon,
+        (Proving | Queued | AskingToCordon, Completed)               => Cordoning,
+        (Proving | AskingToCordon, Held)                             => Queued,
+        (Queued | AskingToCordon, ReplacementLost)                   => Proving,
+        (Cordoning, Completed)                                       => Draining,
+        (Draining, Completed)                                        => Terminating,
+        (_, AlreadyEmpty) if is_reversible                           => Terminating,
+        (_, RolledBack) if is_reversible                             => RollingBack,
+
+        (Terminating, ReplacementLost)                               => Draining,
+        (Terminating, RolledBack)                                    => RollingBack,
+        (Terminating, Vacated)                                       => Replacing,
+        (Terminating, ReplacedTwice)                                 => Shrinking,
+        (Terminating | Replacing, Completed)                         => Recovering,
+        (Terminating | Replacing | Recovering, NothingLeft)          => Done,
+        (Replacing | Recovering, Failed)                             => Done,
+
+        (RollingBack, NothingLeft)                                   => Done,
+        (RollingBack | DrainingSurplus | TerminatingSurplus | Stranded, Completed) => restoring,
+        (Restoring | Shrinking, Held)                                => RollingBack,
+        (Restoring | Shrinking, SurplusLeft)                         => TerminatingSurplus,
+        (Restoring | Shrinking | TerminatingSurplus, SurplusInUse)   => DrainingSurplus,
+        (Restoring | Shrinking | TerminatingSurplus, Stuck)          => Stranded,
+        (Restoring | TerminatingSurplus, TryAgain)                   => New,
+        (Restoring | TerminatingSurplus, Undone) if has_failed       => Done,
+        (Shrinking | TerminatingSurplus, Undone)                     => Recovering,
+        _ => return None,
+    })
+}
+
+fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, batch: &mut Batch<'a>) -> Attempt<Event> {
+    check_readable_nodes(pass, work)?;
+    if work.cycle.meaning().course == Course::Reversible {
+        if let Some((reason, cause)) = work.called_off() {
+            return Err(Stop::RollBack(reason, cause.to_owned()));
+        }
+        if work.read_if_silent(pass, work.cycle.instance()).is_some_and(InstanceState::is_ending) {
+            return Ok(Event::AlreadyEmpty);
+        }
+    }
+    match work.cycle.state() {
+        State::New => start::run(pass, work, batch),
+        State::AskingToWait | State::AskingToGoFirst => asking::run(pass, work),
+        State::Waiting => waiting::run(pass, work, batch),
+        State::Surging => proving::surge(pass, work, batch),
+        State::Proving | State::Queued | State::AskingToCordon => proving::prove(pass, work, batch),
+        State::Cordoning => draining::cordon(pass, work, batch),
+        State::Draining => draining::drain(pass, work, batch),
+        State::Terminating => terminating::terminate(pass, work),
+        State::Replacing => terminating::replace(pass, work, batch),
+        State::Recovering => terminating::recover(pass, work),
+        State::RollingBack => rollback::uncordon(pass, work),
+        State::Restoring | State::Shrinking => rollback::restore(pass, work, batch),
+        State::DrainingSurplus => rollback::drain_surplus(pass, work),
+        State::TerminatingSurplus => rollback::terminate_surplus(pass, work),
+        State::Stranded => rollback::retry(pass, work),
+        State::Done | State::Unknown => {
+            Err(unreadable("this version cannot go on from its step").into())
+        }
+    }
+}
+
+/// Runs the node's step, and follows how it ends. `Ok` means that the status must be stored.
+pub(super) fn advance<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Result<(), Waiting> {
+    let event = match run_step(pass, work, batch) {
+        Ok(event) => event,
+        Err(Stop::Wait(waiting)) => return Err(waiting),
+        Err(Stop::Save) => return Ok(()),
+        Err(Stop::RollBack(reason, cause)) => {
+            set_failure(work, "HealingNodes", reason, cause);
+            Event::RolledBack
+        }
+        Err(Stop::Fail(reason, cause)) => {
+            set_failure(work, "NodeFailed", reason, cause);
+            Event::Failed
+        }
+    };
+    let state = follow(pass, work, work.cycle.state(), event)?;
+    // A cordon that has nothing to wait for takes no write of its own.
+    if state == State::Cordoning && work.cycle.awaits_cordon() && draining::check_clear(pass, work)
+    {
+        follow(pass, work, state, Event::Completed)?;
+    }
+    Ok(())
+}
+
+fn follow(
+    view: &View<'_>,
+    work: &mut Work<'_>,
+    from: State,
+    event: Event,
+) -> Result<State, Waiting> {
+    let route = Route {
+        waits_first: work.cycle.waits_first(),
+        removes_first: capacity::strategy(work).removes_first(),
+        has_budgets: view.snapshot.has_disruption_budgets(),
+        has_failed: work.status.reason.is_some(),
+    };
+    let to = next(from, event, route)
+        .ok_or_else(|| unreadable(format!("no transition leads from {from:?} on {event:?}")))?;
+    match (from, to) {
+        (_, State::Waiting) => waiting::on_entry(view, work),
+        (_, State::Cordoning) => draining::on_cordon(view, work),
+        (State::Cordoning, State::Draining) => draining::on_drain(view, work),
+        _ => {}
+    }
+    store(view, work, to);
+    Ok(to)
+}
+
+fn store(view: &View<'_>, work: &mut Work<'_>, state: State) {
+    let (settings, status) = (work.settings(), &mut work.status);
+    status.step = state.step();
+    let Some(step) = state.step() else { return };
+    if !status.phase.is_terminal() {
+        status.phase = match (state, &status.reason) {
+            (State::Cordoning, _) if settings.method == CycleMethod::Wait => Phase::WaitingPods,
+            (State::Done, Some(_)) => Phase::Failed,
+            _ => state.meaning().phase,
+        };
+    }
+    if let Some((reason, message)) = first_wait(state) {
+        status.wait = Some(Waiting::new(reason, message).after(None, view.now));
+    }
+    if status.timeline.len() >= LONGEST_TIMELINE {
+        status.timeline.retain(|record| record.step != step);
+    }
+    status.timeline.push(StepRecord::default().with_step(step).with_at(view.now.to_micro_time()));
+    if state == State::Done {
+        (status.wait, status.profile, status.bystanders) = (None, None, Vec::new());
+        // The soak of a canary still needs the displaced workloads.
+        status.displaced.retain(|_| settings.canary.is_some());
+    }
+}
+
+/// What a state waits for until its step knows better. `None` if the step before it has said.
+fn first_wait(state: State) -> Option<(WaitReason, &'static str)> {
+    use WaitReason::{ApiServer, Cloud, PodShutdown, Recovery, Replacement, Rollback, Termination};
+    Some(match state {
+        State::New | State::Queued | State::Stranded | State::Done | State::Unknown => return None,
+        State::AskingToWait | State::AskingToGoFirst | State::AskingToCordon => {
+            (ApiServer, "asking the disruption budgets")
+        }
+        State::Surging => (Cloud, "requesting a replacement"),
+        State::Proving | State::Replacing => (Replacement, NONE_HAS_JOINED),
+        State::Waiting | State::Cordoning => (ApiServer, "cordoning the node"),
+        State::Draining => (PodShutdown, "evicting the node's pods"),
+        State::Terminating => (Termination, capacity::TERMINATING),
+        State::Recovering => (Recovery, "checking the displaced workloads"),
+        State::RollingBack | State::Restoring | State::Shrinking => {
+            (Rollback, "putting the group back as it was")
+        }
+        State::DrainingSurplus => (PodShutdown, "draining the surplus replacement"),
+        State::TerminatingSurplus => (Termination, "terminating the surplus replacement"),
+    })
+}
+
+fn set_failure(work: &mut Work<'_>, event: &'static str, reason: FailureReason, cause: String) {
+    work.warn(event, &cause);
+    (work.status.reason, work.status.message) = (Some(reason), text::clipped(cause));
+}
+
+fn unreadable(message: impl Into<String>) -> Waiting {
+    Waiting::new(WaitReason::Unreadable, message)
+}
+
+/// A Node that cannot be read seems not to be Ready, and must not be treated as dead.
+fn check_readable_nodes(view: &View<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+    let (snapshot, cycle) = (view.snapshot, work.cycle);
+    let chosen = snapshot.nodes.get(work.node_name()).filter(|_| cycle.state() == State::New);
+    let new = cycle.status.replacements.iter().filter_map(|it| snapshot.node_of(&it.provider_id));
+    let problem = work.node.into_iter().chain(chosen).chain(new).find_map(|node| {
+        Some(format!("Node {} cannot be read: {}", node.meta.name, node.meta.unreadable.as_ref()?))
+    });
+    problem.map_or(Ok(()), |problem| Err(unreadable(problem)))
+}
+
+#[cfg(test)]
+mod tests;

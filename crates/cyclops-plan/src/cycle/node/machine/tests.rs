@@ -1,0 +1,80 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use strum::VariantArray;
+
+use super::*;
+use crate::model::Cycle;
+
+/// Every transition that some route takes.
+fn transitions() -> Vec<(State, Event, State)> {
+    let routes = (0..16).map(|bits| {
+        let [waits_first, removes_first, has_budgets, has_failed] =
+            [1, 2, 4, 8].map(|it| bits & it != 0);
+        Route { waits_first, removes_first, has_budgets, has_failed }
+    });
+    let mut all = Vec::new();
+    for (&from, &event) in
+        State::VARIANTS.iter().flat_map(|it| Event::VARIANTS.iter().map(move |event| (it, event)))
+    {
+        let targets: BTreeSet<_> = routes.clone().filter_map(|it| next(from, event, it)).collect();
+        all.extend(targets.into_iter().map(|to| (from, event, to)));
+    }
+    all
+}
+
+fn reachable(start: State) -> BTreeSet<State> {
+    let (all, mut reached) = (transitions(), BTreeSet::from([start]));
+    for _ in State::VARIANTS {
+        let further: Vec<_> =
+            all.iter().filter(|it| reached.contains(&it.0)).map(|it| it.2).collect();
+        reached.extend(further);
+    }
+    reached
+}
+
+#[test]
+fn every_state_lies_on_a_way_from_new_to_done() {
+    for state in State::VARIANTS.iter().filter(|it| **it != State::Unknown) {
+        assert!(reachable(State::New).contains(state), "nothing leads to {state:?}");
+        assert!(reachable(*state).contains(&State::Done), "{state:?} has no way out");
+    }
+    assert_eq!(reachable(State::Unknown), [State::Unknown].into());
+}
+
+#[test]
+fn every_state_is_read_back_from_the_step_that_it_stores() {
+    for state in State::VARIANTS.iter().filter(|it| **it != State::Unknown) {
+        let reads_back = (0..8).any(|bits| {
+            let mut cycle = Cycle::default();
+            cycle.status.step = state.step();
+            cycle.spec.cycle_settings.wait_before_surge = bits & 1 != 0;
+            cycle.status.reason = (bits & 2 != 0).then_some(FailureReason::Blocked);
+            let surge = StepRecord::default().with_at(crate::Timestamp::UNIX_EPOCH.to_micro_time());
+            let surge = State::Proving.step().map(|step| surge.with_step(step));
+            cycle.status.timeline.extend(surge.filter(|_| bits & 4 != 0));
+            cycle.state() == *state
+        });
+        assert!(reads_back, "{state:?}");
+    }
+}
+
+#[test]
+fn the_diagram_in_the_docs_is_the_machine() {
+    let mut edges: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (from, event, to) in transitions() {
+        let is_common = from.meaning().course == Course::Reversible
+            && matches!(event, Event::RolledBack | Event::AlreadyEmpty);
+        if !is_common {
+            edges.entry((from, to)).or_default().push(format!("{event:?}"));
+        }
+    }
+    let line = |((from, to), events): (_, Vec<String>)| match events.join(", ") {
+        events if events == "Completed" => format!("    {from:?} --> {to:?}"),
+        events => format!("    {from:?} --> {to:?}: {events}"),
+    };
+    let lines: Vec<_> = edges.into_iter().map(line).collect();
+    let diagram = format!("```mermaid\nstateDiagram-v2\n{}\n```", lines.join("\n"));
+    let docs = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/architecture.md");
+    let docs = std::fs::read_to_string(docs).unwrap();
+    assert!(docs.contains(&diagram), "docs/architecture.md should have this:\n{diagram}");
+}

@@ -1,0 +1,170 @@
+//! Cordoning and Draining: the steps that take capacity away, for as long as a replacement stands.
+
+use cyclops_api::atlassian::v1::{CycleMethod, FailureReason, WaitReason};
+
+use crate::{
+    cycle::{
+        capacity::{self, Batch},
+        context::{Pass, View, Waiting},
+        drain::{self, Drain, policy, traffic},
+        node::event::Event,
+        pause,
+        readiness::{checks, proof::Rigour, recovery},
+        work::{Attempt, Stop, Work},
+    },
+    text,
+    time::TimeExt,
+};
+
+pub(crate) fn on_cordon(view: &View<'_>, work: &mut Work<'_>) {
+    if !work.cycle.waits_first() {
+        recovery::note_before_cordon(view, work);
+    }
+    if work.cycle.awaits_cordon() {
+        work.emit("ScalingUpCompleted", "its replacement is ready");
+    }
+    if capacity::strategy(work).removes_first() {
+        let message = if work.settings().shrink {
+            "it goes with no replacement, as shrink asks"
+        } else {
+            "it goes before its replacement comes, as maxUnavailable allows"
+        };
+        work.announce("DrainedWithoutReplacement", message);
+    }
+    work.status.timeout_timestamp = Some(view.now.plus(work.cycling_timeout(view)).to_time());
+    work.emit("CordoningNodes", "cordoning it");
+}
+
+/// Says whether the drain may begin with the cordon. Only the Wait method must see the cordon take
+/// hold before it knows.
+pub(crate) fn check_clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> bool {
+    let drain = Drain::of_old_node(pass, work);
+    work.settings().method == CycleMethod::Drain
+        && !checks::has_any_before_termination(work)
+        && drain.check_data(pass).is_ok()
+        && work.settings().drain.is_none()
+        && traffic::check_other_endpoints(pass, &drain).is_ok()
+}
+
+pub(crate) fn cordon<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    while_covered(pass, work, batch, Rigour::Full, |pass, work| {
+        let drain = Drain::of_old_node(pass, work);
+        drain.ask_grant(pass)?;
+        if checks::has_any_before_termination(work) && drain.host.is_some() {
+            drain.check_cordon(pass)?;
+            match checks::before_termination(pass, work) {
+                // That a broken node cannot answer says nothing of the next, so the others go on.
+                Err(Stop::RollBack(_, cause)) if !drain.is_reachable() => {
+                    let cause = format!("the node is not Ready, and {cause}");
+                    return Err(Stop::RollBack(FailureReason::Blocked, cause));
+                }
+                outcome => outcome?,
+            }
+        }
+        drain.check_closed(pass)?;
+        check_schedule(pass, work, &drain)?;
+        policy::check_hooks(pass, &drain)?;
+        policy::check_spared(pass, &drain)?;
+        Ok(traffic::check_other_endpoints(pass, &drain)?)
+    })
+}
+
+/// The Wait method may come to its evictions hours after its cordon. A node whose triggers have been
+/// sent has stopped serving, and goes on.
+fn check_schedule<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, drain: &Drain<'a>) -> Attempt {
+    let would_disrupt = work.settings().method == CycleMethod::Wait
+        && !checks::has_any_before_termination(work)
+        && drain.has_pods_to_move(pass);
+    let request = work.request.filter(|_| would_disrupt);
+    let Some(opening) = request.and_then(|it| pause::next_opening(it, pass.now)) else {
+        return Ok(());
+    };
+    work.status.timeout_timestamp = Some(opening.plus(work.cycling_timeout(pass)).to_time());
+    Ok(pause::check(pass, request)?)
+}
+
+pub(crate) fn on_drain(view: &View<'_>, work: &mut Work<'_>) {
+    if work.settings().drain.as_ref().is_some_and(|it| it.delete_pods && !it.skip) {
+        let message =
+            "its pods are deleted in spite of their PodDisruptionBudgets, as deletePods asks";
+        work.announce("PodsDeleted", message);
+    }
+    recovery::note_displaced(view, work);
+    work.emit("DrainingPods", "evicting its pods");
+}
+
+pub(crate) fn drain<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    while_covered(pass, work, batch, Rigour::Serving, |pass, work| {
+        // Pods may have arrived until the cordon took hold.
+        if recovery::note_displaced(pass, work) {
+            return Err(Stop::Save);
+        }
+        let drain = Drain::of_old_node(pass, work);
+        drain::evict_pods(pass, &drain)?;
+        work.emit("TerminatingNode", "it is empty, so its instance is terminated");
+        Ok(())
+    })
+}
+
+fn while_covered<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+    rigour: Rigour,
+    step: impl FnOnce(&mut Pass<'a>, &mut Work<'a>) -> Attempt,
+) -> Attempt<Event> {
+    let nodes = capacity::strategy(work).stand_ins(pass, work, batch, rigour);
+    let health = nodes.and_then(|nodes| checks::of_new_nodes(pass, work, &nodes));
+    match health.and_then(|()| step(pass, work)) {
+        // Checks have limits of their own.
+        Err(Stop::Wait(it)) if it.reason != WaitReason::Check => {
+            Err(wait_or_roll_back(pass, work, it))
+        }
+        outcome => outcome.map(|()| Event::Completed),
+    }
+}
+
+fn wait_or_roll_back(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> Stop {
+    // A replacement that fails after its proof gets as long to come back as it had to come.
+    let (is_uncovered, patience) =
+        (waiting.reason == WaitReason::Replacement, pass.settings.scale_up_limit);
+    let stored =
+        work.cycle.status.wait.as_ref().filter(|it| is_uncovered && it.reason == waiting.reason);
+    if let Some(since) = stored.and_then(|wait| wait.since.as_ref())
+        && pass.set_deadline(since.0, patience).has_fired()
+    {
+        let cause =
+            format!("for {} it has had no replacement: {}", text::span(patience), waiting.message);
+        return Stop::RollBack(FailureReason::ReplacementFailed, cause);
+    }
+
+    // The limit runs from the cordon, but the time that checks took does not count.
+    let limit = work.cycling_timeout(pass);
+    let cordoned = work.cycle.cordoned_at().unwrap_or(work.step_began());
+    let end = work.status.timeout_timestamp.as_ref();
+    let since = end.map_or(cordoned, |end| end.0.minus(limit).max(cordoned));
+    if waiting.is_transient() || !pass.set_deadline(since, limit).has_fired() {
+        return waiting.into();
+    }
+    // A PDB that stays shut because our own eviction never recovered would stop the next node too.
+    let short =
+        recovery::shortages(pass, work).filter(|_| waiting.reason == WaitReason::DisruptionBudget);
+    let reason = match short {
+        _ if is_uncovered => FailureReason::ReplacementFailed,
+        Some(_) => FailureReason::NotRecovered,
+        None => FailureReason::Blocked,
+    };
+    let is_down = waiting.reason != WaitReason::PodShutdown && !work.is_node_ready();
+    let down = is_down.then(|| "the node is not Ready".to_owned());
+    let causes: Vec<_> = [waiting.message].into_iter().chain(short).chain(down).collect();
+    let (limit, causes) = (text::span(limit), causes.join("; "));
+    Stop::RollBack(reason, format!("the node was not empty within {limit}: {causes}"))
+}

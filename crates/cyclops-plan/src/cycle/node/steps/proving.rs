@@ -1,0 +1,127 @@
+//! Surging, Proving and Queued: from asking for a replacement to the node's turn to be cordoned.
+
+use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
+
+use super::asking;
+use crate::{
+    cycle::{
+        capacity::{self, Batch},
+        context::{Pass, Waiting},
+        drain::{Drain, volumes},
+        node::{PAUSE_BEFORE_REWORDING, event::Event},
+        pause,
+        readiness::{
+            checks,
+            proof::{NONE_HAS_JOINED, Rigour},
+        },
+        slots,
+        work::{Attempt, Stop, Work},
+    },
+    model::{Slot, Spare, State},
+    task::Action,
+    text,
+    time::TimeExt,
+};
+
+pub(crate) fn surge<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    capacity::strategy(work).acquire(pass, work, batch)?;
+    let message = format!("group {} has been asked for a replacement", work.cycle.group());
+    work.emit("DetachingNodes", &message);
+    Ok(Event::Completed)
+}
+
+pub(crate) fn prove<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    let state = work.cycle.state();
+    slots::check_halt(pass, work.cycle, Slot::Drain)?;
+    let Proof::Given(guard) = check_proof(pass, work, batch)? else {
+        return Ok(Event::ReplacementLost);
+    };
+    let turn = pause::check(pass, work.request);
+    match turn.and_then(|()| slots::check(pass, work.cycle, Slot::Drain)) {
+        Err(waiting) if !waiting.is_brief && state != State::Queued => {
+            work.show_wait(waiting);
+            return Ok(Event::Held);
+        }
+        turn => turn?,
+    }
+    check_room(pass, work)?;
+    work.guards.extend(guard);
+    if state != State::AskingToCordon {
+        return Ok(Event::Completed);
+    }
+    let outcome = asking::check_grant(pass, work);
+    // Only a write that changes the state needs the guard.
+    if matches!(outcome, Err(Stop::Wait(_))) {
+        work.guards.clear();
+    }
+    outcome
+}
+
+pub(super) enum Proof {
+    /// With the call that would confirm it.
+    Given(Option<Action>),
+    /// The replacement was fit once, and gets its whole time to be so again.
+    Lost,
+}
+
+pub(super) fn check_proof<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Proof> {
+    let waiting = match capacity::strategy(work).replacements(pass, work, batch, Rigour::Full)? {
+        Ok(fit) => {
+            return checks::of_new_nodes(pass, work, &fit.nodes).map(|()| Proof::Given(fit.guard));
+        }
+        Err(_) if work.cycle.meaning().spare == Spare::Proven => return Ok(Proof::Lost),
+        Err(waiting) => waiting,
+    };
+    let Some(limit) = work.check_limit(pass) else {
+        return Err(debounce(pass, work, waiting).into());
+    };
+    // A replacement that could not be read may be there.
+    capacity::check_matched(pass, work, batch)?;
+    let cause =
+        format!("no replacement was ready within {}: {}", text::span(limit), waiting.message);
+    Err(Stop::RollBack(FailureReason::ReplacementFailed, cause))
+}
+
+/// What every replacement lacks while it starts up is not worth a write.
+fn debounce(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> Waiting {
+    let Some(new) = work.cycle.replacement() else { return waiting };
+    let Some(node) = pass.snapshot.node_of(&new.provider_id) else {
+        return Waiting::new(WaitReason::Replacement, NONE_HAS_JOINED);
+    };
+    let timer = pass.set_timer(node.meta.created.plus(PAUSE_BEFORE_REWORDING));
+    if timer.has_fired() { waiting } else { waiting.briefly() }
+}
+
+/// Waits for room beside each zonal volume, and for `--cnr-scale-up-wait`.
+fn check_room<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt {
+    let surged = work.cycle.surged_at().unwrap_or(work.step_began());
+    let (pause, drain) = (pass.settings.scale_up_wait, Drain::of_old_node(pass, work));
+    let mut leaving = drain.pods(pass).filter(|pod| pod.must_leave());
+    if let Some(waiting) = leaving.find_map(|pod| volumes::check_room(pass, &drain, pod).err()) {
+        let group = pass.read_group(work.cycle.group())?;
+        let is_booting = capacity::is_booting_in_zone(pass, work.cycle, group);
+        let patience = if is_booting { pass.settings.scale_up_limit } else { pause };
+        if pass.set_deadline(surged, patience).has_fired() {
+            return Err(Stop::RollBack(FailureReason::NoRoomInZone, waiting.message));
+        }
+        return Err(waiting.into());
+    }
+    if pass.set_timer(surged.plus(pause)).has_fired() {
+        return Ok(());
+    }
+    let message =
+        format!("the replacement is ready, and --cnr-scale-up-wait is {}", text::span(pause));
+    Err(Waiting::new(WaitReason::Replacement, message).into())
+}

@@ -1,0 +1,173 @@
+//! The steps that undo a node's replacement.
+
+use std::time::Duration;
+
+use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
+
+use crate::{
+    cycle::{
+        capacity::{self, Batch, Disposal, Undo, surplus},
+        context::{Pass, Waiting},
+        drain::{self, Drain},
+        node::event::Event,
+        slots,
+        work::{Attempt, Stop, Work},
+    },
+    model::{Node, Slot, State},
+    task::Subject,
+    time::TimeExt,
+};
+
+const TRIES_FOR_A_ZONE: u32 = 3;
+
+const SOONEST_RETRY: Duration = Duration::from_secs(5);
+const LATEST_RETRY: Duration = Duration::from_mins(5);
+
+pub(crate) fn uncordon(pass: &Pass<'_>, work: &Work<'_>) -> Attempt<Event> {
+    if let Some(node) = work.node.filter(|node| node.marks.cordon || node.marks.exclusion) {
+        let subject = Subject::Node(node.meta.name.clone());
+        return Err(pass.waiting_for_api(&subject, "uncordoning the node").into());
+    }
+    if work.cycle.group().is_empty() {
+        return Ok(Event::NothingLeft);
+    }
+    // A node that has come back here needs a slot for the drain of its surplus.
+    if work.cycle.entered(State::Restoring).is_some() {
+        slots::check(pass, work.cycle, Slot::Drain)?;
+    }
+    take_turn(pass, work)
+}
+
+/// Each way into Restoring waits until no other node is changing the group.
+fn take_turn(pass: &Pass<'_>, work: &Work<'_>) -> Attempt<Event> {
+    capacity::check_turn(pass, work.cycle)?;
+    Ok(Event::Completed)
+}
+
+pub(crate) fn restore<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    match capacity::strategy(work).undo(pass, work, batch)? {
+        Undo::DrainSurplus => match slots::check(pass, work.cycle, Slot::Drain) {
+            Ok(()) => Ok(Event::SurplusInUse),
+            Err(waiting) if waiting.is_brief => Err(waiting.into()),
+            // The nodes that hold the slots need their turns at the group to give them up.
+            Err(_) => Ok(Event::Held),
+        },
+        Undo::Ended { leftover } if work.cycle.withdrawn().is_none() => {
+            Ok(conclude(work, leftover))
+        }
+        Undo::Ended { leftover } => {
+            if leftover.is_some() {
+                surplus::note_leftover(work, leftover);
+            }
+            Ok(Event::SurplusLeft)
+        }
+    }
+}
+
+pub(crate) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    let instance = match work.cycle.replacement().map(|it| &it.provider_id) {
+        Some(instance) if !surplus::read_need(pass, work, instance)? => instance,
+        _ => return take_turn(pass, work),
+    };
+    let drain = Drain::of_surplus(pass, work, instance);
+    // Without a failure the old node has died, and another replacement stands in for it.
+    let has_somewhere_to_go =
+        work.status.reason.is_none() || work.node.is_some_and(Node::takes_pods);
+    let obstacle = if drain.has_pods_to_move(pass) && !has_somewhere_to_go {
+        Some("the old node cannot take its pods".to_owned())
+    } else if let Err(waiting) = drain::evict_pods(pass, &drain) {
+        Some(work.wait_out(pass, waiting)?.1)
+    } else {
+        None
+    };
+    let event = take_turn(pass, work)?;
+    match obstacle {
+        Some(obstacle) => surplus::keep(work, instance, &obstacle),
+        None => surplus::note_drained(work, instance),
+    }
+    Ok(event)
+}
+
+pub(crate) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    let cycle = work.cycle;
+    let Some(instance) = cycle.withdrawn() else {
+        // What was left over may have been that very instance.
+        return if cycle.leftover().is_some() {
+            take_turn(pass, work)
+        } else {
+            Ok(conclude(work, None))
+        };
+    };
+    if surplus::read_need(pass, work, instance)? {
+        let leftover = surplus::keep_outside(work, instance);
+        return Ok(conclude(work, Some(leftover)));
+    }
+    let drain = Drain::of_surplus(pass, work, instance);
+    // The surplus joined after it had left its group, and pods came before its cordon.
+    if drain.has_pods_to_move(pass) && cycle.slot() < Slot::Drain && cycle.replacement().is_none() {
+        slots::check(pass, cycle, Slot::Drain)?;
+        return Ok(Event::SurplusInUse);
+    }
+    match capacity::dispose(pass, work, &drain)? {
+        Disposal::Due => Err(surplus::terminate(pass, work, &drain).into()),
+        Disposal::Gone => {
+            work.status.replacements.retain(|replacement| replacement.provider_id != instance);
+            Err(Stop::Save)
+        }
+        Disposal::Impossible(_, cause) => {
+            let remedy = "It is surplus and in no group. To mend this, drain and terminate it";
+            Ok(conclude(work, Some(format!("{cause}. {remedy}"))))
+        }
+    }
+}
+
+/// Ends this attempt, and the rollback too if nothing is left over.
+fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Event {
+    surplus::note_leftover(work, leftover.clone());
+    work.status.replacements.iter_mut().for_each(|replacement| replacement.drained = false);
+    if let Some(leftover) = leftover {
+        if work.status.reason.is_none() {
+            work.status.reason = Some(FailureReason::Blocked);
+            work.status.message =
+                "the instance died, and its group could not be shrunk by it".into();
+        }
+        work.show_wait(Waiting::new(WaitReason::Rollback, leftover));
+        return Event::Stuck;
+    }
+    let tries = work.status.retries.unwrap_or(0).saturating_add(1);
+    let may_retry =
+        tries < TRIES_FOR_A_ZONE && !work.cycle.has_ended() && work.called_off().is_none();
+    match work.status.reason {
+        None => {}
+        // The group chooses the zone, and may choose better the next time.
+        Some(FailureReason::NoRoomInZone) if may_retry => {
+            work.emit("RolledBack", "asking for another replacement");
+            work.status = surplus::fresh_status(&work.status).with_retries(tries);
+            return Event::TryAgain;
+        }
+        Some(_) => work.emit("RolledBack", "nothing is left to undo"),
+    }
+    Event::Undone
+}
+
+pub(crate) fn retry<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    let (cycle, stranded) = (work.cycle, work.step_began());
+    let began = cycle.entered(State::RollingBack).unwrap_or(stranded);
+    let pause = (stranded.elapsed_since(began) / 4).clamp(SOONEST_RETRY, LATEST_RETRY);
+    let mut others =
+        pass.snapshot.requests.iter().filter(|it| Some(&it.meta.uid) != cycle.owner.as_ref());
+    if others.any(|request| request.wants_group(cycle.group()))
+        || !pass.set_timer(stranded.plus(pause)).has_fired()
+        // A try would cordon a surplus replacement that is needed.
+        || cycle.withdrawn().map_or(Ok(false), |it| surplus::read_need(pass, work, it))?
+    {
+        return Err(Waiting::new(WaitReason::Rollback, cycle.leftover().unwrap_or_default()).into());
+    }
+    let event = take_turn(pass, work)?;
+    surplus::forget_refusals(pass, work, began);
+    Ok(event)
+}

@@ -1,0 +1,141 @@
+//! New: checks a record that has no step yet, which anyone may have made, and binds it to an instance.
+
+use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
+
+use crate::{
+    cycle::{
+        capacity::{self, Batch, Place},
+        context::{Pass, Waiting},
+        hand_over,
+        node::event::Event,
+        pause, probe,
+        readiness::proof,
+        slots,
+        targets::{Targets, describe, is_named_for},
+        work::{Attempt, Stop, Work},
+    },
+    model::{Node, Request, Slot},
+    task::Kind,
+    time::TimeExt,
+};
+
+fn invalid(problem: impl Into<String>) -> Attempt<Event> {
+    Err(Stop::Fail(FailureReason::Invalid, problem.into()))
+}
+
+pub(crate) fn run<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+) -> Attempt<Event> {
+    if let Some(problem) = &work.cycle.malformed {
+        return invalid(problem);
+    }
+    let request = work.request.filter(|request| is_named_for(work.cycle, request));
+    if let Some(request) = request
+        && let Some(target) = hand_over::read_unterminated(pass, request, work.node_name())?
+    {
+        add_finalizer(pass, work)?;
+        (work.status.current_node, work.status.inherited) = (target.clone(), true);
+        return Ok(Event::AlreadyEmpty);
+    }
+    if request.is_some_and(|request| request.has_ended() && request.was_begun_by_go()) {
+        let cause = "its request had ended, so the node is left as it is";
+        return Err(Stop::Fail(FailureReason::FailedBeforeHandOver, cause.into()));
+    }
+    let Some(request) = request.filter(|request| !request.has_ended()) else {
+        return invalid("no running CycleNodeRequest made this record, so it is refused");
+    };
+    if let Some((reason, cause)) = work.called_off() {
+        return Err(Stop::Fail(reason, format!("{cause} before the node was touched")));
+    }
+    if request.admitted_scope().is_none() {
+        let waiting = Waiting::new(WaitReason::Validation, "the request has not been accepted yet");
+        return Err(waiting.into());
+    }
+    let Some(targets) = Targets::of(request) else {
+        let cause = "the request was edited before the node was touched";
+        return Err(Stop::Fail(FailureReason::SpecChanged, cause.into()));
+    };
+    if let Some((_, instance)) = targets.unjoined().find(|(name, _)| name == work.node_name()) {
+        pause::check(pass, Some(request))?;
+        add_finalizer(pass, work)?;
+        return bind_unjoined(pass, work, batch, targets, instance);
+    }
+    let node = pass.snapshot.nodes.get(work.node_name());
+    let Some(node) = node.filter(|node| targets.is_old_enough(node)) else {
+        work.emit("NodeReplaced", "it went by itself");
+        return Ok(Event::NothingLeft);
+    };
+    if !targets.contains(node) {
+        return invalid("the node is not one of the request's targets");
+    }
+    pause::check(pass, Some(request))?;
+    add_finalizer(pass, work)?;
+    bind(pass, work, batch, (request, targets), node)
+}
+
+fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+    if pass.set_finalizer(Kind::Cycle, &work.cycle.meta, &work.cycle.finalizers, true) {
+        return Ok(());
+    }
+    Err(pass.waiting_for_api(&work.record(), "adding the finalizer"))
+}
+
+/// Records which instance is to go.
+fn bind<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+    (request, targets): (&Request, Targets<'a>),
+    node: &Node,
+) -> Attempt<Event> {
+    let mut profile = proof::profile(pass.snapshot, node);
+    let (group, event) = match capacity::locate(pass, request, node, targets.groups())? {
+        Place::Member(group) => {
+            if !work.settings().wait_before_surge {
+                slots::check(pass, work.cycle, capacity::strategy(work).first_slot())?;
+            }
+            capacity::bind(pass, work, batch, (group, &node.provider_id), &mut profile)?;
+            (group, Event::Completed)
+        }
+        Place::LeftOutside(group) => {
+            slots::check(pass, work.cycle, Slot::Surge)?;
+            (group, Event::AlreadySurged)
+        }
+        Place::Gone => ("", Event::AlreadyEmpty),
+        Place::Reserve => {
+            work.warn("WarmPool", "its instance is in a warm pool, and is left as it is");
+            ("", Event::NothingLeft)
+        }
+        Place::Foreign => return invalid("its instance is in none of the request's groups"),
+    };
+    let status = &mut work.status;
+    (status.profile, status.current_node) = (Some(profile), describe(node, group));
+    // The triggers that the Go manager recorded are not sent again.
+    let key = probe::key_of(&status.current_node);
+    if let Some(sent) = request.status.pre_termination_checks.get(&key) {
+        status.pre_termination_checks.clone_from(&sent.checks);
+    }
+    status.started_timestamp.get_or_insert(pass.now.to_time());
+    status.inherited = event == Event::AlreadySurged;
+    Ok(event)
+}
+
+/// An instance that has no Node has nothing to drain, so it starts at its termination.
+fn bind_unjoined<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    batch: &mut Batch<'a>,
+    targets: Targets<'_>,
+    instance: &str,
+) -> Attempt<Event> {
+    if let Some(node) = pass.snapshot.node_of(instance) {
+        return invalid(format!("instance {instance} has joined, as {}", node.meta.name));
+    }
+    capacity::bind_unjoined(pass, work, batch, targets.groups(), instance)?;
+    work.status.started_timestamp = Some(pass.now.to_time());
+    let message = format!("instance {instance} has no Node, and is terminated");
+    work.announce("DrainedWithoutReplacement", &message);
+    Ok(Event::AlreadyEmpty)
+}

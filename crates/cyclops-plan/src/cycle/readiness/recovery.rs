@@ -1,0 +1,164 @@
+//! A node is done only when the workloads that it displaced are whole again.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cyclops_api::atlassian::v1::DisplacedWorkload;
+
+use crate::{
+    Snapshot, Timestamp,
+    cycle::{context::View, work::Work},
+    model::{Cycle, Owner, Pod, PodPhase},
+    text,
+    time::TimeExt,
+};
+
+/// An operator that has made no pod at all in this time is not going to.
+const OWNER_REACTS_WITHIN: Duration = Duration::from_mins(1);
+
+/// Records the workloads that a drain of the old node is about to disturb, and how they stand.
+/// Returns whether it changed the status.
+pub(crate) fn note_displaced(view: &View<'_>, work: &mut Work<'_>) -> bool {
+    note_owners_of(view, work, Pod::must_leave)
+}
+
+/// An operator may react to the cordon by adding a pod, or by moving one. Where we cannot read the
+/// size that it wants, its pods are counted before that.
+pub(crate) fn note_before_cordon(view: &View<'_>, work: &mut Work<'_>) {
+    note_owners_of(view, work, |pod| pod.must_leave() && has_unknown_scale(pod));
+}
+
+/// A pod that runs to completion, as of a workflow, may never be made again, so it is not waited for.
+fn has_unknown_scale(pod: &Pod) -> bool {
+    pod.owner.as_ref().is_some_and(|owner| owner.is_custom) && !pod.runs_to_completion
+}
+
+fn note_owners_of(view: &View<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool) -> bool {
+    let is_known =
+        |owner: &Owner| work.status.displaced.iter().any(|known| *known.uid == *owner.uid);
+    let host = work.node.map(|node| &*node.meta.name).or(work.last_node_name(view.snapshot));
+    let pods = host.into_iter().flat_map(|host| view.snapshot.pods_on(host));
+    let owners: BTreeMap<_, _> = pods
+        .filter(|pod| leaves(pod))
+        .filter_map(|pod| {
+            Some((
+                pod.owner.as_deref().filter(|owner| owner.kind != "Job" && !is_known(owner))?,
+                pod,
+            ))
+        })
+        .collect();
+    let describe = |(owner, pod): (&Owner, &Pod)| {
+        let scale_unknown = has_unknown_scale(pod);
+        let ready_now = count(view.snapshot.pods_of(&owner.uid), Pod::is_available);
+        // An earlier drain may have it short at this moment, or its operator may have added a pod.
+        let recorded = recorded_by_others(view, work, &owner.uid).max();
+        let ready = match recorded {
+            Some(recorded) if scale_unknown => recorded,
+            recorded => recorded.unwrap_or_default().max(ready_now),
+        };
+        DisplacedWorkload::default()
+            .with_uid(&*owner.uid)
+            .with_name(format!("{} {}/{}", owner.kind, pod.namespace, owner.name))
+            .with_ready(ready)
+            .with_scale_unknown(scale_unknown)
+    };
+    let displaced: Vec<_> = owners.into_iter().map(describe).collect();
+    let has_changed = !displaced.is_empty();
+    work.status.displaced.extend(displaced);
+    has_changed
+}
+
+/// The displaced workloads that are not whole, if any.
+pub(crate) fn shortages(view: &View<'_>, work: &Work<'_>) -> Option<String> {
+    let short =
+        work.cycle.status.displaced.iter().filter_map(|workload| shortage(view, work, workload));
+    Some(text::some_of(short, "; ")).filter(|short| !short.is_empty())
+}
+
+/// How many pods the workload has Ready, and how many it must have to be whole.
+pub(crate) fn needed_pods(snapshot: &Snapshot, workload: &DisplacedWorkload) -> (u32, u32) {
+    let uid = workload.uid.as_str();
+    let wanted = match snapshot.replica_sets.get(uid).or(snapshot.stateful_sets.get(uid)) {
+        Some(known) => known.wanted,
+        // An operator may take its time to make a pod anew, so a missing pod is no sign of a new size.
+        None if workload.scale_unknown && !has_vanished(snapshot, workload) => {
+            (snapshot.etcd_clusters.get(uid))
+                .and_then(|cluster| cluster.object.spec.size.try_into().ok())
+                .unwrap_or(u32::MAX)
+        }
+        // It has been deleted or scaled to zero, or its pods run to completion.
+        None => count(snapshot.pods_of(uid), |pod| {
+            !pod.is_terminating() && pod.phase != PodPhase::Finished
+        }),
+    };
+    (count(snapshot.pods_of(uid), Pod::is_available), workload.ready.min(wanted))
+}
+
+/// Whether a workload of unknown scale has no pod left. Some owners are deleted with their only pod.
+pub(crate) fn has_vanished(snapshot: &Snapshot, workload: &DisplacedWorkload) -> bool {
+    workload.scale_unknown
+        && snapshot.pods_of(&workload.uid).next().is_none()
+        && snapshot.etcd_clusters.get(&workload.uid).is_none()
+}
+
+/// When the workloads that have vanished are taken to have been deleted.
+pub(crate) fn vanished_until(work: &Work<'_>) -> Timestamp {
+    work.cycle.emptied_at().unwrap_or(work.step_began()).plus(OWNER_REACTS_WITHIN)
+}
+
+fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
+    let (snapshot, uid) = (view.snapshot, workload.uid.as_str());
+    if has_vanished(snapshot, workload) && workload.ready > 0 && view.now < vanished_until(work) {
+        return Some(format!("{} has no pod", workload.name));
+    }
+    let (ready, needed) = needed_pods(snapshot, workload);
+
+    // A pod that was not drained stays Ready until Kubernetes collects it, though its machine is gone.
+    let is_dead = |pod: &Pod| {
+        pod.is_available()
+            && pod.node.as_deref() == Some(work.node_name())
+            && work.cycle.emptied_at().is_some()
+            && snapshot
+                .nodes
+                .get(work.node_name())
+                .is_none_or(|it| it.provider_id == work.cycle.instance())
+    };
+    let ready = ready.saturating_sub(count(snapshot.pods_of(uid), is_dead));
+
+    // Under a stream of drains a large workload is never whole. Pods that a later drain has set
+    // moving are that drain's concern, and it will wait for them in its turn.
+    let emptied = work.cycle.emptied_at().unwrap_or(work.step_began()).to_time().0;
+    let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
+    let turn = |cycle: &Cycle| cycle.emptied_at().unwrap_or(Timestamp::MAX);
+    // A late pod may also be the successor of one that went with its machine. So another request's
+    // drain, which does not keep this request from succeeding, counts only once it has taken a pod.
+    let has_taken_pod = |other: &Cycle| {
+        let is_there = |pod: &&Pod| pod.node.as_deref() == Some(&other.spec.node_name);
+        let left = || snapshot.pods_of(uid).filter(is_there);
+        left().any(Pod::is_terminating) || left().next().is_none()
+    };
+    let is_shared = (view.cycles.iter())
+        .filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle))
+        .filter(|other| other.moved().iter().any(|workload| workload.uid == uid))
+        .any(|other| other.owner == work.cycle.owner || has_taken_pod(other));
+    let excused = if is_shared { count(snapshot.pods_of(uid), is_moving_since) } else { 0 };
+
+    (ready.saturating_add(excused) < needed)
+        .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
+}
+
+fn recorded_by_others<'p>(
+    view: &'p View<'_>,
+    work: &'p Work<'_>,
+    uid: &'p str,
+) -> impl Iterator<Item = u32> {
+    let others = view
+        .cycles
+        .iter()
+        .filter(|other| other.meta.uid != work.cycle.meta.uid && !other.is_undoing());
+    let workloads = others.flat_map(|other| &other.status.displaced);
+    workloads.filter(move |workload| workload.uid == uid).map(|workload| workload.ready)
+}
+
+fn count<'a>(pods: impl Iterator<Item = &'a Pod>, wanted: impl Fn(&Pod) -> bool) -> u32 {
+    pods.map(|pod| u32::from(wanted(pod))).sum()
+}

@@ -1,0 +1,133 @@
+//! How many of a request's nodes may hold each kind of slot, and when none may take one.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use cyclops_api::atlassian::v1::{CycleSettings, FailureReason, WaitReason};
+
+use super::{
+    context::{Pass, View, Waiting},
+    work::{Attempt, Stop},
+};
+use crate::{
+    model::{Cycle, Request, Slot, State},
+    task::Subject,
+    text,
+    time::TimeExt,
+};
+
+const LONGEST_PATIENCE: Duration = Duration::from_mins(1);
+
+fn unfinished<'p, 'a>(view: &'p View<'a>, request: &'p Request) -> impl Iterator<Item = &'a Cycle> {
+    view.cycles_of(request).filter(|cycle| !cycle.has_ended())
+}
+
+/// A node keeps its slot until its workloads are whole, and one that is slow about it stops all.
+fn slow_to_recover<'a>(pass: &Pass<'a>, request: &Request) -> Option<&'a Cycle> {
+    let patience = (pass.settings.recovery_limit / 10).min(LONGEST_PATIENCE);
+    unfinished(pass, request).find(|cycle| {
+        let began = cycle.entered(State::Recovering).filter(|_| cycle.state() == State::Recovering);
+        began.is_some_and(|began| pass.now >= began.plus(patience))
+    })
+}
+
+/// How many more nodes may be started.
+pub(super) fn free(pass: &Pass<'_>, request: &Request) -> usize {
+    let Some(settings) = request.settings().filter(|_| slow_to_recover(pass, request).is_none())
+    else {
+        return 0;
+    };
+    let own_limit = settings.waiting_limit();
+    let taken = unfinished(pass, request)
+        .filter(|cycle| own_limit.is_none() || cycle.slot() == Slot::None)
+        .count();
+    own_limit
+        .or(settings.surge_limit())
+        .map_or(usize::MAX, |limit| limit.get().saturating_sub(taken))
+}
+
+/// How many more nodes the operator's own cap lets start. A node counts until its outcome is known.
+pub(super) fn free_in_operator(pass: &Pass<'_>) -> Result<usize, Waiting> {
+    let Some(cap) = pass.settings.max_nodes_in_flight.map(usize::from) else {
+        return Ok(usize::MAX);
+    };
+    let in_flight = || pass.cycles.iter().filter(|cycle| !cycle.has_ended());
+    let holders =
+        text::some_of(in_flight().map(|cycle| &cycle.request).collect::<BTreeSet<_>>(), ", ");
+    let full = Waiting::new(
+        WaitReason::Concurrency,
+        format!("as many nodes are in flight as --max-nodes-in-flight allows: {cap}, of {holders}"),
+    );
+    let free = cap.saturating_sub(in_flight().count());
+    // The starts of another request may be on their way to the API server.
+    let may_be_starting = pass
+        .snapshot
+        .requests
+        .iter()
+        .any(|it| pass.is_busy(&Subject::Starts(it.meta.name.clone())));
+    match free {
+        0 => Err(full),
+        _ if may_be_starting => Err(full.briefly()),
+        _ => Ok(free),
+    }
+}
+
+/// Whether nodes queue for this slot, as for a drain slot when `surge` is above `concurrency`.
+fn has_queue(settings: &CycleSettings, slot: Slot) -> bool {
+    match slot {
+        Slot::Drain => settings.surge_limit() != settings.drain_limit(),
+        _ => settings.waiting_limit().is_some(),
+    }
+}
+
+/// A failure that stops new nodes also rolls back those that queue for a slot.
+pub(super) fn check_halt(view: &View<'_>, cycle: &Cycle, slot: Slot) -> Attempt {
+    // A budget is a queue too: the grant that a failed node gives back must not go to the next.
+    let is_queued =
+        |it: &&Request| cycle.is_asking() || it.settings().is_some_and(|it| has_queue(it, slot));
+    let Some(request) = view.snapshot.owner_of(cycle).filter(is_queued) else { return Ok(()) };
+    for failed in view.halting.iter().filter(|it| it.owner.as_ref() == Some(&request.meta.uid)) {
+        // If one node's replacement fails, nodes whose replacements are already booting carry on.
+        let halts =
+            |it: &FailureReason| slot != Slot::Drain || *it != FailureReason::ReplacementFailed;
+        if let Some(reason) = failed.status.reason.clone().filter(halts) {
+            let cause = format!("its turn had not come when {} failed", failed.spec.node_name);
+            return Err(Stop::RollBack(reason, cause));
+        }
+    }
+    Ok(())
+}
+
+/// Waits until the node may take the slot.
+pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Result<(), Waiting> {
+    let Some(request) = pass.snapshot.owner_of(cycle).filter(|_| cycle.slot() < slot) else {
+        return Ok(());
+    };
+    let settings = request.settings().unwrap_or(&cycle.spec.cycle_settings);
+    if has_queue(settings, slot)
+        && let Some(slow) = slow_to_recover(pass, request)
+    {
+        let message = format!("the workloads of {} are slow to recover", slow.spec.node_name);
+        return Err(Waiting::new(WaitReason::Recovery, message));
+    }
+    let (limit, doing) = match slot {
+        Slot::Drain => (settings.drain_limit(), "being drained"),
+        _ => (settings.surge_limit(), "being replaced"),
+    };
+    let Some(limit) = limit.map(usize::from) else { return Ok(()) };
+    let others = || unfinished(pass, request).filter(|other| other.meta.uid != cycle.meta.uid);
+    let full = || {
+        let message = format!("as many nodes are {doing} as the request allows: {limit}");
+        Err(Waiting::new(WaitReason::Concurrency, message))
+    };
+    if others().filter(|other| other.slot() >= slot).count() >= limit {
+        return full();
+    }
+    // A write that is on its way may be the one that takes a slot.
+    let may_be_there = |other: &&Cycle| {
+        other.slot() >= slot || pass.is_busy(&Subject::Cycle(other.meta.name.clone()))
+    };
+    if others().filter(may_be_there).count() >= limit {
+        return full().map_err(Waiting::briefly);
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! The first member: of an empty cluster, or of one that is restored from a snapshot.
+
+use std::time::Duration;
+
+use cyclops_api::{
+    Validate,
+    etcd::v1beta2::{ClusterPhase, ClusterStatus, SnapshotPhase},
+};
+
+use super::{
+    BOOT_MEMBER, MemberPod, Next, Report, Situation, Step, View, blueprint::Origin, boot_endpoint,
+    roster::hex, snapshots::Location,
+};
+use crate::{task::Notice, time::TimeExt};
+
+const STUCK_AFTER: Duration = Duration::from_mins(1);
+
+pub(super) fn is_restoring(status: &ClusterStatus) -> bool {
+    status.restore.as_ref().is_some_and(|it| it.phase == SnapshotPhase::Restoring)
+}
+
+pub(super) fn is_under_way(status: &ClusterStatus) -> bool {
+    status.cluster_id.is_none() || is_restoring(status)
+}
+
+/// Records the cluster's ID once its first member is healthy, or once one that was running before
+/// we came is.
+pub(super) fn recognise(view: &View, report: &mut Report) {
+    let (status, object) = (&mut report.status, &view.cluster.object);
+    if status.phase == ClusterPhase::New {
+        status.phase = ClusterPhase::Creating;
+        object.version().clone_into(&mut status.current_version);
+        report.notices.extend(
+            object.warnings().iter().map(|it| Notice::warning("Spec Warning", it.to_string())),
+        );
+    }
+    if !is_under_way(status) {
+        return;
+    }
+    let is_founder = |key: &str, members: usize| match (&status.joining, is_restoring(status)) {
+        (Some(first), _) => key == first,
+        (None, false) if key == BOOT_MEMBER => members == 1,
+        (None, false) => !status.superseded.iter().any(|it| it == key),
+        (None, true) => false,
+    };
+    let mut answers =
+        view.answers.iter().filter_map(|(key, answer)| Some((key, answer.as_ref().ok()?)));
+    let Some((key, answer)) = answers.find(|(key, it)| {
+        it.members.as_ref().is_some_and(|members| is_founder(key, members.len()))
+    }) else {
+        return;
+    };
+
+    if let Some(restore) = status.restore.as_mut().filter(|it| it.phase == SnapshotPhase::Restoring)
+    {
+        restore.phase = SnapshotPhase::Finished;
+        report.notices.push(Notice::warning(
+            "Restored",
+            format!("the cluster now has the data of {}", restore.name),
+        ));
+        let names = view
+            .pods
+            .iter()
+            .map(|it| &it.meta.name)
+            .chain(view.claims.iter().map(|it| &it.meta.name));
+        status.superseded = names.filter(|name| **name != **key).map(ToString::to_string).collect();
+        status.superseded.sort();
+        status.superseded.dedup();
+    }
+    (status.phase, status.cluster_id) = (ClusterPhase::Running, Some(hex(answer.cluster_id)));
+    status.joining = None;
+    status.roster.clear();
+}
+
+/// It needs no quorum, since they are no part of the cluster.
+pub(super) fn delete_superseded(view: &View, status: &ClusterStatus) -> Option<Next> {
+    let pod =
+        status.superseded.iter().filter_map(|name| view.pod(name)).find(|pod| !pod.terminating)?;
+    Some(Next::Take(Step::DeletePod(pod.meta.clone()), None))
+}
+
+pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
+    let (view, status) = (at.view, &mut report.status);
+    if let Some(clash) = view.clash() {
+        return Next::Wait(clash);
+    }
+    let is_stranger = |name: &str| !status.superseded.iter().any(|it| it == name);
+    let has_remains = view.pods.iter().any(|it| is_stranger(&it.meta.name))
+        || view.claims.iter().any(|it| is_stranger(&it.meta.name));
+    match status
+        .restore
+        .clone()
+        .filter(|it| matches!(it.phase, SnapshotPhase::Started | SnapshotPhase::Restoring))
+    {
+        Some(restore) if restore.phase == SnapshotPhase::Started => {
+            Next::Wait(format!("verifying {}", restore.name))
+        }
+        Some(restore) => {
+            // Their claims keep the data, and the new member may need their room.
+            let is_old = |name: &str| status.joining.as_deref() != Some(name);
+            let mut old = view.pods.iter().filter(|pod| !pod.terminating && is_old(&pod.meta.name));
+            if let Some(pod) = old.find(|pod| view.claim(&pod.meta.name).is_some()) {
+                return Next::Take(Step::DeletePod(pod.meta.clone()), None);
+            }
+            let Some(location) = Location::of(&view.cluster) else {
+                return Next::Wait("spec.snapshots has been removed".to_owned());
+            };
+            let origin = Origin::Snapshot {
+                location: &location,
+                restore: &restore,
+                fetch_image: &at.settings.fetch_image,
+            };
+            start_first_member(at, status, &origin)
+        }
+        None if status.phase != ClusterPhase::Creating => Next::Wait(
+            "no member answers, and a cluster that has run is never started afresh".to_owned(),
+        ),
+        None if boot_endpoint(&view.cluster).is_some() => {
+            Next::Wait(match view.answers.get(BOOT_MEMBER) {
+                Some(Err(problem)) => format!("the boot member does not answer: {problem}"),
+                _ => {
+                    "the boot member must be healthy, and the only member of its cluster".to_owned()
+                }
+            })
+        }
+        // An empty cluster would pass for the one that was asked for.
+        None if status.restore.is_some()
+            && view.cluster.annotation(cyclops_api::etcd::v1beta2::keys::RESTORE).is_some() =>
+        {
+            Next::Wait(
+                "the restore has failed: name another snapshot, or remove the annotation to start \
+                 empty"
+                    .to_owned(),
+            )
+        }
+        None if status.joining.is_none() && has_remains => {
+            Next::Wait("it has pods or claims already, and no member answers".to_owned())
+        }
+        None => start_first_member(at, status, &Origin::Nothing),
+    }
+}
+
+fn start_first_member(at: &Situation<'_>, status: &mut ClusterStatus, origin: &Origin<'_>) -> Next {
+    let name = status.joining.get_or_insert_with(|| at.blueprint.new_name(at.now));
+    // Only the init container that has failed is run again, and a restore must start over.
+    let is_restoring = |pod: &MemberPod| {
+        pod.problem.as_ref().is_some_and(|it| it.contains("-snapshot waits: CrashLoopBackOff"))
+    };
+    let is_stuck = |pod: &MemberPod| {
+        (pod.finished || is_restoring(pod)) && at.now >= pod.meta.created.plus(STUCK_AFTER)
+    };
+    match at.view.pod(name) {
+        None => {
+            let notice = Notice::normal("New Member Added", format!("member {name} is the first"));
+            Next::Take(
+                Step::Create(at.blueprint.member(name, origin, &at.roster, &[])),
+                Some(notice),
+            )
+        }
+        Some(pod) if !pod.terminating && (is_stuck(pod) || !at.blueprint.is_followed_by(pod)) => {
+            Next::Take(Step::DeletePod(pod.meta.clone()), None)
+        }
+        Some(_) => Next::Wait(format!("first member {name}: {}", at.view.health_problem(name))),
+    }
+}

@@ -1,0 +1,314 @@
+use cyclops_api::{
+    atlassian::v1::{
+        CycleNodeStatusSpec, CycleNodeStatusStatus, DisplacedWorkload, GroupChange,
+        GroupChangeKind, NodeProfile, Replacement, Step, keys,
+    },
+    kube::core::DynamicObject,
+};
+
+use super::{
+    Index, Listing, Meta, Name, Record, Subset,
+    read::{known_part, unknown_value, value_at},
+    state::{Course, Meaning, Slot, Spare, State},
+};
+use crate::{Timestamp, text};
+
+/// A CycleNodeStatus: one node's way through its replacement.
+#[derive(Clone, Debug, Default)]
+pub struct Cycle {
+    pub meta: Meta,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// The name of the request that made it.
+    pub request: Name,
+    /// The UID of the request that owns it, unless it has been orphaned or was made by hand.
+    pub owner: Option<Name>,
+    pub spec: CycleNodeStatusSpec,
+    pub status: CycleNodeStatusStatus,
+    /// What is wrong with the spec of a record that has no status, and so was made by hand.
+    pub malformed: Option<String>,
+}
+
+impl Cycle {
+    pub fn is_at(&self, step: &Step) -> bool {
+        self.status.step.as_ref() == Some(step)
+    }
+
+    pub fn state(&self) -> State {
+        self.status.step.as_ref().map_or(State::New, |step| self.state_at(step))
+    }
+
+    /// The only place that reads a stored step. Two steps stand for several states each.
+    fn state_at(&self, step: &Step) -> State {
+        match step {
+            Step::Asking if self.surged_at().is_some() => State::AskingToCordon,
+            Step::Asking if self.waits_first() => State::AskingToWait,
+            Step::Asking => State::AskingToGoFirst,
+            Step::Waiting => State::Waiting,
+            Step::Surging => State::Surging,
+            Step::Proving => State::Proving,
+            Step::Queued => State::Queued,
+            Step::Cordoning => State::Cordoning,
+            Step::Draining => State::Draining,
+            Step::Terminating => State::Terminating,
+            Step::Replacing => State::Replacing,
+            Step::Recovering => State::Recovering,
+            Step::RollingBack => State::RollingBack,
+            Step::Restoring if self.status.reason.is_none() => State::Shrinking,
+            Step::Restoring => State::Restoring,
+            Step::DrainingSurplus => State::DrainingSurplus,
+            Step::TerminatingSurplus => State::TerminatingSurplus,
+            Step::Stranded => State::Stranded,
+            Step::Done => State::Done,
+            _ => State::Unknown,
+        }
+    }
+
+    pub(crate) fn meaning(&self) -> Meaning {
+        self.state().meaning()
+    }
+
+    /// The highest slot that the node has taken.
+    pub(crate) fn slot(&self) -> Slot {
+        let slots = self.status.timeline.iter().map(|it| self.state_at(&it.step).meaning().slot);
+        slots.max().unwrap_or(Slot::None)
+    }
+
+    /// Whether its replacement has been asked for, and its own turn has not come.
+    pub(crate) fn awaits_cordon(&self) -> bool {
+        let Meaning { course, spare, .. } = self.meaning();
+        course == Course::Reversible && matches!(spare, Spare::Booting | Spare::Proven)
+    }
+
+    pub(crate) fn is_asking(&self) -> bool {
+        self.is_at(&Step::Asking)
+    }
+
+    /// Whether its way begins with the cordon of `waitBeforeSurge`.
+    pub(crate) fn waits_first(&self) -> bool {
+        self.spec.cycle_settings.wait_before_surge && !self.status.inherited
+    }
+
+    /// Whether it takes up a slot in its request's window.
+    pub fn is_in_flight(&self) -> bool {
+        !self.has_ended() && self.state() != State::Recovering
+    }
+
+    /// Whether its outcome is known. If it is stranded, there is still work to do.
+    pub fn has_ended(&self) -> bool {
+        self.status.phase.is_terminal()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.has_ended() && self.status.step.as_ref().is_none_or(|step| *step == Step::Done)
+    }
+
+    pub fn instance(&self) -> &str {
+        &self.status.current_node.provider_id
+    }
+
+    pub fn group(&self) -> &str {
+        &self.status.current_node.node_group_name
+    }
+
+    /// Whether it is at one of the steps of a rollback.
+    pub fn is_undoing(&self) -> bool {
+        self.meaning().course == Course::Undoing
+    }
+
+    /// The name that stands for the Node of an instance that has none.
+    pub(crate) fn unjoined_name(instance: &str) -> String {
+        format!("unjoined-{}", text::digest(instance))
+    }
+
+    pub(crate) fn is_of_unjoined(&self) -> bool {
+        self.spec.node_name == Self::unjoined_name(self.instance())
+    }
+
+    /// The members of its group that stand in for the node.
+    pub(crate) fn replacements(&self) -> impl Iterator<Item = &Replacement> {
+        self.status.replacements.iter().filter(|replacement| !replacement.withdrawn)
+    }
+
+    pub(crate) fn replacement(&self) -> Option<&Replacement> {
+        self.replacements().next()
+    }
+
+    /// The replacement that a rollback has taken out of the group.
+    pub(crate) fn withdrawn(&self) -> Option<&str> {
+        Some(&self.status.replacements.iter().find(|it| it.withdrawn)?.provider_id)
+    }
+
+    /// Whether the replacement is surplus, and between the start of its drain and its termination.
+    pub(crate) fn gives_up(&self, new: &Replacement) -> bool {
+        let is_next = self.state() == State::DrainingSurplus && self.replacement() == Some(new);
+        // A surplus that had left its group when the old node died serves on, while that is stranded.
+        let is_kept = self.state() == State::Stranded
+            && self.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
+        is_next || (new.withdrawn && !is_kept) || new.drained
+    }
+
+    /// The workloads that its drain has begun to move.
+    pub(crate) fn moved(&self) -> &[DisplacedWorkload] {
+        if self.drain_began_at().is_some() { &self.status.displaced } else { &[] }
+    }
+
+    pub(crate) fn profile(&self) -> Option<&NodeProfile> {
+        self.status.profile.as_ref()
+    }
+
+    pub(crate) fn zone(&self) -> &str {
+        self.profile().map_or("", |profile| &profile.zone)
+    }
+
+    pub(crate) fn weight(&self) -> i64 {
+        self.profile().and_then(|profile| profile.weight).unwrap_or(1)
+    }
+
+    /// How much larger its group is on its account.
+    pub fn size_offset(&self) -> i64 {
+        self.status.ledger.as_ref().map_or(0, |ledger| ledger.size_offset)
+    }
+
+    pub fn pending_change(&self) -> Option<&GroupChange> {
+        self.status.ledger.as_ref()?.pending.as_ref()
+    }
+
+    pub(crate) fn refusal_of(&self, kind: &GroupChangeKind) -> Option<&str> {
+        self.status
+            .ledger
+            .as_ref()?
+            .refused
+            .iter()
+            .find(|change| change.kind == *kind)?
+            .refusal
+            .as_deref()
+    }
+
+    /// What its rollback could not put back.
+    pub fn leftover(&self) -> Option<&str> {
+        self.status.ledger.as_ref()?.leftover.as_deref().filter(|_| !self.is_done())
+    }
+
+    /// Whether all that its rollback has left is a larger group, with every instance in use.
+    pub(crate) fn has_only_grown_group(&self) -> bool {
+        self.has_ended()
+            && self.size_offset() > 0
+            && self.status.replacements.iter().all(|replacement| !replacement.withdrawn)
+    }
+
+    /// When it last began this step.
+    pub fn began(&self, step: &Step) -> Option<Timestamp> {
+        Some(self.status.timeline.iter().rfind(|record| record.step == *step)?.at.as_ref()?.0)
+    }
+
+    /// When it last entered the step that stands for this state.
+    pub(crate) fn entered(&self, state: State) -> Option<Timestamp> {
+        self.began(&state.step()?)
+    }
+
+    pub(crate) fn has_waited(&self) -> bool {
+        self.began(&Step::Waiting).is_some()
+    }
+
+    pub(crate) fn surged_at(&self) -> Option<Timestamp> {
+        self.began(&Step::Proving)
+    }
+
+    pub(crate) fn cordoned_at(&self) -> Option<Timestamp> {
+        self.began(&Step::Cordoning)
+    }
+
+    pub(crate) fn drain_began_at(&self) -> Option<Timestamp> {
+        self.began(&Step::Draining)
+    }
+
+    pub(crate) fn emptied_at(&self) -> Option<Timestamp> {
+        self.began(&Step::Terminating)
+    }
+
+    pub(crate) fn surplus_drain_began_at(&self) -> Option<Timestamp> {
+        self.began(&Step::DrainingSurplus)
+    }
+
+    /// The first value that decisions read, and that only a later version knows.
+    fn unknown_value(&self) -> Option<String> {
+        let (status, settings) = (&self.status, &self.spec.cycle_settings);
+        let steps = status.step.iter().chain(status.timeline.iter().map(|record| &record.step));
+        let changes = status.ledger.iter().flat_map(|it| it.pending.iter().chain(&it.refused));
+        // A record with no step has touched nothing, and is refused when its settings are checked.
+        let begun = status.step.as_ref().map(|_| settings);
+        let strategy = begun.and_then(|it| it.surge_strategy.as_ref());
+        let mut values = (steps.map(|it| ("status.step", it.is_known(), it.as_str())))
+            .chain([("status.phase", status.phase.is_known(), status.phase.as_str())])
+            .chain(status.reason.iter().map(|it| ("status.reason", it.is_known(), it.as_str())))
+            .chain(changes.map(|it| ("status.ledger", it.kind.is_known(), it.kind.as_str())))
+            .chain(begun.map(|it| ("spec.cycleSettings", it.method.is_known(), it.method.as_str())))
+            .chain(strategy.map(|it| ("spec.cycleSettings", it.is_known(), it.as_str())));
+        let (field, _, value) =
+            values.find(|(_, is_known, value)| !is_known && !value.is_empty())?;
+        Some(unknown_value(field, value))
+    }
+
+    pub fn started(&self) -> Option<Timestamp> {
+        Some(self.status.timeline.first()?.at.as_ref()?.0)
+    }
+}
+
+impl From<DynamicObject> for Cycle {
+    fn from(object: DynamicObject) -> Self {
+        let spec = known_part::<CycleNodeStatusSpec>(&object, "spec");
+        let status = known_part::<CycleNodeStatusStatus>(&object, "status");
+        let is_unused = object.metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
+            && status.as_ref().is_ok_and(|status| status.step.is_none());
+        let (malformed, unread) = match spec.as_ref().err().cloned() {
+            problem if is_unused => (problem, None),
+            problem => (None, status.as_ref().err().cloned().or(problem)),
+        };
+        let spec = spec.unwrap_or_else(|_| {
+            let node: String = value_at(&object, "/spec/nodeName");
+            CycleNodeStatusSpec::default().with_node_name(node)
+        });
+        let status = status.unwrap_or_else(|_| {
+            let mut salvaged = CycleNodeStatusStatus::default();
+            salvaged.phase = value_at(&object, "/status/phase");
+            salvaged.step = value_at(&object, "/status/step");
+            salvaged.current_node = value_at(&object, "/status/currentNode");
+            salvaged
+        });
+        let meta = object.metadata;
+        let owner = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true) && owner.kind == "CycleNodeRequest");
+        Self {
+            meta: Meta::from(&meta).unreadable_for(unread),
+            deleting: meta.deletion_timestamp.is_some(),
+            request: super::name(
+                meta.labels.as_ref().and_then(|labels| labels.get(keys::REQUEST_NAME_LABEL)),
+            ),
+            owner: owner.map(|owner| owner.uid.as_str().into()),
+            malformed,
+            spec,
+            status,
+            finalizers: meta.finalizers.unwrap_or_default(),
+        }
+    }
+}
+
+impl Record for Cycle {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn listings(&self) -> [Option<Listing<'_>>; 2] {
+        let is_open = !self.is_done() || !self.finalizers.is_empty();
+        [Index::Owner.of(self.owner.as_ref()), Subset::Open.when(is_open)]
+    }
+
+    fn problem(&self) -> Option<String> {
+        let unreadable = self.meta.unreadable.as_ref().map(Name::to_string);
+        unreadable.or_else(|| self.unknown_value()).filter(|_| !self.is_done())
+    }
+}

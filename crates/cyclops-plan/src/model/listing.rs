@@ -1,0 +1,45 @@
+//! The ways in which a table finds records, other than by their keys.
+
+use super::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    /// By the name of the node that the object is on.
+    Node,
+    /// By the UID of its controller, or by the request that has made or marked it.
+    Owner,
+    /// By provider ID.
+    Instance,
+    /// By the label through which pods look a budget up.
+    Anchor,
+    Namespace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subset {
+    Unscheduled,
+    /// Pods that we have taken out of their ReplicaSets.
+    Released,
+    /// Nodes whose marks name no owner.
+    MarkedByGo,
+    /// Cycles that have work left, or a finalizer.
+    Open,
+}
+
+#[derive(Clone, Copy)]
+pub enum Listing<'a> {
+    Under(Index, &'a Name),
+    In(Subset),
+}
+
+impl Index {
+    pub(super) fn of(self, key: Option<&Name>) -> Option<Listing<'_>> {
+        key.map(|key| Listing::Under(self, key))
+    }
+}
+
+impl Subset {
+    pub(super) fn when(self, is_member: bool) -> Option<Listing<'static>> {
+        is_member.then_some(Listing::In(self))
+    }
+}

@@ -1,0 +1,153 @@
+use std::fmt;
+
+use cyclops_api::{
+    atlassian::v1::keys,
+    cyclops::v1alpha1::keys as pool_keys,
+    node::{NodeExt, NodeSpecExt, TaintEffect},
+};
+use k8s_openapi::api::core::v1 as core;
+
+use super::{
+    Index, Labels, Listing, Marks, Meta, Name, Record, Resources, Subset, annotation, name,
+};
+use crate::Timestamp;
+
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
+pub struct Node {
+    pub meta: Meta,
+    /// Empty until the cloud's controller has set it.
+    pub provider_id: Name,
+    pub labels: Labels,
+    /// From its label. Empty if it has none.
+    pub zone: Name,
+    pub private_ip: Option<String>,
+    pub ready: bool,
+    pub unschedulable: bool,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// Those that keep pods away.
+    pub taints: Vec<Taint>,
+    /// All of them, since a patch replaces the whole list.
+    pub stored_taints: Box<[core::Taint]>,
+    /// Such as GPUs, where it has any to allocate.
+    pub extended_resources: Vec<String>,
+    /// By us or anyone else.
+    pub scale_down_disabled: bool,
+    /// From load balancers, by us or anyone else.
+    pub is_excluded: bool,
+    pub allocatable: Resources,
+    pub marks: Marks,
+    /// The annotations that repeat the token of its gate.
+    pub hooks_answered: Box<[String]>,
+    /// Since when it has not been Ready.
+    pub unready_since: Option<Timestamp>,
+    /// What its pool has set on it, as JSON.
+    pub pool_marks: Option<Box<str>>,
+    /// When its pool shrinks.
+    pub goes_first: bool,
+    pub skips_repair: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.key, self.effect)
+    }
+}
+
+impl Node {
+    pub fn takes_pods(&self) -> bool {
+        self.ready && !self.unschedulable && !self.deleting
+    }
+
+    /// Only the Go manager puts our finalizer on a Node.
+    pub(crate) fn is_held_by_go(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == keys::FINALIZER)
+    }
+
+    /// Whether its instance may have been left outside its group, by a request that is no more.
+    pub(crate) fn is_orphan(&self) -> bool {
+        self.marks.owner.is_none() && self.marks.group.is_some()
+    }
+
+    pub(crate) fn hostname(&self) -> Option<&str> {
+        self.labels.get(HOSTNAME)
+    }
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (ready, unschedulable) = (node.is_ready(), node.is_cordoned());
+        let private_ip = node.internal_ip().map(str::to_owned);
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let stored_taints: Box<[_]> = spec.taints.as_deref().unwrap_or_default().into();
+        let is_extended =
+            |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
+        let marks = Marks::read(&node.metadata, &stored_taints, unschedulable);
+        let answers = node.metadata.annotations.iter().flatten();
+        let answers =
+            answers.filter(|(_, value)| marks.gate.as_ref().is_some_and(|it| it.token == **value));
+        let readiness = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && !ready);
+        Self {
+            meta: (&node.metadata).into(),
+            hooks_answered: answers.map(|(key, _)| key.clone()).collect(),
+            unready_since: readiness.and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+            pool_marks: annotation(&node.metadata, pool_keys::POOL_MARKS).map(Into::into),
+            goes_first: annotation(&node.metadata, pool_keys::DELETE_MACHINE).is_some(),
+            // A Node that cannot be read only seems not to be Ready.
+            skips_repair: (pool_keys::SKIP_REMEDIATION.iter())
+                .chain([&super::read::CAUSE])
+                .any(|key| annotation(&node.metadata, key).is_some()),
+            provider_id: name(spec.provider_id.as_ref()),
+            allocatable: Resources::read(status.allocatable.as_ref()),
+            is_excluded: node
+                .metadata
+                .labels
+                .as_ref()
+                .is_some_and(|labels| labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS)),
+            private_ip,
+            ready,
+            unschedulable,
+            deleting: node.metadata.deletion_timestamp.is_some(),
+            taints: (stored_taints.iter())
+                .filter(|taint| TaintEffect::from(&*taint.effect).keeps_pods_away())
+                .map(|taint| Taint { key: taint.key.clone(), effect: taint.effect.clone() })
+                .collect(),
+            extended_resources: (status.allocatable.into_iter().flatten())
+                .filter(|(resource, amount)| is_extended(resource) && amount.0 != "0")
+                .map(|(resource, _)| resource)
+                .collect(),
+            scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
+            marks,
+            zone: name(
+                node.metadata
+                    .labels
+                    .as_ref()
+                    .and_then(|labels| labels.get("topology.kubernetes.io/zone")),
+            ),
+            labels: node.metadata.labels.iter().flatten().collect(),
+            stored_taints,
+            finalizers: node.metadata.finalizers.unwrap_or_default(),
+        }
+    }
+}
+
+impl Record for Node {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn listings(&self) -> [Option<Listing<'_>>; 2] {
+        let by_go = Subset::MarkedByGo.when(self.marks.shield || self.is_held_by_go());
+        let instance = Some(&self.provider_id).filter(|id| !id.is_empty());
+        [Index::Instance.of(instance), Index::Owner.of(self.marks.owner.as_ref()).or(by_go)]
+    }
+}

@@ -1,0 +1,122 @@
+//! What applications declare: how many pods they want, and how many they can spare.
+
+use std::fmt;
+
+use cyclops_api::{Selector, atlassian::v1::keys};
+use k8s_openapi::api::{
+    apps::v1::{ReplicaSet, StatefulSet},
+    policy::v1::PodDisruptionBudget,
+};
+
+use super::{Index, Listing, Meta, Name, Pod, Record, annotation, labels, name};
+
+/// A PodDisruptionBudget. The API server enforces it; we read it to know when to ask.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pdb {
+    pub meta: Meta,
+    pub namespace: Name,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
+    /// Where its pods look it up.
+    pub anchor: Name,
+    pub disruptions_allowed: i32,
+    pub healthy: i32,
+    pub needed_healthy: i32,
+    pub expected: i32,
+    /// Its owner moves each pod off a cordoned node.
+    pub resolves_itself: bool,
+}
+
+impl Pdb {
+    /// One that allows nothing yet.
+    pub fn new(meta: Meta, namespace: Name, selector: Option<Selector>) -> Self {
+        let anchor = labels::anchor(&namespace, selector.as_ref());
+        Self { meta, namespace, selector, anchor, ..Self::default() }
+    }
+
+    /// How many pods it can spare when all are healthy.
+    pub(crate) fn allowance(&self) -> i32 {
+        self.expected.saturating_sub(self.needed_healthy)
+    }
+
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace
+            && self.selector.as_ref().is_some_and(|selector| pod.labels.satisfy(selector))
+    }
+}
+
+impl fmt::Display for Pdb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.meta.name)
+    }
+}
+
+impl From<PodDisruptionBudget> for Pdb {
+    fn from(budget: PodDisruptionBudget) -> Self {
+        let status = budget.status.unwrap_or_default();
+        let is_current = status.observed_generation >= budget.metadata.generation;
+        let namespace = name(budget.metadata.namespace.as_ref());
+        let selector = budget.spec.and_then(|spec| Selector::try_from(&spec.selector?).ok());
+        Self {
+            disruptions_allowed: if is_current { status.disruptions_allowed } else { 0 },
+            healthy: status.current_healthy,
+            needed_healthy: status.desired_healthy,
+            expected: status.expected_pods,
+            resolves_itself: annotation(&budget.metadata, keys::SELF_RESOLVING) == Some("true"),
+            ..Self::new((&budget.metadata).into(), namespace, selector)
+        }
+    }
+}
+
+impl Record for Pdb {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+
+    fn listings(&self) -> [Option<Listing<'_>>; 2] {
+        [Index::Anchor.of(Some(&self.anchor)), None]
+    }
+}
+
+/// A ReplicaSet or StatefulSet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub meta: Meta,
+    pub wanted: u32,
+}
+
+fn wanted(replicas: Option<i32>) -> u32 {
+    replicas.map_or(1, |replicas| replicas.try_into().unwrap_or(0))
+}
+
+impl From<ReplicaSet> for Workload {
+    fn from(set: ReplicaSet) -> Self {
+        Self {
+            meta: (&set.metadata).into(),
+            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
+        }
+    }
+}
+
+impl From<StatefulSet> for Workload {
+    fn from(set: StatefulSet) -> Self {
+        Self {
+            meta: (&set.metadata).into(),
+            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
+        }
+    }
+}
+
+impl Record for Workload {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+}

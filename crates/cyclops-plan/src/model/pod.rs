@@ -1,0 +1,308 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Duration,
+};
+
+use cyclops_api::atlassian::v1::keys;
+use k8s_openapi::api::core::v1 as core;
+
+use super::{
+    Index, Labels, Listing, Meta, Name, Record, Release, Resources, Subset, annotation, name,
+    volume::claim_key,
+};
+use crate::{Timestamp, text, time::TimeExt};
+
+/// The label by which a Deployment's ReplicaSet knows its pods.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// The API server does not limit the parts of an owner reference, and they go into our statuses.
+const LONGEST_NAME: usize = 253;
+
+/// The priority of `system-cluster-critical`.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// A kubelet removes a pod within seconds of its end. One that stays for this long past its grace
+/// period is kept by a finalizer, or has a kubelet that has just died.
+const REMOVED_WITHIN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub node: Option<Name>,
+    pub traits: Arc<PodTraits>,
+}
+
+/// All but a pod's identity and place. The running pods of a workload mostly share one copy.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about a pod")]
+pub struct PodTraits {
+    pub namespace: Name,
+    pub labels: Labels,
+    pub owner: Option<Arc<Owner>>,
+    pub phase: PodPhase,
+    pub residence: Residence,
+    pub ready: bool,
+    /// Once it is being deleted: the end of its grace period.
+    pub deletion_deadline: Option<Timestamp>,
+    /// It asks the Wait method to wait for it.
+    pub protected: bool,
+    pub critical: bool,
+    pub drain_order: i32,
+    /// Since when its Ready condition has been false.
+    pub unready_since: Option<Timestamp>,
+    pub removal: Removal,
+    /// The first of its finalizers.
+    pub finalizer: Option<Name>,
+    /// The keys of its claims.
+    pub claims: Box<[Name]>,
+    pub requests: Resources,
+    /// It has a required anti-affinity, which is taken to be against its own kind on one node.
+    pub shuns_siblings: bool,
+    /// It keeps files on its node, by a hostPath volume that it can write to.
+    pub writes_to_host: bool,
+    pub release: Option<Box<Release>>,
+    pub has_empty_dir: bool,
+    pub has_pre_stop: bool,
+    /// Its containers are not restarted once they have done their work.
+    pub runs_to_completion: bool,
+    /// But for those that run out.
+    pub tolerations: Box<[core::Toleration]>,
+}
+
+/// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Removal {
+    #[default]
+    IfStateless,
+    Allowed,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+/// Whether a pod belongs to its node, and so stays through a drain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Residence {
+    #[default]
+    Movable,
+    Daemon,
+    Mirror,
+}
+
+/// A pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub uid: Name,
+    pub kind: String,
+    pub name: String,
+    /// It is not of the API group `apps`, so we do not know how many pods it wants.
+    pub is_custom: bool,
+}
+
+impl Deref for Pod {
+    type Target = PodTraits;
+
+    fn deref(&self) -> &PodTraits {
+        &self.traits
+    }
+}
+
+impl DerefMut for Pod {
+    fn deref_mut(&mut self) -> &mut PodTraits {
+        Arc::make_mut(&mut self.traits)
+    }
+}
+
+impl Pod {
+    pub fn is_terminating(&self) -> bool {
+        self.deletion_deadline.is_some()
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.ready && !self.is_terminating()
+    }
+
+    /// For good, and not only for some seconds.
+    pub(crate) fn tolerates(&self, taint: &core::Taint) -> bool {
+        self.tolerations.iter().any(|it| {
+            let text = |part: &Option<String>| part.clone().unwrap_or_default();
+            (text(&it.effect).is_empty() || text(&it.effect) == taint.effect)
+                && (text(&it.key).is_empty() || text(&it.key) == taint.key)
+                && (text(&it.operator) == "Exists" || text(&it.value) == text(&taint.value))
+        })
+    }
+
+    /// Whether a drain must move it.
+    pub fn must_leave(&self) -> bool {
+        self.residence == Residence::Movable && self.phase != PodPhase::Finished
+    }
+
+    /// Whether its instance may not be terminated yet.
+    pub fn holds_node(&self, reachable: bool, now: Timestamp) -> bool {
+        now < self.holds_node_until(reachable)
+    }
+
+    /// When its instance may be terminated, if the pod does not change before then.
+    pub(crate) fn holds_node_until(&self, reachable: bool) -> Timestamp {
+        match (self.phase, self.deletion_deadline) {
+            _ if self.residence != Residence::Movable => Timestamp::MIN,
+            // Only its kubelet removes an evicted pod, and a StatefulSet makes no other until then.
+            (PodPhase::Finished, Some(deadline)) if reachable => deadline.plus(REMOVED_WITHIN),
+            (PodPhase::Finished, _) => Timestamp::MIN,
+            // Only a kubelet can confirm that a pod has stopped. With none to be reached, the end of
+            // its grace period is as much as can be had, and the termination makes it certain.
+            (_, Some(deadline)) if !reachable => deadline,
+            _ => Timestamp::MAX,
+        }
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.meta.name)
+    }
+}
+
+impl From<core::Pod> for Pod {
+    fn from(pod: core::Pod) -> Self {
+        let (meta, spec, status) =
+            (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let release = Release::read(&meta).map(Box::new);
+        let controller = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true) && release.is_none());
+        let is_mirror = annotation(&meta, "kubernetes.io/config.mirror").is_some()
+            || annotation(&meta, "kubernetes.io/config.source") == Some("file");
+        let namespace = name(meta.namespace.as_ref());
+        let readiness =
+            status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let claim_of = |volume: &core::Volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume
+                .ephemeral
+                .as_ref()
+                .and_then(|_| Some(format!("{}-{}", meta.name.as_ref()?, volume.name))),
+        };
+        let traits = PodTraits {
+            claims: spec
+                .volumes
+                .iter()
+                .flatten()
+                .filter_map(claim_of)
+                .map(|claim| claim_key(&namespace, &claim))
+                .collect(),
+            namespace,
+            requests: spec
+                .containers
+                .iter()
+                .map(|it| {
+                    Resources::read(it.resources.as_ref().and_then(|it| it.requests.as_ref()))
+                })
+                .sum(),
+            shuns_siblings: shuns_siblings(&spec),
+            writes_to_host: writes_to_host(&spec),
+            has_pre_stop: has_pre_stop(&spec),
+            runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
+            has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
+            tolerations: spec
+                .tolerations
+                .iter()
+                .flatten()
+                .filter(|it| it.toleration_seconds.is_none())
+                .cloned()
+                .collect(),
+            release,
+            unready_since: readiness
+                .filter(|ready| ready.status == "False")
+                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+            removal: match annotation(&meta, keys::UNHEALTHY_POD_TERMINATION) {
+                None => Removal::IfStateless,
+                Some("allow") => Removal::Allowed,
+                // A misspelt "never" must not be taken for consent.
+                Some(_) => Removal::Never,
+            },
+            finalizer: meta
+                .finalizers
+                .iter()
+                .flatten()
+                .next()
+                .map(|finalizer| finalizer.as_str().into()),
+
+            owner: controller.map(|owner| {
+                Arc::new(Owner {
+                    uid: text::clipped_to(&owner.uid, LONGEST_NAME).into(),
+                    kind: text::clipped_to(&owner.kind, LONGEST_NAME),
+                    name: text::clipped_to(&owner.name, LONGEST_NAME),
+                    is_custom: !owner.api_version.starts_with("apps/"),
+                })
+            }),
+            phase: match status.phase.as_deref() {
+                Some("Succeeded" | "Failed") => PodPhase::Finished,
+                Some("Pending") | None => PodPhase::Pending,
+                Some(_) => PodPhase::Running,
+            },
+            residence: match controller {
+                _ if is_mirror => Residence::Mirror,
+                Some(owner) if owner.kind == "DaemonSet" => Residence::Daemon,
+                _ => Residence::Movable,
+            },
+            ready: readiness.is_some_and(|ready| ready.status == "True"),
+            deletion_deadline: meta.deletion_timestamp.as_ref().map(|time| time.0),
+            protected: annotation(&meta, keys::DO_NOT_DISRUPT) == Some("true"),
+            critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
+            drain_order: annotation(&meta, keys::DRAIN_ORDER)
+                .and_then(|order| order.trim().parse().ok())
+                .unwrap_or(0),
+            labels: meta.labels.iter().flatten().collect(),
+        };
+        let node = spec.node_name.filter(|node| !node.is_empty()).map(Name::from);
+        Self { meta: (&meta).into(), node, traits: Arc::new(traits) }
+    }
+}
+
+fn shuns_siblings(spec: &core::PodSpec) -> bool {
+    let anti = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
+    anti.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref())
+        .is_some_and(|terms| !terms.is_empty())
+}
+
+fn has_pre_stop(spec: &core::PodSpec) -> bool {
+    spec.containers.iter().filter_map(|it| it.lifecycle.as_ref()).any(|it| it.pre_stop.is_some())
+}
+
+fn writes_to_host(spec: &core::PodSpec) -> bool {
+    let mut is_writable = BTreeMap::new();
+    for mount in spec.containers.iter().flat_map(|it| it.volume_mounts.iter().flatten()) {
+        *is_writable.entry(&mount.name).or_default() |= mount.read_only != Some(true);
+    }
+    let mut paths = spec.volumes.iter().flatten().filter(|volume| volume.host_path.is_some());
+    paths.any(|volume| is_writable.get(&volume.name).copied().unwrap_or(true))
+}
+
+impl Record for Pod {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    /// A StatefulSet's next pod has the same name.
+    fn key(&self) -> &Name {
+        &self.meta.uid
+    }
+
+    fn listings(&self) -> [Option<Listing<'_>>; 2] {
+        let owner = Index::Owner.of(self.owner.as_ref().map(|owner| &owner.uid));
+        let node = Index::Node.of(self.node.as_ref()).or(Subset::Unscheduled.when(true));
+        [node, owner.or(Subset::Released.when(self.release.is_some()))]
+    }
+}

@@ -1,0 +1,213 @@
+//! The simulated cloud as a `CloudProvider`, with reads that lag and now and then show nothing.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt::{self, Write},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use cyclops_cloud_provider::{
+    self as provider, Capabilities, CloudProvider, Error, ErrorKind, InstanceState, Member,
+    MemberState, Vacancy, async_trait,
+};
+
+use super::{Faults, World};
+use crate::aws::{Call, Cloud, Group, Instance, Lifecycle, NO_CAPACITY, Power, Refusal};
+
+/// Two reads that agree are believed, so a run has at most one blank read while its faults last.
+const BETWEEN_BLANKS: Duration = Duration::from_mins(5);
+
+/// The cloud at each of its recent changes, for reads that lag.
+#[derive(Default)]
+pub(super) struct Past {
+    pub(super) moments: VecDeque<Moment>,
+    last_blank: Option<Duration>,
+}
+
+pub(super) struct Moment {
+    pub(super) at: Duration,
+    pub(super) groups: BTreeMap<String, Group>,
+    pub(super) instances: BTreeMap<String, Instance>,
+}
+
+/// The provider for the length of one call.
+pub(super) struct Provider<'w> {
+    capabilities: Capabilities,
+    remote: Mutex<Remote<'w>>,
+}
+
+struct Remote<'w> {
+    cloud: &'w mut Cloud,
+    past: &'w mut Past,
+    rng: &'w mut fastrand::Rng,
+    transcript: &'w mut Option<String>,
+    faults: Faults,
+    elapsed: Duration,
+    epoch: SystemTime,
+}
+
+impl<'w> Provider<'w> {
+    pub(super) fn of(world: &'w mut World) -> Self {
+        let epoch = (world.now() - world.elapsed).into();
+        let World { cloud, past, rng, transcript, faults, elapsed, capabilities, .. } = world;
+        let remote =
+            Remote { cloud, past, rng, transcript, faults: *faults, elapsed: *elapsed, epoch };
+        Self { capabilities: *capabilities, remote: remote.into() }
+    }
+
+    fn remote(&self) -> MutexGuard<'_, Remote<'w>> {
+        self.remote.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn send(&self, call: &Call) -> Result<(), Error> {
+        let mut remote = self.remote();
+        remote.transcribe(format_args!("{call:?}"));
+        let is_resize =
+            matches!(call, Call::TerminateInGroup { .. } | Call::Update { max_size: None, .. });
+        if !self.capabilities.can_detach && !is_resize {
+            return Err(Error::new(ErrorKind::Refused, "this cloud can only resize"));
+        }
+        remote.cloud.call(call).map_err(error)
+    }
+}
+
+impl Remote<'_> {
+    fn transcribe(&mut self, entry: fmt::Arguments<'_>) {
+        if let Some(transcript) = self.transcript {
+            writeln!(transcript, "{:?} {entry}", self.elapsed).ok();
+        }
+    }
+
+    /// What a read shows. Now and then that is nothing at all.
+    fn lagging(&mut self) -> Option<&Moment> {
+        if self.past.last_blank.is_none_or(|last| last + BETWEEN_BLANKS < self.elapsed)
+            && self.rng.f64() < self.faults.blank_share
+        {
+            self.past.last_blank = Some(self.elapsed);
+            return None;
+        }
+        let (lag, past) = (self.faults.cloud_lag.mul_f64(self.rng.f64()), &self.past.moments);
+        past.iter().rfind(|moment| moment.at + lag <= self.elapsed).or(past.front())
+    }
+}
+
+#[async_trait]
+impl CloudProvider for Provider<'_> {
+    fn capabilities(&self, _group: &str) -> Capabilities {
+        self.capabilities
+    }
+
+    async fn groups(&self, names: &[String]) -> Result<Vec<provider::Group>, Error> {
+        let mut remote = self.remote();
+        remote.transcribe(format_args!("DescribeAutoScalingGroups {names:?}"));
+        remote.cloud.admit_read_of(names).map_err(error)?;
+        let moment = remote.lagging();
+        Ok(names.iter().filter_map(|name| moment?.group(name)).collect())
+    }
+
+    async fn instances(
+        &self,
+        ids: &[String],
+    ) -> Result<BTreeMap<String, provider::Instance>, Error> {
+        let mut remote = self.remote();
+        remote.transcribe(format_args!("DescribeInstances {ids:?}"));
+        remote.cloud.admit("DescribeInstances").map_err(error)?;
+        let (epoch, moment) = (remote.epoch, remote.lagging());
+        let read = |id: &String| {
+            let instance = moment?.instances.get(&short(id))?;
+            let state = match instance.power {
+                Power::Booting | Power::Running => InstanceState::Running,
+                Power::Stopped => InstanceState::Stopped,
+                Power::ShuttingDown => InstanceState::Terminating,
+                Power::Terminated => InstanceState::Terminated,
+            };
+            Some((
+                id.clone(),
+                provider::Instance::new(state).with_launched(epoch + instance.launched),
+            ))
+        };
+        Ok(ids.iter().filter_map(read).collect())
+    }
+
+    async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
+        let cloud = &mut self.remote().cloud;
+        cloud.admit("DescribeScalingActivities").map_err(error)?;
+        Ok(cloud.groups.get(group).filter(|it| !it.can_launch).map(|_| NO_CAPACITY.to_owned()))
+    }
+
+    async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {
+        let instances = instances.iter().map(|id| short(id)).collect();
+        self.send(&Call::Detach { group: group.into(), instances, decrement: false })
+    }
+
+    async fn terminate(&self, instance: &str) -> Result<(), Error> {
+        self.send(&Call::Terminate { instances: vec![short(instance)] })
+    }
+
+    async fn reinstate(&self, group: &str, instance: &str) -> Result<(), Error> {
+        self.send(&Call::Attach { group: group.into(), instances: vec![short(instance)] })
+    }
+
+    async fn withdraw(&self, group: &str, instance: &str) -> Result<(), Error> {
+        let instances = vec![short(instance)];
+        self.send(&Call::Detach { group: group.into(), instances, decrement: true })
+    }
+
+    async fn retire(&self, _group: &str, instance: &str, vacancy: Vacancy) -> Result<(), Error> {
+        let decrement = vacancy == Vacancy::Closed;
+        self.send(&Call::TerminateInGroup { instance: short(instance), decrement })
+    }
+
+    async fn protect(&self, _group: &str, instance: &str) -> Result<(), Error> {
+        self.send(&Call::Protect { instances: vec![short(instance)] })
+    }
+
+    async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
+        self.send(&Call::Update { group: group.into(), size: Some(size), max_size: None })
+    }
+
+    async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error> {
+        self.send(&Call::Update { group: group.into(), size: None, max_size: Some(max_size) })
+    }
+}
+
+impl Moment {
+    pub(super) fn group(&self, name: &str) -> Option<provider::Group> {
+        let group = self.groups.get(name)?;
+        let member = |instance: &Instance| {
+            let state = match instance.lifecycle? {
+                Lifecycle::Pending => MemberState::Launching,
+                Lifecycle::InService => MemberState::InService,
+                Lifecycle::Standby => MemberState::SetAside,
+                Lifecycle::Terminating => MemberState::Terminating,
+                Lifecycle::Detaching => MemberState::Leaving,
+                Lifecycle::Warmed => return None,
+            };
+            let member = Member::new(instance.provider_id(), state).with_zone(&instance.zone);
+            Some(member.with_weight(instance.image.weight).with_is_protected(instance.is_protected))
+        };
+        let mut read = provider::Group::default().with_name(name).with_size(group.size);
+        (read.min_size, read.max_size, read.has_reserve) =
+            (group.min_size, group.max_size, group.has_warm_pool);
+        read.members =
+            self.instances.values().filter(|it| it.group == name).filter_map(member).collect();
+        read.max_awaiting_replacement = group.has_load_balancer.then(|| (group.size / 4).max(1));
+        read.obstacle = group.is_suspended.then(|| "the Launch process is suspended".to_owned());
+        Some(read)
+    }
+}
+
+fn short(provider_id: &str) -> String {
+    provider_id.rsplit('/').next().unwrap_or_default().to_owned()
+}
+
+/// AWS has one code for every refusal, so only its text tells a change that has been made already.
+fn error(Refusal { status, code, message }: Refusal) -> Error {
+    let kind = match code {
+        "Throttling" | "RequestLimitExceeded" => ErrorKind::Throttled,
+        _ if status >= 500 || message.contains("part of") => ErrorKind::Unavailable,
+        _ => ErrorKind::Refused,
+    };
+    Error::new(kind, format!("{code}: {message}"))
+}
