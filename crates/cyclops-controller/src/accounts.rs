@@ -88,7 +88,7 @@ impl Accounts {
             Err(problem) => {
                 return known
                     .map(|(_, provider)| provider)
-                    .ok_or(Error::new(ErrorKind::Denied, problem));
+                    .ok_or(Error::new(ErrorKind::Denied, problem.to_string()));
             }
         };
         let provider = Provider::from(self.own.with_credentials(&keys)?);

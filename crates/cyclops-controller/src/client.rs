@@ -58,6 +58,11 @@ pub(crate) fn describe(error: &kube::Error) -> String {
     }
 }
 
+/// A failed call to the API server, in its own words.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub(crate) struct ApiError(#[from] pub(crate) kube::Error);
+
 /// The object as it is stored now. `None` if it is on its way out, when the garbage collector must
 /// be left to work.
 pub(crate) async fn living(

@@ -58,10 +58,7 @@ pub async fn change(provider: &dyn CloudProvider, change: &CloudChange) -> Resul
 }
 
 fn unsigned(size: i64) -> Result<u32, Failure> {
-    size.try_into().map_err(|_| Failure {
-        kind: FailureKind::Refused,
-        message: format!("{size} is not a size"),
-    })
+    size.try_into().map_err(|_| Failure::new(FailureKind::Refused, format!("{size} is not a size")))
 }
 
 fn instance_record(found: Option<&provider::Instance>) -> Instance {
@@ -119,5 +116,5 @@ pub(crate) fn failure(error: provider::Error) -> Failure {
         ErrorKind::Denied | ErrorKind::Refused => FailureKind::Refused,
         _ => FailureKind::Unknown,
     };
-    Failure { kind, message: error.to_string() }
+    Failure::new(kind, error.to_string())
 }

@@ -25,10 +25,10 @@ pub mod observer;
 pub mod permissions;
 mod pools;
 pub mod preflight;
+mod reconciler;
 mod secret;
 pub mod slack;
 mod watch;
-mod workers;
 
 pub use cyclops_plan::{
     Planners, Settings as CycleSettings, budgets::Settings as BudgetSettings,

@@ -16,11 +16,27 @@ use k8s_openapi::{
 use kube::{Api, Client, api::PostParams};
 
 use crate::{
-    client::{describe, in_time},
+    client::{ApiError, in_time},
     permissions::Permission,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("its permissions cannot be checked: {0}")]
+    Unchecked(ApiError),
+    #[error("it lacks these permissions: {}", .0.join(", "))]
+    Denied(Vec<String>),
+    #[error("the API server cannot be read: {0}")]
+    Unread(ApiError),
+    #[error("the definition of {0} is not installed: apply the chart's definition of it")]
+    Missing(&'static str),
+    #[error(
+        "the definition of {kind} is {maker}: stop its programs, then apply the chart's definition of it"
+    )]
+    Foreign { kind: &'static str, maker: &'static str },
+}
 
 /// Returns once our definitions are installed and the permissions granted, and says what is wrong
 /// until then.
@@ -41,17 +57,15 @@ pub async fn await_clearance(client: &Client, permissions: &BTreeSet<Permission>
 async fn check_permissions(
     client: &Client,
     permissions: &BTreeSet<Permission>,
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     let answers = try_join_all(permissions.iter().map(|permission| is_granted(client, permission)));
-    let answers = answers
-        .await
-        .map_err(|error| format!("its permissions cannot be checked: {}", describe(&error)))?;
+    let answers = answers.await.map_err(|error| Problem::Unchecked(error.into()))?;
     let lacking = permissions.iter().zip(answers).filter(|(_, is_granted)| !is_granted);
     let lacking: Vec<_> = lacking.map(|(permission, _)| permission.to_string()).collect();
     if lacking.is_empty() {
         return Ok(());
     }
-    Err(format!("it lacks these permissions: {}", lacking.join(", ")))
+    Err(Problem::Denied(lacking))
 }
 
 /// Every user may ask this of themselves.
@@ -73,7 +87,7 @@ async fn is_granted(client: &Client, permission: &Permission) -> kube::Result<bo
 }
 
 /// Each kind that is used must have our definition. Discovery tells, and needs no permission.
-async fn check_crds(client: &Client, permissions: &BTreeSet<Permission>) -> Result<(), String> {
+async fn check_crds(client: &Client, permissions: &BTreeSet<Permission>) -> Result<(), Problem> {
     let uses = |resource: &str| permissions.iter().any(|it| it.resource == resource);
     if uses(CycleNodeRequest::URL_PATH_SEGMENT) {
         let kinds = [
@@ -102,18 +116,20 @@ async fn check_crds(client: &Client, permissions: &BTreeSet<Permission>) -> Resu
     Ok(())
 }
 
-async fn check_group(client: &Client, api_version: &str, kinds: &[&str]) -> Result<(), String> {
+async fn check_group(
+    client: &Client,
+    api_version: &str,
+    kinds: &[&'static str],
+) -> Result<(), Problem> {
     let served = match in_time(client.list_api_group_resources(api_version)).await {
         Ok(list) => list.resources,
         Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
-        Err(error) => return Err(format!("the API server cannot be read: {}", describe(&error))),
+        Err(error) => return Err(Problem::Unread(error.into())),
     };
     let is_installed = |name: &str| served.iter().any(|resource| resource.name == name);
     for kind in kinds {
         if !is_installed(kind) {
-            return Err(format!(
-                "the definition of {kind} is not installed: apply the chart's definition of it"
-            ));
+            return Err(Problem::Missing(kind));
         }
         if !is_installed(&format!("{kind}/status")) {
             let maker = if api_version == EtcdCluster::API_VERSION {
@@ -121,10 +137,7 @@ async fn check_group(client: &Client, api_version: &str, kinds: &[&str]) -> Resu
             } else {
                 "the Go Cyclops's"
             };
-            return Err(format!(
-                "the definition of {kind} is {maker}: stop its programs, then apply the \
-                 chart's definition of it"
-            ));
+            return Err(Problem::Foreign { kind, maker });
         }
     }
     Ok(())

@@ -2,12 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{
-    Timestamp,
-    model::Name,
-    task::{Failure, FailureKind},
-    text,
-};
+use crate::{Timestamp, model::Name, text};
 
 /// The bytes of a refusal that are read, and shown as its reason.
 pub const LONGEST_REASON: usize = 1024;
@@ -50,8 +45,8 @@ impl HookCall {
         code == 200 || (self.kind == HookKind::Health && (200..300).contains(&code))
     }
 
-    /// In the words of Criteo's controller, where it has any.
-    pub fn refusal(&self, code: u16, retry_after: Option<u64>, body: &str) -> Failure {
+    /// Why the hook refuses, in the words of Criteo's controller, where it has any.
+    pub fn refusal(&self, code: u16, retry_after: Option<u64>, body: &str) -> String {
         let message = if self.kind == HookKind::Health {
             format!("http server responded with non 2XX status code: {}", body.trim())
         } else if code == 425 {
@@ -64,6 +59,6 @@ impl HookCall {
             }
             message
         };
-        Failure { kind: FailureKind::Refused, message: text::one_line(&message) }
+        text::one_line(&message)
     }
 }

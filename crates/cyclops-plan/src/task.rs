@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Taint;
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
-    model::{Marks, Membership, Meta, Name, Release, Remembered},
+    model::{DisruptionBudget, Marks, Membership, Meta, Name, Release, Remembered},
 };
 
 #[derive(Debug, Default)]
@@ -78,18 +78,22 @@ pub enum Kind {
     Cycle,
     Node,
     Disruption,
-    /// Either kind of disruption budget, which its name tells apart.
-    Budget,
+    ApplicationBudget,
+    NodeBudget,
 }
 
 impl Kind {
+    pub fn of_budget(budget: &DisruptionBudget) -> Self {
+        if budget.namespace.is_empty() { Self::NodeBudget } else { Self::ApplicationBudget }
+    }
+
     pub(crate) fn subject(self, name: Name) -> Subject {
         match self {
             Self::Request => Subject::Request(name),
             Self::Cycle => Subject::Cycle(name),
             Self::Node => Subject::Node(name),
             Self::Disruption => Subject::Disruption(name),
-            Self::Budget => Subject::Budget(name),
+            Self::ApplicationBudget | Self::NodeBudget => Subject::Budget(name),
         }
     }
 }
@@ -127,7 +131,7 @@ impl HttpCall {
         // Any other answer to a trigger may come from a node that has acted on it.
         let may_repeat = !self.is_trigger || matches!(code, 429 | 502..=504);
         let kind = if may_repeat { FailureKind::Unknown } else { FailureKind::Refused };
-        Err(Failure { kind, message: format!("the answer has the status {code}") })
+        Err(Failure::new(kind, format!("the answer has the status {code}")))
     }
 }
 
@@ -163,6 +167,7 @@ pub enum ClusterCall {
         budgets: String,
     },
     WriteBudgetStatus {
+        kind: Kind,
         budget: Meta,
         status: DisruptionBudgetStatus,
     },
@@ -348,6 +353,14 @@ pub type Outcome = Result<(), (usize, Failure)>;
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// The HTTP status, if the API server answered.
+    pub code: Option<u16>,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), code: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -51,7 +51,8 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
         }
         // A new instance is unknown to some of EC2's servers for a while.
         "InvalidInstanceID.NotFound" => ErrorKind::Unavailable,
-        // An earlier call has done it already, and reads will come to show that.
+        // An earlier call has done it already, and reads will come to show that. Auto Scaling has one
+        // code for every refusal, so only the text can tell.
         "ValidationError"
             if ["is already part of", "is not part of"]
                 .iter()

@@ -1,6 +1,11 @@
 //! moto verifies each signature with its own code, and applies the IAM policy of the docs.
 
-use cyclops_cloud_provider::{CloudProvider, ErrorKind, InstanceState, MemberState, Vacancy};
+use std::collections::BTreeMap;
+
+use cyclops_cloud_provider::{
+    CloudProvider, Error, ErrorKind, Group, Instance, InstanceState, MemberState, Vacancy,
+    async_trait, aws::Aws,
+};
 use cyclops_lab::moto::Moto;
 
 const POLICY: &str = include_str!("../../../../docs/examples/iam-policy.json");
@@ -150,10 +155,60 @@ async fn a_launch_template_alias_is_resolved_as_another_imitation_of_ec2_words_i
     );
 }
 
+/// AWS refuses to detach an instance that is no member. moto lowers the size all the same, so that one
+/// refusal is made here.
+struct MembersOnly(Aws);
+
+#[async_trait]
+impl CloudProvider for MembersOnly {
+    async fn withdraw(&self, group: &str, id: &str) -> Result<(), Error> {
+        if self.groups(&[group.into()]).await?[0].members.iter().all(|it| it.provider_id != id) {
+            return Err(Error::new(ErrorKind::Refused, "the instance is no member"));
+        }
+        self.0.withdraw(group, id).await
+    }
+
+    fn owns(&self, id: &str) -> bool {
+        self.0.owns(id)
+    }
+
+    async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error> {
+        self.0.groups(names).await
+    }
+
+    async fn instances(&self, ids: &[String]) -> Result<BTreeMap<String, Instance>, Error> {
+        self.0.instances(ids).await
+    }
+
+    async fn request_replacements(&self, group: &str, ids: &[String]) -> Result<(), Error> {
+        self.0.request_replacements(group, ids).await
+    }
+
+    async fn terminate(&self, id: &str) -> Result<(), Error> {
+        self.0.terminate(id).await
+    }
+
+    async fn reinstate(&self, group: &str, id: &str) -> Result<(), Error> {
+        self.0.reinstate(group, id).await
+    }
+
+    async fn retire(&self, group: &str, id: &str, vacancy: Vacancy) -> Result<(), Error> {
+        self.0.retire(group, id, vacancy).await
+    }
+
+    async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
+        self.0.set_size(group, size).await
+    }
+
+    async fn set_max_size(&self, group: &str, size: u32) -> Result<(), Error> {
+        self.0.set_max_size(group, size).await
+    }
+}
+
 #[tokio::test]
 async fn it_conforms() {
     let moto = Moto::start(SET_UP_CALLS).await.unwrap();
     let [key, secret] = set_up(&moto).await;
-    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    let aws = MembersOnly(crate::provider(&moto.endpoint(), &key, &secret));
     cyclops_cloud_provider::conformance::run(&aws, "workers", async || {}).await.unwrap();
 }

@@ -25,7 +25,7 @@ use tonic_prost::ProstCodec;
 
 use crate::http::root_cause;
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 /// Longer than an election, and short enough that a silent member does not hold up a pass for long.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -66,7 +66,7 @@ impl Connection {
         addresses: &[SocketAddr],
         host: &str,
         tls: Option<&TlsConnector>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let open = async {
             let stream = TcpStream::connect(addresses).await?;
             stream.set_nodelay(true)?;
@@ -76,8 +76,7 @@ impl Connection {
             let certificate = shown.map(|it| format!("{:.16}", hex::encode(Sha256::digest(it))));
             Self::over(stream, "https", certificate).await
         };
-        let opened = timeout(DEADLINE, open).await.unwrap_or_else(|late| Err(late.into()));
-        opened.map_err(|error| root_cause(&*error).to_string())
+        timeout(DEADLINE, open).await?
     }
 
     async fn over(

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use cyclops_api::etcd::v1beta2::TLSPolicy;
 use cyclops_plan::etcd::{
-    Answer, BOOT_MEMBER, CLIENT_PORT, Listed, Reconfiguration, View, boot_endpoint, host_of,
+    Answer, CLIENT_PORT, Endpoint, Listed, Reconfiguration, View, boot_endpoint, host_of,
 };
+use cyclops_plan::task::Failure;
 use futures::future::{OptionFuture, join_all};
 use kube::Client;
 use tokio_rustls::TlsConnector;
@@ -15,31 +16,53 @@ use super::{
     connection::{self, Connection, explain},
     messages::{self, Alarms, Empty, Id, MemberAdd, MemberList, Range},
 };
-use crate::{http::Rules, secret};
+use crate::{
+    http::{Rules, root_cause},
+    secret,
+};
 
 const CERTIFICATES: [&str; 3] = ["etcd-client-ca.crt", "etcd-client.crt", "etcd-client.key"];
 
-/// Those that have answered, by their keys in the view.
-#[derive(Default)]
-pub(super) struct Members(BTreeMap<String, Connection>);
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Secret(#[from] secret::Error),
+    /// The cause is left out, since it might quote the key.
+    #[error("Secret {0} has no usable certificate and key")]
+    Certificate(String),
+    #[error("{}", .0.message)]
+    ForbiddenUrl(Failure),
+    #[error("an https URL needs TLS.static.operatorSecret")]
+    NoCertificate,
+    #[error("write its URL with http:// or https://")]
+    Scheme,
+    #[error("{}", root_cause(&**.0))]
+    Unreachable(connection::Failure),
+    #[error("{}", explain(.0))]
+    Unanswered(Status),
+    #[error("the leader does not answer")]
+    NoLeader,
+    #[error("etcd has yet to take a change: {}", explain(.0))]
+    Refused(Status),
+}
 
-type Reply = Result<(Connection, Answer), String>;
+/// The members that have answered.
+#[derive(Default)]
+pub(super) struct Members(BTreeMap<Endpoint, Connection>);
+
+type Reply = Result<(Connection, Answer), Error>;
 
 impl Members {
     pub(super) async fn ask(
         client: &Client,
         rules: &Rules,
         view: &mut View,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
         let cluster = &view.cluster;
         let tls = match cluster.object.spec.tls.as_ref().and_then(TLSPolicy::operator_secret) {
             Some(name) => {
                 let pem = secret::read(client, (&cluster.namespace, name), CERTIFICATES).await?;
-                // The cause might quote the key.
-                Some(
-                    connection::tls(&pem)
-                        .map_err(|_| format!("Secret {name} has no usable certificate and key"))?,
-                )
+                Some(connection::tls(&pem).map_err(|_| Error::Certificate(name.to_owned()))?)
             }
             None => None,
         };
@@ -51,35 +74,34 @@ impl Members {
         let pods = join_all(addressed.map(|(name, address)| async move {
             let reply =
                 ask(&[SocketAddr::new(address, CLIENT_PORT)], &host_of(cluster, &name), tls).await;
-            (name, reply)
+            (Endpoint::Pod(name), reply)
         }));
         let boot =
             OptionFuture::from(boot_endpoint(cluster).map(|url| ask_boot_member(url, rules, tls)));
         let (pods, boot) = tokio::join!(pods, boot);
 
         let mut members = Self::default();
-        for (key, reply) in
-            pods.into_iter().chain(boot.map(|reply| (BOOT_MEMBER.to_owned(), reply)))
+        for (key, reply) in pods.into_iter().chain(boot.map(|reply| (Endpoint::BootMember, reply)))
         {
             let answer = reply.map(|(connection, answer)| {
                 members.0.insert(key.clone(), connection);
                 answer
             });
-            view.answers.insert(key, answer);
+            view.answers.insert(key, answer.map_err(|error| error.to_string()));
         }
         Ok(members)
     }
 
-    pub(super) fn connection(&self, key: &str) -> Option<&Connection> {
+    pub(super) fn connection(&self, key: &Endpoint) -> Option<&Connection> {
         self.0.get(key)
     }
 
     pub(super) async fn reconfigure(
         &self,
-        via: &str,
+        via: &Endpoint,
         change: &Reconfiguration,
-    ) -> Result<(), String> {
-        let leader = self.connection(via).ok_or("the leader does not answer")?;
+    ) -> Result<(), Error> {
+        let leader = self.connection(via).ok_or(Error::NoLeader)?;
         let of_member = |method, id: &u64| leader.call::<_, Empty>(method, Id { id: *id });
         let outcome = match change {
             Reconfiguration::Add { peer_url, as_learner } => {
@@ -97,28 +119,26 @@ impl Members {
                 of_member("/etcdserverpb.Maintenance/MoveLeader", id).await
             }
         };
-        outcome
-            .map(drop)
-            .map_err(|status| format!("etcd has yet to take a change: {}", explain(&status)))
+        outcome.map(drop).map_err(Error::Refused)
     }
 }
 
 /// Its address is a user's choice, so it is held to the rules for those.
 async fn ask_boot_member(url: &str, rules: &Rules, tls: Option<&TlsConnector>) -> Reply {
-    let url = rules.parse(url).map_err(|failure| failure.message)?;
+    let url = rules.parse(url).map_err(Error::ForbiddenUrl)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let tls = match url.scheme() {
         "http" => None,
-        "https" => Some(tls.ok_or("an https URL needs TLS.static.operatorSecret")?),
-        _ => return Err("write its URL with http:// or https://".to_owned()),
+        "https" => Some(tls.ok_or(Error::NoCertificate)?),
+        _ => return Err(Error::Scheme),
     };
     let addresses = rules.look_up(host, url.port().unwrap_or(CLIENT_PORT)).await;
-    ask(&addresses.map_err(|error| error.to_string())?, host, tls).await
+    ask(&addresses.map_err(|error| Error::Unreachable(error.into()))?, host, tls).await
 }
 
 async fn ask(addresses: &[SocketAddr], host: &str, tls: Option<&TlsConnector>) -> Reply {
-    let connection = Connection::open(addresses, host, tls).await?;
-    let answer = question(&connection).await.map_err(|status| explain(&status))?;
+    let connection = Connection::open(addresses, host, tls).await.map_err(Error::Unreachable)?;
+    let answer = question(&connection).await.map_err(Error::Unanswered)?;
     Ok((connection, answer))
 }
 

@@ -27,14 +27,11 @@ use self::{members::Members, objects::Objects, store::Store};
 use crate::{
     Context,
     cache::Cache,
-    client::describe,
+    client::ApiError,
     events::Events,
     http::Rules,
-    workers::{Pace, supervise},
+    reconciler::{self, Reconciler, supervise},
 };
-
-/// How often the members of a cluster at rest are asked.
-const LONGEST_REST: Duration = Duration::from_secs(10);
 
 /// In each namespace. A pass makes several calls at once, and holds what they return.
 const PASSES_AT_ONCE: usize = 8;
@@ -55,18 +52,15 @@ pub(crate) async fn run(
         turns: Mutex::default(),
     });
     let look_after = |uid| {
-        let (shared, pace) = (shared.clone(), Pace::new(LONGEST_REST));
-        Worker {
-            shared,
-            uid,
-            pace,
+        let worker = Worker {
+            shared: shared.clone(),
             last_step: None,
             failure: None,
             job: None,
             jobs: JoinSet::new(),
             ended: None,
-        }
-        .run()
+        };
+        reconciler::run(cache.clone(), uid, worker)
     };
     let turn_away = |uid: Name| {
         let shared = shared.clone();
@@ -95,56 +89,66 @@ struct Shared {
 
 struct Worker {
     shared: Arc<Shared>,
-    uid: Name,
-    pace: Pace,
     last_step: Option<Step>,
     failure: Option<String>,
     job: Option<Job>,
-    jobs: JoinSet<Result<String, String>>,
+    jobs: JoinSet<Result<String, store::Error>>,
     ended: Option<(Job, Result<String, String>)>,
 }
 
-/// What is worth a pass when it changes. Our own writes to the status are not.
-fn signs(snapshot: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
-    let cluster = snapshot.etcd_clusters.get(uid).map(|it| &it.object.metadata);
-    let is_cordoned = |node: &Name| snapshot.nodes.get(node).is_some_and(|node| node.unschedulable);
-    let pods =
-        snapshot.pods_of(uid).map(|pod| (pod.meta.version, pod.node.as_ref().map(is_cordoned)));
-    (cluster.map(|it| (it.generation, it.annotations.clone())), pods.collect::<Vec<_>>())
+/// Why a cluster could not be read, or a step not be taken.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Members(#[from] members::Error),
 }
 
-impl Worker {
-    async fn run(mut self) -> Infallible {
-        let (cache, uid) = (self.shared.cache.clone(), self.uid.clone());
-        loop {
-            cache.until(can_begin).await;
-            let (before, known) = {
-                let snapshot = cache.lock();
-                (signs(&snapshot, &uid), snapshot.etcd_clusters.get(&uid).cloned())
-            };
-            if let Some(known) = known.filter(|it| it.meta.unreadable.is_none())
-                && let Err(error) = Box::pin(self.pass(&known)).await
-            {
-                tracing::warn!(
-                    namespace = &*known.namespace,
-                    cluster = &*known.meta.name,
-                    error = describe(&error),
-                    "could not look after an EtcdCluster"
-                );
-            }
-            tokio::select! {
-                () = self.pace.rest(&cache, |snapshot| signs(snapshot, &uid), &before) => {}
-                Some(Ok(outcome)) = self.jobs.join_next() => self.ended = self.job.take().map(|job| (job, outcome)),
-            }
-        }
+impl Reconciler for Worker {
+    type Object = Etcd;
+    type Error = ApiError;
+
+    const KIND: &str = "EtcdCluster";
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+    fn is_ready(snapshot: &Snapshot) -> bool {
+        can_begin(snapshot)
     }
 
-    async fn pass(&mut self, known: &Etcd) -> kube::Result<()> {
+    fn find<'a>(snapshot: &'a Snapshot, uid: &str) -> Option<&'a Etcd> {
+        snapshot.etcd_clusters.get(uid)
+    }
+
+    fn change_key(
+        snapshot: &Snapshot,
+        uid: &str,
+    ) -> impl PartialEq + Send + Sync + 'static + use<> {
+        let cluster = snapshot.etcd_clusters.get(uid).map(|it| &it.object.metadata);
+        let is_cordoned =
+            |node: &Name| snapshot.nodes.get(node).is_some_and(|node| node.unschedulable);
+        let pods =
+            snapshot.pods_of(uid).map(|pod| (pod.meta.version, pod.node.as_ref().map(is_cordoned)));
+        (cluster.map(|it| (it.generation, it.annotations.clone())), pods.collect::<Vec<_>>())
+    }
+
+    fn describe(cluster: &Etcd) -> String {
+        format!("{}/{}", cluster.namespace, cluster.meta.name)
+    }
+
+    async fn background(&mut self) {
+        let Some(Ok(outcome)) = self.jobs.join_next().await else {
+            return std::future::pending().await;
+        };
+        self.ended = self.job.take().map(|job| (job, outcome.map_err(|error| error.to_string())));
+    }
+
+    async fn reconcile(&mut self, known: &Etcd) -> Result<bool, ApiError> {
         let shared = self.shared.clone();
         let Shared { context, cache, settings, events, .. } = &*shared;
         let _turn = shared.turns_in(&known.namespace).acquire_owned().await;
         let objects = Objects::new(&context.client, &known.namespace);
-        let Some(cluster) = objects.cluster(known).await? else { return Ok(()) };
+        let Some(cluster) = objects.cluster(known).await? else { return Ok(false) };
         let mut view = View {
             cluster,
             failure: self.failure.take(),
@@ -153,7 +157,11 @@ impl Worker {
         };
         let mut members = Members::default();
         if etcd::is_looked_after(&view.cluster, settings) {
-            view.obstacle = shared.survey(&objects, &mut view, &mut members).await.err();
+            view.obstacle = shared
+                .survey(&objects, &mut view, &mut members)
+                .await
+                .err()
+                .map(|it| it.to_string());
         }
 
         let Decision { status, notices, step, job } =
@@ -161,7 +169,7 @@ impl Worker {
         let publish = |notice: &Notice| events.publish(view.cluster.object.object_ref(&()), notice);
         context.term.confirm().await;
         if !objects.store_status(&view.cluster, &status).await? {
-            return Ok(());
+            return Ok(false);
         }
         notices.iter().for_each(publish);
         if let Some(job) = job.filter(|job| !self.job.as_ref().is_some_and(|it| it.is_same_as(job)))
@@ -169,27 +177,28 @@ impl Worker {
             self.start(job, &view.cluster, &members);
         }
 
-        let Some((step, notice)) = step else { return Ok(()) };
+        let Some((step, notice)) = step else { return Ok(false) };
         context.term.confirm().await;
         let outcome = match &step {
-            Step::Etcd { via, change } => members.reconfigure(via, change).await,
+            Step::Etcd { via, change } => {
+                members.reconfigure(via, change).await.map_err(Error::from)
+            }
             other => match objects.change(other).await {
                 // The next pass sees what has changed.
-                Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
-                outcome => outcome.map_err(|error| describe(&error)),
+                Err(kube::Error::Api(status)) if status.code == 409 => return Ok(false),
+                outcome => outcome.map_err(|error| ApiError(error).into()),
             },
         };
         match outcome {
             Ok(()) => notice.iter().for_each(publish),
-            Err(failure) => self.failure = Some(failure),
+            Err(failure) => self.failure = Some(failure.to_string()),
         }
         // A step that is refused, or undone, again and again is tried less and less often.
-        if self.last_step.replace(step.clone()) != Some(step) {
-            self.pace.stir();
-        }
-        Ok(())
+        Ok(self.last_step.replace(step.clone()) != Some(step))
     }
+}
 
+impl Worker {
     fn start(&mut self, job: Job, cluster: &Etcd, members: &Members) {
         let Some(location) = Location::of(cluster) else { return };
         let source = job.source.as_ref().and_then(|key| members.connection(key).cloned());
@@ -203,7 +212,7 @@ impl Worker {
             let checksum = store.save(&name, &source).await?;
             shared.context.term.confirm().await;
             if let Err(problem) = store.prune(&cluster).await {
-                let notice = etcd::pruning_failed(problem);
+                let notice = etcd::pruning_failed(problem.to_string());
                 shared.events.publish(cluster.object.object_ref(&()), &notice);
             }
             Ok(checksum)
@@ -226,8 +235,8 @@ impl Shared {
         objects: &Objects,
         view: &mut View,
         members: &mut Members,
-    ) -> Result<(), String> {
-        objects.read(view).await?;
+    ) -> Result<(), Error> {
+        objects.read(view).await.map_err(ApiError)?;
         *members = Members::ask(&self.context.client, &self.rules, view).await?;
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! A cluster's objects in the API server.
 
+use std::fmt::Debug;
+
 use cyclops_api::etcd::v1beta2::{ClusterStatus, EtcdCluster};
 use cyclops_plan::{
-    etcd::{Step, View, client_service, labels, upgrade_patch},
+    etcd::{Fixture, Step, View, client_service, labels, upgrade_patch},
     model::Etcd,
 };
 use k8s_openapi::api::{
@@ -10,14 +12,13 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
-    Api, Client, Resource,
-    api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+    Api, Client, Resource, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams, PostParams},
 };
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    client::{COMPONENT, describe, in_time, living, only, unless_gone},
+    client::{COMPONENT, in_time, living, only, unless_gone},
     listing::Listing,
     merge_patch::{self, ours},
     watch::untyped,
@@ -28,20 +29,22 @@ const LARGEST_LIST: usize = 2 << 20;
 
 pub(super) struct Objects {
     client: Client,
-    namespace: String,
     clusters: Api<DynamicObject>,
     pods: Api<Pod>,
     claims: Api<PersistentVolumeClaim>,
+    services: Api<Service>,
+    pdbs: Api<PodDisruptionBudget>,
 }
 
 impl Objects {
     pub(super) fn new(client: &Client, namespace: &str) -> Self {
         Self {
             client: client.clone(),
-            namespace: namespace.to_owned(),
             clusters: untyped::<EtcdCluster>(client, namespace),
             pods: Api::namespaced(client.clone(), namespace),
             claims: Api::namespaced(client.clone(), namespace),
+            services: Api::namespaced(client.clone(), namespace),
+            pdbs: Api::namespaced(client.clone(), namespace),
         }
     }
 
@@ -50,28 +53,23 @@ impl Objects {
         Ok(cluster.filter(|it| it.meta.unreadable.is_none()))
     }
 
-    pub(super) async fn read(&self, view: &mut View) -> Result<(), String> {
+    pub(super) async fn read(&self, view: &mut View) -> kube::Result<()> {
         let cluster = &view.cluster;
         let selector: Vec<_> =
             labels(cluster).iter().map(|(key, value)| format!("{key}={value}")).collect();
         let (labelled, clients) =
             (ListParams::default().labels(&selector.join(",")), client_service(cluster));
-        let (services, budgets) = (self.api_of("Service"), self.api_of("PodDisruptionBudget"));
         let reads = Box::pin(async {
             tokio::try_join!(
                 self.list(&self.pods, &labelled),
                 self.list(&self.claims, &labelled),
-                services.get_opt(&cluster.meta.name),
-                services.get_opt(&clients),
-                budgets.get_opt(&cluster.meta.name),
+                self.services.get_opt(&cluster.meta.name),
+                self.services.get_opt(&clients),
+                self.pdbs.get_opt(&cluster.meta.name),
             )
         });
-        let (pods, claims, peers, clients, budget) =
-            in_time(reads).await.map_err(|error| describe(&error))?;
-
-        let fixtures = [("Service", peers), ("Service", clients), ("PodDisruptionBudget", budget)];
-        let fixtures = fixtures.into_iter().filter_map(|(kind, found)| Some((kind, found?)));
-        view.take_in(pods, claims, fixtures);
+        let (pods, claims, peers, clients, pdb) = in_time(reads).await?;
+        view.take_in(pods, claims, peers.into_iter().chain(clients).collect(), pdb);
         Ok(())
     }
 
@@ -111,17 +109,15 @@ impl Objects {
     pub(super) async fn change(&self, step: &Step) -> kube::Result<()> {
         in_time(async {
             match step {
-                Step::Apply(object) => {
-                    let (api, name) = (
-                        self.api_for(object),
-                        object.pointer("/metadata/name").and_then(Value::as_str),
-                    );
-                    let params = PatchParams::apply(COMPONENT).force();
-                    api.patch(name.unwrap_or_default(), &params, &Patch::Apply(object))
-                        .await
-                        .map(drop)
+                Step::Apply(Fixture::Service(service)) => apply(&self.services, service).await,
+                Step::Apply(Fixture::Pdb(pdb)) => apply(&self.pdbs, pdb).await,
+                Step::Create(objects) => {
+                    let (claim, pod) = &**objects;
+                    if let Some(claim) = claim {
+                        create(&self.claims, claim).await?;
+                    }
+                    create(&self.pods, pod).await
                 }
-                Step::Create(objects) => self.create(objects).await,
                 Step::Upgrade { pod, image, version } => {
                     let patch = upgrade_patch(pod, image, version);
                     self.pods.patch(&pod.name, &ours(), &Patch::Strategic(patch)).await.map(drop)
@@ -137,30 +133,23 @@ impl Objects {
         })
         .await
     }
+}
 
-    async fn create(&self, objects: &[Value]) -> kube::Result<()> {
-        let params = PostParams { field_manager: Some(COMPONENT.into()), ..PostParams::default() };
-        for object in objects {
-            let typed = serde_json::from_value(object.clone()).map_err(kube::Error::SerdeError)?;
-            match self.api_for(object).create(&params, &typed).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-                outcome => drop(outcome?),
-            }
-        }
-        Ok(())
-    }
+async fn apply<K: Resource + Clone + Debug + Serialize + DeserializeOwned>(
+    api: &Api<K>,
+    object: &K,
+) -> kube::Result<()> {
+    let params = PatchParams::apply(COMPONENT).force();
+    api.patch(&object.name_any(), &params, &Patch::Apply(object)).await.map(drop)
+}
 
-    fn api_for(&self, object: &Value) -> Api<DynamicObject> {
-        self.api_of(object.get("kind").and_then(Value::as_str).unwrap_or_default())
-    }
-
-    fn api_of(&self, kind: &str) -> Api<DynamicObject> {
-        let resource = match kind {
-            "PersistentVolumeClaim" => ApiResource::erase::<PersistentVolumeClaim>(&()),
-            "PodDisruptionBudget" => ApiResource::erase::<PodDisruptionBudget>(&()),
-            "Service" => ApiResource::erase::<Service>(&()),
-            _ => ApiResource::erase::<Pod>(&()),
-        };
-        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
+async fn create<K: Clone + Debug + Serialize + DeserializeOwned>(
+    api: &Api<K>,
+    object: &K,
+) -> kube::Result<()> {
+    let params = PostParams { field_manager: Some(COMPONENT.into()), ..PostParams::default() };
+    match api.create(&params, object).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        outcome => outcome.map(drop),
     }
 }

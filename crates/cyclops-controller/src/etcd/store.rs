@@ -35,6 +35,31 @@ const RETRIES: usize = 3;
 /// The least that S3 takes as a part.
 const PART: usize = 5 << 20;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Secret(#[from] secret::Error),
+    /// The cause, without the body of an answer.
+    #[error("the store: {0}")]
+    Store(String),
+    #[error("write the store's endpoint as a host and a port, with no path or password")]
+    Endpoint,
+    #[error("endpointCA holds no certificate: write PEM text")]
+    Authority,
+    #[error("it did not end within an hour")]
+    TooSlow,
+    #[error("the store has no such snapshot")]
+    Missing,
+    #[error("the store did not list its files within a minute")]
+    Unlisted,
+    #[error("etcd: {}", explain(.0))]
+    Etcd(#[from] tonic::Status),
+    #[error("etcd has stopped sending")]
+    Silent,
+    #[error("the snapshot is damaged: its checksum does not match")]
+    Damaged,
+}
+
 pub(super) struct Store {
     bucket: Arc<dyn ObjectStore>,
     location: Location,
@@ -57,17 +82,14 @@ impl Store {
         namespace: &str,
         location: Location,
         rules: &Rules,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
         let (store, secret) = (&location.store, (namespace, &*location.store.credentials_secret));
         let keys = secret::credentials(client, secret).await?;
-        let endpoint =
-            rules.parse(&location.endpoint()).map_err(|it| format!("the store: {}", it.message))?;
+        let endpoint = rules.parse(&location.endpoint()).map_err(|it| Error::Store(it.message))?;
         if !matches!(endpoint.scheme(), "http" | "https")
             || endpoint.as_str().trim_end_matches('/') != endpoint.origin().ascii_serialization()
         {
-            return Err("write the store's endpoint as a host and a port, with no path or \
-                        password"
-                .to_owned());
+            return Err(Error::Endpoint);
         }
         let mut http = (rules.client().redirect(Policy::none()).http1_only())
             .timeout(LONGEST_CALL)
@@ -75,9 +97,7 @@ impl Store {
             .read_timeout(LONGEST_SILENCE)
             .tls_danger_accept_invalid_certs(store.skip_ssl_verify);
         if let Some(pem) = store.endpoint_ca.as_deref().filter(|it| !it.trim().is_empty()) {
-            http = http.tls_certs_only(
-                authorities(pem).ok_or("endpointCA holds no certificate: write PEM text")?,
-            );
+            http = http.tls_certs_only(authorities(pem).ok_or(Error::Authority)?);
         }
         let bucket = AmazonS3Builder::new()
             .with_endpoint(endpoint.origin().ascii_serialization())
@@ -96,11 +116,11 @@ impl Store {
     }
 
     /// Returns its checksum. Nothing is stored unless the whole of it has come.
-    pub(super) async fn save(&self, name: &str, source: &Connection) -> Result<String, String> {
+    pub(super) async fn save(&self, name: &str, source: &Connection) -> Result<String, Error> {
         let mut file = BufWriter::with_capacity(self.bucket.clone(), self.path(name), PART)
             .with_max_concurrency(1);
         let copied = timeout(LONGEST_CALL, copy(source, &mut file)).await;
-        match copied.unwrap_or_else(|_| Err("it did not end within an hour".to_owned())) {
+        match copied.unwrap_or(Err(Error::TooSlow)) {
             Ok(checksum) => file.shutdown().await.map(|()| checksum).map_err(|it| describe(&it)),
             Err(problem) => {
                 file.abort().await.ok();
@@ -110,7 +130,7 @@ impl Store {
     }
 
     /// Returns its checksum.
-    pub(super) async fn verify(&self, name: &str) -> Result<String, String> {
+    pub(super) async fn verify(&self, name: &str) -> Result<String, Error> {
         let mut seal = Seal::default();
         let read = async {
             let mut parts = self.bucket.get(&self.path(name)).await?.into_stream();
@@ -121,19 +141,17 @@ impl Store {
         };
         match read.await {
             Ok(()) => seal.checksum(),
-            Err(object_store::Error::NotFound { .. }) => {
-                Err("the store has no such snapshot".to_owned())
-            }
+            Err(object_store::Error::NotFound { .. }) => Err(Error::Missing),
             Err(error) => Err(describe(&error)),
         }
     }
 
-    pub(super) async fn prune(&self, cluster: &Etcd) -> Result<(), String> {
+    pub(super) async fn prune(&self, cluster: &Etcd) -> Result<(), Error> {
         let folder = self.path("");
         // The store is a user's choice, and may list without end.
         let files = timeout(LONGEST_SILENCE, self.bucket.list_with_delimiter(Some(&folder)))
             .await
-            .map_err(|_| "the store did not list its files within a minute")?
+            .map_err(|_| Error::Unlisted)?
             .map_err(|it| describe(&it))?;
         let names: Vec<_> = files
             .objects
@@ -147,26 +165,22 @@ impl Store {
     }
 }
 
-async fn copy(source: &Connection, file: &mut BufWriter) -> Result<String, String> {
-    let of_etcd = |status| format!("etcd: {}", explain(&status));
-    let mut parts =
-        source.stream("/etcdserverpb.Maintenance/Snapshot", Empty {}).await.map_err(of_etcd)?;
+async fn copy(source: &Connection, file: &mut BufWriter) -> Result<String, Error> {
+    let mut parts = source.stream("/etcdserverpb.Maintenance/Snapshot", Empty {}).await?;
     let mut seal = Seal::default();
     loop {
-        let part = timeout(LONGEST_SILENCE, parts.message())
-            .await
-            .map_err(|_| "etcd has stopped sending")?;
-        let Some(SnapshotPart { blob }) = part.map_err(of_etcd)? else { return seal.checksum() };
+        let part = timeout(LONGEST_SILENCE, parts.message()).await.map_err(|_| Error::Silent)?;
+        let Some(SnapshotPart { blob }) = part? else { return seal.checksum() };
         seal.take(&blob);
         file.put(blob).await.map_err(|it| describe(&it))?;
     }
 }
 
 /// Without the body of an answer, which may quote the access key, or be anything that a host has.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+fn describe(error: &(dyn std::error::Error + 'static)) -> Error {
     let cause = root_cause(error).to_string();
     let parts: Vec<_> = cause.splitn(3, ": ").take(2).collect();
-    format!("the store: {}", parts.join(": ").split('<').next().unwrap_or_default())
+    Error::Store(parts.join(": ").split('<').next().unwrap_or_default().to_owned())
 }
 
 /// etcd ends a snapshot with the SHA-256 of all that comes before.
@@ -186,9 +200,9 @@ impl Seal {
     }
 
     /// Of the whole file.
-    fn checksum(self) -> Result<String, String> {
+    fn checksum(self) -> Result<String, Error> {
         if !self.has_body || self.body.clone().finalize()[..] != self.tail {
-            return Err("the snapshot is damaged: its checksum does not match".to_owned());
+            return Err(Error::Damaged);
         }
         Ok(hex::encode(self.body.chain_update(self.tail).finalize()))
     }
@@ -207,7 +221,7 @@ mod tests {
         };
         let file = [&[7; 100][..], &Sha256::digest([7; 100])].concat();
         for size in [1, 31, 32, 100, 200] {
-            assert_eq!(checksum(&file, size), Ok(hex::encode(Sha256::digest(&file))));
+            assert_eq!(checksum(&file, size).unwrap(), hex::encode(Sha256::digest(&file)));
         }
         for place in 0..file.len() {
             let mut damaged = file.clone();

@@ -81,7 +81,10 @@ impl Cluster {
             time::timeout(if may_scan { SCAN_DEADLINE } else { CALL_DEADLINE }, self.send(call))
                 .await
                 .unwrap_or_else(|elapsed| Err(elapsed.into()));
-        reply.map_err(|error| Failure { kind: error.kind(call), message: error.to_string() })
+        reply.map_err(|error| Failure {
+            code: error.code(),
+            ..Failure::new(error.kind(call), error.to_string())
+        })
     }
 
     async fn send(&self, call: &ClusterCall) -> Reply {
@@ -98,12 +101,12 @@ impl Cluster {
             ClusterCall::Override { disruption, budgets } => {
                 self.annotate(Kind::Disruption, disruption, OVERRIDE_BUDGETS, budgets).await
             }
-            ClusterCall::WriteBudgetStatus { budget, status } => {
+            ClusterCall::WriteBudgetStatus { kind, budget, status } => {
                 let mut patch = serde_json::to_value(status)?;
                 // An empty list is left out, and so would stay as it is stored.
                 *patch.field("watchedNodes") =
                     json!(Some(&status.watched_nodes).filter(|it| !it.is_empty()));
-                self.patch_status(Kind::Budget, budget, patch).await
+                self.patch_status(*kind, budget, patch).await
             }
             ClusterCall::CreateCycle(cycle) => self.create(Kind::Cycle, cycle).await,
             ClusterCall::CreateDisruption(disruption) => {
@@ -250,6 +253,10 @@ impl Cluster {
 }
 
 impl Error {
+    fn code(&self) -> Option<u16> {
+        if let Self::Kube(kube::Error::Api(status)) = self { Some(status.code) } else { None }
+    }
+
     fn kind(&self, call: &ClusterCall) -> FailureKind {
         let status = match self {
             Self::Kube(kube::Error::Api(status)) => status,
@@ -262,7 +269,8 @@ impl Error {
             429 if causes.any(|cause| cause.reason == "DisruptionBudget") => {
                 FailureKind::OverBudget
             }
-            // A webhook may say "not now" in this way. Any other 429 is overload.
+            // A webhook may say "not now" in this way, and the API server marks that only in its
+            // text. Any other 429 is overload.
             429 if !status.message.contains("denied") => FailureKind::Throttled,
             // How it answers for a pod under two budgets, or when a webhook for evictions is down.
             500 if matches!(call, ClusterCall::Evict { .. }) => FailureKind::Refused,

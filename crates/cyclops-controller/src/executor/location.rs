@@ -31,14 +31,11 @@ impl Location {
             Kind::Cycle => at(CycleNodeStatus::api_resource(), Some(served), key),
             Kind::Node => at(ApiResource::erase::<Node>(&()), None, key),
             Kind::Disruption => at(NodeDisruption::api_resource(), None, key),
-            Kind::Budget => match DisruptionBudget::reference(key) {
-                BudgetReference { namespace, .. } if namespace.is_empty() => {
-                    at(NodeDisruptionBudget::api_resource(), None, key)
-                }
-                BudgetReference { namespace, name, .. } => {
-                    at(ApplicationDisruptionBudget::api_resource(), Some(&namespace), &name)
-                }
-            },
+            Kind::NodeBudget => at(NodeDisruptionBudget::api_resource(), None, key),
+            Kind::ApplicationBudget => {
+                let BudgetReference { namespace, name, .. } = DisruptionBudget::reference(key);
+                at(ApplicationDisruptionBudget::api_resource(), Some(&namespace), &name)
+            }
         }
     }
 }

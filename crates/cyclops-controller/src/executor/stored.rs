@@ -105,7 +105,8 @@ impl<'a> Stored<'a> {
             Kind::Request => custom(json).map(Observation::Request),
             Kind::Cycle => custom(json).map(Observation::Cycle),
             Kind::Disruption => custom(json).map(Observation::Disruption),
-            Kind::Budget => custom(json).map(|change| Observation::of_budget(*change)),
+            Kind::ApplicationBudget => custom(json).map(Observation::ApplicationBudget),
+            Kind::NodeBudget => custom(json).map(Observation::NodeBudget),
             Kind::Node => model::read::<Node, _>(json).map(Change::Replied).map(Observation::Node),
         };
         observation.map_err(kube::Error::SerdeError)

@@ -189,7 +189,7 @@ mod tests {
                 check("127.0.0.1/32", &HttpCall { pattern: Some(pattern.into()), ..get_of(url) })
                     .await;
             assert_eq!(outcome.is_err(), cause.is_some(), "{path}: {outcome:?}");
-            if let Some((Failure { kind, message }, cause)) = outcome.err().zip(cause) {
+            if let Some((Failure { kind, message, .. }, cause)) = outcome.err().zip(cause) {
                 assert!(
                     kind == FailureKind::Unknown
                         && message.contains(cause)

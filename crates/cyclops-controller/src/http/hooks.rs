@@ -8,7 +8,7 @@ use std::{
 use cyclops_plan::{
     address::may_call_host,
     hook::{HookCall, HookKind, LONGEST_REASON},
-    task::Failure,
+    task::{Failure, FailureKind},
 };
 use reqwest::{Certificate, Client, Response, header::RETRY_AFTER, redirect::Policy};
 use url::Url;
@@ -41,7 +41,11 @@ impl Hooks {
         }
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        Err(call.refusal(code, retry_after, &String::from_utf8_lossy(&beginning(response).await)))
+        let body = beginning(response).await;
+        Err(Failure::new(
+            FailureKind::Refused,
+            call.refusal(code, retry_after, &String::from_utf8_lossy(&body)),
+        ))
     }
 
     async fn send(&self, call: &HookCall) -> Result<Response, Failure> {

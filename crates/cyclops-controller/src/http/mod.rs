@@ -100,11 +100,11 @@ impl Resolve for Rules {
 
 #[expect(clippy::needless_pass_by_value, reason = "for map_err")]
 fn refused(message: impl ToString) -> Failure {
-    Failure { kind: FailureKind::Refused, message: message.to_string() }
+    Failure::new(FailureKind::Refused, message.to_string())
 }
 
 fn not_yet(message: impl Into<String>) -> Failure {
-    Failure { kind: FailureKind::Unknown, message: message.into() }
+    Failure::new(FailureKind::Unknown, message)
 }
 
 fn unanswered(error: reqwest::Error) -> Failure {

@@ -138,11 +138,11 @@ impl Work {
             self.stray_attempts
                 .get_or_create(&labels([("result", failure.map_or("cleaned", |_| "error"))]))
                 .inc();
-        } else if let Some(Failure { kind, message }) = failure {
+        } else if let Some(Failure { kind, code, .. }) = failure {
             let error_type = match kind {
-                FailureKind::Stale if message.contains("not found") => "node_not_found",
+                FailureKind::Stale if *code == Some(404) => "node_not_found",
                 FailureKind::Stale => "conflict",
-                FailureKind::Refused if message.contains("forbidden") => "permission_denied",
+                FailureKind::Refused if *code == Some(403) => "permission_denied",
                 _ => "unknown",
             };
             failed.get_or_create(&labels([("nodegroup", group), ("error_type", error_type)])).inc();

@@ -7,10 +7,9 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use cyclops_api::{
     atlassian::v1::CycleNodeRequest, cyclops::v1alpha1::MachinePoolSet, etcd::v1beta2::EtcdCluster,
 };
-use cyclops_cloud_provider::CloudProvider;
 use cyclops_plan::{
     Snapshot,
-    model::{Name, PoolSet},
+    model::{self, PoolSet},
     pools::{self, Decision, Settings, Step},
     snapshot::{Change, Observation},
 };
@@ -24,92 +23,93 @@ use serde_json::json;
 use crate::{
     Context,
     cache::Cache,
-    client::{COMPONENT, describe, in_time, only, unless_gone},
+    client::{ApiError, COMPONENT, in_time, only, unless_gone},
     events::Events,
     merge_patch::{at_version, ours, store_status},
+    reconciler::{self, Reconciler, supervise},
     watch::untyped,
-    workers::{Pace, supervise},
 };
 
 /// Each pass reads the cloud three times for each pool.
-const REST_FOR_A_POOL: Duration = Duration::from_millis(500);
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const COOLDOWN_FOR_A_POOL: Duration = Duration::from_millis(500);
 
-fn can_begin(snapshot: &Snapshot) -> bool {
-    snapshot.is_complete() && snapshot.pool_sets.is_complete()
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Cloud(#[from] cyclops_cloud_provider::Error),
+    #[error("the API server would change its request: apply the chart's definitions")]
+    OldDefinitions,
 }
 
 pub(crate) async fn run(context: &Context, cache: &Cache, settings: Settings) -> Infallible {
-    let provider = context.provider.clone();
-    cache.until(can_begin).await;
+    cache.until(Worker::is_ready).await;
     let events = Events::start(&context.client);
-    let shared = Arc::new(Shared {
-        context: context.clone(),
-        cache: cache.clone(),
-        provider,
-        events,
-        settings,
-    });
+    let shared =
+        Arc::new(Shared { context: context.clone(), cache: cache.clone(), events, settings });
     let sets =
         |snapshot: &Snapshot| snapshot.pool_sets.iter().map(|it| it.meta.uid.clone()).collect();
-    supervise(cache, sets, |uid| shared.clone().look_after(uid)).await
+    let worker = || Worker { shared: shared.clone(), failures: BTreeMap::new() };
+    supervise(cache, sets, |uid| reconciler::run(cache.clone(), uid, worker())).await
 }
 
 struct Shared {
     context: Context,
     cache: Cache,
-    provider: Arc<dyn CloudProvider>,
     events: Events,
     settings: Settings,
 }
 
-/// What is worth a pass when it changes.
-fn signs(snapshot: &Snapshot, uid: &str) -> impl PartialEq + Send + Sync + use<> {
-    let nodes = snapshot
-        .nodes
-        .iter()
-        .fold((0, 0), |(all, open), node| (all + 1, open + usize::from(node.takes_pods())));
-    let requests: Vec<_> =
-        snapshot.requests.iter().map(cyclops_plan::model::Request::has_ended).collect();
-    (snapshot.pool_sets.get(uid).map(|it| it.generation), nodes, requests)
+struct Worker {
+    shared: Arc<Shared>,
+    /// By pool: why its last step failed.
+    failures: BTreeMap<String, String>,
+}
+
+impl Reconciler for Worker {
+    type Object = PoolSet;
+    type Error = Error;
+
+    const KIND: &str = "MachinePoolSet";
+    const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+    fn is_ready(snapshot: &Snapshot) -> bool {
+        snapshot.is_complete() && snapshot.pool_sets.is_complete()
+    }
+
+    fn find<'a>(snapshot: &'a Snapshot, uid: &str) -> Option<&'a PoolSet> {
+        snapshot.pool_sets.get(uid)
+    }
+
+    fn change_key(
+        snapshot: &Snapshot,
+        uid: &str,
+    ) -> impl PartialEq + Send + Sync + 'static + use<> {
+        let count =
+            |(all, open), node: &model::Node| (all + 1, open + usize::from(node.takes_pods()));
+        let requests: Vec<_> = snapshot.requests.iter().map(model::Request::has_ended).collect();
+        let generation = snapshot.pool_sets.get(uid).map(|it| it.generation);
+        (generation, snapshot.nodes.iter().fold((0, 0), count), requests)
+    }
+
+    async fn reconcile(&mut self, set: &PoolSet) -> Result<bool, Error> {
+        self.shared.pass(set, &mut self.failures).await
+    }
+
+    fn cooldown(set: &PoolSet) -> Duration {
+        let pools = set.spec.rke_config.machine_pools.len().try_into().unwrap_or(u32::MAX);
+        COOLDOWN_FOR_A_POOL.saturating_mul(pools).min(Self::LONGEST_BACKOFF)
+    }
 }
 
 impl Shared {
-    async fn look_after(self: Arc<Self>, uid: Name) -> Infallible {
-        let (mut pace, mut failures) = (Pace::new(LONGEST_REST), BTreeMap::new());
-        loop {
-            self.cache.until(can_begin).await;
-            let (before, known) = {
-                let snapshot = self.cache.lock();
-                (signs(&snapshot, &uid), snapshot.pool_sets.get(&uid).cloned())
-            };
-            if let Some(known) = known {
-                let pools =
-                    known.spec.rke_config.machine_pools.len().try_into().unwrap_or(u32::MAX);
-                match Box::pin(self.pass(&known, &mut failures)).await {
-                    Ok(true) => pace.stir(),
-                    Ok(false) => {}
-                    Err(error) => tracing::warn!(
-                        set = &*known.meta.name,
-                        error,
-                        "could not look after a MachinePoolSet"
-                    ),
-                }
-                tokio::time::sleep(REST_FOR_A_POOL.saturating_mul(pools).min(LONGEST_REST)).await;
-            }
-            pace.rest(&self.cache, |snapshot| signs(snapshot, &uid), &before).await;
-        }
-    }
-
     /// Returns whether it has changed anything.
     async fn pass(
         &self,
         known: &PoolSet,
         failures: &mut BTreeMap<String, String>,
-    ) -> Result<bool, String> {
-        if known.meta.unreadable.is_some() {
-            return Ok(false);
-        }
+    ) -> Result<bool, Error> {
         let Some(mut view) = self.survey(known).await? else { return Ok(false) };
         view.failures = std::mem::take(failures);
         let Decision { status, notices, steps } =
@@ -123,7 +123,7 @@ impl Shared {
             &status,
         )
         .await;
-        if !stored.map_err(|error| describe(&error))? {
+        if !stored.map_err(ApiError)? {
             return Ok(true);
         }
         let mut object = MachinePoolSet::new(
@@ -141,22 +141,22 @@ impl Shared {
             term.confirm().await;
             match self.take(step).await {
                 Ok(()) => has_acted = true,
-                Err(failure) => drop(failures.insert(pool, failure)),
+                Err(failure) => drop(failures.insert(pool, failure.to_string())),
             }
         }
         Ok(has_acted)
     }
 
-    async fn take(&self, step: Step) -> Result<(), String> {
-        let Context { client, namespace, .. } = &self.context;
+    async fn take(&self, step: Step) -> Result<(), Error> {
+        let Context { client, namespace, provider, .. } = &self.context;
         let requests = Api::<CycleNodeRequest>::namespaced(client.clone(), namespace);
         let outcome = match step {
             Step::Resize { group, size } => {
                 tracing::info!(group, size, "resizing a pool's group");
-                return self.provider.set_size(&group, size).await.map_err(|it| it.to_string());
+                return Ok(provider.set_size(&group, size).await?);
             }
             Step::Tag { group, tags } => {
-                return self.provider.set_tags(&group, &tags).await.map_err(|it| it.to_string());
+                return Ok(provider.set_tags(&group, &tags).await?);
             }
             Step::NodePatch(node_patch) => {
                 let (nodes, patch) = (
@@ -188,24 +188,20 @@ impl Shared {
         match outcome {
             // The next pass sees what has changed.
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            outcome => outcome.map_err(|error| describe(&error)),
+            outcome => Ok(outcome.map_err(ApiError)?),
         }
     }
 }
 
 /// An older definition would drop fields unseen, and one machine's repair would then be for every node.
-async fn submit(
-    requests: &Api<CycleNodeRequest>,
-    request: &CycleNodeRequest,
-) -> Result<(), String> {
+async fn submit(requests: &Api<CycleNodeRequest>, request: &CycleNodeRequest) -> Result<(), Error> {
     let create = async |dry_run| {
         let params = PostParams { dry_run, field_manager: Some(format!("{COMPONENT}-pools")) };
-        in_time(requests.create(&params, request)).await.map_err(|error| describe(&error))
+        in_time(requests.create(&params, request)).await.map_err(ApiError)
     };
     if create(true).await?.spec != request.spec {
-        return Err(
-            "the API server would change its request: apply the chart's definitions".to_owned()
-        );
+        return Err(Error::OldDefinitions);
     }
-    create(false).await.map(drop)
+    create(false).await?;
+    Ok(())
 }

@@ -19,21 +19,20 @@ use kube::{
 
 use super::Shared;
 use crate::{
-    client::{describe, in_time, living},
+    client::{ApiError, describe, in_time, living},
     cloud::group_record,
     watch::untyped,
 };
 
 impl Shared {
     /// It fails as a whole over what may pass, since a pool that was left out would lose its turn.
-    pub(super) async fn survey(&self, known: &PoolSet) -> Result<Option<View>, String> {
-        let Some(mut view) = self.read_objects(known).await.map_err(|error| describe(&error))?
-        else {
+    pub(super) async fn survey(&self, known: &PoolSet) -> Result<Option<View>, super::Error> {
+        let Some(mut view) = self.read_objects(known).await.map_err(ApiError)? else {
             return Ok(None);
         };
         if let Some(reference) = &view.set.spec.rke_config.infrastructure_ref {
             view.infrastructure = self
-                .await_infrastructure(reference)
+                .check_infrastructure(reference)
                 .await
                 .err()
                 .map(|it| format!("infrastructureRef: {it}"));
@@ -41,7 +40,7 @@ impl Shared {
         let names = pools::groups_to_read(&view.set, &self.cache.lock(), &self.settings);
         for name in names {
             match self.read_group(&name).await {
-                Err(error) if error.is_transient() => return Err(error.to_string()),
+                Err(error) if error.is_transient() => return Err(error.into()),
                 read => view.groups.insert(name, read.map_err(|it| it.to_string())),
             };
         }
@@ -73,15 +72,16 @@ impl Shared {
     async fn read_group(&self, name: &str) -> Result<CloudGroup, Error> {
         let names = [name.to_owned()];
         let Some(group) = self
+            .context
             .provider
             .groups(&names)
             .await?
             .first()
-            .map(|it| group_record(it, self.provider.capabilities(name)))
+            .map(|it| group_record(it, self.context.provider.capabilities(name)))
         else {
             return Ok(CloudGroup::default());
         };
-        let drift = self.provider.drift(&names).await?;
+        let drift = self.context.provider.drift(&names).await?;
         let of_interest: Vec<_> = {
             let snapshot = self.cache.lock();
             let members = group.members.keys();
@@ -90,10 +90,10 @@ impl Shared {
                 .cloned()
                 .collect()
         };
-        let instances = self.provider.instances(&of_interest).await?;
+        let instances = self.context.provider.instances(&of_interest).await?;
         // It takes a permission of its own, which may be lacking.
         let launch_failure = if group.shortfall() > 0 {
-            self.provider.launch_failure(name).await.unwrap_or_default()
+            self.context.provider.launch_failure(name).await.unwrap_or_default()
         } else {
             None
         };
@@ -113,7 +113,7 @@ impl Shared {
         })
     }
 
-    async fn await_infrastructure(&self, reference: &ObjectReference) -> Result<(), String> {
+    async fn check_infrastructure(&self, reference: &ObjectReference) -> Result<(), String> {
         let (client, namespace) = (&self.context.client, &*self.context.namespace);
         let (kind, name) = pools::infrastructure(reference, namespace)?;
         let read = async {

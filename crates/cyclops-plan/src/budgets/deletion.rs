@@ -21,7 +21,7 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
     let (snapshot, overrides) = (pass.snapshot, disruption.overrides());
     let (mut status, mut actions, mut is_settled) = (disruption.status.clone(), Vec::new(), true);
     for entry in
-        status.disrupted_disruption_budgets.iter_mut().filter(|it| hooks::is_owed_terminate(it))
+        status.disrupted_disruption_budgets.iter_mut().filter(|it| super::is_owed_terminate(it))
     {
         let Some(budget) =
             budget_of(entry).and_then(|name| snapshot.application_budgets.get(&name))

@@ -8,7 +8,13 @@ use cyclops_api::nodedisruption::v1alpha1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::{Pass, turns::CALLS_IN_NAMESPACE};
+use super::{
+    Pass,
+    preparation::{
+        CANNOT_PREPARE, INTENT, NO_ANSWER, Preparation, is_from_v2_hook, is_owed_terminate,
+    },
+    turns::CALLS_IN_NAMESPACE,
+};
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
@@ -20,14 +26,8 @@ use crate::{
 
 /// How long a yes may wait for the other hooks before it is asked for again.
 const YES_STANDS: Duration = Duration::from_secs(30);
-const CANNOT_PREPARE: &str = "cannot prepare disruption: ";
 /// The entries that a v1 hook is sent. With all, a thousand hooks would be sent a million.
 const ENTRIES_SENT: usize = 20;
-/// In a stored entry, it begins the cause of a failure in which the hook may have acted. An entry has
-/// no other field for that, and the hook's own words always come later.
-const NO_ANSWER: &str = "no answer";
-/// Stored before `/prepare` is called.
-const INTENT: &str = "cannot prepare disruption: no answer yet";
 
 enum Reply {
     Given(Entry),
@@ -36,16 +36,6 @@ enum Reply {
     AfterStoring(Entry),
     /// This call is due.
     Unasked(HookKind),
-}
-
-/// Whether the application has prepared for the disruption, or may have.
-pub(crate) fn is_owed_terminate(entry: &Entry) -> bool {
-    entry.preparing
-        || entry.reason.strip_prefix(CANNOT_PREPARE).is_some_and(|it| it.starts_with(NO_ANSWER))
-}
-
-pub fn is_from_v2_hook(entry: &Entry) -> bool {
-    entry.preparing || entry.reason.starts_with(CANNOT_PREPARE)
 }
 
 /// Whatever an attempt found, the applications that are owed a `/terminate` stay on record.
@@ -136,7 +126,7 @@ fn reply(
             // A refusal does not undo what an earlier call that got no answer may have done.
             let was_in_doubt = kind == HookKind::Prepare
                 && stored.is_some_and(|it| {
-                    it.reason != INTENT
+                    Preparation::of(it) != Preparation::Intended
                         || pass.snapshot.calls.get(&super::subject(disruption)).is_none()
                 });
             let cause = match failure.kind {

@@ -13,14 +13,15 @@ mod answer;
 mod attempt;
 mod deletion;
 mod hooks;
+mod preparation;
 mod turns;
 
 use std::time::Duration;
 
 use cyclops_api::nodedisruption::v1alpha1::{NodeDisruptionState, NodeDisruptionStatus, keys};
 
-pub use self::hooks::is_from_v2_hook;
-pub(crate) use self::hooks::is_owed_terminate;
+pub use self::preparation::is_from_v2_hook;
+pub(crate) use self::preparation::is_owed_terminate;
 use self::turns::Turns;
 use crate::{
     Snapshot, Timestamp,
@@ -107,6 +108,7 @@ fn report(pass: &mut Pass<'_>) {
             && pass.effects.set_cooldown(&subject, PAUSE_BETWEEN_REPORTS).has_fired()
         {
             let write = ClusterCall::WriteBudgetStatus {
+                kind: Kind::of_budget(usage.budget),
                 budget: usage.budget.meta.clone(),
                 status: usage.status(),
             };
@@ -154,7 +156,7 @@ fn override_warning(budget: &DisruptionBudget, disruption: &Disruption, what: &s
     );
     let object = budget.meta.clone();
     ClusterCall::Announce(Event {
-        kind: Kind::Budget,
+        kind: Kind::of_budget(budget),
         object,
         severity: Severity::Warning,
         reason: "BudgetOverridden",

@@ -8,20 +8,12 @@ use cyclops_api::{
 };
 
 use super::{
-    BOOT_MEMBER, MemberPod, Next, Report, Situation, Step, View, blueprint::Origin, boot_endpoint,
-    roster::hex, snapshots::Location,
+    Endpoint, MemberPod, Next, Report, Situation, Step, View, blueprint::Origin, boot_endpoint,
+    is_bootstrapping, is_restoring, roster::hex, snapshots::Location,
 };
 use crate::{task::Notice, time::TimeExt};
 
 const STUCK_AFTER: Duration = Duration::from_mins(1);
-
-pub(super) fn is_restoring(status: &ClusterStatus) -> bool {
-    status.restore.as_ref().is_some_and(|it| it.phase == SnapshotPhase::Restoring)
-}
-
-pub(super) fn is_under_way(status: &ClusterStatus) -> bool {
-    status.cluster_id.is_none() || is_restoring(status)
-}
 
 /// Records the cluster's ID once its first member is healthy, or once one that was running before
 /// we came is.
@@ -34,13 +26,14 @@ pub(super) fn recognise(view: &View, report: &mut Report) {
             object.warnings().iter().map(|it| Notice::warning("Spec Warning", it.to_string())),
         );
     }
-    if !is_under_way(status) {
+    if !is_bootstrapping(status) {
         return;
     }
-    let is_founder = |key: &str, members: usize| match (&status.joining, is_restoring(status)) {
-        (Some(first), _) => key == first,
-        (None, false) if key == BOOT_MEMBER => members == 1,
-        (None, false) => !status.superseded.iter().any(|it| it == key),
+    let is_founder = |key: &Endpoint, members: usize| match (&status.joining, is_restoring(status))
+    {
+        (Some(first), _) => key.is_pod(first),
+        (None, false) if *key == Endpoint::BootMember => members == 1,
+        (None, false) => !status.superseded.iter().any(|it| key.is_pod(it)),
         (None, true) => false,
     };
     let mut answers =
@@ -63,7 +56,8 @@ pub(super) fn recognise(view: &View, report: &mut Report) {
             .iter()
             .map(|it| &it.meta.name)
             .chain(view.claims.iter().map(|it| &it.meta.name));
-        status.superseded = names.filter(|name| **name != **key).map(ToString::to_string).collect();
+        status.superseded =
+            names.filter(|name| !key.is_pod(name)).map(ToString::to_string).collect();
         status.superseded.sort();
         status.superseded.dedup();
     }
@@ -116,7 +110,7 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
             "no member answers, and a cluster that has run is never started afresh".to_owned(),
         ),
         None if boot_endpoint(&view.cluster).is_some() => {
-            Next::Wait(match view.answers.get(BOOT_MEMBER) {
+            Next::Wait(match view.answers.get(&Endpoint::BootMember) {
                 Some(Err(problem)) => format!("the boot member does not answer: {problem}"),
                 _ => {
                     "the boot member must be healthy, and the only member of its cluster".to_owned()
@@ -143,11 +137,8 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
 fn start_first_member(at: &Situation<'_>, status: &mut ClusterStatus, origin: &Origin<'_>) -> Next {
     let name = status.joining.get_or_insert_with(|| at.blueprint.new_name(at.now));
     // Only the init container that has failed is run again, and a restore must start over.
-    let is_restoring = |pod: &MemberPod| {
-        pod.problem.as_ref().is_some_and(|it| it.contains("-snapshot waits: CrashLoopBackOff"))
-    };
     let is_stuck = |pod: &MemberPod| {
-        (pod.finished || is_restoring(pod)) && at.now >= pod.meta.created.plus(STUCK_AFTER)
+        (pod.finished || pod.restore_fails) && at.now >= pod.meta.created.plus(STUCK_AFTER)
     };
     match at.view.pod(name) {
         None => {
@@ -160,6 +151,8 @@ fn start_first_member(at: &Situation<'_>, status: &mut ClusterStatus, origin: &O
         Some(pod) if !pod.terminating && (is_stuck(pod) || !at.blueprint.is_followed_by(pod)) => {
             Next::Take(Step::DeletePod(pod.meta.clone()), None)
         }
-        Some(_) => Next::Wait(format!("first member {name}: {}", at.view.health_problem(name))),
+        Some(_) => {
+            Next::Wait(format!("first member {name}: {}", at.view.health_problem(Some(name))))
+        }
     }
 }

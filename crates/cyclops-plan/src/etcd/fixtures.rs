@@ -1,119 +1,114 @@
 //! A cluster's two Services and its PodDisruptionBudget.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use cyclops_api::{
-    atlassian::v1::keys::SELF_RESOLVING,
-    etcd::v1beta2::{ClusterStatus, EtcdCluster},
+    atlassian::v1::keys::SELF_RESOLVING, etcd::v1beta2::ClusterStatus, kube::ResourceExt,
 };
-use k8s_openapi::Resource;
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        core::v1::{Service, ServicePort, ServiceSpec},
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+        util::intstr::IntOrString,
+    },
+};
 
-use super::{CLIENT_PORT, Situation, blueprint::PEER_PORT, bootstrap};
-use crate::{json::JsonExt, model::Etcd};
+use super::{
+    Situation, is_restoring,
+    objects::{CLIENT_PORT, Fixture, MEMBER_LABEL, PEER_PORT, client_service, labels, map, owned},
+    roster::Member,
+};
+use crate::model::Etcd;
 
-/// On a pod: its own name.
-pub(super) const MEMBER_LABEL: &str = "etcd_node";
-
-/// What is put right if someone changes it.
-const KEPT: [&str; 4] = [
-    "/metadata/annotations/cyclops.atlassian.com~1self-resolving",
-    "/spec/minAvailable",
-    "/spec/publishNotReadyAddresses",
-    "/spec/selector",
-];
-
-/// Those of every object of the cluster.
-pub fn labels(cluster: &Etcd) -> BTreeMap<&'static str, &str> {
-    [("app", "etcd"), ("etcd_cluster", &cluster.meta.name)].into()
-}
-
-pub fn client_service(cluster: &Etcd) -> String {
-    format!("{}-client", cluster.meta.name)
-}
-
-/// An object that goes when the cluster does.
-pub(super) fn owned(
-    cluster: &Etcd,
-    (api_version, kind): (&str, &str),
-    name: &str,
-    spec: Value,
-) -> Value {
-    let owner = json!({
-        "apiVersion": EtcdCluster::API_VERSION,
-        "kind": EtcdCluster::KIND,
-        "name": cluster.meta.name,
-        "uid": cluster.meta.uid,
-        "controller": true,
-    });
-    let metadata = json!({ "name": name, "labels": labels(cluster), "ownerReferences": [owner] });
-    let mut object = json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata });
-    *object.field("spec") = spec;
-    object
-}
-
-/// The first that is missing, or not as it should be.
-pub(super) fn outdated(at: &Situation<'_>, status: &ClusterStatus) -> Option<Value> {
-    let is_stored = |wanted: &Value| {
-        let fields = ["/kind", "/metadata/name"].iter().chain(&KEPT);
-        (at.view.fixtures.iter())
-            .any(|stored| fields.clone().all(|it| stored.pointer(it) == wanted.pointer(it)))
+/// The first fixture that is missing, or not as it should be.
+pub(super) fn outdated(at: &Situation<'_>, status: &ClusterStatus) -> Option<Fixture> {
+    let is_stored = |wanted: &Fixture| {
+        at.view.fixtures.iter().any(|it| it.identity() == wanted.identity() && agree(it, wanted))
     };
-    let fixtures = [budget(at, status), Some(peers(&at.view.cluster)), Some(clients(at, status))];
-    let is_taken = |it: &Value| {
-        it["kind"]
-            .as_str()
-            .zip(it.pointer("/metadata/name").and_then(Value::as_str))
-            .is_some_and(|(kind, name)| at.view.foreign.contains(&format!("{kind} {name}")))
+    let fixtures = [pdb(at, status), Some(peers(&at.view.cluster)), Some(clients(at, status))];
+    fixtures
+        .into_iter()
+        .flatten()
+        .find(|it| !is_stored(it) && !at.view.foreign.contains(&it.identity()))
+}
+
+/// Compares only what is put right if someone changes it.
+fn agree(stored: &Fixture, wanted: &Fixture) -> bool {
+    let of_service =
+        |it: &Service| it.spec.clone().map(|it| (it.selector, it.publish_not_ready_addresses));
+    let of_pdb = |it: &PodDisruptionBudget| {
+        (
+            it.annotations().get(SELF_RESOLVING).cloned(),
+            it.spec.clone().map(|it| (it.selector, it.min_available)),
+        )
     };
-    fixtures.into_iter().flatten().find(|it| !is_stored(it) && !is_taken(it))
-}
-
-fn port(name: &str, number: u16) -> Value {
-    json!({ "name": name, "port": number, "targetPort": number, "protocol": "TCP" })
-}
-
-fn peers(cluster: &Etcd) -> Value {
-    let spec = json!({
-        "clusterIP": "None",
-        "publishNotReadyAddresses": true,
-        "selector": labels(cluster),
-        "ports": [port("client", CLIENT_PORT), port("peer", PEER_PORT)],
-    });
-    owned(cluster, ("v1", "Service"), &cluster.meta.name, spec)
-}
-
-/// While a restored cluster runs beside the old one, it leads only to a member of the new.
-fn clients(at: &Situation<'_>, status: &ClusterStatus) -> Value {
-    let (cluster, mut selector) = (&at.view.cluster, labels(&at.view.cluster));
-    if bootstrap::is_restoring(status) {
-        selector.insert(MEMBER_LABEL, status.joining.as_deref().unwrap_or_default());
-    } else if status
-        .superseded
-        .iter()
-        .any(|name| at.view.pod(name).is_some_and(|pod| !pod.terminating))
-    {
-        selector.extend(status.roster.first().map(|it| (MEMBER_LABEL, &*it.name)));
+    match (stored, wanted) {
+        (Fixture::Service(stored), Fixture::Service(wanted)) => {
+            of_service(stored) == of_service(wanted)
+        }
+        (Fixture::Pdb(stored), Fixture::Pdb(wanted)) => of_pdb(stored) == of_pdb(wanted),
+        _ => false,
     }
-    let spec = json!({ "selector": selector, "ports": [port("client", CLIENT_PORT)] });
-    owned(cluster, ("v1", "Service"), &client_service(cluster), spec)
 }
 
-/// It names its pods and needs them all, so it can let exactly one go by leaving that one out.
-fn budget(at: &Situation<'_>, status: &ClusterStatus) -> Option<Value> {
+fn service(cluster: &Etcd, name: &str, ports: &[(&str, u16)], spec: ServiceSpec) -> Fixture {
+    let port = |&(name, number): &(&str, u16)| ServicePort {
+        name: Some(name.to_owned()),
+        port: number.into(),
+        target_port: Some(IntOrString::Int(number.into())),
+        protocol: Some("TCP".to_owned()),
+        ..ServicePort::default()
+    };
+    let spec = Some(ServiceSpec { ports: Some(ports.iter().map(port).collect()), ..spec });
+    Fixture::Service(Service { metadata: owned(cluster, name), spec, status: None }.into())
+}
+
+fn peers(cluster: &Etcd) -> Fixture {
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".to_owned()),
+        publish_not_ready_addresses: Some(true),
+        selector: Some(labels(cluster)),
+        ..ServiceSpec::default()
+    };
+    service(cluster, &cluster.meta.name, &[("client", CLIENT_PORT), ("peer", PEER_PORT)], spec)
+}
+
+/// While a restored cluster runs beside the old one, this Service leads only to a member of the new.
+fn clients(at: &Situation<'_>, status: &ClusterStatus) -> Fixture {
+    let (cluster, mut selector) = (&at.view.cluster, labels(&at.view.cluster));
+    let is_running = |name: &String| at.view.pod(name).is_some_and(|pod| !pod.terminating);
+    if is_restoring(status) {
+        selector.insert(MEMBER_LABEL.to_owned(), status.joining.clone().unwrap_or_default());
+    } else if status.superseded.iter().any(is_running) {
+        selector.extend(status.roster.first().map(|it| (MEMBER_LABEL.to_owned(), it.name.clone())));
+    }
+    let spec = ServiceSpec { selector: Some(selector), ..ServiceSpec::default() };
+    service(cluster, &client_service(cluster), &[("client", CLIENT_PORT)], spec)
+}
+
+/// The PDB names its pods and needs them all, so it can let exactly one go by leaving that one out.
+fn pdb(at: &Situation<'_>, status: &ClusterStatus) -> Option<Fixture> {
     let cluster = &at.view.cluster;
-    let members =
-        at.roster.ours().map(super::roster::Member::name).chain(status.joining.as_deref());
+    let members = at.roster.ours().map(Member::name).chain(status.joining.as_deref());
     let is_held = |name: &&str| {
         !status.roster.iter().any(|it| it.name == *name && it.released_since.is_some())
     };
-    let held: BTreeSet<_> = members.filter(is_held).collect();
-    let named = json!({ "key": MEMBER_LABEL, "operator": "In", "values": held });
-    let spec = json!({
-        "minAvailable": held.len(),
-        "selector": { "matchLabels": labels(cluster), "matchExpressions": [named] },
+    let held: BTreeSet<_> = members.filter(is_held).map(str::to_owned).collect();
+    let min_available = Some(IntOrString::Int(held.len().try_into().ok().filter(|it| *it > 0)?));
+    let named = LabelSelectorRequirement {
+        key: MEMBER_LABEL.to_owned(),
+        operator: "In".to_owned(),
+        values: Some(held.into_iter().collect()),
+    };
+    let selector = Some(LabelSelector {
+        match_labels: Some(labels(cluster)),
+        match_expressions: Some(vec![named]),
     });
-    let mut budget = owned(cluster, ("policy/v1", "PodDisruptionBudget"), &cluster.meta.name, spec);
-    *budget.field("metadata").field("annotations") = json!({ SELF_RESOLVING: "true" });
-    (!held.is_empty()).then_some(budget)
+    let mut metadata = owned(cluster, &cluster.meta.name);
+    metadata.annotations = Some(map([(SELF_RESOLVING, "true")]));
+    let spec = Some(PodDisruptionBudgetSpec { min_available, selector, ..Default::default() });
+    Some(Fixture::Pdb(PodDisruptionBudget { metadata, spec, status: None }.into()))
 }

@@ -191,13 +191,13 @@ impl Situation<'_> {
                 None,
             ));
         }
-        (!self.roster.has_healthy_majority()).then(|| Next::Wait(self.ailments()))
+        (!self.roster.has_healthy_majority()).then(|| Next::Wait(self.health_problems()))
     }
 
-    pub(super) fn ailments(&self) -> String {
+    pub(super) fn health_problems(&self) -> String {
         let unhealthy = self.roster.members.iter().filter(|it| !it.is_healthy());
         let describe = |it: &Member<'_>| {
-            let key = if it.is_ours { it.name() } else { super::BOOT_MEMBER };
+            let key = it.is_ours.then(|| it.name());
             format!("member {} is not healthy: {}", it.name(), self.view.health_problem(key))
         };
         text::some_of(unhealthy.map(describe), "; ")
@@ -209,7 +209,7 @@ impl Situation<'_> {
             let message = format!(
                 "member {} is replaced: {}",
                 dead.name(),
-                self.view.health_problem(dead.name())
+                self.view.health_problem(Some(dead.name()))
             );
             return self.check_hosts().or_else(|| {
                 Some(self.reconfigure(
@@ -254,7 +254,7 @@ impl Situation<'_> {
     fn check_health(&self) -> Option<Next> {
         let members = || self.roster.members.iter();
         let problem = if members().any(|it| !it.is_healthy()) {
-            self.ailments()
+            self.health_problems()
         } else if let Some(member) = members().find(|it| it.awaits_restart()) {
             format!("member {} has yet to run the version of its pod", member.name())
         } else if members().any(|it| it.answer.is_some_and(|(_, it)| it.has_alarm)) {
@@ -282,7 +282,7 @@ impl Situation<'_> {
         let takes_over =
             policy.is_some_and(|it| !it.skip_boot_member_removal) && members == self.size();
         let is_boot = |it: &&Member<'_>| {
-            !it.is_ours && it.answer.is_some_and(|(key, _)| key == super::BOOT_MEMBER)
+            !it.is_ours && it.answer.is_some_and(|(key, _)| *key == super::Endpoint::BootMember)
         };
         self.roster.members.iter().find(is_boot).filter(|_| takes_over).map(|it| self.remove(it))
     }
@@ -326,7 +326,7 @@ impl Situation<'_> {
         if pod.node.is_none() || !(as_learner || pod.has_run) {
             return Some(Next::Wait(format!(
                 "new member {name}: {}",
-                self.view.health_problem(name)
+                self.view.health_problem(Some(name))
             )));
         }
         let add = Reconfiguration::Add { peer_url: self.blueprint.peer_url(name), as_learner };
@@ -385,7 +385,7 @@ impl Situation<'_> {
 
     fn reconfigure(&self, change: Reconfiguration, notice: Option<Notice>) -> Next {
         match self.roster.leader() {
-            Some(via) => Next::Take(Step::Etcd { via: via.to_owned(), change }, notice),
+            Some(via) => Next::Take(Step::Etcd { via: via.clone(), change }, notice),
             None => Next::Wait("the leader does not answer".to_owned()),
         }
     }

@@ -8,6 +8,7 @@ mod blueprint;
 mod bootstrap;
 mod fixtures;
 mod membership;
+mod objects;
 mod report;
 mod roster;
 mod snapshots;
@@ -18,16 +19,15 @@ mod view;
 
 use std::time::Duration;
 
-use cyclops_api::etcd::v1beta2::{ClusterStatus, keys};
-use serde_json::Value;
+use cyclops_api::etcd::v1beta2::{ClusterStatus, SnapshotPhase, keys};
 
 pub(crate) use self::snapshots::check_policy;
 pub use self::{
     admission::{refusal, served_and_surplus, too_many},
-    blueprint::{CLIENT_PORT, host_of},
-    fixtures::{client_service, labels},
-    snapshots::{Job, Location, expired, pruning_failed},
-    view::{Answer, BOOT_MEMBER, Listed, MemberPod, View, boot_endpoint},
+    blueprint::host_of,
+    objects::{CLIENT_PORT, Fixture, MemberObjects, client_service, labels},
+    snapshots::{Location, expired, pruning_failed},
+    view::{Answer, Endpoint, Job, Listed, MemberPod, View, boot_endpoint},
 };
 use self::{blueprint::Blueprint, report::Report, roster::Roster};
 use crate::{Snapshot, Timestamp, model::Meta, task::Notice};
@@ -60,10 +60,9 @@ pub struct Decision {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// A Service or the PodDisruptionBudget.
-    Apply(Value),
+    Apply(Fixture),
     /// A claim and a pod, in order, unless they exist.
-    Create(Vec<Value>),
+    Create(Box<MemberObjects>),
     /// It restarts the container, which keeps its volumes.
     Upgrade {
         pod: Meta,
@@ -74,7 +73,7 @@ pub enum Step {
     DeleteClaim(Meta),
     /// Sent to the member that gave this answer of the view.
     Etcd {
-        via: String,
+        via: Endpoint,
         change: Reconfiguration,
     },
 }
@@ -110,8 +109,17 @@ struct Situation<'a> {
 pub fn upgrade_patch(pod: &Meta, image: &str, version: &str) -> serde_json::Value {
     serde_json::json!({
         "metadata": { "uid": pod.uid, "annotations": { keys::VERSION: version } },
-        "spec": { "containers": [{ "name": "etcd", "image": image }] },
+        "spec": { "containers": [{ "name": objects::CONTAINER, "image": image }] },
     })
+}
+
+fn is_restoring(status: &ClusterStatus) -> bool {
+    status.restore.as_ref().is_some_and(|it| it.phase == SnapshotPhase::Restoring)
+}
+
+/// Whether the cluster has yet to get its first member, or its restored one.
+fn is_bootstrapping(status: &ClusterStatus) -> bool {
+    status.cluster_id.is_none() || is_restoring(status)
 }
 
 /// Whether all that a decision reads of the snapshot has been listed.
@@ -157,7 +165,7 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
 
     let next = if let Some(next) = bootstrap::delete_superseded(view, &report.status) {
         next
-    } else if bootstrap::is_under_way(&report.status) {
+    } else if is_bootstrapping(&report.status) {
         bootstrap::next(&at, &mut report)
     } else {
         membership::next(&at, &mut report.status)

@@ -3,7 +3,8 @@
 use cyclops_api::etcd::v1beta2::{ClusterCondition, ClusterStatus, MembersStatus};
 
 use super::{
-    CLIENT_PORT, Decision, Job, Next, Situation, Step, bootstrap, client_service, version::Version,
+    CLIENT_PORT, Decision, Job, Next, Situation, Step, client_service, is_restoring,
+    version::Version,
 };
 use crate::{Timestamp, model::Etcd, task::Notice, text, time::TimeExt};
 
@@ -87,8 +88,7 @@ impl Report {
         let message = format!("Current cluster size: {size}, desired cluster size: {wanted}");
         self.show("Scaling", (size != wanted).then_some((reason, message)));
         self.versions(at);
-        let restore =
-            self.status.restore.as_ref().filter(|_| bootstrap::is_restoring(&self.status));
+        let restore = self.status.restore.as_ref().filter(|_| is_restoring(&self.status));
         self.show(
             "Recovering",
             restore.map(|it| ("Disaster recovery", format!("restoring {}", it.name))),
@@ -116,15 +116,17 @@ impl Report {
         let mut conditions = self.status.conditions.iter();
         let follows_quorum =
             conditions.any(|it| it.r#type == AVAILABLE && it.reason.as_deref() != Some(RESTORING));
-        if bootstrap::is_restoring(&self.status) {
+        if is_restoring(&self.status) {
             self.set(AVAILABLE, false, RESTORING, "");
         } else if at.roster.is_current {
             if is_settled || follows_quorum {
                 self.set(AVAILABLE, true, "Cluster available", "");
             }
         } else if follows_quorum {
-            let message =
-                format!("no member can reach a quorum, and nothing is deleted: {}", at.ailments());
+            let message = format!(
+                "no member can reach a quorum, and nothing is deleted: {}",
+                at.health_problems()
+            );
             self.set(AVAILABLE, false, "Quorum lost", &message);
             self.notices.extend(was_available.then(|| Notice::warning("Quorum Lost", message)));
         }

@@ -2,8 +2,8 @@
 
 use cyclops_api::etcd::v1beta2::{ClusterStatus, RosterEntry};
 
-use super::{Answer, Listed, MemberPod, View, version::Version};
-use crate::{Timestamp, model::Etcd, time::TimeExt};
+use super::{Answer, Endpoint, Listed, MemberPod, View, objects::own_name, version::Version};
+use crate::{Timestamp, time::TimeExt};
 
 pub(super) struct Roster<'a> {
     pub(super) members: Vec<Member<'a>>,
@@ -17,24 +17,18 @@ pub(super) struct Member<'a> {
     /// Any other is a boot member, or was added by hand.
     pub(super) is_ours: bool,
     pub(super) pod: Option<&'a MemberPod>,
-    /// With its key in the view.
-    pub(super) answer: Option<(&'a str, &'a Answer)>,
+    /// Where the member has answered, and what.
+    pub(super) answer: Option<(&'a Endpoint, &'a Answer)>,
 }
 
 pub(super) fn hex(id: u64) -> String {
     format!("{id:x}")
 }
 
-/// The name of the pod that these URLs lead to. A member that has not run has no name of its own.
-pub(super) fn own_name<'u>(cluster: &Etcd, peer_urls: &'u [String]) -> Option<&'u str> {
-    let (name, domain) = peer_urls.first()?.split_once("://")?.1.split_once('.')?;
-    domain.starts_with(&format!("{}.{}.svc", cluster.meta.name, cluster.namespace)).then_some(name)
-}
-
 impl<'a> Roster<'a> {
     pub(super) fn observe(view: &'a View, stored: &ClusterStatus, now: Timestamp) -> Self {
         let answers: Vec<_> = (view.answers.iter())
-            .filter_map(|(key, answer)| Some((key.as_str(), answer.as_ref().ok()?)))
+            .filter_map(|(key, answer)| Some((key, answer.as_ref().ok()?)))
             .filter(|(_, answer)| {
                 Some(hex(answer.cluster_id)) == stored.cluster_id && !has_forked(answer, stored)
             })
@@ -86,8 +80,8 @@ impl<'a> Roster<'a> {
             && self.voters().filter(|it| it.is_healthy()).count() * 2 > self.voters().count()
     }
 
-    /// The key of the leader's answer.
-    pub(super) fn leader(&self) -> Option<&'a str> {
+    /// Where the leader has answered.
+    pub(super) fn leader(&self) -> Option<&'a Endpoint> {
         Some(self.members.iter().find(|it| it.status.leader)?.answer?.0)
     }
 

@@ -9,29 +9,11 @@ use cyclops_api::{
     },
 };
 
-use super::{Report, Situation};
+use super::{Job, Report, Situation};
 use crate::{Timestamp, model::Etcd, task::Notice, text, time::TimeExt};
 
 const NO_STORE: &str = "spec.snapshots names no store";
 const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.db";
-
-/// Work that takes too long to hold up the members. It is safe to repeat.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Job {
-    /// The snapshot's.
-    pub name: String,
-    /// The key of the answer whose member to save it from. Without one, it is only verified.
-    pub source: Option<String>,
-    /// It tells one request for a restore from the next.
-    pub request: Option<String>,
-}
-
-impl Job {
-    /// Its source may change while it runs.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.name, &self.request) == (&other.name, &other.request)
-    }
-}
 
 /// A store, with its defaults.
 #[derive(Clone, Debug)]
@@ -148,19 +130,20 @@ pub(super) fn follow(at: &Situation<'_>, report: &mut Report) -> Option<Job> {
         .min_by_key(|it| it.status.leader)
         .and_then(|it| it.answer)
         .map(|(key, _)| key.to_owned());
-    let verifying = advance(at, &mut status.restore, None, notices);
+    let verifying = advance(at, &mut status.restore, Phase::Restoring, notices);
     let mut saving = [&mut status.scheduled_snapshot, &mut status.snapshot]
-        .map(|it| advance(at, it, Some(source.clone().unwrap_or_default()), notices))
+        .map(|it| advance(at, it, Phase::Finished, notices))
         .into_iter()
         .flatten();
-    if verifying.is_none() && super::bootstrap::is_restoring(status) && !was_restoring(cluster) {
+    if verifying.is_none() && super::is_restoring(status) && !was_restoring(cluster) {
         status.joining = None;
     }
-    verifying.or(saving.next().filter(|_| may_save && source.is_some()))
+    verifying
+        .or(saving.next().filter(|_| may_save && source.is_some()).map(|job| Job { source, ..job }))
 }
 
 fn was_restoring(cluster: &Etcd) -> bool {
-    cluster.object.status.as_ref().is_some_and(super::bootstrap::is_restoring)
+    cluster.object.status.as_ref().is_some_and(super::is_restoring)
 }
 
 fn started(at: &Situation<'_>, name: String) -> SnapshotOperation {
@@ -209,23 +192,26 @@ fn take_up_restore(at: &Situation<'_>, report: &mut Report) {
     }
 }
 
-/// `source` is absent for a restore.
+/// Returns the operation's job while that has not ended, and then takes the operation to `next`.
 fn advance(
     at: &Situation<'_>,
     operation: &mut Option<SnapshotOperation>,
-    source: Option<String>,
+    next: Phase,
     notices: &mut Vec<Notice>,
 ) -> Option<Job> {
     let operation = operation.as_mut().filter(|it| it.phase == Phase::Started)?;
-    let job = Job { name: operation.name.clone(), source, request: operation.request.clone() };
+    let job =
+        Job { name: operation.name.clone(), source: None, request: operation.request.clone() };
     match at.view.ended.as_ref().filter(|(ended, _)| ended.is_same_as(&job)) {
         _ if Location::of(&at.view.cluster).is_none() => fail(operation, NO_STORE, notices),
         None => return Some(job),
         Some((_, Err(problem))) => fail(operation, problem, notices),
         Some((_, Ok(checksum))) => {
             operation.checksum = Some(checksum.clone());
-            operation.phase = if job.source.is_some() { Phase::Finished } else { Phase::Restoring };
-            notices.extend(job.source.map(|_| Notice::normal("Snapshot Saved", job.name)));
+            notices.extend(
+                (next == Phase::Finished).then(|| Notice::normal("Snapshot Saved", job.name)),
+            );
+            operation.phase = next;
         }
     }
     None

@@ -2,16 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclops_api::kube::core::{DynamicObject, ObjectMeta};
-use cyclops_api::{etcd::v1beta2::keys, kube::ResourceExt};
-use k8s_openapi::api::core::v1 as core;
-use serde_json::Value;
+use cyclops_api::{
+    etcd::v1beta2::keys,
+    kube::{ResourceExt, core::ObjectMeta},
+};
+use k8s_openapi::{
+    Metadata,
+    api::{core::v1 as core, policy::v1::PodDisruptionBudget},
+};
 
-use super::{Job, blueprint::CONTAINER};
+use super::objects::{CONTAINER, Fixture, RESTORE_CONTAINERS, identify, own_name};
 use crate::model::{Claim, Etcd, Meta, Pod, PodPhase};
 
-/// Stands for a pod's name in the answer from `bootMemberClientEndpoint`.
-pub const BOOT_MEMBER: &str = "(boot member)";
+/// Where a member is asked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Endpoint {
+    /// `bootMemberClientEndpoint`.
+    BootMember,
+    Pod(String),
+}
+
+impl Endpoint {
+    pub(super) fn is_pod(&self, name: &str) -> bool {
+        matches!(self, Self::Pod(own) if own == name)
+    }
+}
 
 /// The objects are from the API server itself, and are those that the cluster owns.
 #[derive(Debug, Default)]
@@ -20,17 +35,35 @@ pub struct View {
     pub pods: Vec<MemberPod>,
     pub claims: Vec<Claim>,
     /// Its Services and its PodDisruptionBudget.
-    pub fixtures: Vec<Value>,
-    /// Each object that has its name or its labels, and belongs to another, as `Kind name`.
-    pub foreign: Vec<String>,
+    pub fixtures: Vec<Fixture>,
+    /// Each object that has its name or its labels, and belongs to another, by kind and name.
+    pub foreign: Vec<(&'static str, String)>,
     /// Why the rest could not be read.
     pub obstacle: Option<String>,
-    /// By the name of each pod that has an address.
-    pub answers: BTreeMap<String, Result<Answer, String>>,
+    /// From each pod that has an address, and from a boot member.
+    pub answers: BTreeMap<Endpoint, Result<Answer, String>>,
     /// Why the last step failed, if it did.
     pub failure: Option<String>,
     /// The last job that ended, with the snapshot's checksum.
     pub ended: Option<(Job, Result<String, String>)>,
+}
+
+/// Work that takes too long to hold up the members. It is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    /// The snapshot's.
+    pub name: String,
+    /// The member to save it from. Without one, it is only verified.
+    pub source: Option<Endpoint>,
+    /// It tells one request for a restore from the next.
+    pub request: Option<String>,
+}
+
+impl Job {
+    /// Its source may change while it runs.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.name, &self.request) == (&other.name, &other.request)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +84,8 @@ pub struct MemberPod {
     pub expects: BTreeSet<String>,
     /// What Kubernetes says keeps it from running.
     pub problem: Option<String>,
+    /// An init container of a restore keeps failing.
+    pub restore_fails: bool,
 }
 
 /// What one member says.
@@ -94,16 +129,20 @@ impl View {
     }
 
     pub(super) fn clash(&self) -> Option<String> {
-        let others = crate::text::some_of(&self.foreign, ", ");
+        let others = crate::text::some_of(
+            self.foreign.iter().map(|(kind, name)| format!("{kind} {name}")),
+            ", ",
+        );
         (!others.is_empty()).then(|| {
             format!("these have the cluster's name or labels, and are not its own: {others}")
         })
     }
 
-    /// Why the pod's etcd is not healthy.
-    pub(super) fn health_problem(&self, name: &str) -> String {
-        let pod = self.pod(name);
-        match (pod.and_then(|pod| pod.problem.as_ref()), self.answers.get(name)) {
+    /// Why a member is not healthy. With no name, it is the boot member.
+    pub(super) fn health_problem(&self, name: Option<&str>) -> String {
+        let pod = name.and_then(|name| self.pod(name));
+        let endpoint = name.map_or(Endpoint::BootMember, |name| Endpoint::Pod(name.to_owned()));
+        match (pod.and_then(|pod| pod.problem.as_ref()), self.answers.get(&endpoint)) {
             _ if pod.is_some_and(|pod| pod.terminating) => "its pod is being deleted".to_owned(),
             (Some(problem), _) | (_, Some(Err(problem))) => problem.clone(),
             (_, Some(Ok(_))) => "it has no quorum, or is of another cluster".to_owned(),
@@ -118,10 +157,7 @@ pub fn boot_endpoint(cluster: &Etcd) -> Option<&str> {
     let policy = cluster.object.spec.self_hosted.as_ref()?;
     let is_gone = cluster.object.status.as_ref().is_some_and(|status| {
         !status.roster.is_empty()
-            && status
-                .roster
-                .iter()
-                .all(|it| super::roster::own_name(cluster, &it.peer_urls).is_some())
+            && status.roster.iter().all(|it| own_name(cluster, &it.peer_urls).is_some())
     });
     policy.boot_member_client_endpoint.as_deref().filter(|url| !url.is_empty() && !is_gone)
 }
@@ -153,7 +189,10 @@ impl From<core::Pod> for MemberPod {
                     || it.last_state.as_ref().is_some_and(|state| state.terminated.is_some())
             }),
             problem: problem_of(&status),
-            address: status.pod_ip,
+            restore_fails: waiting_containers(&status).next().is_some_and(|(name, reason)| {
+                RESTORE_CONTAINERS.contains(&name) && reason == "CrashLoopBackOff"
+            }),
+            address: status.pod_ip.clone(),
             meta: record.meta,
             version,
             revision,
@@ -165,35 +204,45 @@ impl From<core::Pod> for MemberPod {
 fn problem_of(status: &core::PodStatus) -> Option<String> {
     let mut conditions = status.conditions.iter().flatten();
     let unscheduled = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False");
-    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let stuck = containers.flatten().find_map(|container| {
-        let reason = container.state.as_ref()?.waiting.as_ref()?.reason.as_ref()?;
-        (reason != "PodInitializing")
-            .then(|| format!("its container {} waits: {reason}", container.name))
-    });
+    let stuck = waiting_containers(status).next();
+    let stuck = stuck.map(|(name, reason)| format!("its container {name} waits: {reason}"));
     unscheduled.and_then(|it| it.message.clone()).or(stuck)
+}
+
+/// The containers that wait for something other than their turn, each with the kubelet's reason.
+fn waiting_containers(status: &core::PodStatus) -> impl Iterator<Item = (&str, &str)> {
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let reasons = containers.flatten().filter_map(|it| {
+        Some((&*it.name, it.state.as_ref()?.waiting.as_ref()?.reason.as_deref()?))
+    });
+    reasons.filter(|(_, reason)| *reason != "PodInitializing")
 }
 
 impl View {
     /// Keeps the objects that the cluster owns, and notes the names of the others.
-    pub fn take_in<'a>(
+    pub fn take_in(
         &mut self,
         pods: Vec<core::Pod>,
         claims: Vec<core::PersistentVolumeClaim>,
-        fixtures: impl Iterator<Item = (&'a str, DynamicObject)>,
+        services: Vec<core::Service>,
+        pdb: Option<PodDisruptionBudget>,
     ) {
-        let mut is_own = |kind: &str, meta: &ObjectMeta| {
-            let mut owners = meta.owner_references.iter().flatten();
+        self.pods = self.own(pods).map(Into::into).collect();
+        self.claims = self.own(claims).map(Into::into).collect();
+        self.fixtures = self.own(services).map(|it| Fixture::Service(it.into())).collect();
+        let pdb = self.own(pdb).next();
+        self.fixtures.extend(pdb.map(|it| Fixture::Pdb(it.into())));
+    }
+
+    fn own<K: Metadata<Ty = ObjectMeta>>(
+        &mut self,
+        objects: impl IntoIterator<Item = K>,
+    ) -> impl Iterator<Item = K> {
+        objects.into_iter().filter(|object| {
+            let mut owners = object.metadata().owner_references.iter().flatten();
             let is_own = owners.any(|owner| *owner.uid == *self.cluster.meta.uid);
-            self.foreign
-                .extend(meta.name.iter().filter(|_| !is_own).map(|name| format!("{kind} {name}")));
+            self.foreign.extend((!is_own).then(|| identify(object)));
             is_own
-        };
-        self.pods =
-            pods.into_iter().filter(|it| is_own("Pod", &it.metadata)).map(Into::into).collect();
-        let claims = claims.into_iter().filter(|it| is_own("PersistentVolumeClaim", &it.metadata));
-        self.claims = claims.map(Into::into).collect();
-        let fixtures = fixtures.filter(|(kind, it)| is_own(kind, &it.metadata));
-        self.fixtures = fixtures.map(|(_, it)| serde_json::json!(it)).collect();
+        })
     }
 }

@@ -167,7 +167,7 @@ impl DisruptionBudget {
         }
     }
 
-    /// The kind, the namespace and the name that its own name stands for.
+    /// Spells out the `namespace/name`, or the bare name, by which users and indexes name a budget.
     pub fn reference(name: &str) -> BudgetReference {
         let (kind, (namespace, name)) = match name.split_once('/') {
             Some(parts) => (ApplicationDisruptionBudget::KIND, parts),

@@ -15,9 +15,6 @@ use super::{
 };
 use crate::{Timestamp, text, time::TimeExt};
 
-/// The label by which a Deployment's ReplicaSet knows its pods.
-pub const TEMPLATE_HASH: &str = "pod-template-hash";
-
 /// The API server does not limit the parts of an owner reference, and they go into our statuses.
 const LONGEST_NAME: usize = 253;
 

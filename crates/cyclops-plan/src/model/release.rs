@@ -4,7 +4,10 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
-use super::{Name, TEMPLATE_HASH, annotation};
+use super::{Name, annotation};
+
+/// The label by which a Deployment's ReplicaSet knows its pods.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
 /// What a pod that we have taken out of its ReplicaSet says of that. It then has no owner.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,15 +1,22 @@
 //! Which pools are served, and with whose keys.
 
-use cyclops_api::{Validate, cyclops::v1alpha1::RKEMachinePool};
-
-use cyclops_api::kube::core::{GroupVersion, GroupVersionKind};
+use cyclops_api::{
+    Validate,
+    cyclops::v1alpha1::{MachinePoolStatus, RKEMachinePool},
+    kube::core::{GroupVersion, GroupVersionKind},
+};
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{Settings, pool::stored};
+use super::Settings;
 use crate::{Snapshot, model::PoolSet, text};
 
 /// The one kind of `machineConfigRef` that is served.
 pub const GROUP_KIND: &str = "AutoScalingGroup";
+
+pub(super) fn stored(set: &PoolSet, pool: &RKEMachinePool) -> MachinePoolStatus {
+    let found = set.status.pools.iter().find(|it| it.name == pool.name);
+    found.cloned().unwrap_or_default().with_name(&pool.name)
+}
 
 fn group_of(pool: &RKEMachinePool) -> Option<&str> {
     let reference = &pool.machine_config_ref;

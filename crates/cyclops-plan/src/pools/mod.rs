@@ -107,6 +107,14 @@ pub fn is_ready(status: &serde_json::Value) -> bool {
         || conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
+/// What one pool needs.
+#[derive(Default)]
+struct Outcome {
+    steps: Vec<Step>,
+    /// What the pool waits for, and what is amiss.
+    notes: Vec<String>,
+}
+
 /// A deletion cannot be taken back, and the version that stored the request would roll it back.
 fn is_frozen(snapshot: &Snapshot, request: &str) -> bool {
     snapshot.requests.get(request).is_some_and(|it| it.problem().is_some())
@@ -146,7 +154,7 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
                 status
             }
             Err(problem) => {
-                pool::stored(set, spec).with_message(crate::text::clipped(problem.clone()))
+                admission::stored(set, spec).with_message(crate::text::clipped(problem.clone()))
             }
         })
         .collect();

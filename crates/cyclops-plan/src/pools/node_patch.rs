@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Step, pool::Pool, work::Outcome};
+use super::{Outcome, Step, pool::Pool};
 use crate::{
     model::{Meta, Node, PodPhase, Residence},
     text,

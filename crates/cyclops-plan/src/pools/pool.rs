@@ -2,10 +2,13 @@
 
 use cyclops_api::cyclops::v1alpha1::{MachinePoolStatus, RKEMachinePool, Rollout};
 
-use super::{CloudGroup, Settings, View, admission};
+use super::{
+    CloudGroup, Settings, View,
+    admission::{self, stored},
+};
 use crate::{
     Snapshot, Timestamp,
-    model::{MemberState, Node, PoolSet},
+    model::{MemberState, Node},
     text,
     time::TimeExt,
 };
@@ -65,11 +68,6 @@ impl Machine<'_> {
     pub(super) fn name(&self) -> &str {
         self.node.map_or(self.instance, |node| &node.meta.name)
     }
-}
-
-pub(super) fn stored(set: &PoolSet, pool: &RKEMachinePool) -> MachinePoolStatus {
-    let found = set.status.pools.iter().find(|it| it.name == pool.name);
-    found.cloned().unwrap_or_default().with_name(&pool.name)
 }
 
 pub(super) fn count<T>(items: impl IntoIterator<Item = T>) -> u32 {

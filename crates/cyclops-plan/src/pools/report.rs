@@ -3,10 +3,9 @@
 use cyclops_api::cyclops::v1alpha1::{MachinePoolSetStatus, MachinePoolStatus};
 
 use super::{
-    Step, View, node_patch,
+    Outcome, Step, View, node_patch,
     pool::{Pool, count},
     support,
-    work::Outcome,
 };
 use crate::{Timestamp, condition, text};
 

@@ -8,7 +8,7 @@ use cyclops_api::{
 };
 
 use super::{
-    CloudGroup, Step, node_patch,
+    CloudGroup, Outcome, Step, node_patch,
     pool::{Machine, Pool, count},
     request::{PURPOSES, Purpose, ended},
     tiers::Tiers,
@@ -17,13 +17,6 @@ use crate::{model::Request, snapshot::CLOUD_LAG, text, time::TimeExt};
 
 /// A bad image would otherwise be launched and rolled back without pause.
 const RETRIED_AFTER: Duration = Duration::from_mins(30);
-
-#[derive(Default)]
-pub(super) struct Outcome {
-    pub(super) steps: Vec<Step>,
-    /// What the pool waits for, and what is amiss.
-    pub(super) notes: Vec<String>,
-}
 
 /// `Ok(None)` means that there is nothing of the kind to do. An error is what it waits for.
 type Next = Result<Option<Step>, String>;

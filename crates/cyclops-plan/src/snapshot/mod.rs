@@ -134,15 +134,11 @@ impl Observation {
             Kind::Cycle => Self::Cycle(Box::new(Change::FoundGone { key, uid })),
             Kind::Node => Self::Node(Change::FoundGone { key, uid }),
             Kind::Disruption => Self::Disruption(Box::new(Change::FoundGone { key, uid })),
-            Kind::Budget => Self::of_budget(Change::FoundGone { key, uid }),
+            Kind::ApplicationBudget => {
+                Self::ApplicationBudget(Box::new(Change::FoundGone { key, uid }))
+            }
+            Kind::NodeBudget => Self::NodeBudget(Box::new(Change::FoundGone { key, uid })),
         }
-    }
-
-    /// News of one disruption budget, of either kind.
-    pub fn of_budget(change: Change<DisruptionBudget>) -> Self {
-        let is_of_nodes =
-            change.key().is_some_and(|name| DisruptionBudget::reference(name).namespace.is_empty());
-        (if is_of_nodes { Self::NodeBudget } else { Self::ApplicationBudget })(Box::new(change))
     }
 }
 

@@ -24,7 +24,7 @@ use crate::judge::Fact;
 type Reply = Result<Option<Observation>, Failure>;
 
 fn fail<T>(kind: FailureKind, message: &str) -> Result<T, Failure> {
-    Err(Failure { kind, message: message.to_owned() })
+    Err(Failure::new(kind, message.to_owned()))
 }
 
 fn confirm(holds: bool) -> Reply {
@@ -79,7 +79,7 @@ impl World {
                         .insert(OVERRIDE_BUDGETS.into(), budgets);
                 })
             }
-            ClusterCall::WriteBudgetStatus { budget, status } => self
+            ClusterCall::WriteBudgetStatus { budget, status, .. } => self
                 .update(&budget, |it: &mut DisruptionBudget| {
                     it.reported = Some(StatusDigest::of(&status))
                 }),
@@ -93,7 +93,9 @@ impl World {
                     Kind::Cycle => self.get::<Cycle>(&name),
                     Kind::Node => self.get::<Node>(&name),
                     Kind::Disruption => self.get::<Disruption>(&name),
-                    Kind::Budget => self.get::<DisruptionBudget>(&name),
+                    Kind::ApplicationBudget | Kind::NodeBudget => {
+                        self.get::<DisruptionBudget>(&name)
+                    }
                 };
                 Ok(found.or(uid.map(|uid| Observation::gone(kind, name, uid))))
             }
@@ -165,7 +167,9 @@ impl World {
                     return Ok(Some(Disruption::observation(Change::Replied(held))));
                 }
             }
-            Kind::Budget => return fail(FailureKind::Refused, "forbidden"),
+            Kind::ApplicationBudget | Kind::NodeBudget => {
+                return fail(FailureKind::Refused, "forbidden");
+            }
         }
         Ok(Some(Observation::gone(kind, object.name, object.uid)))
     }

@@ -128,10 +128,7 @@ impl World {
             Action::Http(call) => return self.endpoints.answer(call).map(|()| None),
         };
         answer.unwrap_or_else(|| {
-            Err(Failure {
-                kind: FailureKind::Unknown,
-                message: "the simulated provider never waits".into(),
-            })
+            Err(Failure::new(FailureKind::Unknown, "the simulated provider never waits"))
         })
     }
 }

@@ -74,12 +74,14 @@ impl World {
             200
         }) {
             0 => {
-                return Err(Failure {
-                    kind: FailureKind::Unknown,
-                    message: "no answer: timed out".into(),
-                });
+                return Err(Failure::new(FailureKind::Unknown, "no answer: timed out"));
             }
-            code if !call.accepts(code) => return Err(call.refusal(code, Some(7), "not in sync")),
+            code if !call.accepts(code) => {
+                return Err(Failure::new(
+                    FailureKind::Refused,
+                    call.refusal(code, Some(7), "not in sync"),
+                ));
+            }
             _ => {}
         }
         match call.kind {

@@ -202,12 +202,8 @@ impl World {
         let (life, latency) = (self.operator.life, self.some_time(LATENCY));
         let delay = self.hooks.delay_of(&action);
         self.after(latency, move |world| {
-            let unknown = || {
-                Err(Failure {
-                    kind: FailureKind::Unknown,
-                    message: "no answer: the connection was reset".into(),
-                })
-            };
+            let unknown =
+                || Err(Failure::new(FailureKind::Unknown, "no answer: the connection was reset"));
             let is_down = world.faults.outage.is_some_and(|affects| affects(&action))
                 || (world.is_cut_off && matches!(action, Action::Cluster(_)));
             let mut result = if is_down || world.chance(world.faults.error_share) {

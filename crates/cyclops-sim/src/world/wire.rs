@@ -34,7 +34,7 @@ pub(super) fn patched<T: Serialize + DeserializeOwned>(
     let mut object = json!(object);
     json_patch::merge(&mut object, patch);
     serde_json::from_value(object)
-        .map_err(|error| Failure { kind: FailureKind::Refused, message: error.to_string() })
+        .map_err(|error| Failure::new(FailureKind::Refused, error.to_string()))
 }
 
 pub(super) fn metadata(meta: &Meta, namespace: &str) -> ObjectMeta {

@@ -108,7 +108,7 @@ impl<'a> Report<'a> {
         self.status != self.request.status
     }
 
-    fn is_due(&self, pass: &mut Pass<'_>, subject: &Subject) -> bool {
+    fn check_due(&self, pass: &mut Pass<'_>, subject: &Subject) -> bool {
         let calls = &pass.snapshot.calls;
         let written = calls.get(subject).map(|call| call.ended);
         let records =
@@ -144,7 +144,7 @@ impl<'a> Report<'a> {
             || from.message != to.message;
         // Each write would hold up the next start, and the start will change the status anyway.
         let is_starting = pass.effects.is_running(&Subject::Starts(self.request.meta.name.clone()));
-        if self.has_changed() && !is_starting && (is_urgent || self.is_due(pass, &subject)) {
+        if self.has_changed() && !is_starting && (is_urgent || self.check_due(pass, &subject)) {
             let write = ClusterCall::WriteRequestStatus {
                 request: self.request.meta.clone(),
                 from: Box::new(from.clone()),

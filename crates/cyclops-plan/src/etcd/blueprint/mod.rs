@@ -4,21 +4,19 @@ mod placement;
 mod restore;
 
 use cyclops_api::etcd::v1beta2::{PodPolicy, SnapshotOperation, TLSPolicy, keys};
-use serde_json::{Value, json};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::util::intstr::IntOrString};
+use serde_json::json;
 
 use super::{
     Location, MemberPod,
-    fixtures::{MEMBER_LABEL, owned},
+    objects::{CLIENT_PORT, CONTAINER, MEMBER_LABEL, MemberObjects, PEER_PORT, map, owned},
     roster::Roster,
     version::Version,
 };
-use crate::{Timestamp, json::JsonExt, model::Etcd, text};
+use crate::{Timestamp, model::Etcd, text};
 
-pub const CLIENT_PORT: u16 = 2379;
-pub(super) const PEER_PORT: u16 = 2380;
 const METRICS_PORT: u16 = 2381;
 
-pub(super) const CONTAINER: &str = "etcd";
 const VOLUME: &str = "/var/etcd";
 const DATA: &str = "/var/etcd/data";
 
@@ -178,73 +176,75 @@ impl<'a> Blueprint<'a> {
         vec![format!("--initial-cluster={}", others.chain([own]).collect::<Vec<_>>().join(","))]
     }
 
-    /// Its claim, if it is to get one, and its pod.
     pub(super) fn member(
         &self,
         name: &str,
         origin: &Origin<'_>,
         roster: &Roster<'_>,
         avoid: &[&str],
-    ) -> Vec<Value> {
+    ) -> Box<MemberObjects> {
         let is_revived = matches!(origin, Origin::Own { .. });
-        let claim = self
-            .policy
-            .persistent_volume_claim_spec
-            .as_ref()
-            .filter(|_| !is_revived && !self.is_self_hosted());
-        let mut data = if self.is_self_hosted() {
+        let claim = self.policy.persistent_volume_claim_spec.clone();
+        let claim = claim.filter(|_| !is_revived && !self.is_self_hosted());
+        let mut data = core::Volume { name: "etcd-data".to_owned(), ..Default::default() };
+        if self.is_self_hosted() {
             let path = format!("{VOLUME}/{}-{name}", self.cluster.namespace);
-            json!({ "hostPath": { "path": path, "type": "DirectoryOrCreate" } })
+            data.host_path = Some(core::HostPathVolumeSource {
+                path,
+                type_: Some("DirectoryOrCreate".to_owned()),
+            });
         } else if is_revived || claim.is_some() {
-            json!({ "persistentVolumeClaim": { "claimName": name } })
+            data.persistent_volume_claim.get_or_insert_default().claim_name = name.into();
         } else {
-            json!({ "emptyDir": {} })
-        };
-        *data.field("name") = "etcd-data".into();
-        let secrets = self
-            .secrets()
-            .map(|(name, secret, _)| json!({ "name": name, "secret": { "secretName": secret } }));
+            data.empty_dir.get_or_insert_default();
+        }
+        let secrets = self.secrets().map(|(name, secret, _)| {
+            let mut volume = core::Volume { name: name.to_owned(), ..Default::default() };
+            volume.secret.get_or_insert_default().secret_name = Some(secret.to_owned());
+            volume
+        });
 
         let bootstrap = self.bootstrap_flags(name, origin, roster);
-        let mut first = vec![self.await_dns(name)];
-        first.extend(self.restore(name, origin, &bootstrap));
-        let mut spec = json!({
-            "hostname": name,
-            "subdomain": self.cluster.meta.name,
-            "restartPolicy": "Always",
-            "automountServiceAccountToken": self.policy.automount_service_account_token.unwrap_or(false),
+        let spec = core::PodSpec {
+            hostname: Some(name.to_owned()),
+            subdomain: Some(self.cluster.meta.name.to_string()),
+            restart_policy: Some("Always".to_owned()),
+            automount_service_account_token: self
+                .policy
+                .automount_service_account_token
+                .or(Some(false)),
             // A Service named etcd would set variables that etcd takes for its own.
-            "enableServiceLinks": false,
-            "securityContext": self.security_context(),
-            "initContainers": first,
-            "containers": [self.etcd(name, origin, bootstrap)],
-            "volumes": std::iter::once(data).chain(secrets).collect::<Value>(),
+            enable_service_links: Some(false),
+            security_context: Some(self.security_context()),
+            init_containers: Some(
+                [vec![self.await_dns(name)], self.restore(name, origin, &bootstrap)].concat(),
+            ),
+            containers: vec![self.etcd(name, origin, bootstrap)],
+            volumes: Some([data].into_iter().chain(secrets).collect()),
+            ..self.placement(origin, avoid)
+        };
+        let metadata = owned(self.cluster, name);
+        let claim = claim.map(|spec| core::PersistentVolumeClaim {
+            metadata,
+            spec: Some(spec),
+            status: None,
         });
-        self.place(&mut spec, origin, avoid);
-
-        let claim = claim
-            .map(|spec| owned(self.cluster, ("v1", "PersistentVolumeClaim"), name, json!(spec)));
-        claim.into_iter().chain([self.pod(name, spec)]).collect()
+        Box::new((claim, self.pod(name, spec)))
     }
 
-    fn pod(&self, name: &str, spec: Value) -> Value {
-        let mut pod = owned(self.cluster, ("v1", "Pod"), name, spec);
-        let metadata = pod.field("metadata");
-        for (key, value) in &self.policy.labels {
-            *metadata.field("labels").field(key) = value.as_str().into();
-        }
-        *metadata.field("labels").field(MEMBER_LABEL) = name.into();
-        *metadata.field("annotations") = json!(self.policy.annotations);
-        *metadata.field("annotations").field(keys::VERSION) = self.version.as_str().into();
-        *metadata.field("annotations").field(keys::REVISION) = self.revision.as_str().into();
+    fn pod(&self, name: &str, spec: core::PodSpec) -> core::Pod {
+        let mut metadata = owned(self.cluster, name);
+        let labels = self.policy.labels.clone().into_iter().chain(map([(MEMBER_LABEL, name)]));
+        metadata.labels.get_or_insert_default().extend(labels);
+        let annotations = metadata.annotations.insert(self.policy.annotations.clone());
+        annotations.extend(map([(keys::VERSION, &self.version), (keys::REVISION, &self.revision)]));
         if self.is_self_hosted() {
-            *metadata.field("annotations").field("checkpointer.alpha.coreos.com/checkpoint") =
-                "true".into();
+            annotations.extend(map([("checkpointer.alpha.coreos.com/checkpoint", "true")]));
         }
-        pod
+        core::Pod { metadata, spec: Some(spec), status: None }
     }
 
-    /// Each with the name of its volume before it, and its path after.
+    /// Each Secret, between the name of its volume and its path.
     fn secrets(&self) -> impl Iterator<Item = (&'static str, &str, &'static str)> {
         let all = [
             ("member-peer-tls", self.tls.peer_secret(), PEER_TLS),
@@ -255,39 +255,57 @@ impl<'a> Blueprint<'a> {
     }
 
     /// The spec's, with what the restricted level needs wherever that is silent.
-    fn security_context(&self) -> Value {
+    fn security_context(&self) -> core::PodSecurityContext {
         let mut context = self.policy.security_context.clone().unwrap_or_default();
         // The kubelet makes a host's folder for root alone.
         let user = *context.run_as_user.get_or_insert(if self.is_self_hosted() { 0 } else { USER });
         context.run_as_non_root.get_or_insert(user != 0);
         context.fs_group.get_or_insert(user);
-        context.seccomp_profile.get_or_insert_with(|| k8s_openapi::api::core::v1::SeccompProfile {
+        context.seccomp_profile.get_or_insert_with(|| core::SeccompProfile {
             type_: "RuntimeDefault".to_owned(),
             localhost_profile: None,
         });
-        json!(context)
+        context
     }
 
-    fn container(&self, name: &str, image: &str, command: &[impl serde::Serialize]) -> Value {
-        json!({
-            "name": name,
-            "image": image,
-            "command": command,
-            "resources": self.policy.resources,
-            "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
-            "volumeMounts": [{ "name": "etcd-data", "mountPath": VOLUME }],
-        })
+    fn container(
+        &self,
+        name: &str,
+        image: &str,
+        command: Vec<String>,
+        env: Vec<core::EnvVar>,
+    ) -> core::Container {
+        let capabilities =
+            Some(core::Capabilities { add: None, drop: Some(vec!["ALL".to_owned()]) });
+        core::Container {
+            name: name.to_owned(),
+            image: Some(image.to_owned()),
+            command: Some(command),
+            env: Some(env),
+            resources: self.policy.resources.clone(),
+            security_context: Some(core::SecurityContext {
+                allow_privilege_escalation: Some(false),
+                capabilities,
+                ..Default::default()
+            }),
+            volume_mounts: Some(vec![mount("etcd-data", VOLUME, None)]),
+            ..Default::default()
+        }
     }
 
     /// Users' text reaches the script only as variables.
-    fn script(&self, name: &str, image: &str, script: &str, variables: &[(&str, &str)]) -> Value {
-        let mut container = self.container(name, image, &["/bin/sh", "-c", script]);
-        *container.field("env") =
-            variables.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
-        container
+    fn script(
+        &self,
+        name: &str,
+        image: &str,
+        script: &str,
+        env: &[(&str, &str)],
+    ) -> core::Container {
+        let command = ["/bin/sh", "-c", script].map(str::to_owned).into();
+        self.container(name, image, command, env.iter().copied().map(variable).collect())
     }
 
-    fn await_dns(&self, name: &str) -> Value {
+    fn await_dns(&self, name: &str) -> core::Container {
         let (host, limit) = (
             host_of(self.cluster, name),
             self.policy.dns_timeout_in_second.unwrap_or(0).to_string(),
@@ -300,39 +318,53 @@ impl<'a> Blueprint<'a> {
         )
     }
 
-    /// It has no liveness probe: a member that lacks a quorum is not helped by a restart.
-    fn etcd(&self, name: &str, origin: &Origin<'_>, bootstrap: Vec<String>) -> Value {
+    /// The container has no liveness probe: a member that lacks a quorum is not helped by a restart.
+    fn etcd(&self, name: &str, origin: &Origin<'_>, bootstrap: Vec<String>) -> core::Container {
         let state = if matches!(origin, Origin::Nothing) { "new" } else { "existing" };
         let (program, state) =
             ("/usr/local/bin/etcd".to_owned(), format!("--initial-cluster-state={state}"));
         let command = [vec![program], self.member_flags(name), bootstrap, vec![state]].concat();
-        let mut container = self.container(CONTAINER, &self.image(), &command);
         let own = &self.policy.etcd_env;
-        let defaults = (QUIET_RETURN.iter())
-            .filter(|(name, _)| own.iter().all(|it| it.name != *name))
-            .map(|(name, value)| json!({ "name": name, "value": value }));
-        *container.field("env") = own.iter().map(|it| json!(it)).chain(defaults).collect();
-        *container.field("readinessProbe") = if Version::read(&self.version).has_metrics_port() {
-            json!({ "httpGet": { "path": "/health?exclude=NOSPACE", "port": METRICS_PORT }, "periodSeconds": 5, "timeoutSeconds": 5 })
+        let defaults =
+            QUIET_RETURN.into_iter().filter(|(name, _)| own.iter().all(|it| it.name != *name));
+        let env = own.iter().cloned().chain(defaults.map(variable)).collect();
+
+        let mut probe = core::Probe { period_seconds: Some(5), ..Default::default() };
+        if Version::read(&self.version).has_metrics_port() {
+            let get = probe.http_get.get_or_insert_default();
+            (get.path, get.port) =
+                (Some("/health?exclude=NOSPACE".into()), IntOrString::Int(METRICS_PORT.into()));
+            probe.timeout_seconds = Some(5);
         } else {
-            json!({ "tcpSocket": { "port": CLIENT_PORT }, "periodSeconds": 5 })
+            probe.tcp_socket.get_or_insert_default().port = IntOrString::Int(CLIENT_PORT.into());
+        }
+        let port = |(name, port): (&str, u16)| core::ContainerPort {
+            name: Some(name.to_owned()),
+            container_port: port.into(),
+            ..Default::default()
         };
-        if self.is_self_hosted() {
-            if let Some(path) = container.pointer_mut("/volumeMounts/0/mountPath") {
-                *path = DATA.into();
-            }
-        } else {
-            *container.field("ports") = json!([
-                { "name": "client", "containerPort": CLIENT_PORT },
-                { "name": "server", "containerPort": PEER_PORT },
-            ]);
+        let ports = [("client", CLIENT_PORT), ("server", PEER_PORT)].map(port);
+        let data = mount("etcd-data", if self.is_self_hosted() { DATA } else { VOLUME }, None);
+        let secrets = self.secrets().map(|(name, _, path)| mount(name, path, Some(true)));
+        core::Container {
+            readiness_probe: Some(probe),
+            ports: (!self.is_self_hosted()).then(|| ports.into()),
+            volume_mounts: Some([data].into_iter().chain(secrets).collect()),
+            ..self.container(CONTAINER, &self.image(), command, env)
         }
-        if let Value::Array(mounts) = container.field("volumeMounts") {
-            mounts.extend(self.secrets().map(
-                |(name, _, path)| json!({ "name": name, "mountPath": path, "readOnly": true }),
-            ));
-        }
-        container
+    }
+}
+
+fn variable((name, value): (&str, &str)) -> core::EnvVar {
+    core::EnvVar { name: name.to_owned(), value: Some(value.to_owned()), value_from: None }
+}
+
+fn mount(name: &str, path: &str, read_only: Option<bool>) -> core::VolumeMount {
+    core::VolumeMount {
+        name: name.into(),
+        mount_path: path.into(),
+        read_only,
+        ..Default::default()
     }
 }
 

@@ -1,9 +1,13 @@
 //! Which nodes a member's pod may go to.
 
-use serde_json::{Value, json};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::LabelSelector};
 
 use super::{Blueprint, Origin};
-use crate::{Snapshot, json::JsonExt, model::Node};
+use crate::{
+    Snapshot,
+    etcd::objects::map,
+    model::{HOSTNAME, Node},
+};
 
 impl Blueprint<'_> {
     /// The nodes that its `nodeSelector` matches.
@@ -26,57 +30,74 @@ impl Blueprint<'_> {
         })
     }
 
-    pub(super) fn place(&self, spec: &mut Value, origin: &Origin<'_>, avoid: &[&str]) {
-        *spec.field("nodeSelector") = json!(self.policy.node_selector);
-        *spec.field("tolerations") = json!(self.policy.tolerations);
-        *spec.field("affinity") = json!(self.policy.affinity);
+    /// The fields of a pod's spec that say where it may run.
+    pub(super) fn placement(&self, origin: &Origin<'_>, avoid: &[&str]) -> core::PodSpec {
+        let mut spec = core::PodSpec {
+            node_selector: Some(self.policy.node_selector.clone()),
+            tolerations: Some(self.policy.tolerations.clone()),
+            affinity: self.policy.affinity.clone(),
+            ..Default::default()
+        };
         if let Some(spread) = self.spread() {
-            *spec.field("affinity").field("podAntiAffinity") = spread;
+            spec.affinity.get_or_insert_default().pod_anti_affinity = Some(spread);
         }
         if self.is_self_hosted() {
-            *spec.field("hostNetwork") = true.into();
-            *spec.field("dnsPolicy") = "ClusterFirstWithHostNet".into();
+            (spec.host_network, spec.dns_policy) =
+                (Some(true), Some("ClusterFirstWithHostNet".into()));
             if let Origin::Own { node } = origin {
-                *spec.field("nodeName") = json!(node);
+                spec.node_name = node.map(str::to_owned);
             }
         }
         if !avoid.is_empty() {
-            keep_off(spec.field("affinity").field("nodeAffinity"), avoid);
+            keep_off(
+                spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default(),
+                avoid,
+            );
         }
+        spec
     }
 
-    /// Unless the spec's own affinity stands.
-    fn spread(&self) -> Option<Value> {
-        let apart = |labels| json!({ "labelSelector": { "matchLabels": labels }, "topologyKey": "kubernetes.io/hostname" });
-        let required =
-            |labels| json!({ "requiredDuringSchedulingIgnoredDuringExecution": [apart(labels)] });
-        let siblings = json!({ "etcd_cluster": self.cluster.meta.name });
-        if self.is_self_hosted() {
-            // Any two would want the same ports of the host.
-            Some(required(json!({ "app": "etcd" })))
-        } else if self.policy.affinity.is_some() {
-            None
-        } else if self.policy.anti_affinity {
-            Some(required(siblings))
+    /// Keeps members apart, unless the spec's own affinity stands.
+    fn spread(&self) -> Option<core::PodAntiAffinity> {
+        // Any two self-hosted members would want the same ports of the host.
+        let label = if self.is_self_hosted() {
+            ("app", "etcd")
         } else {
-            let preference = json!({ "weight": 100, "podAffinityTerm": apart(siblings) });
-            Some(json!({ "preferredDuringSchedulingIgnoredDuringExecution": [preference] }))
+            ("etcd_cluster", &*self.cluster.meta.name)
+        };
+        let apart = core::PodAffinityTerm {
+            label_selector: Some(LabelSelector {
+                match_labels: Some(map([label])),
+                match_expressions: None,
+            }),
+            topology_key: HOSTNAME.to_owned(),
+            ..Default::default()
+        };
+        let mut spread = core::PodAntiAffinity::default();
+        if self.is_self_hosted() || self.policy.anti_affinity {
+            spread.required_during_scheduling_ignored_during_execution = Some(vec![apart]);
+        } else {
+            let preference =
+                core::WeightedPodAffinityTerm { weight: 100, pod_affinity_term: apart };
+            spread.preferred_during_scheduling_ignored_during_execution = Some(vec![preference]);
         }
+        (self.is_self_hosted() || self.policy.affinity.is_none()).then_some(spread)
     }
 }
 
 /// A node need match only one term, so each gets the condition.
-fn keep_off(affinity: &mut Value, nodes: &[&str]) {
-    let terms =
-        affinity.field("requiredDuringSchedulingIgnoredDuringExecution").field("nodeSelectorTerms");
-    if terms.is_null() {
-        *terms = json!([{}]);
-    }
-    for term in terms.as_array_mut().into_iter().flatten() {
-        let others = nodes
-            .iter()
-            .map(|node| json!({ "key": "metadata.name", "operator": "NotIn", "values": [node] }));
-        let own = term["matchFields"].as_array().into_iter().flatten().cloned();
-        *term.field("matchFields") = own.chain(others).collect();
+fn keep_off(affinity: &mut core::NodeAffinity, nodes: &[&str]) {
+    let any =
+        || core::NodeSelector { node_selector_terms: vec![core::NodeSelectorTerm::default()] };
+    let required =
+        affinity.required_during_scheduling_ignored_during_execution.get_or_insert_with(any);
+    for term in &mut required.node_selector_terms {
+        term.match_fields.get_or_insert_default().extend(nodes.iter().map(|node| {
+            core::NodeSelectorRequirement {
+                key: "metadata.name".to_owned(),
+                operator: "NotIn".to_owned(),
+                values: Some(vec![(*node).to_owned()]),
+            }
+        }));
     }
 }

@@ -4,10 +4,10 @@
 //! its step with. So that step always has a file to read and a free folder to fill, and only the
 //! first result becomes the data.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1 as core;
 
-use super::{Blueprint, DATA, Origin};
-use crate::{etcd::version::Version, json::JsonExt};
+use super::{Blueprint, DATA, Origin, variable};
+use crate::etcd::{objects::RESTORE_CONTAINERS, version::Version};
 
 const FILE: &str = "/var/etcd/snapshot.db";
 const STAGE: &str = "/var/etcd/restored";
@@ -34,7 +34,7 @@ impl Blueprint<'_> {
         name: &str,
         origin: &Origin<'_>,
         bootstrap: &[String],
-    ) -> Vec<Value> {
+    ) -> Vec<core::Container> {
         let Origin::Snapshot { location, restore, fetch_image } = origin else { return Vec::new() };
         let (store, url) = (&location.store, location.url_of(&restore.name));
         let variables = [
@@ -46,14 +46,14 @@ impl Blueprint<'_> {
             ("CA", store.endpoint_ca.as_deref().unwrap_or_default()),
             ("INSECURE", if store.skip_ssl_verify { "--insecure" } else { "" }),
         ];
-        let mut fetch = self.script("fetch-snapshot", fetch_image, FETCH, &variables);
-        if let Value::Array(variables) = fetch.field("env") {
-            variables.extend([("ACCESS_KEY", "accessKey"), ("SECRET_KEY", "secretKey")].map(
-                |(name, key)| {
-                    let source = json!({ "name": store.credentials_secret, "key": key });
-                    json!({ "name": name, "valueFrom": { "secretKeyRef": source } })
-                },
-            ));
+        let [fetch, unpack, adopt] = RESTORE_CONTAINERS;
+        let mut fetch = self.script(fetch, fetch_image, FETCH, &variables);
+        for (name, key) in [("ACCESS_KEY", "accessKey"), ("SECRET_KEY", "secretKey")] {
+            let mut variable = core::EnvVar { name: name.to_owned(), ..Default::default() };
+            let source =
+                variable.value_from.get_or_insert_default().secret_key_ref.get_or_insert_default();
+            (source.name, source.key) = (store.credentials_secret.clone(), key.to_owned());
+            fetch.env.get_or_insert_default().push(variable);
         }
 
         let tool = if Version::read(&self.version).has_etcdutl() { "etcdutl" } else { "etcdctl" };
@@ -66,12 +66,9 @@ impl Blueprint<'_> {
             format!("--name={name}"),
             format!("--initial-advertise-peer-urls={}", self.peer_url(name)),
         ];
-        let mut unpack =
-            self.container("restore-snapshot", &self.image(), &[&own, bootstrap].concat());
-        *unpack.field("env") = json!([{ "name": "ETCDCTL_API", "value": "3" }]);
-
-        let adopt =
-            self.script("adopt-snapshot", fetch_image, ADOPT, &[("STAGE", STAGE), ("DATA", DATA)]);
+        let env = vec![variable(("ETCDCTL_API", "3"))];
+        let unpack = self.container(unpack, &self.image(), [&own, bootstrap].concat(), env);
+        let adopt = self.script(adopt, fetch_image, ADOPT, &[("STAGE", STAGE), ("DATA", DATA)]);
         vec![fetch, unpack, adopt]
     }
 }

@@ -315,7 +315,7 @@ fn a_refused_version_is_not_given_to_members_that_come_back() {
     model.cluster.object.spec.version = Some("3.6.0".into());
     (model.pods, model.running) = Default::default();
     let Some((Step::Create(objects), _)) = model.decide().step else { panic!() };
-    assert_eq!(objects[0]["metadata"]["annotations"][keys::VERSION], "3.5.9");
+    assert_eq!(json!(objects.1)["metadata"]["annotations"][keys::VERSION], "3.5.9");
 }
 
 #[test]
@@ -323,4 +323,66 @@ fn claims_that_outlive_the_status_keep_an_empty_cluster_from_being_founded() {
     let mut model = settled(spec(3, "3.4.16", true));
     (model.pods, model.running, model.cluster.object.status) = Default::default();
     assert_eq!(model.decide().step, None);
+}
+#[test]
+fn zz_dump() {
+    let mut out = String::new();
+    let aff = json!({"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchFields":[{"key":"metadata.name","operator":"In","values":["a"]}]},{}]}}});
+    let tls =
+        json!({"static":{"member":{"peerSecret":"p","serverSecret":"s"},"operatorSecret":"o"}});
+    for extra in [
+        json!({}),
+        json!({"selfHosted":{}}),
+        json!({"TLS":tls}),
+        json!({"pod":{"antiAffinity":true,"labels":{"a":"b"},"annotations":{"c":"d"},"nodeSelector":{"x":"y"},"tolerations":[{"key":"k"}],"resources":{"limits":{"cpu":"1"}},"etcdEnv":[{"name":"ETCD_PRE_VOTE","value":"false"}],"persistentVolumeClaimSpec":{"storageClassName":"x"}}}),
+        json!({"pod":{"affinity":aff}}),
+    ] {
+        for version in ["3.2.13", "3.5.9"] {
+            let mut s = extra.clone();
+            s["size"] = 3.into();
+            s["version"] = version.into();
+            let mut model = Model::new(1, serde_json::from_value(s).unwrap());
+            let policy = json!({ "s3": { "bucket": "b", "credentialsSecret": "s" } });
+            model.cluster.object.metadata.annotations =
+                Some([(keys::SNAPSHOT_POLICY.to_owned(), policy.to_string())].into());
+            let view = View { cluster: model.cluster.clone(), ..View::default() };
+            let roster = Roster::observe(&view, &ClusterStatus::default(), model.now);
+            let (location, restore) = (Location::of(&model.cluster).unwrap(), Default::default());
+            for origin in [
+                blueprint::Origin::Nothing,
+                blueprint::Origin::Peers,
+                blueprint::Origin::Own { node: Some("n") },
+                blueprint::Origin::Snapshot {
+                    location: &location,
+                    restore: &restore,
+                    fetch_image: "f",
+                },
+            ] {
+                for avoid in [&[][..], &["u", "v"]] {
+                    out += &format!(
+                        "{}\n",
+                        json!(
+                            Blueprint::new(&model.cluster, version)
+                                .member("m", &origin, &roster, avoid)
+                        )
+                    );
+                }
+            }
+        }
+    }
+    let model = settled(spec(3, "3.5.9", true));
+    out += &format!(
+        "{}\n",
+        json!(
+            model
+                .fixtures
+                .values()
+                .map(|it| match it {
+                    Fixture::Pdb(it) => json!(it),
+                    Fixture::Service(it) => json!(it),
+                })
+                .collect::<Vec<_>>()
+        )
+    );
+    std::fs::write(std::env::var("DUMP").unwrap(), out).unwrap();
 }

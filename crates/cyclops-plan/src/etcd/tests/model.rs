@@ -6,14 +6,13 @@ use std::{
 };
 
 use cyclops_api::etcd::v1beta2::{ClusterSpec, EtcdCluster};
-use k8s_openapi::api::core::v1 as core;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Snapshot, Timestamp,
     etcd::{
-        Answer, Decision, Listed, MemberPod, Reconfiguration, Settings, Step, View, decide,
-        roster::own_name,
+        Answer, Decision, Endpoint, Fixture, Listed, MemberObjects, MemberPod, Reconfiguration,
+        Settings, Step, View, decide, objects::own_name,
     },
     model::{Binding, Claim, Etcd, Meta, Node, Volume},
     snapshot::{Change, Observation},
@@ -32,7 +31,7 @@ pub(super) struct Model {
     pub(super) members: BTreeMap<String, Listed>,
     pub(super) leader: Option<String>,
     pub(super) created: Vec<Value>,
-    fixtures: BTreeMap<String, Value>,
+    pub(super) fixtures: BTreeMap<(&'static str, String), Fixture>,
     pub(super) rng: fastrand::Rng,
     pub(super) now: Timestamp,
 }
@@ -133,7 +132,7 @@ impl Model {
                     .then(|| self.members.values().cloned().collect()),
                 ..Answer::default()
             };
-            (name.clone(), Ok(answer))
+            (Endpoint::Pod(name.clone()), Ok(answer))
         };
         let claim = |name: &String| Claim {
             meta: meta(name),
@@ -156,11 +155,8 @@ impl Model {
 
     pub(super) fn take(&mut self, step: &Step) {
         match step {
-            Step::Apply(it) => drop(
-                self.fixtures
-                    .insert(format!("{} {}", it["kind"], it["metadata"]["name"]), it.clone()),
-            ),
-            Step::Create(objects) => objects.iter().for_each(|it| self.create(it)),
+            Step::Apply(it) => drop(self.fixtures.insert(it.identity(), it.clone())),
+            Step::Create(objects) => self.create(objects),
             Step::Upgrade { pod, version, .. } => {
                 self.running.remove(&*pod.name);
                 self.pods.get_mut(&*pod.name).unwrap().version.clone_from(version);
@@ -174,22 +170,15 @@ impl Model {
         }
     }
 
-    fn create(&mut self, object: &Value) {
-        let name = object["metadata"]["name"].as_str().unwrap().to_owned();
-        if object["kind"] == "Pod" {
-            let is_new = object.to_string().contains("--initial-cluster-state=new");
-            assert!(!is_new || self.members.is_empty(), "a second cluster is founded");
-            let has_run = self.members.get(&name).is_some_and(|it| !it.name.is_empty());
-            assert!(
-                !has_run || self.claims.contains(&name),
-                "a member is started on an empty disk"
-            );
-            self.pods
-                .insert(name, serde_json::from_value::<core::Pod>(object.clone()).unwrap().into());
-            self.created.push(object.clone());
-        } else {
-            self.claims.insert(name);
-        }
+    fn create(&mut self, (claim, pod): &MemberObjects) {
+        self.claims.extend(claim.iter().filter_map(|it| it.metadata.name.clone()));
+        let (name, object) = (pod.metadata.name.clone().unwrap(), json!(pod));
+        let is_new = object.to_string().contains("--initial-cluster-state=new");
+        assert!(!is_new || self.members.is_empty(), "a second cluster is founded");
+        let has_run = self.members.get(&name).is_some_and(|it| !it.name.is_empty());
+        assert!(!has_run || self.claims.contains(&name), "a member is started on an empty disk");
+        self.pods.insert(name, pod.clone().into());
+        self.created.push(object);
     }
 
     pub(super) fn delete_pod(&mut self, name: &str) {
@@ -228,7 +217,10 @@ impl Model {
 
     /// The members that the PodDisruptionBudget does not hold.
     pub(super) fn evictable(&self) -> Vec<String> {
-        let budget = &self.fixtures[r#""PodDisruptionBudget" "store""#]["spec"];
+        let Fixture::Pdb(pdb) = &self.fixtures[&("PodDisruptionBudget", "store".to_owned())] else {
+            panic!()
+        };
+        let budget = json!(pdb.spec);
         let held = budget["selector"]["matchExpressions"][0]["values"].as_array().unwrap();
         assert_eq!(budget["minAvailable"], held.len());
         self.members.keys().filter(|name| !held.iter().any(|it| it == *name)).cloned().collect()

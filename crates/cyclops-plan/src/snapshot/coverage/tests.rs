@@ -53,7 +53,10 @@ fn put(snapshot: &mut Snapshot, kind: &str, name: &str, mut object: Value) {
         "claim" => Observation::Claim(change::<core::PersistentVolumeClaim, _>(object, is_gone)),
         "volume" => Observation::Volume(change::<core::PersistentVolume, _>(object, is_gone)),
         "nd" => Observation::Disruption(change::<DynamicObject, _>(object, is_gone).into()),
-        _ => Observation::of_budget(change::<DynamicObject, _>(object, is_gone)),
+        _ if object["metadata"]["namespace"].is_null() => {
+            Observation::NodeBudget(change::<DynamicObject, _>(object, is_gone).into())
+        }
+        _ => Observation::ApplicationBudget(change::<DynamicObject, _>(object, is_gone).into()),
     };
     observe(snapshot, observation);
 }
