@@ -137,6 +137,10 @@ impl<P: AsyncFn()> Suite<'_, P> {
             provider.groups(&[]).await?.is_empty() && provider.instances(&[]).await?.is_empty();
         require(is_empty, "an empty list asks for nothing")?;
         require(ids.iter().all(|it| provider.owns(it)), "the provider owns its members' IDs")?;
+        require(
+            !provider.owns("another-cloud:///zone/machine"),
+            "the provider owns no other cloud's IDs",
+        )?;
         let instances = provider.instances(&ids).await?;
         let is_running =
             |id| instances.get(id).is_some_and(|it| it.state == InstanceState::Running);

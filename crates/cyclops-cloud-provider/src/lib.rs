@@ -42,7 +42,8 @@ pub trait CloudProvider: Send + Sync {
         Capabilities::default()
     }
 
-    /// Whether a provider ID has the form of this cloud's. Others are never passed to it.
+    /// Whether a provider ID has the form of this cloud's. Others are never passed to it. The default
+    /// claims every ID, which is right only for a provider that runs alone.
     fn owns(&self, _instance: &str) -> bool {
         true
     }

@@ -1,9 +1,13 @@
 //! The providers of one process, behind one [`CloudProvider`].
 //!
 //! A group named `NAME:GROUP` belongs to the provider `NAME`, which sees only `GROUP`. A bare name
-//! belongs to AWS. An instance belongs to the first provider that [owns](CloudProvider::owns) its ID.
+//! belongs to AWS, which has no prefix. An instance belongs to the first provider that [owns](CloudProvider::owns) its ID.
 
-use std::{collections::BTreeMap, pin::Pin, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::Pin,
+    sync::Arc,
+};
 
 use derive_setters::Setters;
 
@@ -56,7 +60,7 @@ impl Registry {
     /// Sets up the built-in providers with these names, each from its own environment.
     pub async fn connect(names: &[&str], options: Options) -> Result<Self, Error> {
         let mut registry = Self::default();
-        for name in names {
+        for name in names.iter().collect::<BTreeSet<_>>() {
             let (_, connect) =
                 BUILT_IN.iter().find(|(known, _)| known == name).ok_or_else(|| {
                     Error::new(ErrorKind::Refused, format!("there is no provider named {name:?}"))

@@ -76,11 +76,8 @@ pub fn of_node_group(group: &DynamicObject) -> Option<String> {
         .map(|field| format!("spec.cycleSettings.{field}"));
     let dropped: Vec<_> = dropped.chain(settings).collect();
     (!dropped.is_empty()).then(|| {
-        format!(
-            "NodeGroup {} sets what the Go manager would drop: {}",
-            group.name_any(),
-            dropped.join(", ")
-        )
+        let (name, dropped) = (group.name_any(), dropped.join(", "));
+        format!("NodeGroup {name} sets what the Go manager would drop: {dropped}")
     })
 }
 

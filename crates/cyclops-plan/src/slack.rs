@@ -60,22 +60,13 @@ impl Thread {
             method: "chat.postMessage",
             body: json!({ "thread_ts": timestamp, "text": text, "parse": "none", "unfurl_links": false }),
         };
-        let picked: Vec<_> = started(snapshot, request)
-            .filter(|node| !self.nodes.contains(*node))
-            .take(NODES_A_REPLY)
-            .collect();
+        let unannounced = started(snapshot, request).filter(|node| !self.nodes.contains(*node));
+        let picked: Vec<_> = unannounced.take(NODES_A_REPLY).collect();
         if !picked.is_empty() {
-            let nodes = self
-                .nodes
-                .iter()
-                .map(String::as_str)
-                .chain(picked.clone())
-                .map(str::to_owned)
-                .collect();
-            return Some((
-                reply(format!("Replacing:\n{}", code(&picked.join("\n")))),
-                Self { nodes, ..self.clone() },
-            ));
+            let nodes = self.nodes.iter().map(String::as_str).chain(picked.clone());
+            let nodes = nodes.map(str::to_owned).collect();
+            let message = reply(format!("Replacing:\n{}", code(&picked.join("\n"))));
+            return Some((message, Self { nodes, ..self.clone() }));
         }
         if *phase != self.phase {
             let text = format!("Entered the *{}* phase", escape(phase.as_str()));

@@ -224,7 +224,6 @@ fn only_capacity_knows_of_attaching_sizes_and_weights() {
         ".ledger",
         ".max_size",
         ".min_size",
-        ".resizes_only",
         ".weight",
     ]);
     // An EtcdCluster has a `size` too.

@@ -28,7 +28,7 @@ pub struct Candidate {
     api: Api<Lease>,
     identity: String,
     /// By name: the Lease's version, and when we first saw it.
-    snapshot: BTreeMap<&'static str, (Option<String>, Instant)>,
+    seen: BTreeMap<&'static str, (Option<String>, Instant)>,
     /// When this process must stop acting.
     term_ends: watch::Sender<Instant>,
     vacant_since: Option<Timestamp>,
@@ -40,7 +40,7 @@ impl Candidate {
         Self {
             api: Api::namespaced(client, namespace),
             identity,
-            snapshot: leases.iter().map(|name| (*name, (None, Instant::now()))).collect(),
+            seen: leases.iter().map(|name| (*name, (None, Instant::now()))).collect(),
             term_ends: watch::Sender::new(Instant::now()),
             vacant_since: None,
         }
@@ -77,7 +77,7 @@ impl Candidate {
     pub async fn resign(&self) {
         self.term_ends.send_replace(Instant::now());
         let resignation = async {
-            for name in self.snapshot.keys() {
+            for name in self.seen.keys() {
                 let mut lease = self.api.get(name).await?;
                 let spec = lease.spec.get_or_insert_default();
                 if spec.holder_identity.take().as_ref() == Some(&self.identity) {
@@ -105,7 +105,7 @@ impl Candidate {
 
     async fn try_claim(&mut self) -> Result<bool, kube::Error> {
         let mut free = Vec::new();
-        for (name, (version, since)) in &mut self.snapshot {
+        for (name, (version, since)) in &mut self.seen {
             let lease = self.api.get_opt(name).await?.unwrap_or_default();
             if lease.metadata.resource_version != *version {
                 (*version, *since) = (lease.metadata.resource_version.clone(), Instant::now());
@@ -117,7 +117,7 @@ impl Candidate {
                 free.push((*name, lease));
             }
         }
-        if free.len() < self.snapshot.len() {
+        if free.len() < self.seen.len() {
             return Ok(false);
         }
         let specs = free.iter().filter_map(|(_, lease)| lease.spec.as_ref());

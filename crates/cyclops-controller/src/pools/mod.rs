@@ -64,7 +64,7 @@ struct Shared {
 struct Worker {
     shared: Arc<Shared>,
     /// By pool: why its last step failed.
-    failures: BTreeMap<String, String>,
+    failures: BTreeMap<Option<String>, String>,
 }
 
 impl Reconciler for Worker {
@@ -108,7 +108,7 @@ impl Shared {
     async fn pass(
         &self,
         known: &PoolSet,
-        failures: &mut BTreeMap<String, String>,
+        failures: &mut BTreeMap<Option<String>, String>,
     ) -> Result<bool, Error> {
         let Some(mut view) = self.survey(known).await? else { return Ok(false) };
         view.failures = std::mem::take(failures);

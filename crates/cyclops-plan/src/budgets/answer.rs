@@ -30,10 +30,9 @@ pub(super) fn granting(snapshot: &Snapshot) -> Option<&Name> {
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
     let nodes = pass.snapshot.nodes_under(disruption);
     let status = |state: State, entries: Vec<Entry>| {
-        NodeDisruptionStatus::default()
-            .with_state(state)
-            .with_disrupted_nodes(nodes.clone())
-            .with_disrupted_disruption_budgets(hooks::keeping_debts(entries, disruption.entries()))
+        let entries = hooks::keeping_debts(entries, disruption.entries());
+        let status = NodeDisruptionStatus::default().with_state(state);
+        status.with_disrupted_nodes(nodes.clone()).with_disrupted_disruption_budgets(entries)
     };
     if let Some(deadline) =
         disruption.spec.deadline().filter(|deadline| pass.effects.set_timer(deadline.0).has_fired())

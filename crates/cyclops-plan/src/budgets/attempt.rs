@@ -71,19 +71,12 @@ fn fault(pass: &Pass<'_>, disruption: &Disruption, nodes: &[&str]) -> Option<Str
     if settings.rejects_overlapping
         && let Some(other) = overlapping(pass, disruption, nodes)
     {
-        return Some(format!(
-            "Selected node(s) overlap with another disruption: {}",
-            other.meta.name
-        ));
+        let other = &other.meta.name;
+        return Some(format!("Selected node(s) overlap with another disruption: {other}"));
     }
-    (!settings.types.is_empty() && !settings.types.iter().any(|listed| listed == type_)).then(
-        || {
-            format!(
-                "Type of node disruption provided is not allowed: {type_:?} is none of {}",
-                settings.types.join(", ")
-            )
-        },
-    )
+    let is_allowed = settings.types.is_empty() || settings.types.iter().any(|it| it == type_);
+    let problem = "Type of node disruption provided is not allowed";
+    (!is_allowed).then(|| format!("{problem}: {type_:?} is none of {}", settings.types.join(", ")))
 }
 
 /// Of two that are pending, the older goes first.

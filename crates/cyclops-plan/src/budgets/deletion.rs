@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// For an application that never answered `/prepare`, and may not exist. They take about 13 seconds.
-const TRIES_IN_DOUBT: u32 = 9;
+const TRIES_IF_UNANSWERED: u32 = 9;
 
 pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
     let mut finalizers = disruption.finalizers().to_vec();
@@ -34,10 +34,8 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
                 if terminate(pass, disruption, usage, entry) {
                     continue;
                 }
-                snapshot
-                    .calls
-                    .failure(&hooks::subject(disruption, usage, HookKind::Terminate))
-                    .is_some()
+                let terminate = hooks::subject(disruption, usage, HookKind::Terminate);
+                snapshot.calls.failure(&terminate).is_some()
             }
             Some((_, Terms { malformed: None, .. })) => continue,
             // The budget cannot be read or counted, and may well have its hook still.
@@ -50,11 +48,8 @@ pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {
             }
         };
         if is_stuck && budget.is_among(&overrides) {
-            actions.push(override_warning(
-                budget,
-                disruption,
-                "goes although this budget's /terminate fails",
-            ));
+            let what = "goes although this budget's /terminate fails";
+            actions.push(override_warning(budget, disruption, what));
         } else {
             is_settled = false;
         }
@@ -80,7 +75,8 @@ fn terminate<'a>(
     let prepare = hooks::last_call(pass, disruption, usage, HookKind::Prepare);
     entry.preparing |= prepare.is_some_and(|call| call.failure.is_none());
     let is_done = |call: &Call| {
-        call.failure.is_none() || (!entry.preparing && call.failures_in_a_row >= TRIES_IN_DOUBT)
+        call.failure.is_none()
+            || (!entry.preparing && call.failures_in_a_row >= TRIES_IF_UNANSWERED)
     };
     let last = hooks::last_call(pass, disruption, usage, HookKind::Terminate);
     if last.is_some_and(is_done) {

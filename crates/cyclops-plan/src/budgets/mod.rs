@@ -149,11 +149,8 @@ fn write(
 
 /// It goes on the budget, where its owner will find it.
 fn override_warning(budget: &DisruptionBudget, disruption: &Disruption, what: &str) -> Action {
-    let message = format!(
-        "NodeDisruption {} {what}, as its annotation {} asks",
-        disruption.meta.name,
-        keys::OVERRIDE_BUDGETS
-    );
+    let (name, key) = (&disruption.meta.name, keys::OVERRIDE_BUDGETS);
+    let message = format!("NodeDisruption {name} {what}, as its annotation {key} asks");
     let object = budget.meta.clone();
     ClusterCall::Announce(Event {
         kind: Kind::of_budget(budget),

@@ -24,22 +24,15 @@ const LONGEST_STEM: usize = 236;
 pub(super) const ANSWERED_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) fn type_of<'s>(pass: &Pass<'s>, settings: &'s CycleSettings) -> &'s str {
-    settings
-        .disruption_type
-        .as_deref()
-        .filter(|it| !it.is_empty())
-        .unwrap_or(&pass.settings.disruption_type)
+    let own = settings.disruption_type.as_deref().filter(|it| !it.is_empty());
+    own.unwrap_or(&pass.settings.disruption_type)
 }
 
 /// The name is always the same for one record and instance, so that neither can be asked for twice.
 pub(super) fn name_of(cycle: &Cycle, instance: &str) -> Name {
     let (stem, _) = cycle.meta.name.split_at(cycle.meta.name.floor_char_boundary(LONGEST_STEM));
-    format!(
-        "{}-{}",
-        stem.trim_end_matches('.'),
-        text::digest(&format!("{} {instance}", cycle.meta.uid))
-    )
-    .into()
+    let digest = text::digest(&format!("{} {instance}", cycle.meta.uid));
+    format!("{}-{digest}", stem.trim_end_matches('.')).into()
 }
 
 pub(super) fn is_rejected(pass: &Pass<'_>, cycle: &Cycle) -> bool {
@@ -64,10 +57,8 @@ pub(super) fn ask<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle, node: &Node) -> Res
         return Err(pass.waiting_for_api(&subject, format!("creating NodeDisruption {name}")));
     };
     if disruption.deleted().is_some() {
-        return Err(Waiting::new(
-            WaitReason::Grant,
-            format!("an earlier NodeDisruption {name} is still being deleted"),
-        ));
+        let message = format!("an earlier NodeDisruption {name} is still being deleted");
+        return Err(Waiting::new(WaitReason::Grant, message));
     }
     if disruption.is_granted() && !pass.is_busy(&subject) && !has_newcomer(pass, disruption, node) {
         return Ok(());
@@ -89,13 +80,10 @@ fn disruption_for<'a>(
     overrides: &[String],
 ) -> Result<NodeDisruption, Waiting> {
     let hostname = node.hostname().ok_or_else(|| {
-        Waiting::new(
-            WaitReason::Grant,
-            format!(
-                "no NodeDisruption can select {}, which lacks the label {HOSTNAME}",
-                node.meta.name
-            ),
-        )
+        let name = &node.meta.name;
+        let message =
+            format!("no NodeDisruption can select {name}, which lacks the label {HOSTNAME}");
+        Waiting::new(WaitReason::Grant, message)
     })?;
     let spec = NodeDisruptionSpec::default()
         .with_node_selector(match_labels([(HOSTNAME, hostname)]))
@@ -127,20 +115,15 @@ fn has_newcomer(pass: &Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
     };
     pods().any(|pod| pod.meta.created >= disruption.meta.created && is_unasked(pod))
         && !pods().any(is_on_its_way)
-        && disruption
-            .budgets()
-            .filter_map(|asked| snapshot.usage(&asked))
-            .all(|it| it.watches(name))
+        && disruption.budgets().filter_map(|it| snapshot.usage(&it)).all(|it| it.watches(name))
 }
 
 /// A refused disruption sleeps until its retry, but a new one is answered at once. So when the budget
 /// that refused has changed and there is room, the engine asks anew, for one node at a time.
 fn check_room_again(pass: &mut Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
     let (snapshot, nodes) = (pass.snapshot, [&*node.meta.name]);
-    let asked = snapshot
-        .calls
-        .get(&Subject::Permit(disruption.meta.name.clone()))
-        .map_or(disruption.meta.created, |call| call.ended);
+    let asked = snapshot.calls.ended(&Subject::Permit(disruption.meta.name.clone()));
+    let asked = asked.unwrap_or(disruption.meta.created);
     let refusers = disruption.entries().iter().filter(|entry| !entry.ok).filter_map(budget_of);
     let has_changed =
         refusers.filter_map(|name| snapshot.usage(&name)).any(|it| it.changed() > asked);
@@ -158,19 +141,16 @@ fn check_room_again(pass: &mut Pass<'_>, disruption: &Disruption, node: &Node) -
 /// Says whether another node may be about to take the room, and sets a timer for when it no longer is.
 fn check_rivals(pass: &mut Pass<'_>) -> bool {
     let asking = pass.cycles.iter().filter(|cycle| cycle.is_asking());
-    asking.map(|cycle| name_of(cycle, cycle.instance())).collect::<Vec<_>>().into_iter().any(
-        |name| {
-            let subject = Subject::Permit(name.clone());
-            let is_answered = pass.snapshot.disruptions.get(&name).is_some_and(|it| {
-                it.deleted().is_none() && (it.state().is_terminal() || !it.entries().is_empty())
-            });
-            let is_failing = pass.snapshot.calls.failure(&subject).is_some();
-            !is_failing
-                && (pass.is_busy(&subject)
-                    || (!is_answered
-                        && !pass.effects.set_cooldown(&subject, ANSWERED_WITHIN).has_fired()))
-        },
-    )
+    let names: Vec<_> = asking.map(|cycle| name_of(cycle, cycle.instance())).collect();
+    names.into_iter().any(|name| {
+        let is_answered = pass.snapshot.disruptions.get(&name).is_some_and(|it| {
+            it.deleted().is_none() && (it.state().is_terminal() || !it.entries().is_empty())
+        });
+        let (subject, effects) = (Subject::Permit(name), &mut pass.effects);
+        effects.snapshot.calls.failure(&subject).is_none()
+            && (effects.is_busy(&subject)
+                || (!is_answered && !effects.set_cooldown(&subject, ANSWERED_WITHIN).has_fired()))
+    })
 }
 
 fn explain(disruption: &Disruption) -> String {

@@ -47,10 +47,8 @@ pub(super) fn forget_failed_nodes(pass: &mut Pass<'_>, request: &Request) -> Res
     let Some(failed) = pass.snapshot.cycles_of(request).find(has_failed) else { return Ok(()) };
     let subject = Subject::Cycle(failed.meta.name.clone());
     if !failed.deleting {
-        pass.run(
-            subject.clone(),
-            vec![ClusterCall::Delete { kind: Kind::Cycle, object: failed.meta.clone() }.into()],
-        );
+        let deletion = ClusterCall::Delete { kind: Kind::Cycle, object: failed.meta.clone() };
+        pass.run(subject.clone(), vec![deletion.into()]);
     }
     Err(pass.waiting_for_api(&subject, format!("deleting CycleNodeStatus {}", failed.meta.name)))
 }
@@ -102,8 +100,5 @@ fn needs_shields(pass: &Pass<'_>) -> bool {
     };
     pass.cycles.iter().any(is_undrained)
         || (snapshot.nodes_marked_by_go().any(Node::is_held_by_go)
-            && snapshot
-                .requests
-                .iter()
-                .any(|request| request.was_begun_by_go() && !request.has_ended()))
+            && snapshot.requests.iter().any(|it| it.was_begun_by_go() && !it.has_ended()))
 }

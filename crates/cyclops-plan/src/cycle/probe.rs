@@ -80,10 +80,9 @@ impl<'a> Probe<'a> {
     pub(super) fn check_variables(&self, view: &View<'_>) -> Result<(), String> {
         let mut named = self.call.tls.variables().into_iter().flatten();
         named.find(|name| !view.settings.pem_variables.contains(*name)).map_or(Ok(()), |name| {
-            Err(format!(
-                "spec.{}: the operator has no environment variable {name:?} with PEM text",
-                self.field
-            ))
+            let problem =
+                format!("the operator has no environment variable {name:?} with PEM text");
+            Err(format!("spec.{}: {problem}", self.field))
         })
     }
 
@@ -123,17 +122,13 @@ impl<'a> Probe<'a> {
                 return Err(Miss::Failed(named(problem)));
             }
             if since.is_some_and(|since| pass.set_deadline(since, limit).has_fired()) {
-                return Err(Miss::Failed(named(&format!(
-                    "after {}, {problem}",
-                    text::span(limit)
-                ))));
+                let limit = text::span(limit);
+                return Err(Miss::Failed(named(&format!("after {limit}, {problem}"))));
             }
         }
         if let Some(address) = address {
-            pass.run(
-                subject,
-                vec![Action::Http(HttpCall { url: template.render(address), ..call })],
-            );
+            let call = HttpCall { url: template.render(address), ..call };
+            pass.run(subject, vec![Action::Http(call)]);
         }
         Err(Miss::Waiting(Waiting::new(WaitReason::Check, named(problem))))
     }

@@ -53,17 +53,12 @@ pub(super) fn free_in_operator(pass: &Pass<'_>) -> Result<usize, Waiting> {
     let in_flight = || pass.cycles.iter().filter(|cycle| !cycle.has_ended());
     let holders =
         text::some_of(in_flight().map(|cycle| &cycle.request).collect::<BTreeSet<_>>(), ", ");
-    let full = Waiting::new(
-        WaitReason::Concurrency,
-        format!("as many nodes are in flight as --max-nodes-in-flight allows: {cap}, of {holders}"),
-    );
+    let message = format!("as many nodes are in flight as --max-nodes-in-flight allows: {cap}");
+    let full = Waiting::new(WaitReason::Concurrency, format!("{message}, of {holders}"));
     let free = cap.saturating_sub(in_flight().count());
     // The starts of another request may be on their way to the API server.
-    let may_be_starting = pass
-        .snapshot
-        .requests
-        .iter()
-        .any(|it| pass.is_busy(&Subject::Starts(it.meta.name.clone())));
+    let mut names = pass.snapshot.requests.iter().map(|request| request.meta.name.clone());
+    let may_be_starting = names.any(|name| pass.is_busy(&Subject::Starts(name)));
     match free {
         0 => Err(full),
         _ if may_be_starting => Err(full.briefly()),

@@ -56,11 +56,8 @@ fn check(cluster: &Etcd, settings: &Settings) -> Result<(), String> {
 
     let policy = object.spec.pod.clone().unwrap_or_default();
     let init_image = policy.busybox_image.as_deref().filter(|it| !it.is_empty()).map(repository_of);
-    if let Some(image) = [object.repository()]
-        .into_iter()
-        .chain(init_image)
-        .find(|it| !crate::text::is_listed(it, &settings.images))
-    {
+    let mut images = [object.repository()].into_iter().chain(init_image);
+    if let Some(image) = images.find(|it| !crate::text::is_listed(it, &settings.images)) {
         return Err(format!("the operator's --etcd-images does not list {image}"));
     }
 
@@ -74,10 +71,8 @@ fn check(cluster: &Etcd, settings: &Settings) -> Result<(), String> {
             || flag.is_some_and(|flag| flags.iter().any(|it| it.starts_with(&flag)))
     };
     policy.etcd_env.iter().find(|it| is_set(&it.name)).map_or(Ok(()), |it| {
-        Err(format!(
-            "spec.pod.etcdEnv: remove {}, which would undo what the operator sets",
-            it.name
-        ))
+        let name = &it.name;
+        Err(format!("spec.pod.etcdEnv: remove {name}, which would undo what the operator sets"))
     })
 }
 

@@ -47,15 +47,10 @@ pub(super) fn recognise(view: &View, report: &mut Report) {
     if let Some(restore) = status.restore.as_mut().filter(|it| it.phase == SnapshotPhase::Restoring)
     {
         restore.phase = SnapshotPhase::Finished;
-        report.notices.push(Notice::warning(
-            "Restored",
-            format!("the cluster now has the data of {}", restore.name),
-        ));
-        let names = view
-            .pods
-            .iter()
-            .map(|it| &it.meta.name)
-            .chain(view.claims.iter().map(|it| &it.meta.name));
+        let message = format!("the cluster now has the data of {}", restore.name);
+        report.notices.push(Notice::warning("Restored", message));
+        let pods = view.pods.iter().map(|it| &it.meta.name);
+        let names = pods.chain(view.claims.iter().map(|it| &it.meta.name));
         status.superseded =
             names.filter(|name| !key.is_pod(name)).map(ToString::to_string).collect();
         status.superseded.sort();
@@ -81,10 +76,8 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
     let is_stranger = |name: &str| !status.superseded.iter().any(|it| it == name);
     let has_remains = view.pods.iter().any(|it| is_stranger(&it.meta.name))
         || view.claims.iter().any(|it| is_stranger(&it.meta.name));
-    match status
-        .restore
-        .clone()
-        .filter(|it| matches!(it.phase, SnapshotPhase::Started | SnapshotPhase::Restoring))
+    let restore = status.restore.clone();
+    match restore.filter(|it| matches!(it.phase, SnapshotPhase::Started | SnapshotPhase::Restoring))
     {
         Some(restore) if restore.phase == SnapshotPhase::Started => {
             Next::Wait(format!("verifying {}", restore.name))
@@ -121,11 +114,8 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
         None if status.restore.is_some()
             && view.cluster.annotation(cyclops_api::etcd::v1beta2::keys::RESTORE).is_some() =>
         {
-            Next::Wait(
-                "the restore has failed: name another snapshot, or remove the annotation to start \
-                 empty"
-                    .to_owned(),
-            )
+            let remedy = "name another snapshot, or remove the annotation to start empty";
+            Next::Wait(format!("the restore has failed: {remedy}"))
         }
         None if status.joining.is_none() && has_remains => {
             Next::Wait("it has pods or claims already, and no member answers".to_owned())
@@ -143,10 +133,8 @@ fn start_first_member(at: &Situation<'_>, status: &mut ClusterStatus, origin: &O
     match at.view.pod(name) {
         None => {
             let notice = Notice::normal("New Member Added", format!("member {name} is the first"));
-            Next::Take(
-                Step::Create(at.blueprint.member(name, origin, &at.roster, &[])),
-                Some(notice),
-            )
+            let objects = at.blueprint.member(name, origin, &at.roster, &[]);
+            Next::Take(Step::Create(objects), Some(notice))
         }
         Some(pod) if !pod.terminating && (is_stuck(pod) || !at.blueprint.is_followed_by(pod)) => {
             Next::Take(Step::DeletePod(pod.meta.clone()), None)

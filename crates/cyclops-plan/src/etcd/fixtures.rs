@@ -29,10 +29,8 @@ pub(super) fn outdated(at: &Situation<'_>, status: &ClusterStatus) -> Option<Fix
         at.view.fixtures.iter().any(|it| it.identity() == wanted.identity() && agree(it, wanted))
     };
     let fixtures = [pdb(at, status), Some(peers(&at.view.cluster)), Some(clients(at, status))];
-    fixtures
-        .into_iter()
-        .flatten()
-        .find(|it| !is_stored(it) && !at.view.foreign.contains(&it.identity()))
+    let is_taken = |it: &Fixture| at.view.foreign.contains(&it.identity());
+    fixtures.into_iter().flatten().find(|it| !is_stored(it) && !is_taken(it))
 }
 
 /// Compares only what is put right if someone changes it.
@@ -40,10 +38,8 @@ fn agree(stored: &Fixture, wanted: &Fixture) -> bool {
     let of_service =
         |it: &Service| it.spec.clone().map(|it| (it.selector, it.publish_not_ready_addresses));
     let of_pdb = |it: &PodDisruptionBudget| {
-        (
-            it.annotations().get(SELF_RESOLVING).cloned(),
-            it.spec.clone().map(|it| (it.selector, it.min_available)),
-        )
+        let spec = it.spec.clone().map(|it| (it.selector, it.min_available));
+        (it.annotations().get(SELF_RESOLVING).cloned(), spec)
     };
     match (stored, wanted) {
         (Fixture::Service(stored), Fixture::Service(wanted)) => {

@@ -81,10 +81,8 @@ impl Situation<'_> {
             self.node_of(member)
                 .is_some_and(|own| node.taints.iter().all(|it| own.taints.contains(it)))
         };
-        let mut homes = self
-            .blueprint
-            .homes(self.snapshot)
-            .filter(|node| node.takes_pods() && is_free(node) && is_tolerable(node));
+        let homes = self.blueprint.homes(self.snapshot);
+        let mut homes = homes.filter(|it| it.takes_pods() && is_free(it) && is_tolerable(it));
         volume.is_some_and(|volume| homes.any(|node| volume.reaches(node)))
     }
 
@@ -171,25 +169,18 @@ impl Situation<'_> {
             let avoid = if self.can_follow(member) { self.nodes_to_leave() } else { Vec::new() };
             let origin = Origin::Own { node: member.status.node.as_deref() };
             let objects = self.blueprint.member(member.name(), &origin, &self.roster, &avoid);
-            let notice = Notice::normal(
-                "Member Restarted",
-                format!("member {} has a new pod for its data", member.name()),
-            );
+            let message = format!("member {} has a new pod for its data", member.name());
+            let notice = Notice::normal("Member Restarted", message);
             Some(Next::Take(Step::Create(objects), Some(notice)))
         })
     }
 
     fn check_quorum(&self, status: &ClusterStatus) -> Option<Next> {
         // A second voter is needed for the quorum from the moment that it is added.
-        if let Some(name) = status
-            .joining
-            .as_ref()
-            .filter(|it| !self.roster.is_current && self.view.pod(it).is_none())
-        {
-            return Some(Next::Take(
-                Step::Create(self.blueprint.member(name, &Origin::Peers, &self.roster, &[])),
-                None,
-            ));
+        let joining = status.joining.as_ref().filter(|_| !self.roster.is_current);
+        if let Some(name) = joining.filter(|name| self.view.pod(name).is_none()) {
+            let objects = self.blueprint.member(name, &Origin::Peers, &self.roster, &[]);
+            return Some(Next::Take(Step::Create(objects), None));
         }
         (!self.roster.has_healthy_majority()).then(|| Next::Wait(self.health_problems()))
     }
@@ -206,16 +197,11 @@ impl Situation<'_> {
     fn remove_dead(&self) -> Option<Next> {
         let unhealthy = || self.roster.ours().filter(|it| !it.is_healthy() && !it.status.leader);
         if let Some(dead) = unhealthy().find(|it| self.is_dead(it)) {
-            let message = format!(
-                "member {} is replaced: {}",
-                dead.name(),
-                self.view.health_problem(Some(dead.name()))
-            );
+            let problem = self.view.health_problem(Some(dead.name()));
+            let message = format!("member {} is replaced: {problem}", dead.name());
             return self.check_hosts().or_else(|| {
-                Some(self.reconfigure(
-                    Reconfiguration::Remove(dead.id),
-                    Some(Notice::normal("Replacing Dead Member", message)),
-                ))
+                let notice = Notice::normal("Replacing Dead Member", message);
+                Some(self.reconfigure(Reconfiguration::Remove(dead.id), Some(notice)))
             });
         }
         let mut ailing =
@@ -269,12 +255,8 @@ impl Situation<'_> {
         let members = self.roster.ours().count();
         if members > self.size() {
             let rank = |it: &&Member<'_>| {
-                (
-                    !self.needs_successor(it),
-                    !self.is_cordoned(it),
-                    !self.is_outdated(it),
-                    it.status.leader,
-                )
+                let is_due = [Self::needs_successor, Self::is_cordoned, Self::is_outdated];
+                (is_due.map(|is_due| !is_due(self, it)), it.status.leader)
             };
             return self.roster.ours().min_by_key(rank).map(|it| self.remove(it));
         }
@@ -293,11 +275,8 @@ impl Situation<'_> {
             self.roster.ours().filter(|it| self.is_cordoned(it) && !self.needs_successor(it));
         let member =
             movers.min_by_key(|it| (it.status.released_since.is_none(), it.status.leader))?;
-        let is_overdue = member
-            .status
-            .released_since
-            .as_ref()
-            .is_some_and(|since| self.now >= since.0.plus(EVICTED_WITHIN));
+        let released = member.status.released_since.as_ref();
+        let is_overdue = released.is_some_and(|since| self.now >= since.0.plus(EVICTED_WITHIN));
         self.hand_over(member).or_else(|| {
             Some(if is_overdue {
                 Next::Take(Step::DeletePod(member.pod?.meta.clone()), None)
@@ -324,24 +303,17 @@ impl Situation<'_> {
         let as_learner =
             self.roster.oldest_version().is_some_and(|it| Version::read(it).has_learners());
         if pod.node.is_none() || !(as_learner || pod.has_run) {
-            return Some(Next::Wait(format!(
-                "new member {name}: {}",
-                self.view.health_problem(Some(name))
-            )));
+            let problem = self.view.health_problem(Some(name));
+            return Some(Next::Wait(format!("new member {name}: {problem}")));
         }
         let add = Reconfiguration::Add { peer_url: self.blueprint.peer_url(name), as_learner };
-        Some(self.reconfigure(
-            add,
-            Some(Notice::normal("New Member Added", format!("member {name} has been added"))),
-        ))
+        let notice = Notice::normal("New Member Added", format!("member {name} has been added"));
+        Some(self.reconfigure(add, Some(notice)))
     }
 
     fn renew(&self) -> Option<Next> {
-        let member = self
-            .roster
-            .ours()
-            .filter(|it| self.is_outdated(it))
-            .min_by_key(|it| it.status.leader)?;
+        let outdated = self.roster.ours().filter(|it| self.is_outdated(it));
+        let member = outdated.min_by_key(|it| it.status.leader)?;
         self.hand_over(member).or_else(|| self.restart(member))
     }
 
@@ -355,10 +327,8 @@ impl Situation<'_> {
         }
         let (image, version) = (self.blueprint.image(), self.blueprint.version.clone());
         let message = format!("member {} goes from {} to {version}", member.name(), pod.version);
-        Some(Next::Take(
-            Step::Upgrade { pod: pod.meta.clone(), image, version },
-            Some(Notice::normal("Member Upgraded", message)),
-        ))
+        let upgrade = Step::Upgrade { pod: pod.meta.clone(), image, version };
+        Some(Next::Take(upgrade, Some(Notice::normal("Member Upgraded", message))))
     }
 
     fn remove(&self, member: &Member<'_>) -> Next {
@@ -376,10 +346,8 @@ impl Situation<'_> {
         let heirs = self.roster.voters().filter(|it| it.id != member.id && it.is_healthy());
         let heir =
             heirs.min_by_key(|it| (!it.is_ours, self.is_cordoned(it), self.is_outdated(it)))?;
-        let notice = Notice::normal(
-            "Leader Moved",
-            format!("{} leads in place of {}", heir.name(), member.name()),
-        );
+        let message = format!("{} leads in place of {}", heir.name(), member.name());
+        let notice = Notice::normal("Leader Moved", message);
         Some(self.reconfigure(Reconfiguration::MoveLeader(heir.id), Some(notice)))
     }
 

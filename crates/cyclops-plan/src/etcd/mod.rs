@@ -150,12 +150,8 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
 
     bootstrap::recognise(view, &mut report);
     let roster = Roster::observe(view, &report.status, now);
-    let recorded = report
-        .status
-        .cluster_id
-        .as_ref()
-        .map(|_| report.status.current_version.as_str())
-        .filter(|it| !it.is_empty());
+    let ClusterStatus { cluster_id, current_version, .. } = &report.status;
+    let recorded = Some(&**current_version).filter(|it| cluster_id.is_some() && !it.is_empty());
     let (version, upgrade_problem) =
         version::target(&cluster.object, roster.oldest_version().or(recorded));
     let blueprint = Blueprint::new(cluster, &version);

@@ -89,10 +89,8 @@ impl Report {
         self.show("Scaling", (size != wanted).then_some((reason, message)));
         self.versions(at);
         let restore = self.status.restore.as_ref().filter(|_| is_restoring(&self.status));
-        self.show(
-            "Recovering",
-            restore.map(|it| ("Disaster recovery", format!("restoring {}", it.name))),
-        );
+        let recovery = restore.map(|it| ("Disaster recovery", format!("restoring {}", it.name)));
+        self.show("Recovering", recovery);
         self.availability(at, matches!(next, Next::Settled));
     }
 
@@ -104,10 +102,8 @@ impl Report {
         if !is_upgrading && at.roster.ours().all(super::roster::Member::is_healthy) {
             self.status.current_version.clone_from(target);
         }
-        self.show(
-            "Upgrading",
-            is_upgrading.then(|| ("Cluster upgrading", format!("upgrading to {target}"))),
-        );
+        let upgrade = is_upgrading.then(|| ("Cluster upgrading", format!("upgrading to {target}")));
+        self.show("Upgrading", upgrade);
     }
 
     /// It is first true once the cluster is as its spec asks, and from then on follows the quorum.
@@ -123,10 +119,9 @@ impl Report {
                 self.set(AVAILABLE, true, "Cluster available", "");
             }
         } else if follows_quorum {
-            let message = format!(
-                "no member can reach a quorum, and nothing is deleted: {}",
-                at.health_problems()
-            );
+            let problems = at.health_problems();
+            let message =
+                format!("no member can reach a quorum, and nothing is deleted: {problems}");
             self.set(AVAILABLE, false, "Quorum lost", &message);
             self.notices.extend(was_available.then(|| Notice::warning("Quorum Lost", message)));
         }

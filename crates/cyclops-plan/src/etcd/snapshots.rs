@@ -126,15 +126,12 @@ pub(super) fn follow(at: &Situation<'_>, report: &mut Report) -> Option<Job> {
 
     // The leader has enough to do.
     let sources = at.roster.voters().filter(|it| it.is_healthy());
-    let source = sources
-        .min_by_key(|it| it.status.leader)
-        .and_then(|it| it.answer)
-        .map(|(key, _)| key.to_owned());
+    let source =
+        sources.min_by_key(|it| it.status.leader).and_then(|it| Some(it.answer?.0.clone()));
     let verifying = advance(at, &mut status.restore, Phase::Restoring, notices);
-    let mut saving = [&mut status.scheduled_snapshot, &mut status.snapshot]
-        .map(|it| advance(at, it, Phase::Finished, notices))
-        .into_iter()
-        .flatten();
+    let saving = [&mut status.scheduled_snapshot, &mut status.snapshot];
+    let mut saving =
+        saving.map(|it| advance(at, it, Phase::Finished, notices)).into_iter().flatten();
     if verifying.is_none() && super::is_restoring(status) && !was_restoring(cluster) {
         status.joining = None;
     }
@@ -147,10 +144,8 @@ fn was_restoring(cluster: &Etcd) -> bool {
 }
 
 fn started(at: &Situation<'_>, name: String) -> SnapshotOperation {
-    SnapshotOperation::default()
-        .with_name(name)
-        .with_phase(Phase::Started)
-        .with_started(at.now.to_time())
+    let operation = SnapshotOperation::default().with_name(name).with_phase(Phase::Started);
+    operation.with_started(at.now.to_time())
 }
 
 fn is_new(request: &str, last: Option<&SnapshotOperation>) -> bool {
@@ -182,11 +177,9 @@ fn take_up_restore(at: &Situation<'_>, report: &mut Report) {
     let restore = status.restore.insert(started(at, name.to_owned()).with_request(request));
     let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
     if cluster.object.spec.self_hosted.is_some() {
-        fail(
-            restore,
-            "a self-hosted cluster holds the very request, so it is restored from outside",
-            &mut report.notices,
-        );
+        let problem =
+            "a self-hosted cluster holds the very request, so it is restored from outside";
+        fail(restore, problem, &mut report.notices);
     } else if !is_plain || name.starts_with('.') {
         fail(restore, "write the snapshot's name without its folder", &mut report.notices);
     }

@@ -41,10 +41,9 @@ pub(super) fn target(cluster: &EtcdCluster, oldest: Option<&str>) -> (String, Op
     let ((major, minor), to) = (Version::read(oldest).minor, Version::read(wanted).minor);
     // Before it, a promotion or a removal may be missing from the store that 3.6 reads.
     if to == (3, 6) && minor == 5 && Version::read(oldest) < Version::read("3.5.26") {
-        return (
-            oldest.to_owned(),
-            Some(format!("etcd cannot go from {oldest} to {wanted}: go to 3.5.26 or later first")),
-        );
+        let problem =
+            format!("etcd cannot go from {oldest} to {wanted}: go to 3.5.26 or later first");
+        return (oldest.to_owned(), Some(problem));
     }
     if to == (major, minor) || to == (major, minor.saturating_add(1)) {
         return (wanted.to_owned(), None);

@@ -129,10 +129,8 @@ impl View {
     }
 
     pub(super) fn clash(&self) -> Option<String> {
-        let others = crate::text::some_of(
-            self.foreign.iter().map(|(kind, name)| format!("{kind} {name}")),
-            ", ",
-        );
+        let others = self.foreign.iter().map(|(kind, name)| format!("{kind} {name}"));
+        let others = crate::text::some_of(others, ", ");
         (!others.is_empty()).then(|| {
             format!("these have the cluster's name or labels, and are not its own: {others}")
         })
@@ -170,11 +168,8 @@ impl From<core::Pod> for MemberPod {
         let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
         let mut command = containers.flat_map(|it| it.command.iter().flatten());
         let initial = command.find_map(|flag| flag.strip_prefix("--initial-cluster="));
-        let expects = initial
-            .unwrap_or_default()
-            .split(',')
-            .filter_map(|it| Some(it.split_once('=')?.0.to_owned()))
-            .collect();
+        let peers = initial.unwrap_or_default().split(',');
+        let expects = peers.filter_map(|it| Some(it.split_once('=')?.0.to_owned())).collect();
         let status = pod.status.clone().unwrap_or_default();
         let record = Pod::from(pod);
         let etcd = status.container_statuses.iter().flatten().find(|it| it.name == CONTAINER);

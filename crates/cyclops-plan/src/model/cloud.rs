@@ -35,11 +35,7 @@ impl FromIterator<(String, Member)> for Members {
     fn from_iter<I: IntoIterator<Item = (String, Member)>>(members: I) -> Self {
         let by_id = BTreeMap::from_iter(members);
         Self {
-            units: by_id
-                .values()
-                .filter(|member| member.counts())
-                .map(|member| member.weight)
-                .sum(),
+            units: by_id.values().filter(|it| it.counts()).map(|it| it.weight).sum(),
             are_weighted: by_id.values().any(|member| member.weight != 1),
             by_id,
         }

@@ -38,11 +38,11 @@ impl Cycle {
         self.status.step.as_ref().map_or(State::New, |step| self.state_at(step))
     }
 
-    /// The only place that reads a stored step. Two steps stand for several states each.
+    /// The only place that reads a stored step. Three steps stand for several states each.
     fn state_at(&self, step: &Step) -> State {
         match step {
-            Step::Asking if self.surged_at().is_some() => State::AskingToCordon,
             Step::Asking if self.waits_first() => State::AskingToWait,
+            Step::Asking if self.surged_at().is_some() => State::AskingToCordon,
             Step::Asking => State::AskingToGoFirst,
             Step::Waiting => State::Waiting,
             Step::Surging => State::Surging,
@@ -56,6 +56,9 @@ impl Cycle {
             Step::RollingBack => State::RollingBack,
             Step::Restoring if self.status.reason.is_none() => State::Shrinking,
             Step::Restoring => State::Restoring,
+            Step::DrainingSurplus if self.replacement().is_some_and(|it| it.drained) => {
+                State::RetiringSurplus
+            }
             Step::DrainingSurplus => State::DrainingSurplus,
             Step::TerminatingSurplus => State::TerminatingSurplus,
             Step::Stranded => State::Stranded,
@@ -175,14 +178,8 @@ impl Cycle {
     }
 
     pub(crate) fn refusal_of(&self, kind: &GroupChangeKind) -> Option<&str> {
-        self.status
-            .ledger
-            .as_ref()?
-            .refused
-            .iter()
-            .find(|change| change.kind == *kind)?
-            .refusal
-            .as_deref()
+        let mut refused = self.status.ledger.as_ref()?.refused.iter();
+        refused.find(|change| change.kind == *kind)?.refusal.as_deref()
     }
 
     /// What its rollback could not put back.
@@ -277,17 +274,11 @@ impl From<DynamicObject> for Cycle {
             salvaged
         });
         let meta = object.metadata;
-        let owner = meta
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true) && owner.kind == "CycleNodeRequest");
+        let owner = super::controller(&meta).filter(|owner| owner.kind == "CycleNodeRequest");
         Self {
             meta: Meta::from(&meta).unreadable_for(unread),
             deleting: meta.deletion_timestamp.is_some(),
-            request: super::name(
-                meta.labels.as_ref().and_then(|labels| labels.get(keys::REQUEST_NAME_LABEL)),
-            ),
+            request: super::name(super::label(&meta, keys::REQUEST_NAME_LABEL)),
             owner: owner.map(|owner| owner.uid.as_str().into()),
             malformed,
             spec,

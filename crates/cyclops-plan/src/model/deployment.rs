@@ -22,12 +22,8 @@ pub struct Deployment {
 impl From<apps::Deployment> for Deployment {
     fn from(deployment: apps::Deployment) -> Self {
         let (meta, spec) = (deployment.metadata, deployment.spec.unwrap_or_default());
-        let opts_in = spec
-            .template
-            .metadata
-            .iter()
-            .chain([&meta])
-            .any(|it| annotation(it, keys::OVERLAP) == Some("true"));
+        let mut places = spec.template.metadata.iter().chain([&meta]);
+        let opts_in = places.any(|it| annotation(it, keys::OVERLAP) == Some("true"));
         let strategy = spec.strategy.unwrap_or_default();
         let has_no_surge = match strategy.rolling_update.and_then(|it| it.max_surge) {
             Some(IntOrString::Int(pods)) => pods == 0,
@@ -37,8 +33,8 @@ impl From<apps::Deployment> for Deployment {
         Self {
             key: format!(
                 "{}/{}",
-                meta.namespace.as_deref().unwrap_or_default(),
-                meta.name.as_deref().unwrap_or_default()
+                super::name(meta.namespace.as_ref()),
+                super::name(meta.name.as_ref())
             )
             .into(),
             meta: (&meta).into(),

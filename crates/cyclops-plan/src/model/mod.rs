@@ -23,7 +23,7 @@ mod resources;
 mod state;
 mod volume;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 pub use self::{
     cloud::{Group, Instance, InstanceState, Member, MemberState, Members},
@@ -84,11 +84,7 @@ impl From<&ObjectMeta> for Meta {
         Self {
             name: name(meta.name.as_ref()),
             uid: name(meta.uid.as_ref()),
-            version: meta
-                .resource_version
-                .as_ref()
-                .and_then(|version| version.parse().ok())
-                .unwrap_or(0),
+            version: meta.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0),
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             unreadable: annotation(meta, read::CAUSE).map(Name::from),
         }
@@ -117,6 +113,14 @@ pub trait Record {
 
 fn name(text: Option<&String>) -> Name {
     text.map_or("", String::as_str).into()
+}
+
+fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a String> {
+    meta.labels.as_ref()?.get(key)
+}
+
+fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
+    meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
 fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {

@@ -8,7 +8,7 @@ use cyclops_api::{
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Index, Labels, Listing, Marks, Meta, Name, Record, Resources, Subset, annotation, name,
+    Index, Labels, Listing, Marks, Meta, Name, Record, Resources, Subset, annotation, label, name,
 };
 use crate::Timestamp;
 
@@ -108,11 +108,7 @@ impl From<core::Node> for Node {
                 .any(|key| annotation(&node.metadata, key).is_some()),
             provider_id: name(spec.provider_id.as_ref()),
             allocatable: Resources::read(status.allocatable.as_ref()),
-            is_excluded: node
-                .metadata
-                .labels
-                .as_ref()
-                .is_some_and(|labels| labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS)),
+            is_excluded: label(&node.metadata, keys::EXCLUDE_FROM_LOAD_BALANCERS).is_some(),
             private_ip,
             ready,
             unschedulable,
@@ -127,12 +123,7 @@ impl From<core::Node> for Node {
                 .collect(),
             scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
             marks,
-            zone: name(
-                node.metadata
-                    .labels
-                    .as_ref()
-                    .and_then(|labels| labels.get("topology.kubernetes.io/zone")),
-            ),
+            zone: name(label(&node.metadata, "topology.kubernetes.io/zone")),
             labels: node.metadata.labels.iter().flatten().collect(),
             stored_taints,
             finalizers: node.metadata.finalizers.unwrap_or_default(),

@@ -174,11 +174,7 @@ impl From<core::Pod> for Pod {
         let (meta, spec, status) =
             (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
         let release = Release::read(&meta).map(Box::new);
-        let controller = meta
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true) && release.is_none());
+        let controller = super::controller(&meta).filter(|_| release.is_none());
         let is_mirror = annotation(&meta, "kubernetes.io/config.mirror").is_some()
             || annotation(&meta, "kubernetes.io/config.source") == Some("file");
         let namespace = name(meta.namespace.as_ref());
@@ -191,14 +187,10 @@ impl From<core::Pod> for Pod {
                 .as_ref()
                 .and_then(|_| Some(format!("{}-{}", meta.name.as_ref()?, volume.name))),
         };
+        let claims = spec.volumes.iter().flatten().filter_map(claim_of);
+        let tolerations = spec.tolerations.iter().flatten();
         let traits = PodTraits {
-            claims: spec
-                .volumes
-                .iter()
-                .flatten()
-                .filter_map(claim_of)
-                .map(|claim| claim_key(&namespace, &claim))
-                .collect(),
+            claims: claims.map(|claim| claim_key(&namespace, &claim)).collect(),
             namespace,
             requests: spec
                 .containers
@@ -212,10 +204,7 @@ impl From<core::Pod> for Pod {
             has_pre_stop: has_pre_stop(&spec),
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
-            tolerations: spec
-                .tolerations
-                .iter()
-                .flatten()
+            tolerations: tolerations
                 .filter(|it| it.toleration_seconds.is_none())
                 .cloned()
                 .collect(),
@@ -229,12 +218,7 @@ impl From<core::Pod> for Pod {
                 // A misspelt "never" must not be taken for consent.
                 Some(_) => Removal::Never,
             },
-            finalizer: meta
-                .finalizers
-                .iter()
-                .flatten()
-                .next()
-                .map(|finalizer| finalizer.as_str().into()),
+            finalizer: meta.finalizers.iter().flatten().next().map(Name::from),
 
             owner: controller.map(|owner| {
                 Arc::new(Owner {

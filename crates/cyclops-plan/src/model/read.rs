@@ -169,12 +169,11 @@ fn decode<T: DeserializeOwned + Default>(
     let Some(value) = object.data.get(field).filter(|value| !value.is_null()) else {
         return Ok(T::default());
     };
-    serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut ignored)).map_err(
-        |error| {
-            let path = format!("{field}.{}", error.path());
-            cause(format_args!("{}: {}", path.trim_end_matches('.'), error.inner()))
-        },
-    )
+    let deserializer = serde_ignored::Deserializer::new(value, &mut ignored);
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        let path = format!("{field}.{}", error.path());
+        cause(format_args!("{}: {}", path.trim_end_matches('.'), error.inner()))
+    })
 }
 
 /// One value of an object whose `spec` or `status` may not decode as a whole.

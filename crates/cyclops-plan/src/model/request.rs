@@ -139,11 +139,8 @@ impl Request {
     pub(crate) fn time_paused(&self, since: Timestamp, now: Timestamp) -> Duration {
         let overlaps = self.status.pauses.iter().filter_map(|pause| {
             // Nobody records the end of a pause that lasted until a deletion.
-            let to = pause
-                .to
-                .as_ref()
-                .map(|to| to.0)
-                .or(Some(now).filter(|_| !self.deleting && !self.has_ended()))?;
+            let is_open = !self.deleting && !self.has_ended();
+            let to = pause.to.as_ref().map(|to| to.0).or(is_open.then_some(now))?;
             Some(to.elapsed_since(pause.from.as_ref()?.0.max(since)))
         });
         overlaps.sum()

@@ -74,7 +74,7 @@ impl From<PersistentVolumeClaim> for Claim {
                 .owner_references
                 .iter()
                 .flatten()
-                .any(|owner| owner.kind == "Pod"),
+                .any(|it| it.kind == "Pod"),
         }
     }
 }
@@ -124,11 +124,8 @@ impl Volume {
 impl From<PersistentVolume> for Volume {
     fn from(volume: PersistentVolume) -> Self {
         let spec = volume.spec.unwrap_or_default();
-        let terms = spec
-            .node_affinity
-            .and_then(|affinity| affinity.required)
-            .unwrap_or_default()
-            .node_selector_terms;
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
+        let terms = required.unwrap_or_default().node_selector_terms;
         Self {
             meta: (&volume.metadata).into(),
             claim: spec

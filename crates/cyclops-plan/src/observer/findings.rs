@@ -140,11 +140,8 @@ fn old_daemons<'a>(
 
 /// When the node is too old, if it ever is.
 pub(super) fn expiry(node: &Node, group: &NodeGroup) -> Option<Timestamp> {
-    Some(
-        node.meta
-            .created
-            .plus(group.object.spec.max_node_age.as_ref().and_then(GoDuration::positive)?),
-    )
+    let max_age = group.object.spec.max_node_age.as_ref().and_then(GoDuration::positive)?;
+    Some(node.meta.created.plus(max_age))
 }
 
 fn old_age(node: &Node, group: &NodeGroup, now: Timestamp) -> Option<Difference> {

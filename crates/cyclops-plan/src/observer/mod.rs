@@ -65,12 +65,8 @@ pub fn survey(
         let hold = Hold::of(snapshot, group, &findings, settings);
         (group, findings, hold)
     };
-    let groups: Vec<_> = snapshot
-        .node_groups
-        .iter()
-        .filter(|it| it.meta.unreadable.is_none())
-        .map(examine)
-        .collect();
+    let readable = snapshot.node_groups.iter().filter(|it| it.meta.unreadable.is_none());
+    let groups: Vec<_> = readable.map(examine).collect();
     let priority = |group: &NodeGroup| group.object.spec.priority.unwrap_or(0);
     let first = (groups.iter())
         .filter(|(_, findings, hold)| {
@@ -119,13 +115,8 @@ fn status(
     condition::set(&mut status.conditions, conditions::OUTDATED, holds, (reason, &message), now);
 
     let (reason, message) = hold.map_or(("Free", String::new()), Hold::explain);
-    condition::set(
-        &mut status.conditions,
-        conditions::HELD,
-        Some(hold.is_some()),
-        (reason, &message),
-        now,
-    );
+    let is_held = Some(hold.is_some());
+    condition::set(&mut status.conditions, conditions::HELD, is_held, (reason, &message), now);
     status
 }
 

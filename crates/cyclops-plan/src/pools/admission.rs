@@ -43,11 +43,8 @@ fn holder<'a>(
     let rivals = pools.filter(|(set, pool)| groups_of(set, pool).iter().any(|it| it == group));
     rivals.min_by_key(|(set, pool)| {
         let status = stored(set, pool);
-        (
-            !status.former_groups.iter().chain(&status.group).any(|it| it == group),
-            set.meta.created,
-            &set.meta.name,
-        )
+        let has_had_it = status.former_groups.iter().chain(&status.group).any(|it| it == group);
+        (!has_had_it, set.meta.created, &set.meta.name)
     })
 }
 
@@ -95,10 +92,8 @@ pub(super) fn admit(
         if let Some((other_set, other)) =
             holder(set, snapshot, group).filter(|(_, it)| !std::ptr::eq(*it, pool))
         {
-            return Err(format!(
-                "group {group} belongs to pool {} of {}",
-                other.name, other_set.meta.name
-            ));
+            let (pool, set) = (&other.name, &other_set.meta.name);
+            return Err(format!("group {group} belongs to pool {pool} of {set}"));
         }
     }
     Ok(groups)
@@ -123,10 +118,8 @@ pub fn infrastructure<'a>(
     if reference.namespace.as_ref().is_some_and(|it| !it.is_empty() && it != namespace) {
         return Err("it is not in the set's own namespace".to_owned());
     }
-    let version = version
-        .parse::<GroupVersion>()
-        .ok()
-        .filter(|_| version.split('/').all(is_name) && is_name(name));
+    let has_names = version.split('/').all(is_name) && is_name(name);
+    let version = version.parse::<GroupVersion>().ok().filter(|_| has_names);
     Ok((version.ok_or("its apiVersion or its name is invalid")?.with_kind(kind), name))
 }
 

@@ -27,12 +27,8 @@ impl<'a> Pool<'a> {
         let (unhealthy, all) = (self.unhealthy(), count(&self.machines));
         let range = self.spec.repair_limit(all).ok()?.range();
         (!range.contains(&unhealthy)).then(|| {
-            format!(
-                "{unhealthy} of {all} machines are not healthy, and repairs are made only for {} \
-                 to {}",
-                range.start(),
-                range.end()
-            )
+            let rule = format!("repairs are made only for {} to {}", range.start(), range.end());
+            format!("{unhealthy} of {all} machines are not healthy, and {rule}")
         })
     }
 
@@ -41,9 +37,6 @@ impl<'a> Pool<'a> {
         // The machine that is being repaired may have gone before its successor is listed.
         let all = count(&self.machines).max(self.size());
         self.spec.unhealthy_timeout().is_some()
-            && self
-                .spec
-                .repair_limit(all)
-                .is_ok_and(|limit| self.unhealthy() > *limit.range().end())
+            && self.spec.repair_limit(all).is_ok_and(|it| self.unhealthy() > *it.range().end())
     }
 }

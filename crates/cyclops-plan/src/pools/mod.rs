@@ -50,7 +50,7 @@ pub struct View {
     pub infrastructure: Option<String>,
     pub etcd: Option<Etcd>,
     /// By pool: why one of its last steps failed. The set's own have no name.
-    pub failures: BTreeMap<String, String>,
+    pub failures: BTreeMap<Option<String>, String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,7 +72,7 @@ pub struct Decision {
     pub status: MachinePoolSetStatus,
     pub notices: Vec<Notice>,
     /// Each with the name of its pool.
-    pub steps: Vec<(String, Step)>,
+    pub steps: Vec<(Option<String>, Step)>,
 }
 
 #[derive(Clone, Debug)]
@@ -133,10 +133,8 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
 
     let renew_before = decision.status.renew_before.as_ref().map(|it| it.0);
     let specs = &set.spec.rke_config.machine_pools;
-    let read: Vec<_> = specs
-        .iter()
-        .map(|spec| Pool::read(view, snapshot, settings, spec, renew_before, now))
-        .collect();
+    let read = |spec| Pool::read(view, snapshot, settings, spec, renew_before, now);
+    let read: Vec<_> = specs.iter().map(read).collect();
     let pools: Vec<_> = read.iter().flatten().collect();
     operations::follow(view, snapshot, &pools, &mut decision, now);
 
@@ -150,7 +148,7 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
                 let status = report::of_pool(pool, &outcome);
                 decision
                     .steps
-                    .extend(outcome.steps.into_iter().map(|step| (spec.name.clone(), step)));
+                    .extend(outcome.steps.into_iter().map(|step| (Some(spec.name.clone()), step)));
                 status
             }
             Err(problem) => {
@@ -158,8 +156,8 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
             }
         })
         .collect();
-    let strays = request::of_removed_pools(view)
-        .map(|it| (String::new(), Step::DeleteRequest(it.meta.clone())));
+    let strays =
+        request::of_removed_pools(view).map(|it| (None, Step::DeleteRequest(it.meta.clone())));
     decision.steps.extend(strays);
     decision.steps.retain(
         |(_, step)| !matches!(step, Step::DeleteRequest(it) if is_frozen(snapshot, &it.name)),

@@ -94,11 +94,8 @@ pub(super) fn nodes(pool: &Pool<'_>, outcome: &mut Outcome) {
 /// A node that someone has taken out of the group would fail each request that selects it.
 pub(super) fn strays<'a>(pool: &'a Pool<'_>) -> impl Iterator<Item = Step> + 'a {
     let digest = text::digest(pool.name);
-    let labelled = pool
-        .snapshot
-        .nodes
-        .iter()
-        .filter(move |node| node.labels.get(keys::POOL_GROUP) == Some(&digest));
+    let nodes = pool.snapshot.nodes.iter();
+    let labelled = nodes.filter(move |node| node.labels.get(keys::POOL_GROUP) == Some(&digest));
     let strays = labelled.filter(|node| {
         node.ready
             && !node.is_orphan()
@@ -156,19 +153,15 @@ fn taints_for(pool: &Pool<'_>, node: &Node, report: &mut impl FnMut(String)) -> 
             taints.push(taint);
             continue;
         }
-        let mut pods = pool
-            .snapshot
-            .pods_on(&node.meta.name)
-            .filter(|pod| pod.phase != PodPhase::Finished && pod.residence != Residence::Mirror);
+        let pods = pool.snapshot.pods_on(&node.meta.name);
+        let mut pods =
+            pods.filter(|it| it.phase != PodPhase::Finished && it.residence != Residence::Mirror);
         let would_evict = pods.any(|pod| !pod.tolerates(&taint));
         // The engine takes a replacement for unfit if it has a taint that the old node lacks.
         let targets =
             pool.open_request().and_then(|(_, it)| it.validated.as_ref().ok()).map(|it| &it.names);
-        let is_news = targets
-            .into_iter()
-            .flatten()
-            .filter_map(|it| pool.snapshot.nodes.get(it))
-            .any(|it| !has(it, &taint));
+        let mut nodes = targets.into_iter().flatten().filter_map(|it| pool.snapshot.nodes.get(it));
+        let is_news = nodes.any(|it| !has(it, &taint));
         let stored = |effect: &str| {
             node.stored_taints.iter().find(|it| it.key == taint.key && it.effect == effect)
         };
@@ -185,7 +178,7 @@ fn taints_for(pool: &Pool<'_>, node: &Node, report: &mut impl FnMut(String)) -> 
         } else if fence
             .time_added
             .as_ref()
-            .is_none_or(|added| pool.now >= added.0.plus(FENCE_HOLDS_AFTER))
+            .is_none_or(|it| pool.now >= it.0.plus(FENCE_HOLDS_AFTER))
         {
             taints.push(taint);
         } else {
@@ -208,12 +201,8 @@ fn node_patch(
         node.pool_marks.as_ref().and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
     let mut new = Marks::default();
 
-    let mut changes: BTreeMap<_, _> = old
-        .labels
-        .iter()
-        .filter(|key| !labels.contains_key(*key))
-        .map(|key| (key.clone(), None))
-        .collect();
+    let dropped = old.labels.iter().filter(|key| !labels.contains_key(*key));
+    let mut changes: BTreeMap<_, _> = dropped.map(|key| (key.clone(), None)).collect();
     for (key, value) in labels {
         let is_lacking = node.labels.get(key) != Some(value);
         changes.extend(is_lacking.then(|| (key.clone(), Some(value.clone()))));
@@ -244,11 +233,8 @@ fn node_patch(
 }
 
 fn wanted_tags<'a>(pool: &Pool<'a>) -> BTreeMap<&'a String, &'a String> {
-    pool.spec
-        .machine_deployment_annotations
-        .iter()
-        .chain(&pool.spec.machine_deployment_labels)
-        .collect()
+    let spec = pool.spec;
+    spec.machine_deployment_annotations.iter().chain(&spec.machine_deployment_labels).collect()
 }
 
 /// The keys that are ours: those that we are about to set, and those that we have yet to remove.

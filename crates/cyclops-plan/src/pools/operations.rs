@@ -45,10 +45,8 @@ pub(super) fn hold(status: &MachinePoolSetStatus) -> Option<String> {
 pub(super) fn take_up(view: &View, decision: &mut Decision, now: Timestamp) {
     let (set, status) = (&view.set, &mut decision.status);
     let config = &set.spec.rke_config;
-    let restore = config
-        .etcd_snapshot_restore
-        .clone()
-        .filter(|it| it.name.as_ref().is_some_and(|it| !it.is_empty()));
+    let restore = config.etcd_snapshot_restore.clone();
+    let restore = restore.filter(|it| it.name.as_ref().is_some_and(|it| !it.is_empty()));
     // An imported manifest must not replay what was done long ago.
     if status.observed_generation.is_none() {
         status.etcd_snapshot_restore.clone_from(&restore);
@@ -95,10 +93,8 @@ pub(super) fn take_up(view: &View, decision: &mut Decision, now: Timestamp) {
         }
     }
     for operation in begun {
-        status.etcd_requests.insert(
-            operation.to_owned(),
-            format!("{}/{}", set.meta.uid, set.generation.unwrap_or(0)),
-        );
+        let request = format!("{}/{}", set.meta.uid, set.generation.unwrap_or(0));
+        status.etcd_requests.insert(operation.to_owned(), request);
         condition::set(&mut status.conditions, operation, None, ("Started", ""), now);
     }
 }
@@ -128,27 +124,17 @@ pub(super) fn follow(
     etcd.policy.clone_from(&policy);
     status.conditions.retain(|it| it.type_ != "SnapshotPolicy" || policy.is_err());
     if let Err(problem) = &policy {
-        condition::set(
-            &mut status.conditions,
-            "SnapshotPolicy",
-            Some(false),
-            ("Invalid", problem),
-            now,
-        );
+        let conditions = &mut status.conditions;
+        condition::set(conditions, "SnapshotPolicy", Some(false), ("Invalid", problem), now);
     }
 
     let text = |operation| status.etcd_requests.get(operation).cloned().unwrap_or_default();
     let snapshot = is_running(status.etcd_snapshot_create_phase.as_ref())
         .then(|| etcd.snapshot(&text(SNAPSHOT)));
-    let restore = status
-        .etcd_snapshot_restore
-        .as_ref()
-        .filter(|_| hold(status).is_some())
-        .map(|it| etcd.restore(it, &text(RESTORE)));
-    let rotation = status
-        .rotate_certificates
-        .as_ref()
-        .filter(|_| is_running(status.rotate_certificates_phase.as_ref()));
+    let restore = status.etcd_snapshot_restore.as_ref().filter(|_| hold(status).is_some());
+    let restore = restore.map(|it| etcd.restore(it, &text(RESTORE)));
+    let is_rotating = is_running(status.rotate_certificates_phase.as_ref());
+    let rotation = status.rotate_certificates.as_ref().filter(|_| is_rotating);
     let rotation = rotation.map(|it| etcd.rotate(it, &text(ROTATION), pools, status));
     if matches!(rotation, Some(Ok(Some(_)))) {
         status.certificate_rotation_generation =
@@ -168,13 +154,8 @@ pub(super) fn follow(
             Some(Ok(Some(result))) => (Phase::Finished, Notice::normal(operation, result)),
             Some(Err(problem)) => (Phase::Failed, Notice::warning(operation, problem)),
         };
-        condition::set(
-            &mut status.conditions,
-            operation,
-            Some(outcome == Phase::Finished),
-            (outcome.as_str(), &notice.message),
-            now,
-        );
+        let (holds, why) = (Some(outcome == Phase::Finished), (outcome.as_str(), &*notice.message));
+        condition::set(&mut status.conditions, operation, holds, why, now);
         *phase = Some(outcome);
         notices.push(notice);
     }
@@ -212,11 +193,8 @@ fn policy_of(set: &PoolSet) -> Result<Option<SnapshotPolicy>, String> {
     let mut policy = SnapshotPolicy::default()
         .with_s3(store)
         .with_retention(retention.unwrap_or(DEFAULT_RETENTION));
-    let schedule = etcd
-        .snapshot_schedule_cron
-        .as_deref()
-        .filter(|it| !it.is_empty())
-        .unwrap_or(DEFAULT_SCHEDULE);
+    let schedule = etcd.snapshot_schedule_cron.as_deref().filter(|it| !it.is_empty());
+    let schedule = schedule.unwrap_or(DEFAULT_SCHEDULE);
     policy.schedule = (!etcd.disable_snapshots).then(|| schedule.to_owned());
     Ok(Some(policy))
 }
@@ -225,7 +203,7 @@ fn policy_of(set: &PoolSet) -> Result<Option<SnapshotPolicy>, String> {
 struct Liaison<'a> {
     view: &'a View,
     snapshot: &'a Snapshot,
-    steps: &'a mut Vec<(String, Step)>,
+    steps: &'a mut Vec<(Option<String>, Step)>,
     /// What is wrong with the store, if anything is.
     policy: Result<(), String>,
 }
@@ -235,31 +213,23 @@ impl<'a> Liaison<'a> {
         let reference =
             self.view.set.spec.etcd_cluster_ref.as_ref().ok_or("it needs etcdClusterRef")?;
         let set = &self.view.set;
-        let mut rivals = self
-            .snapshot
-            .pool_sets
-            .iter()
-            .filter(|it| it.spec.etcd_cluster_ref.as_ref() == Some(reference));
+        let sets = self.snapshot.pool_sets.iter();
+        let mut rivals = sets.filter(|it| it.spec.etcd_cluster_ref.as_ref() == Some(reference));
         if let Some(older) =
             rivals.find(|it| (it.meta.created, &it.meta.name) < (set.meta.created, &set.meta.name))
         {
-            return Err(format!(
-                "the EtcdCluster {} belongs to the set {}",
-                reference.name, older.meta.name
-            ));
+            let (cluster, set) = (&reference.name, &older.meta.name);
+            return Err(format!("the EtcdCluster {cluster} belongs to the set {set}"));
         }
-        self.view
-            .etcd
-            .as_ref()
-            .ok_or(format!("there is no EtcdCluster {} in the set's namespace", reference.name))
+        let missing =
+            || format!("there is no EtcdCluster {} in the set's namespace", reference.name);
+        self.view.etcd.as_ref().ok_or_else(missing)
     }
 
     fn annotate(&mut self, cluster: &Etcd, key: &'static str, value: Option<String>) {
         if cluster.annotation(key) != value.as_deref() {
-            self.steps.push((
-                String::new(),
-                Step::AnnotateEtcd { cluster: cluster.meta.clone(), key, value },
-            ));
+            let step = Step::AnnotateEtcd { cluster: cluster.meta.clone(), key, value };
+            self.steps.push((None, step));
         }
     }
 

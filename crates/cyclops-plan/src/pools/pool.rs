@@ -85,10 +85,8 @@ impl<'a> Pool<'a> {
     ) -> Result<Self, String> {
         let mut groups = Vec::new();
         for name in admission::admit(&view.set, spec, snapshot, settings)? {
-            let (name, cloud) = view
-                .groups
-                .get_key_value(&name)
-                .ok_or(format!("group {name} has yet to be read"))?;
+            let read = view.groups.get_key_value(&name);
+            let (name, cloud) = read.ok_or(format!("group {name} has yet to be read"))?;
             groups.push((name.as_str(), cloud.as_ref()?));
         }
         let (&(name, cloud), former) = groups.split_first().ok_or("it has no group")?;
@@ -115,11 +113,8 @@ impl<'a> Pool<'a> {
         });
         let mut machines: Vec<_> = machines.collect();
         machines.sort_by_key(|it| (it.is_available(), it.node.map(|node| node.meta.created)));
-        let former = former
-            .iter()
-            .copied()
-            .filter(|(_, it)| it.group.size > 0 || !it.group.members.is_empty())
-            .collect();
+        let mut former = former.to_vec();
+        former.retain(|(_, it)| it.group.size > 0 || !it.group.members.is_empty());
         Ok(Self {
             view,
             snapshot,

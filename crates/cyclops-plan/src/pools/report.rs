@@ -32,7 +32,8 @@ pub(super) fn of_pool(pool: &Pool<'_>, outcome: &Outcome) -> MachinePoolStatus {
         [status.ready, status.up_to_date, Some(count(&pool.machines))] == [status.wanted; 3];
     let progress = (!is_whole || !outcome.steps.is_empty())
         .then(|| "it is being brought to its spec".to_owned());
-    let notes = pool.view.failures.get(&pool.spec.name).into_iter().chain(&outcome.notes);
+    let notes =
+        pool.view.failures.get(&Some(pool.spec.name.clone())).into_iter().chain(&outcome.notes);
     status.message =
         Some(text::clipped(text::some_of(notes, "; "))).filter(|it| !it.is_empty()).or(progress);
     status
@@ -49,15 +50,11 @@ pub(super) fn of_set(view: &View, status: &mut MachinePoolSetStatus, now: Timest
 
     let troubles =
         pools.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.message.as_ref()?)));
-    let troubles = text::some_of(view.failures.get("").cloned().into_iter().chain(troubles), "; ");
+    let troubles =
+        text::some_of(view.failures.get(&None).cloned().into_iter().chain(troubles), "; ");
     let reason = if troubles.is_empty() { "AsDeclared" } else { "Waiting" };
-    condition::set(
-        &mut status.conditions,
-        READY,
-        Some(troubles.is_empty()),
-        (reason, &troubles),
-        now,
-    );
+    let is_ready = Some(troubles.is_empty());
+    condition::set(&mut status.conditions, READY, is_ready, (reason, &troubles), now);
 
     let mut list = |type_, reason, preface, items: Vec<String>| {
         let message = if items.is_empty() {
@@ -66,20 +63,14 @@ pub(super) fn of_set(view: &View, status: &mut MachinePoolSetStatus, now: Timest
             format!("{preface}: {}", items.join(", "))
         };
         let reason = if items.is_empty() { "None" } else { reason };
-        condition::set(
-            &mut status.conditions,
-            type_,
-            Some(!items.is_empty()),
-            (reason, &message),
-            now,
-        );
+        let holds = Some(!items.is_empty());
+        condition::set(&mut status.conditions, type_, holds, (reason, &message), now);
     };
     let mut idle = support::unsupported(spec);
     let has_own_policy = view.etcd.as_ref().is_some_and(|it| it.object.spec.snapshots.is_some());
-    idle.extend(
-        (has_own_policy && spec.rke_config.etcd.is_some())
-            .then(|| "rkeConfig.etcd (the EtcdCluster has its own spec.snapshots)".to_owned()),
-    );
+    if has_own_policy && spec.rke_config.etcd.is_some() {
+        idle.extend(["rkeConfig.etcd (the EtcdCluster has its own spec.snapshots)".to_owned()]);
+    }
     list("Unsupported", "NoEffect", "these fields have no effect", idle);
     let undrained = spec.rke_config.machine_pools.iter().filter(|it| !it.drain_before_delete);
     let preface = "drainBeforeDelete is not set, so repairs, and rollouts with no drain options, \

@@ -135,18 +135,15 @@ impl<'a> Pool<'a> {
             let keys = |hooks: &[DrainHook]| {
                 hooks
                     .iter()
-                    .filter_map(|it| it.annotation.clone())
-                    .filter(|it| !it.is_empty())
+                    .filter_map(|it| it.annotation.clone().filter(|it| !it.is_empty()))
                     .collect()
             };
             (policy.pre_drain_hooks, policy.post_drain_hooks) =
                 (keys(&options.pre_drain_hooks), keys(&options.post_drain_hooks));
         }
         if let Some(options) = options.filter(|it| it.enabled) {
-            let patience = options
-                .skip_wait_for_delete_timeout_seconds
-                .and_then(|it| u32::try_from(it).ok())
-                .filter(|it| *it > 0);
+            let seconds = options.skip_wait_for_delete_timeout_seconds;
+            let patience = seconds.and_then(|it| u32::try_from(it).ok()).filter(|it| *it > 0);
             policy.abandon_after = patience.map(|it| Duration::from_secs(it.into()).into());
             policy.grace_period_seconds =
                 options.grace_period_override().and_then(|it| it.as_secs().try_into().ok());
@@ -157,11 +154,8 @@ impl<'a> Pool<'a> {
         } else {
             policy.skip = !self.spec.drain_before_delete && purpose != Purpose::Shrink;
         }
-        policy.skip_after = self
-            .spec
-            .drain_before_delete_timeout
-            .clone()
-            .filter(|it| it.positive().is_some() && !policy.skip);
+        let timeout = self.spec.drain_before_delete_timeout.clone();
+        policy.skip_after = timeout.filter(|it| it.positive().is_some() && !policy.skip);
         policy
     }
 }

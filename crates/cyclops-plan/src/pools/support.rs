@@ -53,25 +53,17 @@ pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
         }
         let mut name = |fields: &[&str], reason: &str| {
             let stored = json!(pool);
-            found.extend(
-                fields
-                    .iter()
-                    .filter(|it| stored.get(**it).is_some_and(is_set))
-                    .map(|it| format!("{at}.{it} ({reason})")),
-            );
+            let set = fields.iter().filter(|it| stored.get(**it).is_some_and(is_set));
+            found.extend(set.map(|it| format!("{at}.{it} ({reason})")));
         };
         if pool.autoscaling_min_size.is_some() {
             name(&["quantity"], "autoscaling bounds leave the size to others");
-            name(
-                &["autoscalingMinSize", "autoscalingMaxSize"],
-                "an autoscaler reads the group's own limits",
-            );
+            let fields = ["autoscalingMinSize", "autoscalingMaxSize"];
+            name(&fields, "an autoscaler reads the group's own limits");
         }
         if pool.unhealthy_timeout().is_none() {
-            name(
-                &["maxUnhealthy", "nodeStartupTimeout", "unhealthyRange"],
-                "it needs unhealthyNodeTimeout",
-            );
+            let fields = ["maxUnhealthy", "nodeStartupTimeout", "unhealthyRange"];
+            name(&fields, "it needs unhealthyNodeTimeout");
         }
     }
     for tier in ["controlPlane", "worker"] {
@@ -84,19 +76,13 @@ pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
         }
     }
     if let Some(etcd) = config.etcd.as_ref().filter(|it| is_set(&json!(it))) {
-        let lacking = etcd
-            .s3
-            .is_none()
-            .then_some("s3")
-            .or(spec.etcd_cluster_ref.is_none().then_some("etcdClusterRef"));
+        let reference = spec.etcd_cluster_ref.is_none().then_some("etcdClusterRef");
+        let lacking = etcd.s3.is_none().then_some("s3").or(reference);
         found.extend(lacking.map(|it| format!("rkeConfig.etcd (it needs {it})")));
     }
     let services = config.rotate_certificates.iter().flat_map(|it| &it.services);
-    found.extend(
-        services
-            .filter(|it| !SERVICES.contains(&it.as_str()))
-            .map(|it| format!("rkeConfig.rotateCertificates.services[{it}]")),
-    );
+    let unknown = services.filter(|it| !SERVICES.contains(&it.as_str()));
+    found.extend(unknown.map(|it| format!("rkeConfig.rotateCertificates.services[{it}]")));
     found
 }
 

@@ -48,14 +48,8 @@ impl Tiers {
             }
         }
         // The request of a pool that cannot be read runs on.
-        for spec in view
-            .set
-            .spec
-            .rke_config
-            .machine_pools
-            .iter()
-            .filter(|it| !pools.iter().any(|pool| pool.spec.name == it.name))
-        {
+        let specs = view.set.spec.rke_config.machine_pools.iter();
+        for spec in specs.filter(|it| !pools.iter().any(|pool| pool.spec.name == it.name)) {
             by_tier.entry(Tier::of(spec)).or_default().in_flight +=
                 open_request(view, &spec.name).map_or(0, |(_, it)| size_of(it));
         }
@@ -70,10 +64,8 @@ impl Tiers {
         purpose: Purpose,
         machines: impl Iterator<Item = Machine<'a>>,
     ) -> Result<Vec<Machine<'a>>, String> {
-        let (strategy, load) = (
-            pool.view.set.spec.rke_config.upgrade_strategy.clone().unwrap_or_default(),
-            self.by_tier.get(&pool.tier()).ok_or("its tier has not been counted")?,
-        );
+        let strategy = pool.view.set.spec.rke_config.upgrade_strategy.clone().unwrap_or_default();
+        let load = self.by_tier.get(&pool.tier()).ok_or("its tier has not been counted")?;
         let limit = match pool.tier() {
             Tier::Etcd => Ok(Some(std::num::NonZeroU32::MIN)),
             Tier::ControlPlane => strategy.control_plane_limit(load.machines),
@@ -81,26 +73,22 @@ impl Tiers {
         };
         let limit =
             limit.map_err(|error| format!("upgradeStrategy.{error}"))?.map_or(u32::MAX, u32::from);
-        let mut places = limit.saturating_sub(load.in_flight);
+        let mut slots = limit.saturating_sub(load.in_flight);
         let counts_unavailable = purpose == Purpose::Roll || pool.tier() == Tier::Etcd;
         let machines: Vec<_> = machines.collect();
         let own = count(machines.first().filter(|it| it.is_ready() && !it.is_available()));
         let mut spare =
-            places.saturating_sub(if counts_unavailable { load.unavailable - own } else { 0 });
+            slots.saturating_sub(if counts_unavailable { load.unavailable - own } else { 0 });
         // etcd goes on running on a node that is only cordoned.
         let is_down = |it: &Machine<'_>| {
             if pool.tier() == Tier::Etcd { !it.is_ready() } else { !it.is_available() }
         };
         let take = |left: &mut u32| left.checked_sub(1).map(|less| *left = less).is_some();
-        let admitted: Vec<_> = machines
-            .into_iter()
-            .filter(|it| (is_down(it) || take(&mut spare)) && take(&mut places))
-            .collect();
+        let is_admitted = |it: &Machine<'_>| (is_down(it) || take(&mut spare)) && take(&mut slots);
+        let admitted: Vec<_> = machines.into_iter().filter(is_admitted).collect();
         if admitted.is_empty() {
-            return Err(format!(
-                "its tier may have {limit} machines unavailable, and has {} with {} in flight",
-                load.unavailable, load.in_flight
-            ));
+            let has = format!("has {} with {} in flight", load.unavailable, load.in_flight);
+            return Err(format!("its tier may have {limit} machines unavailable, and {has}"));
         }
         Ok(admitted)
     }
@@ -115,17 +103,12 @@ impl Tiers {
         let earlier = self.by_tier.range(..pool.tier()).find_map(|(_, load)| load.rolling.as_ref());
         let paused = pool.spec.paused.then(|| "it is paused".to_owned());
         let breaker = pool.has_too_many_unhealthy().then(|| pool.breaker()).flatten();
-        let cause = paused
-            .or(breaker)
-            .or(self.hold.clone())
-            .or(earlier.map(|it| format!("pool {it} goes first")));
+        let earlier = earlier.map(|it| format!("pool {it} goes first"));
+        let cause = paused.or(breaker).or(self.hold.clone()).or(earlier);
         cause.map_or(Ok(()), |cause| Err(format!("its rollout waits: {cause}")))
     }
 }
 
 fn size_of(request: &Request) -> u32 {
-    request
-        .validated
-        .as_ref()
-        .map_or(1, |validated| count(validated.names.iter().chain(&validated.spec.instances)))
+    request.validated.as_ref().map_or(1, |it| count(it.names.iter().chain(&it.spec.instances)))
 }

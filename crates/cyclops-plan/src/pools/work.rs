@@ -76,18 +76,12 @@ impl<'a> Pool<'a> {
                 return Ok(Some(Step::DeleteRequest(request.meta.clone())));
             }
             let wait = request.status.waits.first().map(|it| format!(": {}", it.message));
-            return Err(format!(
-                "request {} is running{}",
-                request.meta.name,
-                wait.unwrap_or_default()
-            ));
+            let (name, wait) = (&request.meta.name, wait.unwrap_or_default());
+            return Err(format!("request {name} is running{wait}"));
         }
         let is_ours = |group: &str| self.groups().any(|it| it == group);
-        let others = self
-            .snapshot
-            .requests
-            .iter()
-            .filter(|it| it.is_running() && it.groups.iter().any(|it| is_ours(it)));
+        let running = self.snapshot.requests.iter().filter(|it| it.is_running());
+        let others = running.filter(|it| it.groups.iter().any(|it| is_ours(it)));
         let cycles = self.snapshot.open_cycles().filter(|it| !it.is_done() && is_ours(it.group()));
         if let Some(other) =
             others.map(|it| &it.meta.name).chain(cycles.map(|it| &it.request)).next()
@@ -129,10 +123,8 @@ impl<'a> Pool<'a> {
         let reason = FailureReason::from(&*status.condition(conditions::FAILED)?.reason);
         // The old node has gone then, so each further try would harm more.
         if matches!(reason, FailureReason::NotRecovered | FailureReason::Cancelled) {
-            return Some(format!(
-                "has failed, and holds the pool until {until}: {}",
-                status.message
-            ));
+            let cause = &status.message;
+            return Some(format!("has failed, and holds the pool until {until}: {cause}"));
         }
         let retry = ended(last)?.plus(RETRIED_AFTER);
         (self.now < retry).then(|| {
@@ -155,10 +147,8 @@ impl<'a> Pool<'a> {
         let (wanted, old) =
             (self.wanted(), count(self.machines.iter().filter(|it| it.group != self.name)));
         let surge = if tiers.check_turn(self).is_ok() { self.limits()?.0 } else { 0 };
-        let (size, most) = (
-            wanted.min(wanted.saturating_add(surge).saturating_sub(old)),
-            self.cloud.group.max_size,
-        );
+        let size = wanted.min(wanted.saturating_add(surge).saturating_sub(old));
+        let most = self.cloud.group.max_size;
         let allowed = size.min(most.try_into().unwrap_or(0));
         if allowed > self.size() {
             return Ok(Some(Step::Resize { group: self.name.to_owned(), size: allowed }));
@@ -166,19 +156,15 @@ impl<'a> Pool<'a> {
         if allowed < size {
             return Err(format!("group {} has a maximum size of {most}: raise it", self.name));
         }
-        self.cloud
-            .launch_failure
-            .as_ref()
-            .map_or(Ok(None), |cause| Err(format!("group {} cannot launch: {cause}", self.name)))
+        let failure = self.cloud.launch_failure.as_ref();
+        failure.map_or(Ok(None), |cause| Err(format!("group {} cannot launch: {cause}", self.name)))
     }
 
     /// The surge, and how many available machines it can do without.
     fn limits(&self) -> Result<(u32, u32), String> {
         let limits = self.spec.rollout_limits(self.wanted()).map_err(|error| error.to_string())?;
-        Ok((
-            limits.surge,
-            self.available().saturating_sub(self.wanted().saturating_sub(limits.unavailable)),
-        ))
+        let needed = self.wanted().saturating_sub(limits.unavailable);
+        Ok((limits.surge, self.available().saturating_sub(needed)))
     }
 
     /// How many machines the group has beyond `size`, or else the step that calls off its launches.
@@ -236,11 +222,8 @@ impl<'a> Pool<'a> {
         ranked.reverse();
         ranked.sort_by_key(|(it, staying)| (rank(it), *staying));
         let machines = ranked.into_iter().map(|(it, _)| it);
-        self.submit(
-            Purpose::Shrink,
-            &tiers.admit(self, Purpose::Shrink, machines.take(excess))?,
-            false,
-        )
+        let admitted = tiers.admit(self, Purpose::Shrink, machines.take(excess))?;
+        self.submit(Purpose::Shrink, &admitted, false)
     }
 
     fn repair(&self, tiers: &Tiers) -> Next {
@@ -272,29 +255,22 @@ impl<'a> Pool<'a> {
             it.launched
                 .is_some_and(|at| self.now > at.plus(RKEMachinePool::DEFAULT_STARTUP_TIMEOUT))
         };
-        let mut outdated = self
-            .machines_of(self.name)
-            .filter(|it| it.is_outdated && (it.node.is_some() || is_late(it)))
-            .peekable();
+        let outdated = self.machines_of(self.name).filter(|it| it.is_outdated);
+        let mut outdated = outdated.filter(|it| it.node.is_some() || is_late(it)).peekable();
         if outdated.peek().is_none() || !self.former.is_empty() {
             return Ok(None);
         }
         tiers.check_turn(self)?;
         if let Some(fresh) = self.fresh_and_outdated() {
-            return Err(format!(
-                "its rollout has stopped: {} is new, and outdated too",
-                fresh.name()
-            ));
+            let name = fresh.name();
+            return Err(format!("its rollout has stopped: {name} is new, and outdated too"));
         }
         if outdated.peek().is_some_and(|it| it.node.is_none()) {
             return self.replace(tiers, outdated.filter(|it| it.node.is_none()), None);
         }
         let beyond = self.size().saturating_sub(self.wanted());
-        self.replace(
-            tiers,
-            outdated,
-            Some(self.limits()?.0.saturating_sub(beyond)).filter(|it| *it > 0),
-        )
+        let surge = self.limits()?.0.saturating_sub(beyond);
+        self.replace(tiers, outdated, Some(surge).filter(|it| *it > 0))
     }
 
     /// With no surge, available machines go only as far as the pool can do without them.
@@ -309,15 +285,10 @@ impl<'a> Pool<'a> {
             .unwrap_or(self.limits()?.1 + count(chosen.iter().filter(|it| !it.is_available())));
         chosen.truncate(most as usize);
         if chosen.is_empty() {
-            return Err(format!(
-                "its rollout waits: only {} machines are available",
-                self.available()
-            ));
+            let available = self.available();
+            return Err(format!("its rollout waits: only {available} machines are available"));
         }
-        self.submit(
-            Purpose::Roll,
-            &tiers.admit(self, Purpose::Roll, chosen.into_iter())?,
-            surge.is_some(),
-        )
+        let admitted = tiers.admit(self, Purpose::Roll, chosen.into_iter())?;
+        self.submit(Purpose::Roll, &admitted, surge.is_some())
     }
 }

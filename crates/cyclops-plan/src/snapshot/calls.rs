@@ -101,6 +101,11 @@ impl Calls {
         })
     }
 
+    /// When the subject's last task ended.
+    pub(crate) fn ended(&self, subject: &Subject) -> Option<Timestamp> {
+        self.get(subject).map(|call| call.ended)
+    }
+
     pub(crate) fn is_busy(&self, subject: &Subject) -> bool {
         self.get(subject).is_some_and(Call::is_busy)
     }
@@ -166,23 +171,21 @@ impl Calls {
                 {
                     call.unanswered_grant = grant;
                 }
-                call.read_back = match task.actions.get(index) {
-                    Some(Action::Cluster(call)) => call.reread().map(Action::from),
-                    _ => None,
+                let failed = if let Some(Action::Cluster(call)) = task.actions.get(index) {
+                    Some(call)
+                } else {
+                    None
                 };
+                call.read_back = failed.and_then(ClusterCall::reread).map(Action::from);
                 // After a second conflict the watch may be lagging, and only a read catches up.
-                if let Some(Action::Cluster(ClusterCall::Mark { node, .. })) =
-                    task.actions.get(index)
+                if let Some(ClusterCall::Mark { node, .. }) = failed
                     && failure.kind == FailureKind::Stale
                     && call.failures_in_a_row == 0
                 {
                     call.outdated_version = Some(node.version);
                 }
                 call.keeps_labels |= failure.kind == FailureKind::Refused
-                    && matches!(
-                        task.actions.get(index),
-                        Some(Action::Cluster(ClusterCall::Release { .. }))
-                    );
+                    && matches!(failed, Some(ClusterCall::Release { .. }));
                 // A budget that has said no is asked again when it or the pod changes, and not on a timer.
                 let awaits_budget = failure.kind == FailureKind::OverBudget && call.pdb.is_some();
                 let most = match task.subject {

@@ -65,11 +65,8 @@ enum Fact {
 impl GroupView {
     /// The last read, if it reflects every change that we know we made.
     pub(crate) fn current(&self) -> Option<&Read<Group>> {
-        let read = self
-            .read
-            .as_ref()
-            .filter(|read| self.changes_running == 0 && read.at > self.changed)
-            .filter(|read| !read.is_unconfirmed())?;
+        let read = self.read.as_ref().filter(|it| it.at > self.changed && !it.is_unconfirmed());
+        let read = read.filter(|_| self.changes_running == 0)?;
         let agrees = self.expected.iter().all(|&(ref fact, (expected, changed))| {
             let found = match fact {
                 Fact::IsMember(instance) => read.value.members.contains_key(instance).into(),
@@ -186,13 +183,8 @@ impl Cloud {
     ) {
         if let (CloudChange::Terminate { instance }, Ok(())) = (change, result) {
             self.shutdowns.begin(instance, now);
-            self.read_instances(
-                vec![(
-                    instance.clone(),
-                    Instance { state: InstanceState::Terminating, launched: None },
-                )],
-                now,
-            );
+            let ending = Instance { state: InstanceState::Terminating, launched: None };
+            self.read_instances(vec![(instance.clone(), ending)], now);
         }
         let Some(view) = change.group().and_then(|group| self.groups.get_mut(group)) else {
             return;

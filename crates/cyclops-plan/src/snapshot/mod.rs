@@ -435,6 +435,11 @@ impl Snapshot {
         self.cycles.subset(Subset::Open)
     }
 
+    /// The Nodes of a cycle's replacements, whether or not those are still in their group.
+    pub(crate) fn replacement_nodes(&self, cycle: &Cycle) -> impl Iterator<Item = &Node> {
+        cycle.status.replacements.iter().filter_map(|new| self.node_of(&new.provider_id))
+    }
+
     pub(crate) fn owner_of(&self, cycle: &Cycle) -> Option<&Request> {
         self.requests.iter().find(|request| Some(&request.meta.uid) == cycle.owner.as_ref())
     }

@@ -37,11 +37,7 @@ impl Selection {
 
 impl Selections {
     pub(super) fn of<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
-        self.0
-            .get(key)
-            .into_iter()
-            .flat_map(|selection| selection.nodes.values())
-            .map(AsRef::as_ref)
+        self.0.get(key).into_iter().flat_map(|it| it.nodes.values()).map(AsRef::as_ref)
     }
 
     pub(super) fn set(&mut self, key: &str, selector: Option<&Selector>, nodes: &Table<Node>) {

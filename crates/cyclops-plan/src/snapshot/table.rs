@@ -182,10 +182,8 @@ impl<T: Record> Table<T> {
                 }
                 // Rows that come in order leave each node of the tree half empty, and this fills them.
                 self.rows = std::mem::take(&mut self.rows).into_iter().collect();
-                self.indexes
-                    .values_mut()
-                    .flat_map(BTreeMap::values_mut)
-                    .for_each(Vec::shrink_to_fit);
+                let lists = self.indexes.values_mut().flat_map(BTreeMap::values_mut);
+                lists.for_each(Vec::shrink_to_fit);
                 self.is_complete = true;
             }
             Change::Listed(record) => {

@@ -287,3 +287,20 @@ fn the_third_promise_catches_an_operator_that_overlooks_a_budget_its_limit_or_it
         );
     }
 }
+
+#[test]
+fn a_grant_from_before_the_wait_is_no_slot_to_drain_in() {
+    let mut world = world(group(3), [App::stateful_set("db", 3, None)]);
+    world.protect("db", 3, None);
+    world.begin(spec(1, |it| {
+        (it.method, it.wait_before_surge, it.surge) = (CycleMethod::Wait, true, Some(3))
+    }));
+    let is_draining = |it: &&cyclops_plan::model::Cycle| {
+        it.is_at(&Step::Draining) || it.is_at(&Step::Terminating)
+    };
+    assert!(
+        !world.run_until(20 * MINUTE, |it| it.cluster.cycles.values().filter(is_draining).count()
+            > 1)
+    );
+    world.succeeds();
+}

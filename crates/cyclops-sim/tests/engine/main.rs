@@ -16,6 +16,7 @@ mod pace;
 mod policies;
 mod pools;
 mod requests;
+mod resize_only;
 mod seeds;
 mod steering;
 mod support;

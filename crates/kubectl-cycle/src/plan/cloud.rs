@@ -27,8 +27,10 @@ async fn ask(names: &[String]) -> Result<(Vec<CloudGroup>, Option<String>)> {
         .as_ref()
         .map_or_else(|error| Some(error.to_string()), |it| it.doubts.first().cloned());
     let drift = drift.ok().filter(|_| doubt.is_none());
-    let describe =
-        |name: &String| describe(name, groups.iter().find(|it| it.name == *name), drift.as_ref());
+    let describe = |name: &String| CloudGroup {
+        resizes_only: !cloud.capabilities(name).can_detach,
+        ..describe(name, groups.iter().find(|it| it.name == *name), drift.as_ref())
+    };
     Ok((
         names.iter().map(describe).collect(),
         doubt.map(|doubt| format!("the images were not compared: {doubt}")),
@@ -45,6 +47,7 @@ fn describe(name: &str, group: Option<&Group>, drift: Option<&Drift>) -> CloudGr
                 it.obstacle.clone()
             }),
         is_at_maximum: group.is_some_and(|it| it.size >= it.max_size),
+        resizes_only: false,
         most_awaiting: group.and_then(|it| it.max_awaiting_replacement?.try_into().ok()),
         current: members
             .filter(|id| drift.is_some_and(|drift| !drift.outdated.contains_key(id)))

@@ -29,12 +29,12 @@ use crate::cluster::Cluster;
 
 struct Survey<'a> {
     cluster: &'a Cluster,
-    seen: Snapshot,
+    snapshot: Snapshot,
 }
 
 /// With the time that a pod usually takes to start.
 pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
-    let (mut survey, mut starts) = (Survey { cluster, seen: Snapshot::default() }, Vec::new());
+    let (mut survey, mut starts) = (Survey { cluster, snapshot: Snapshot::default() }, Vec::new());
     survey.built_in::<Node, _>(Observation::Node).await?;
     let read_pod = |pod: Pod| {
         starts.extend(start_time(&pod));
@@ -66,7 +66,7 @@ pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
         .custom::<NodeDisruption, _>(cluster.untyped::<NodeDisruption>(), Observation::Disruption)
         .await?;
     starts.sort();
-    Ok((survey.seen, starts.get(starts.len() / 2).copied().unwrap_or_default()))
+    Ok((survey.snapshot, starts.get(starts.len() / 2).copied().unwrap_or_default()))
 }
 
 /// For a pod that has turned Ready again since, it is too long. The median bears with some.
@@ -112,7 +112,7 @@ impl Survey<'_> {
         if self.cluster.call(is_installed).await? {
             return self.list(api, R::from, |change| observation(change.into())).await;
         }
-        self.seen.observe(observation(Change::ListEnded.into()), Timestamp::now());
+        self.snapshot.observe(observation(Change::ListEnded.into()), Timestamp::now());
         Ok(())
     }
 
@@ -124,14 +124,14 @@ impl Survey<'_> {
     ) -> Result<()> {
         let (path, now) = (api.resource_url().to_owned(), Timestamp::now());
         let observe = |object| {
-            self.seen.observe(observation(Change::Listed(read(object))), now);
+            self.snapshot.observe(observation(Change::Listed(read(object))), now);
             None::<()>
         };
         self.cluster
             .list(api, ListParams::default(), observe)
             .await
             .with_context(|| format!("cannot list {path}"))?;
-        self.seen.observe(observation(Change::ListEnded), now);
+        self.snapshot.observe(observation(Change::ListEnded), now);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::FailureReason;
 
 use super::{
     Removal, Strategy,
-    scaling_group::{Batch, removal, surge},
+    scaling_group::{removal, surge},
     termination,
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         drain::Drain,
         work::{Attempt, Stop, Work},
     },
-    task::Subject,
+    task::{Action, CloudChange, Subject},
 };
 
 pub(super) struct Detach;
@@ -23,12 +23,7 @@ impl Strategy for Detach {
         most
     }
 
-    fn acquire<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
-    ) -> Attempt {
+    fn acquire<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
         if surge::check_due(pass, work)?.is_none() {
             return Ok(());
         }
@@ -45,7 +40,7 @@ impl Strategy for Detach {
             let subject = Subject::Node(node.meta.name.clone());
             return Err(pass.waiting_for_api(&subject, "marking the node").into());
         }
-        batch.detaches.entry(name).or_default().push(work.cycle.instance().to_owned());
+        pass.batch.surges.entry(name).or_default().push(work.cycle.instance().to_owned());
         Err(pass.waiting_for_cloud(&subject, "requesting a replacement").into())
     }
 
@@ -57,5 +52,13 @@ impl Strategy for Detach {
     ) -> Attempt<Removal> {
         removal::check_due(pass, work, drain)?
             .ok_or_else(|| termination::terminate(pass, work, drain).into())
+    }
+}
+
+/// Asks each group for all the replacements of this pass in one call.
+pub(crate) fn send_batch(pass: &mut Pass<'_>) {
+    for (group, instances) in std::mem::take(&mut pass.batch.surges) {
+        let change = CloudChange::RequestReplacements { group: group.to_owned(), instances };
+        pass.run(Subject::Surge(group.to_owned()), vec![Action::Cloud(change)]);
     }
 }

@@ -11,15 +11,15 @@ use cyclops_api::atlassian::v1::{CycleSettings, SurgeStrategy};
 pub use self::scaling_group::preview::CloudGroup;
 use self::{detach::Detach, remove_first::RemoveFirst, resize::Resize};
 pub(super) use self::{
+    detach::send_batch,
     scaling_group::{
-        Batch,
         binding::{Place, bind, bind_unjoined, last_group_of, locate},
         cover::is_booting_in_zone,
         ledger::{check_turn, is_record_needed},
         matching::{check_matched, note_bystanders},
         surplus,
     },
-    termination::{Disposal, TERMINATING, dispose},
+    termination::{Disposal, TERMINATING, dispose, terminate},
 };
 use super::{
     context::{Pass, Waiting},
@@ -28,7 +28,7 @@ use super::{
     work::{Attempt, Work},
 };
 use crate::{
-    model::{Group, Node, Slot},
+    model::{Node, Slot},
     task::Action,
 };
 
@@ -46,12 +46,7 @@ pub(super) trait Strategy {
     }
 
     /// Asks for a replacement. `Ok` means that the provider has been seen to take that on.
-    fn acquire<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
-    ) -> Attempt;
+    fn acquire<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt;
 
     /// Finds and judges what replaces the node, from a recent read. The inner error says why that
     /// is not fit for use.
@@ -59,10 +54,9 @@ pub(super) trait Strategy {
         &self,
         pass: &mut Pass<'a>,
         work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
         rigour: Rigour,
     ) -> Attempt<Result<Replacements<'a>, Waiting>> {
-        scaling_group::cover::read_fresh(pass, work, batch, rigour)
+        scaling_group::cover::read_fresh(pass, work, rigour)
     }
 
     /// Waits while nothing stands in for a cordoned node. Returns the nodes that do.
@@ -70,10 +64,9 @@ pub(super) trait Strategy {
         &self,
         pass: &mut Pass<'a>,
         work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
         rigour: Rigour,
     ) -> Attempt<Vec<&'a Node>> {
-        scaling_group::cover::read_cached(pass, work, batch, rigour)
+        scaling_group::cover::read_cached(pass, work, rigour)
     }
 
     /// Ends the instance of a drained node, and deletes its Node.
@@ -85,13 +78,8 @@ pub(super) trait Strategy {
     ) -> Attempt<Removal>;
 
     /// Puts the group back as it was, one recorded change at a time.
-    fn undo<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
-    ) -> Attempt<Undo> {
-        scaling_group::undo::run(pass, work, batch)
+    fn undo<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<'a>> {
+        scaling_group::undo::run(pass, work)
     }
 
     /// The first slot that a node takes.
@@ -119,12 +107,11 @@ pub(super) enum Removal {
     ReplacementLost,
 }
 
-pub(super) enum Undo {
-    DrainSurplus,
+pub(super) enum Undo<'a> {
+    /// The surplus replacement must be drained, or else retired if it is `drained` already.
+    GiveUp { drained: Option<&'a str> },
     /// Nothing more can be done.
-    Ended {
-        leftover: Option<String>,
-    },
+    Ended { leftover: Option<String> },
 }
 
 /// The strategy that the settings name.
@@ -142,18 +129,18 @@ pub(super) fn strategy(work: &Work<'_>) -> &'static dyn Strategy {
 }
 
 /// The settings for a node of this group: by default, a group that can only resize is resized.
-pub(super) fn settings_in(group: Option<&Group>, settings: &CycleSettings) -> CycleSettings {
+pub(super) fn settings_in(resizes_only: bool, settings: &CycleSettings) -> CycleSettings {
     let mut settings = settings.clone();
-    if group.is_some_and(|group| group.resizes_only) {
+    if resizes_only {
         settings.surge_strategy = Some(SurgeStrategy::Resize);
     }
     settings
 }
 
 /// Why the group cannot be served as the settings ask, if it cannot.
-pub(super) fn mismatch(name: &str, group: &Group, settings: &CycleSettings) -> Option<String> {
+pub(super) fn mismatch(name: &str, resizes_only: bool, settings: &CycleSettings) -> Option<String> {
     let detaches =
         settings.surge_strategy == Some(SurgeStrategy::Detach) && !settings.drains_first();
-    (group.resizes_only && detaches)
+    (resizes_only && detaches)
         .then(|| format!("group {name} can only be resized, so surgeStrategy cannot be Detach"))
 }

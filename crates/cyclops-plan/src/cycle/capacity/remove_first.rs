@@ -1,9 +1,6 @@
 //! Has the group terminate the instance, and only then launch another, or shrink.
 
-use super::{
-    Removal, Strategy,
-    scaling_group::{Batch, removal},
-};
+use super::{Removal, Strategy, scaling_group::removal};
 use crate::{
     cycle::{
         context::Pass,
@@ -22,7 +19,7 @@ impl Strategy for RemoveFirst {
     }
 
     /// The end of the old instance is what prompts the launch.
-    fn acquire<'a>(&self, _: &mut Pass<'a>, _: &mut Work<'a>, _: &mut Batch<'a>) -> Attempt {
+    fn acquire<'a>(&self, _: &mut Pass<'a>, _: &mut Work<'a>) -> Attempt {
         Ok(())
     }
 
@@ -31,7 +28,6 @@ impl Strategy for RemoveFirst {
         &self,
         pass: &mut Pass<'a>,
         work: &mut Work<'a>,
-        _: &mut Batch<'a>,
         _: Rigour,
     ) -> Attempt<Vec<&'a Node>> {
         pass.read_cached_group(work.cycle.group())?;

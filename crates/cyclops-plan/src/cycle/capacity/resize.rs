@@ -4,23 +4,21 @@ use cyclops_api::atlassian::v1::{FailureReason, GroupChange, GroupChangeKind, Wa
 
 use super::{
     Removal, Strategy,
-    scaling_group::{Batch, ledger, matching, removal, surge},
+    scaling_group::{ledger, matching, removal, surge},
 };
-use crate::cycle::{
-    context::{Pass, Waiting},
-    drain::Drain,
-    work::{Attempt, Stop, Work},
+use crate::{
+    cycle::{
+        context::{Pass, Waiting},
+        drain::Drain,
+        work::{Attempt, Stop, Work},
+    },
+    model::Cycle,
 };
 
 pub(super) struct Resize;
 
 impl Strategy for Resize {
-    fn acquire<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        batch: &mut Batch<'a>,
-    ) -> Attempt {
+    fn acquire<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
         let Some(group) = surge::check_due(pass, work)? else { return Ok(()) };
         let (cycle, name) = (work.cycle, work.cycle.group());
         if let Some(refusal) = cycle.refusal_of(&GroupChangeKind::Resize) {
@@ -29,23 +27,18 @@ impl Strategy for Resize {
         if group.size + cycle.weight() > group.max_size {
             let problem = format!("group {name} is at its maximum size of {}", group.max_size);
             // Another node is about to give its room back.
-            let mut others = pass.cycles_in(name).filter(|other| !other.has_ended());
-            if others.any(|other| other.size_offset() > 0 || other.pending_change().is_some()) {
+            let has_room = |it: &Cycle| it.size_offset() > 0 || it.pending_change().is_some();
+            if pass.cycles_in(name).any(|other| !other.has_ended() && has_room(other)) {
                 return Err(Waiting::new(WaitReason::Cloud, problem).into());
             }
             let otherwise = if group.resizes_only { "" } else { ", or use the Detach strategy" };
-            drop(others);
             let problem = format!("{problem}: raise it{otherwise}");
-            return Err(surge::retry_until_timeout(
-                pass,
-                work,
-                FailureReason::ReplacementFailed,
-                problem,
-            ));
+            let reason = FailureReason::ReplacementFailed;
+            return Err(surge::retry_until_timeout(pass, work, reason, problem));
         }
         ledger::check_turn(pass, cycle)?;
         let group = ledger::read_group(pass, work)?;
-        work.status.bystanders = matching::bystanders(pass, batch, cycle, group);
+        work.status.bystanders = matching::bystanders(pass, cycle, group);
         let change =
             GroupChange::default().with_kind(GroupChangeKind::Resize).with_from(group.size);
         Err(ledger::intend(pass, work, group, change.with_to(group.size + cycle.weight())))

@@ -94,10 +94,8 @@ fn check_unused<'a>(
     {
         return Ok(());
     }
-    Err(Waiting::new(
-        WaitReason::VolumeDetachment,
-        format!("volumes are still attached: {attached}"),
-    ))
+    let message = format!("volumes are still attached: {attached}");
+    Err(Waiting::new(WaitReason::VolumeDetachment, message))
 }
 
 /// The calls that go just before a termination.
@@ -123,7 +121,7 @@ pub(super) fn last_checks<'a>(
 }
 
 /// Terminates an instance that is in no group.
-pub(super) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
+pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
     let (subject, mut actions) = (work.cloud_change(), last_checks(pass, work, drain));
     actions.push(Action::Cloud(CloudChange::Terminate { instance: drain.instance.to_owned() }));
     pass.run(subject.clone(), actions);

@@ -60,10 +60,8 @@ pub(super) fn pass_on_overrides(pass: &mut Pass<'_>) {
 pub(super) fn give_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
     let snapshot = pass.snapshot;
     let releasing = |pass: &Pass<'_>, name: &Name| {
-        pass.waiting_for_api(
-            &Subject::Permit(name.clone()),
-            format!("deleting NodeDisruption {name}"),
-        )
+        let doing = format!("deleting NodeDisruption {name}");
+        pass.waiting_for_api(&Subject::Permit(name.clone()), doing)
     };
     let of_cycle = |cycle: &&Cycle| {
         asked_for(cycle).map(|instance| name_of(cycle, instance)).collect::<Vec<_>>()

@@ -110,12 +110,7 @@ fn want_taints<'a>(
         let mut unmarked = Vec::new();
         taints.outgoing.reserve(wishes.outgoing.len());
         // The note of its group on an orphan may be all that says where its instance belongs.
-        for node in wishes
-            .outgoing
-            .iter()
-            .copied()
-            .filter(|node| !is_foreign(pass, node) && !node.is_orphan())
-        {
+        for &node in wishes.outgoing.iter().filter(|it| !is_foreign(pass, it) && !it.is_orphan()) {
             taints.outgoing.insert(ptr::from_ref(node));
             if may_be_ending || node.marks == steered {
                 continue;
@@ -145,11 +140,7 @@ fn want_shields_of_canaries<'a>(
             shield: true,
             ..Marks::default()
         };
-        let nodes = cycle
-            .status
-            .replacements
-            .iter()
-            .filter_map(|new| pass.snapshot.node_of(&new.provider_id));
+        let nodes = pass.snapshot.replacement_nodes(cycle);
         wanted.extend(nodes.map(|node| (&*node.meta.name, (node, marks.clone()))));
     }
 }

@@ -30,12 +30,8 @@ pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
         if *under_way >= RETURNS_AT_ONCE {
             continue;
         }
-        if !pod
-            .node
-            .as_ref()
-            .and_then(|node| snapshot.nodes.get(node))
-            .is_some_and(|node| node.marks.leaving)
-        {
+        let node = pod.node.as_ref().and_then(|node| snapshot.nodes.get(node));
+        if !node.is_some_and(|node| node.marks.leaving) {
             let waiting = write(pass, pod, (**release).clone(), Membership::Owned);
             // Whoever owns a pod can write these annotations, and must not be able to hold a request.
             if pass.refusal(&subject(pod), Timestamp::MIN).is_none() {

@@ -133,13 +133,8 @@ impl<'a> Pass<'a> {
         let read = self.snapshot.cloud.group(group).and_then(|view| view.launch_failure.as_ref());
         let subject = Subject::LaunchFailureRead(group.to_owned());
         if self.effects.set_cooldown(&subject, SLOW_POLL).has_fired() {
-            self.run(
-                subject,
-                vec![Action::Read(CloudRead::LaunchFailure {
-                    group: group.to_owned(),
-                    since: self.now,
-                })],
-            );
+            let read = CloudRead::LaunchFailure { group: group.to_owned(), since: self.now };
+            self.run(subject, vec![Action::Read(read)]);
         }
         read?.value.as_deref()
     }

@@ -7,7 +7,7 @@ mod frozen;
 mod view;
 mod waiting;
 
-use std::{ops::Deref, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, time::Duration};
 
 use cyclops_api::atlassian::v1::keys;
 
@@ -20,7 +20,7 @@ pub(super) use self::{
 use crate::{
     Settings, Snapshot, Timestamp,
     effects::{Effects, Timer},
-    model::Meta,
+    model::{Group, Member, Meta},
     task::{Action, ClusterCall, Kind, Plan, Subject},
 };
 
@@ -28,7 +28,19 @@ pub(super) struct Pass<'a> {
     pub(super) view: View<'a>,
     pub(super) effects: Effects<'a>,
     pub(super) evictions: InFlightEvictions<'a>,
+    pub(super) batch: Batch<'a>,
     reads: WantedReads,
+}
+
+/// What is worked out, or asked for, once in a pass for all the nodes of a group.
+#[derive(Default)]
+pub(super) struct Batch<'a> {
+    /// The members that may have come since the oldest cycle with work left began.
+    pub(super) newcomers: BTreeMap<*const Group, Vec<(&'a str, &'a Member)>>,
+    /// By group, then by cycle name: the instance that it is matched with.
+    pub(super) matches: BTreeMap<&'a str, BTreeMap<&'a str, &'a str>>,
+    /// By group: the instances whose replacements are to be asked for in one call.
+    pub(super) surges: BTreeMap<&'a str, Vec<String>>,
 }
 
 impl<'a> Deref for Pass<'a> {
@@ -45,6 +57,7 @@ impl<'a> Pass<'a> {
             view: View::new(snapshot, settings, now),
             effects: Effects::new(snapshot, now),
             evictions: InFlightEvictions::of(snapshot, now),
+            batch: Batch::default(),
             reads: WantedReads::default(),
         }
     }

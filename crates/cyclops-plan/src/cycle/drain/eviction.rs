@@ -165,11 +165,8 @@ pub(super) fn strip_remaining_labels(pass: &mut Pass<'_>, drain: &Drain<'_>, pod
 }
 
 fn label_removal(drain: &Drain<'_>, pod: &Pod, may_go: impl Fn(&str) -> bool) -> Option<Action> {
-    let keys = drain
-        .settings()
-        .labels_to_remove
-        .iter()
-        .filter(|key| pod.labels.get(key).is_some() && may_go(key));
+    let keys = drain.settings().labels_to_remove.iter();
+    let keys = keys.filter(|key| pod.labels.get(key).is_some() && may_go(key));
     let keys: Vec<_> = keys.cloned().collect();
     (!keys.is_empty()).then(|| {
         ClusterCall::RemoveLabels { namespace: pod.namespace.clone(), pod: pod.meta.clone(), keys }
@@ -182,10 +179,8 @@ fn label_removal(drain: &Drain<'_>, pod: &Pod, may_go: impl Fn(&str) -> bool) ->
 fn check_overdue(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> bool {
     let settings = drain.settings();
     let after = pass.settings.unhealthy_pod_termination_after.and_then(|default| {
-        settings
-            .unhealthy_pod_termination_after
-            .as_ref()
-            .map_or(Some(default), cyclops_api::TimeLimit::duration)
+        let own = settings.unhealthy_pod_termination_after.as_ref();
+        own.map_or(Some(default), cyclops_api::TimeLimit::duration)
     });
     // A database may be unready for hours because it is recovering, and must then be left to.
     let is_stateless = pod.claims.is_empty()
@@ -202,10 +197,8 @@ fn check_overdue(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> bool {
 }
 
 fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action> {
-    let (kind, object) = pass
-        .snapshot
-        .owner_of(drain.cycle)
-        .map_or((Kind::Cycle, &drain.cycle.meta), |request| (Kind::Request, &request.meta));
+    let (own, request) = ((Kind::Cycle, &drain.cycle.meta), pass.snapshot.owner_of(drain.cycle));
+    let (kind, object) = request.map_or(own, |request| (Kind::Request, &request.meta));
     let message = format!(
         "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for \
          too long"

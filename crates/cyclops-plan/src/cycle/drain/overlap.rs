@@ -45,9 +45,7 @@ pub(crate) fn handover_time(snapshot: &Snapshot, pod: &Pod) -> Duration {
 fn settling_time(snapshot: &Snapshot, pod: &Pod) -> Duration {
     snapshot
         .overlapping_deployment(pod)
-        .map(|it| it.min_ready)
-        .unwrap_or_default()
-        .max(PROXIES_FOLLOW)
+        .map_or(PROXIES_FOLLOW, |it| it.min_ready.max(PROXIES_FOLLOW))
 }
 
 pub(crate) fn subject(pod: &Pod) -> Subject {
@@ -88,11 +86,9 @@ pub(crate) fn stand_in_settles(
 ) -> Option<Timestamp> {
     let is_wanted = snapshot.replica_sets.get(&release.replica_set).is_some();
     let others = snapshot.pods_of(&release.replica_set).filter(|other| other.node != pod.node);
-    others
-        .filter(|other| other.is_available())
-        .map(|other| snapshot.ready_since(other).plus(settling_time(snapshot, other)))
-        .min()
-        .or((!is_wanted).then_some(Timestamp::MIN))
+    let settles = |other| snapshot.ready_since(other).plus(settling_time(snapshot, other));
+    let soonest = others.filter(|other| other.is_available()).map(settles).min();
+    soonest.or((!is_wanted).then_some(Timestamp::MIN))
 }
 
 /// Waits until a released pod has been relieved by the second one.
@@ -131,12 +127,8 @@ pub(super) fn check_stand_in(
     }
     // The mark is what keeps the pod out, and a node that has gone has none.
     let is_marked = drain.node.is_some_and(|node| node.marks.leaving);
-    let Some((owner, hash)) = pod
-        .owner
-        .as_ref()
-        .zip(pod.labels.get(TEMPLATE_HASH))
-        .filter(|_| is_marked && overlaps(snapshot, pod))
-    else {
+    let family = pod.owner.as_ref().zip(pod.labels.get(TEMPLATE_HASH));
+    let Some((owner, hash)) = family.filter(|_| is_marked && overlaps(snapshot, pod)) else {
         return Ok(());
     };
     let request = pass.owner_named(&drain.cycle.request);

@@ -40,10 +40,9 @@ pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> R
         if is_moving
             && !elsewhere().any(|sibling| sibling.is_available() && !is_leaving_too(sibling))
         {
-            let message = format!(
-                "the node has the last pod of {} {}/{} that load balancers can reach",
-                owner.kind, pod.namespace, owner.name
-            );
+            let workload = format!("{} {}/{}", owner.kind, pod.namespace, owner.name);
+            let message =
+                format!("the node has the last pod of {workload} that load balancers can reach");
             return Err(Waiting::new(WaitReason::LoadBalancer, message));
         }
     }
@@ -59,16 +58,12 @@ pub(crate) fn check_deregistration(pass: &mut Pass<'_>, drain: &Drain<'_>) -> Re
         return Ok(());
     };
     // The label may have gone on later than the step began.
-    let labelled = pass
-        .snapshot
-        .calls
-        .get(&Subject::Node(node.meta.name.clone()))
-        .map_or(began, |call| call.ended.max(began));
+    let labelled = pass.snapshot.calls.ended(&Subject::Node(node.meta.name.clone()));
+    let labelled = labelled.map_or(began, |labelled| labelled.max(began));
     if pass.set_timer(labelled.plus(delay)).has_fired() {
         return Ok(());
     }
-    Err(Waiting::new(
-        WaitReason::LoadBalancer,
-        format!("load balancers get {} to stop sending traffic", crate::text::span(delay)),
-    ))
+    let message =
+        format!("load balancers get {} to stop sending traffic", crate::text::span(delay));
+    Err(Waiting::new(WaitReason::LoadBalancer, message))
 }

@@ -17,10 +17,8 @@ use crate::{
 pub(crate) fn note_losses<'a>(pass: &Pass<'a>, work: &mut Work<'_>, drain: &Drain<'a>) -> bool {
     for claim in drain.local_claims(pass.snapshot).filter(|claim| drain.may_lose(claim)) {
         if !work.status.lost_claims.iter().any(|lost| *lost.uid == *claim.meta.uid) {
-            work.announce(
-                "LocalVolumeLost",
-                &format!("the data of claim {claim} goes with the node, as was allowed"),
-            );
+            let message = format!("the data of claim {claim} goes with the node, as was allowed");
+            work.announce("LocalVolumeLost", &message);
             work.status
                 .lost_claims
                 .push(LostClaim::default().with_name(&*claim.key).with_uid(&*claim.meta.uid));
@@ -46,11 +44,8 @@ pub(crate) fn clear_losses(
                     namespace: claim.namespace.clone(),
                     claim: claim.meta.clone(),
                 };
-                deletions.push((
-                    Subject::Claim(claim.meta.uid.clone()),
-                    format!("deleting claim {claim}"),
-                    call,
-                ));
+                let subject = Subject::Claim(claim.meta.uid.clone());
+                deletions.push((subject, format!("deleting claim {claim}"), call));
             }
             _ => {
                 // Later pods are left alone: a Deployment would make them for ever, and no claim.
@@ -86,10 +81,8 @@ fn volumes_of<'a>(
     snapshot: &'a Snapshot,
     pod: &'a Pod,
 ) -> impl Iterator<Item = (&'a Claim, &'a Volume)> + Clone {
-    pod.claims
-        .iter()
-        .filter_map(|key| snapshot.claims.get(key))
-        .filter_map(|claim| Some((claim, snapshot.volumes.get(claim.volume.as_ref()?)?)))
+    let claims = pod.claims.iter().filter_map(|key| snapshot.claims.get(key));
+    claims.filter_map(|claim| Some((claim, snapshot.volumes.get(claim.volume.as_ref()?)?)))
 }
 
 /// A pod whose volume only some nodes can use is evicted only when one of them can take it.
@@ -123,10 +116,9 @@ pub(crate) fn check_room<'a>(
             && node.taints.iter().all(|taint| old.taints.contains(taint))
     };
     let residents = |node: &Node| {
-        snapshot
-            .pods_on(&node.meta.name)
-            .filter(|other| other.phase != PodPhase::Finished)
-            .collect::<Vec<_>>()
+        Vec::from_iter(
+            snapshot.pods_on(&node.meta.name).filter(|it| it.phase != PodPhase::Finished),
+        )
     };
     // Of thousands of nodes, only as many are looked at as it takes.
     let mut unopened =
@@ -136,11 +128,7 @@ pub(crate) fn check_room<'a>(
         let fits = |(node, residents): &(&Node, Vec<&Pod>)| {
             zonal(pod).all(|(_, volume)| volume.reaches(node))
                 && !(pod.shuns_siblings && residents.iter().any(|other| other.owner == pod.owner))
-                && residents
-                    .iter()
-                    .chain([&pod])
-                    .map(|pod| pod.requests)
-                    .sum::<Resources>()
+                && (residents.iter().chain([&pod]).map(|pod| pod.requests).sum::<Resources>())
                     .fits_in(node.allocatable)
         };
         let index = opened.iter().position(fits).or_else(|| {
@@ -150,10 +138,8 @@ pub(crate) fn check_room<'a>(
                 has_room.then(|| opened.len() - 1)
             })
         });
-        index
-            .and_then(|index| opened.get_mut(index))
-            .map(|(_, residents)| residents.push(pod))
-            .is_some()
+        let found = index.and_then(|index| opened.get_mut(index));
+        found.map(|(_, residents)| residents.push(pod)).is_some()
     };
     // Pods that wait for a node, or are on their way to, have the first call on the room.
     let draining = pass.cycles.iter().filter(|cycle| {
@@ -165,20 +151,16 @@ pub(crate) fn check_room<'a>(
     let here = drain.pods(pass).filter(|other| {
         other.must_leave() && (other.is_terminating() || other.meta.uid < pod.meta.uid)
     });
-    for earlier in snapshot
-        .unscheduled_pods()
-        .chain(elsewhere)
-        .chain(here)
-        .filter(|other| zonal(other).any(|(_, volume)| volume.reaches(old)))
-    {
+    let earlier = snapshot.unscheduled_pods().chain(elsewhere).chain(here);
+    for earlier in earlier.filter(|other| zonal(other).any(|(_, volume)| volume.reaches(old))) {
         place(earlier);
     }
     if place(pod) {
         return Ok(());
     }
+    let zone = &old.zone;
     let message = format!(
-        "no other node in zone {} has room for pod {pod}, whose claim {claim} is there",
-        old.zone
+        "no other node in zone {zone} has room for pod {pod}, whose claim {claim} is there"
     );
     Err(Waiting::new(WaitReason::ZonalVolume, message))
 }
@@ -190,13 +172,8 @@ pub(crate) fn attached<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> Vec<&'a str> {
         return Vec::new();
     };
     let staying = drain.pods(pass).filter(|pod| pod.phase != PodPhase::Finished);
-    let in_use: Vec<_> = staying
-        .flat_map(|pod| volumes_of(pass.snapshot, pod))
-        .map(|(_, volume)| &volume.meta.name)
-        .collect();
-    let attachments = pass
-        .snapshot
-        .attachments_on(host)
-        .filter(|attachment| !in_use.contains(&&attachment.volume));
+    let in_use = staying.flat_map(|pod| volumes_of(pass.snapshot, pod));
+    let in_use: Vec<_> = in_use.map(|(_, volume)| &volume.meta.name).collect();
+    let attachments = pass.snapshot.attachments_on(host).filter(|it| !in_use.contains(&&it.volume));
     attachments.map(|attachment| &*attachment.volume).collect()
 }

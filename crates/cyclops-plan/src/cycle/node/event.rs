@@ -20,6 +20,8 @@ pub(super) enum Event {
     ReplacedTwice,
     /// The surplus replacement must be drained.
     SurplusInUse,
+    /// The surplus replacement is drained, and can leave its group only by being terminated.
+    SurplusDrained,
     /// The surplus replacement has left its group, and still runs.
     SurplusLeft,
     /// All has been put back.

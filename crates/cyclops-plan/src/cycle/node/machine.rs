@@ -1,10 +1,6 @@
 //! A node's whole way: [`next`] has every transition, and [`run_step`] the step of each state. No
-//! other code changes a state. `model/state.rs` says what each state means.
-//!
-//! ```text
-//! New > Surging > Proving > Cordoning > Draining > Terminating > Recovering > Done
-//!          └─────────┴──────────┴──────────┴> RollingBack > Restoring > TerminatingSurplus > Done
-//! ```
+//! other code changes a state. `model/state.rs` says what each state means, and
+//! docs/architecture.md has the diagram.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
@@ -18,7 +14,7 @@ use super::{
 };
 use crate::{
     cycle::{
-        capacity::{self, Batch},
+        capacity,
         context::{Pass, View, Waiting},
         readiness::proof::NONE_HAS_JOINED,
         work::{Attempt, Stop, Work},
@@ -87,7 +83,9 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
         (Replacing | Recovering, Failed)                             => Done,
 
         (RollingBack, NothingLeft)                                   => Done,
-        (RollingBack | DrainingSurplus | TerminatingSurplus | Stranded, Completed) => restoring,
+        (RollingBack | DrainingSurplus | RetiringSurplus, Completed) => restoring,
+        (TerminatingSurplus | Stranded, Completed)                   => restoring,
+        (Restoring | Shrinking, SurplusDrained)                      => RetiringSurplus,
         (Restoring | Shrinking, Held)                                => RollingBack,
         (Restoring | Shrinking, SurplusLeft)                         => TerminatingSurplus,
         (Restoring | Shrinking | TerminatingSurplus, SurplusInUse)   => DrainingSurplus,
@@ -99,7 +97,7 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
     })
 }
 
-fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, batch: &mut Batch<'a>) -> Attempt<Event> {
+fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     check_readable_nodes(pass, work)?;
     if work.cycle.meaning().course == Course::Reversible {
         if let Some((reason, cause)) = work.called_off() {
@@ -110,19 +108,20 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, batch: &mut Batch<'a>)
         }
     }
     match work.cycle.state() {
-        State::New => start::run(pass, work, batch),
+        State::New => start::run(pass, work),
         State::AskingToWait | State::AskingToGoFirst => asking::run(pass, work),
-        State::Waiting => waiting::run(pass, work, batch),
-        State::Surging => proving::surge(pass, work, batch),
-        State::Proving | State::Queued | State::AskingToCordon => proving::prove(pass, work, batch),
-        State::Cordoning => draining::cordon(pass, work, batch),
-        State::Draining => draining::drain(pass, work, batch),
+        State::Waiting => waiting::run(pass, work),
+        State::Surging => proving::surge(pass, work),
+        State::Proving | State::Queued | State::AskingToCordon => proving::prove(pass, work),
+        State::Cordoning => draining::cordon(pass, work),
+        State::Draining => draining::drain(pass, work),
         State::Terminating => terminating::terminate(pass, work),
-        State::Replacing => terminating::replace(pass, work, batch),
+        State::Replacing => terminating::replace(pass, work),
         State::Recovering => terminating::recover(pass, work),
         State::RollingBack => rollback::uncordon(pass, work),
-        State::Restoring | State::Shrinking => rollback::restore(pass, work, batch),
+        State::Restoring | State::Shrinking => rollback::restore(pass, work),
         State::DrainingSurplus => rollback::drain_surplus(pass, work),
+        State::RetiringSurplus => rollback::retire_surplus(pass, work),
         State::TerminatingSurplus => rollback::terminate_surplus(pass, work),
         State::Stranded => rollback::retry(pass, work),
         State::Done | State::Unknown => {
@@ -132,12 +131,8 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, batch: &mut Batch<'a>)
 }
 
 /// Runs the node's step, and follows how it ends. `Ok` means that the status must be stored.
-pub(super) fn advance<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Result<(), Waiting> {
-    let event = match run_step(pass, work, batch) {
+pub(super) fn advance<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Result<(), Waiting> {
+    let event = match run_step(pass, work) {
         Ok(event) => event,
         Err(Stop::Wait(waiting)) => return Err(waiting),
         Err(Stop::Save) => return Ok(()),
@@ -226,7 +221,9 @@ fn first_wait(state: State) -> Option<(WaitReason, &'static str)> {
             (Rollback, "putting the group back as it was")
         }
         State::DrainingSurplus => (PodShutdown, "draining the surplus replacement"),
-        State::TerminatingSurplus => (Termination, "terminating the surplus replacement"),
+        State::RetiringSurplus | State::TerminatingSurplus => {
+            (Termination, "terminating the surplus replacement")
+        }
     })
 }
 
@@ -243,7 +240,7 @@ fn unreadable(message: impl Into<String>) -> Waiting {
 fn check_readable_nodes(view: &View<'_>, work: &Work<'_>) -> Result<(), Waiting> {
     let (snapshot, cycle) = (view.snapshot, work.cycle);
     let chosen = snapshot.nodes.get(work.node_name()).filter(|_| cycle.state() == State::New);
-    let new = cycle.status.replacements.iter().filter_map(|it| snapshot.node_of(&it.provider_id));
+    let new = snapshot.replacement_nodes(cycle);
     let problem = work.node.into_iter().chain(chosen).chain(new).find_map(|node| {
         Some(format!("Node {} cannot be read: {}", node.meta.name, node.meta.unreadable.as_ref()?))
     });

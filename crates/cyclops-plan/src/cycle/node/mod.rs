@@ -9,7 +9,7 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use super::{
-    capacity::{self, Batch},
+    capacity,
     context::{Pass, Waiting},
     drain::PAUSE_BEFORE_ROUTINE,
     work::Work,
@@ -24,7 +24,6 @@ const PAUSE_BEFORE_NEWS: Duration = Duration::from_secs(2);
 const PAUSE_BEFORE_REWORDING: Duration = Duration::from_secs(15);
 
 pub(super) fn plan(pass: &mut Pass<'_>) {
-    let mut batch = Batch::default();
     for cycle in pass.cycles.clone() {
         let mut work = Work::new(pass.snapshot, cycle, pass.now);
         let is_busy = pass.is_busy(&work.record()) || pass.is_busy(&work.cloud_change());
@@ -32,7 +31,7 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
             continue;
         }
         (pass.view.request, pass.view.reader) = (work.request, cycle.request.clone());
-        let Err(waiting) = machine::advance(pass, &mut work, &mut batch) else {
+        let Err(waiting) = machine::advance(pass, &mut work) else {
             work.write(pass);
             continue;
         };
@@ -44,7 +43,7 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
             work.write(pass);
         }
     }
-    batch.send(pass);
+    capacity::send_batch(pass);
 
     for cycle in pass.snapshot.open_cycles().filter(|cycle| cycle.is_done()) {
         // The node has gone, so only this record can tell its request that it has failed.

@@ -34,6 +34,13 @@ fn of_pod<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Vec<Finding> 
     if let Some(cause) = &pod.meta.unreadable {
         return vec![about(Hazard::Unreadable, &format!("it cannot be read: {cause}"))];
     }
+    let of_pdb = |hazard, pdb| {
+        Finding::new(
+            hazard,
+            format!("PodDisruptionBudget {pdb}"),
+            eviction::exhausted(pdb, pod).message,
+        )
+    };
     let of_budget = match eviction::sole_pdb(pass, pod) {
         Err(waiting) => Some(about(Hazard::SeveralBudgets, &waiting.message)),
         Ok(Some(budget)) if budget.resolves_itself => return Vec::new(),
@@ -41,20 +48,12 @@ fn of_pod<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Vec<Finding> 
             if pod.ready
                 && budget.allowance() + i32::from(overlap::overlaps(snapshot, pod)) <= 0 =>
         {
-            Some(Finding::new(
-                Hazard::BudgetNeverAllows,
-                format!("PodDisruptionBudget {budget}"),
-                eviction::exhausted(budget, pod).message,
-            ))
+            Some(of_pdb(Hazard::BudgetNeverAllows, budget))
         }
         Ok(Some(budget))
             if budget.healthy <= budget.needed_healthy && budget.healthy < budget.expected =>
         {
-            Some(Finding::new(
-                Hazard::BudgetExhausted,
-                format!("PodDisruptionBudget {budget}"),
-                eviction::exhausted(budget, pod).message,
-            ))
+            Some(of_pdb(Hazard::BudgetExhausted, budget))
         }
         Ok(_) => None,
     };
@@ -80,10 +79,8 @@ fn of_pod<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Vec<Finding> 
             about(Hazard::LongWait, "its node waits for it to end, which the estimate leaves out")
         }),
         _ => pod.protected.then(|| {
-            about(
-                Hazard::ProtectedPod,
-                "it asks not to be disrupted, but the Drain method evicts it",
-            )
+            let message = "it asks not to be disrupted, but the Drain method evicts it";
+            about(Hazard::ProtectedPod, message)
         }),
     };
     let of_path = pod.writes_to_host.then(|| {

@@ -53,11 +53,8 @@ pub struct Turn {
 
 impl Turn {
     fn new(snapshot: &Snapshot, node: &Node, start: Option<Duration>) -> Self {
-        let mut pods: Vec<_> = snapshot
-            .pods_on(&node.meta.name)
-            .filter(|pod| pod.must_leave())
-            .map(ToString::to_string)
-            .collect();
+        let pods = snapshot.pods_on(&node.meta.name).filter(|pod| pod.must_leave());
+        let mut pods: Vec<_> = pods.map(ToString::to_string).collect();
         pods.sort();
         Self {
             name: node.meta.name.to_string(),
@@ -87,16 +84,11 @@ pub fn of(snapshot: &mut Snapshot, mut request: Request, premises: &Premises<'_>
             return preview;
         }
     };
-    let rivals = snapshot
-        .requests
-        .iter()
-        .filter(|it| validated.groups.iter().any(|group| it.wants_group(group)));
+    let is_rival = |it: &&Request| validated.groups.iter().any(|group| it.wants_group(group));
+    let rivals = snapshot.requests.iter().filter(is_rival);
     let rivals = rivals.map(|it| {
-        Finding::new(
-            Hazard::OtherRequest,
-            format!("CycleNodeRequest {}", it.meta.name),
-            "it has not ended, and has one of the same groups",
-        )
+        let message = "it has not ended, and has one of the same groups";
+        Finding::new(Hazard::OtherRequest, format!("CycleNodeRequest {}", it.meta.name), message)
     });
     preview.findings.extend(rivals);
 
@@ -120,18 +112,14 @@ pub fn of(snapshot: &mut Snapshot, mut request: Request, premises: &Premises<'_>
 }
 
 fn of_selection(snapshot: &Snapshot, validated: &ValidatedSpec) -> Option<Finding> {
-    let missing = text::some_of(
-        request::missing_names(snapshot, validated)
-            .filter(|_| !validated.spec.skips_missing_named_nodes()),
-        ", ",
-    );
+    let missing = request::missing_names(snapshot, validated);
+    let missing =
+        text::some_of(missing.filter(|_| !validated.spec.skips_missing_named_nodes()), ", ");
     let problem = if snapshot.selected_by(validated).next().is_none() {
         format!("no node matches the selector {}", validated.selector)
     } else {
-        format!(
-            "the selector matches none of these nodes: {}",
-            Some(missing).filter(|it| !it.is_empty())?
-        )
+        let missing = Some(missing).filter(|it| !it.is_empty())?;
+        format!("the selector matches none of these nodes: {missing}")
     };
     Some(Finding::new(Hazard::Invalid, "the request", problem))
 }
@@ -156,16 +144,11 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
         let closed = outlook
             .closure(node)
             .map(|(budget, reason)| Finding::new(Hazard::BudgetClosed, budget.to_string(), reason));
-        let skipped = snapshot
-            .budgets_over(&[&node.meta.name])
-            .into_iter()
-            .filter(|it| !outlook.has_say(*it));
+        let budgets = snapshot.budgets_over(&[&node.meta.name]);
+        let skipped = budgets.into_iter().filter(|it| !outlook.has_say(*it));
         let skipped = skipped.map(|it| {
-            Finding::new(
-                Hazard::BudgetSkipped,
-                it.budget.to_string(),
-                "it gets no say: it lists other types, or is overridden",
-            )
+            let message = "it gets no say: it lists other types, or is overridden";
+            Finding::new(Hazard::BudgetSkipped, it.budget.to_string(), message)
         });
         findings
             .extend(closed.into_iter().chain(skipped).map(|finding| finding.on(&node.meta.name)));
@@ -173,11 +156,8 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
 
     let timetable = timetable::draw_up(&pass, targets, &progress, premises);
     let held = progress.remaining.iter().filter(|node| outlook.closure(node).is_some());
-    let turns = timetable
-        .starts
-        .into_iter()
-        .map(|(node, start)| (node, Some(start)))
-        .chain(held.map(|node| (*node, None)));
+    let started = timetable.starts.into_iter().map(|(node, start)| (node, Some(start)));
+    let turns = started.chain(held.map(|node| (*node, None)));
     preview.nodes = turns.map(|(node, start)| Turn::new(snapshot, node, start)).collect();
     preview.extra_instances = if settings.drains_first() { 0 } else { timetable.widest };
     preview.seconds = timetable.end.as_secs_f64();
@@ -186,7 +166,7 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
 /// As it would be once the node has been started.
 fn record(request: &Request, targets: Targets<'_>, node: &Node) -> Cycle {
     let spec =
-        request::record(request, targets, node, None, cycle_name(request, &node.meta.name)).spec;
+        request::record(request, targets, node, false, cycle_name(request, &node.meta.name)).spec;
     let mut cycle = Cycle { spec, owner: Some(request.meta.uid.clone()), ..Cycle::default() };
     cycle.status.current_node = describe(node, "");
     cycle

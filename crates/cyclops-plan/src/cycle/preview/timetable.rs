@@ -137,11 +137,8 @@ impl<'a> Model<'a> {
             snapshot.budgets_over(&[name]).into_iter().filter(|it| self.outlook.has_say(*it));
         let budgets = budgets
             .map(|it| (&*it.budget.meta.uid, it.budget.terms.ceiling.allowed(it.nodes().len(), 0)));
-        let drains = self
-            .settings
-            .drain_limit()
-            .and_then(|limit| limit.get().try_into().ok())
-            .unwrap_or(i64::MAX);
+        let drains = self.settings.drain_limit().and_then(|limit| limit.get().try_into().ok());
+        let drains = drains.unwrap_or(i64::MAX);
         let slots: Vec<_> = budgets.chain([("drains", drains)]).collect();
         let free = slots.iter().map(|(kind, count)| self.slots.take(kind, *count));
         let free = free.max().unwrap_or_default();
@@ -149,12 +146,8 @@ impl<'a> Model<'a> {
         self.slots.give_back("boots", proven);
         let cordon = proven.max(free);
 
-        let delay = self
-            .settings
-            .load_balancer_delay
-            .as_ref()
-            .and_then(GoDuration::to_std)
-            .unwrap_or_default();
+        let delay = self.settings.load_balancer_delay.as_ref().and_then(GoDuration::to_std);
+        let delay = delay.unwrap_or_default();
         let (mut empty, mut recovered) = (cordon + delay.max(CORDON_TAKES_HOLD), cordon);
         for pod in snapshot.pods_on(name).filter(|pod| pod.must_leave()) {
             let (gone, back) = self.evict(pod, cordon);
@@ -174,13 +167,8 @@ impl<'a> Model<'a> {
             let ready = cordon + pod_start;
             return (ready + handover_time(self.snapshot, pod) + pod_stop, ready);
         }
-        let budget: Option<(&Name, _)> = self
-            .snapshot
-            .pdbs_of(pod)
-            .into_iter()
-            .flatten()
-            .next()
-            .map(|it| (&it.meta.uid, it.allowance()));
+        let pdb = self.snapshot.pdbs_of(pod).into_iter().flatten().next();
+        let budget: Option<(&Name, _)> = pdb.map(|it| (&it.meta.uid, it.allowance()));
         let evicted = budget
             .map_or(cordon, |(uid, allowance)| self.slots.take(uid, allowance.into()).max(cordon));
         // A StatefulSet makes the next pod only once the last has stopped.

@@ -101,11 +101,8 @@ impl<'a> Standard<'a> {
             new.stored_taints.iter().any(|it| it.effect == "NoSchedule" && !pod.tolerates(it))
         };
         let pod = pods.find(|pod| !is_kept_off(pod))?;
-        Some(format!(
-            "has no Ready pod of DaemonSet {}/{}",
-            pod.namespace,
-            pod.owner.as_ref()?.name
-        ))
+        let name = &pod.owner.as_ref()?.name;
+        Some(format!("has no Ready pod of DaemonSet {}/{name}", pod.namespace))
     }
 }
 

@@ -40,10 +40,8 @@ fn note_owners_of(view: &View<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool
     let owners: BTreeMap<_, _> = pods
         .filter(|pod| leaves(pod))
         .filter_map(|pod| {
-            Some((
-                pod.owner.as_deref().filter(|owner| owner.kind != "Job" && !is_known(owner))?,
-                pod,
-            ))
+            let owner = pod.owner.as_deref().filter(|it| it.kind != "Job" && !is_known(it))?;
+            Some((owner, pod))
         })
         .collect();
     let describe = |(owner, pod): (&Owner, &Pod)| {
@@ -113,14 +111,12 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     let (ready, needed) = needed_pods(snapshot, workload);
 
     // A pod that was not drained stays Ready until Kubernetes collects it, though its machine is gone.
+    let namesake = snapshot.nodes.get(work.node_name());
     let is_dead = |pod: &Pod| {
         pod.is_available()
             && pod.node.as_deref() == Some(work.node_name())
             && work.cycle.emptied_at().is_some()
-            && snapshot
-                .nodes
-                .get(work.node_name())
-                .is_none_or(|it| it.provider_id == work.cycle.instance())
+            && namesake.is_none_or(|it| it.provider_id == work.cycle.instance())
     };
     let ready = ready.saturating_sub(count(snapshot.pods_of(uid), is_dead));
 
@@ -151,10 +147,8 @@ fn recorded_by_others<'p>(
     work: &'p Work<'_>,
     uid: &'p str,
 ) -> impl Iterator<Item = u32> {
-    let others = view
-        .cycles
-        .iter()
-        .filter(|other| other.meta.uid != work.cycle.meta.uid && !other.is_undoing());
+    let is_other = |it: &&&Cycle| it.meta.uid != work.cycle.meta.uid && !it.is_undoing();
+    let others = view.cycles.iter().filter(is_other);
     let workloads = others.flat_map(|other| &other.status.displaced);
     workloads.filter(move |workload| workload.uid == uid).map(|workload| workload.ready)
 }

@@ -17,7 +17,7 @@ use crate::{
         targets::{Targets, describe},
     },
     model::{Request, State, ValidatedSpec},
-    task::{Kind, Severity, Subject},
+    task::{Kind, Subject},
     text,
     time::TimeExt,
 };
@@ -35,12 +35,8 @@ fn complaint(message: String) -> Waiting {
 
 pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     let request = report.request;
-    if let Some(outcome) = request
-        .remembered
-        .as_ref()
-        .and_then(|remembered| remembered.outcome.clone())
-        .filter(Phase::is_terminal)
-    {
+    let outcome = request.remembered.as_ref().and_then(|it| it.outcome.clone());
+    if let Some(outcome) = outcome.filter(Phase::is_terminal) {
         let message = format!(
             "it had ended before it was restored. To run it again, create it without the \
              annotation {}",
@@ -55,10 +51,8 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     if request.directives.cancelled && !request.was_begun_by_go() {
         return report.fail(&FailureReason::Cancelled, "the request was cancelled", progress);
     }
-    let validated = request
-        .validated
-        .clone()
-        .and_then(|validated| checks::check_variables(pass, &validated).map(|()| validated));
+    let validated = request.validated.clone();
+    let validated = validated.and_then(|it| checks::check_variables(pass, &it).map(|()| it));
     let validated = match validated {
         Ok(validated) => validated,
         Err(problem) => return report.fail(&FailureReason::Invalid, &problem, progress),
@@ -115,11 +109,7 @@ fn fix_scope(
         Scope::default().with_groups(validated.groups.clone()).with_digest(&validated.digest);
     if report.request.is_as_go_left_it() {
         report.status.scope = Some(hand_over::scope(pass, report.request, scope));
-        report.emit(
-            Severity::Normal,
-            "TakenOver",
-            "carrying on from where the Go manager stopped".to_owned(),
-        );
+        report.emit("TakenOver", "carrying on from where the Go manager stopped");
         return Ok(());
     }
     let Some(cut_off) = pass.snapshot.selected_by(validated).map(|node| node.meta.created).max()
@@ -137,14 +127,11 @@ fn fix_scope(
         if !validated.spec.skips_missing_named_nodes() && remembered.is_none() {
             return Err(complaint(message));
         }
-        report.emit(Severity::Normal, "SkipMissingNamedNode", message);
+        report.emit("SkipMissingNamedNode", message);
     }
     report.status.scope = Some(scope.with_cut_off(cut_off.to_time()));
-    report.emit(
-        Severity::Normal,
-        "Initialising",
-        format!("comparing the nodes with {}", validated.groups.join(", ")),
-    );
+    report
+        .emit("Initialising", format!("comparing the nodes with {}", validated.groups.join(", ")));
     Ok(())
 }
 
@@ -178,33 +165,24 @@ fn admit<'a>(
     report.status.node_lists_omitted = !is_listed && nodes.len() > LONGEST_LIST;
     if !is_listed && !report.status.node_lists_omitted {
         let described = nodes.iter().map(|node| {
-            describe(
-                node,
-                capacity::last_group_of(pass.snapshot, node, targets.groups()).unwrap_or_default(),
-            )
+            let group = capacity::last_group_of(pass.snapshot, node, targets.groups());
+            describe(node, group.unwrap_or_default())
         });
         report.status.nodes_to_terminate = described.collect();
     }
-    for name in targets
-        .groups()
-        .iter()
-        .filter(|name| pass.read_cached_group(name).is_ok_and(|group| group.has_reserve))
-    {
+    let has_reserve = |name: &&String| pass.read_cached_group(name).is_ok_and(|it| it.has_reserve);
+    for name in targets.groups().iter().filter(has_reserve) {
         let message = format!(
             "group {name} has a warm pool: replacements may come from it, with the image that \
              they were made with"
         );
-        report.emit(Severity::Warning, "WarmPool", message);
+        report.warn("WarmPool", message);
     }
     let names: Vec<_> = nodes.iter().map(|node| &*node.meta.name).collect();
     budgets::note_skipped(pass, report, targets, &names);
     report.status.num_nodes = nodes.len().try_into().ok();
     report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));
-    report.emit(
-        Severity::Normal,
-        "SelectingNodes",
-        format!("{} nodes are to be replaced", nodes.len()),
-    );
+    report.emit("SelectingNodes", format!("{} nodes are to be replaced", nodes.len()));
     Ok(())
 }
 
@@ -213,11 +191,8 @@ fn admit<'a>(
 fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(), Waiting> {
     let is_ahead = |other: &Request| {
         // A request that waits for the weekend must not keep an urgent one waiting.
-        let is_held = other
-            .status
-            .waits
-            .iter()
-            .any(|it| matches!(it.reason, WaitReason::Paused | WaitReason::Schedule));
+        let mut reasons = other.status.waits.iter().map(|wait| &wait.reason);
+        let is_held = reasons.any(|it| matches!(it, WaitReason::Paused | WaitReason::Schedule));
         let is_older =
             (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name);
         other.admitted_scope().is_some()
@@ -239,10 +214,8 @@ fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
         let rolling_back = rolling_back.map(|cycle| &*cycle.request);
         if let Some(other) = running.chain(rolling_back).chain(pass.frozen.request_in(group)).next()
         {
-            return Err(Waiting::new(
-                WaitReason::OtherRequest,
-                format!("request {other} is working on group {group}"),
-            ));
+            let message = format!("request {other} is working on group {group}");
+            return Err(Waiting::new(WaitReason::OtherRequest, message));
         }
     }
     Ok(())
@@ -256,15 +229,10 @@ fn check_groups<'a>(
     targets: Targets<'a>,
 ) -> Result<(), Waiting> {
     let (snapshot, selector) = (pass.snapshot, &targets.validated.selector);
-    let complained = report
-        .own_wait()
-        .filter(|wait| wait.reason == WaitReason::Validation)
-        .and_then(|wait| wait.since.as_ref());
+    let complained = report.own_wait().filter(|wait| wait.reason == WaitReason::Validation);
+    let complained = complained.and_then(|wait| wait.since.as_ref());
     // A read from before the scope was recorded may lack the newest targets.
-    let written = snapshot
-        .calls
-        .get(&Subject::Request(report.request.meta.name.clone()))
-        .map(|call| call.ended);
+    let written = snapshot.calls.ended(&Subject::Request(report.request.meta.name.clone()));
     let since = written.unwrap_or(snapshot.started).max(pass.oldest_usable_read());
     let reads: Vec<_> =
         targets.groups().iter().map(|name| pass.read_group_since(name, since)).collect();
@@ -278,7 +246,7 @@ fn check_groups<'a>(
             return Err(complaint(format!("the cloud has no group named {name:?}")));
         }
         if let Some(problem) =
-            capacity::mismatch(name, group, &targets.validated.spec.cycle_settings)
+            capacity::mismatch(name, group.resizes_only, &targets.validated.spec.cycle_settings)
         {
             return Err(complaint(problem));
         }

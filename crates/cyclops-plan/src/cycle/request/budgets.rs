@@ -14,7 +14,6 @@ use crate::{
     },
     model::{DisruptionBudget, Name, Node},
     snapshot::BudgetUsage,
-    task::Severity,
     text,
 };
 
@@ -76,10 +75,8 @@ impl<'a> Outlook<'a> {
         if self.closed.is_empty() || node.is_orphan() {
             return None;
         }
-        self.snapshot
-            .budgets_over(&[&node.meta.name])
-            .iter()
-            .find_map(|it| self.closed.get(it.name()))
+        let budgets = self.snapshot.budgets_over(&[&node.meta.name]);
+        budgets.iter().find_map(|it| self.closed.get(it.name()))
     }
 
     pub(super) fn may_start(&self, node: &Node) -> bool {
@@ -104,11 +101,8 @@ impl<'a> Outlook<'a> {
         let is_full = |it: &BudgetUsage<'_>| {
             it.allowed() <= self.expected.get(it.name()).copied().unwrap_or(0)
         };
-        !self
-            .snapshot
-            .budgets_over(&[&node.meta.name])
-            .iter()
-            .any(|it| is_full(it) && self.has_say(*it))
+        let budgets = self.snapshot.budgets_over(&[&node.meta.name]);
+        !budgets.iter().any(|it| is_full(it) && self.has_say(*it))
     }
 
     pub(super) fn forget(&mut self, node: &str) {
@@ -132,20 +126,17 @@ pub(super) fn note_skipped<'a>(
     targets: Targets<'a>,
     nodes: &[&str],
 ) {
-    let (type_, known) = (
-        grants::type_of(pass, &targets.validated.spec.cycle_settings),
-        &report.status.skipped_budgets,
-    );
+    let type_ = grants::type_of(pass, &targets.validated.spec.cycle_settings);
+    let known = &report.status.skipped_budgets;
     let skipped =
         pass.snapshot.budgets_over(nodes).into_iter().filter(|it| !it.budget.applies_to(type_));
     let new = skipped.map(|it| it.budget.to_string()).filter(|name| !known.contains(name));
     let new: BTreeSet<_> = new.take(SKIPPED_SHOWN.saturating_sub(known.len())).collect();
     if !new.is_empty() {
-        let message = format!(
-            "these budgets do not list the type {type_:?}, and get no say: {}",
-            text::some_of(&new, ", ")
-        );
-        report.emit(Severity::Warning, "BudgetsSkipped", message);
+        let names = text::some_of(&new, ", ");
+        let message =
+            format!("these budgets do not list the type {type_:?}, and get no say: {names}");
+        report.warn("BudgetsSkipped", message);
         report.status.skipped_budgets.extend(new);
     }
 }

@@ -12,18 +12,14 @@ use crate::{
         readiness::recovery,
     },
     model::{Cycle, Request},
-    task::Severity,
     text,
     time::TimeExt,
 };
 
 /// The request's canary, until its soak has passed.
 pub(super) fn pending(request: &Request) -> Option<&Canary> {
-    request
-        .settings()?
-        .canary
-        .as_ref()
-        .filter(|_| !request.status.canary.as_ref().is_some_and(|it| it.passed))
+    let has_passed = request.status.canary.as_ref().is_some_and(|it| it.passed);
+    request.settings()?.canary.as_ref().filter(|_| !has_passed)
 }
 
 /// A node that was rolled back, or went by itself, shows nothing of the new image.
@@ -52,10 +48,8 @@ fn soak_end(pass: &Pass<'_>, request: &Request, canary: &Canary) -> Option<Times
 pub(super) fn free(pass: &Pass<'_>, progress: &Progress<'_>) -> Result<usize, Waiting> {
     let Some(canary) = pending(progress.request) else { return Ok(usize::MAX) };
     if let Some(end) = soak_end(pass, progress.request, canary) {
-        return Err(Waiting::new(
-            WaitReason::Canary,
-            format!("the first nodes soak until {}", end.to_time().0),
-        ));
+        let message = format!("the first nodes soak until {}", end.to_time().0);
+        return Err(Waiting::new(WaitReason::Canary, message));
     }
     Ok((canary.nodes as usize)
         .saturating_sub(replaced(progress).count() + progress.unfinished().count()))
@@ -73,11 +67,8 @@ pub(super) fn soak(pass: &mut Pass<'_>, report: &mut Report<'_>, progress: &Prog
         if replaced(progress).count() >= canary.nodes as usize {
             report.status.canary =
                 Some(CanaryStatus::default().with_soak_began(pass.now.to_time()));
-            report.emit(
-                Severity::Normal,
-                "Soaking",
-                format!("the first nodes must stay healthy for {}", canary.soak),
-            );
+            report
+                .emit("Soaking", format!("the first nodes must stay healthy for {}", canary.soak));
         }
         return;
     };
@@ -85,10 +76,10 @@ pub(super) fn soak(pass: &mut Pass<'_>, report: &mut Report<'_>, progress: &Prog
     if !problems.is_empty() {
         let failure = text::clipped(format!("during the soak of the first nodes, {problems}"));
         report.status.canary.get_or_insert_default().failure = Some(failure.clone());
-        report.emit(Severity::Warning, "CanaryFailed", failure);
+        report.warn("CanaryFailed", failure);
     } else if pass.set_timer(end).has_fired() {
         report.status.canary.get_or_insert_default().passed = true;
-        report.emit(Severity::Normal, "CanaryPassed", "the other nodes go on".to_owned());
+        report.emit("CanaryPassed", "the other nodes go on");
     }
 }
 

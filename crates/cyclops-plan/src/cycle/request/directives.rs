@@ -3,7 +3,7 @@
 use cyclops_api::atlassian::v1::{Pause, conditions};
 
 use super::report::Report;
-use crate::{Timestamp, cycle::pause, task::Severity, time::TimeExt};
+use crate::{Timestamp, cycle::pause, time::TimeExt};
 
 const PAUSES_KEPT: usize = 20;
 
@@ -21,15 +21,11 @@ pub(super) fn note(report: &mut Report<'_>, now: Timestamp) {
                 next.from = oldest.from.take();
                 pauses.remove(0);
             }
-            report.emit(
-                Severity::Normal,
-                "Paused",
-                "no more nodes are started or cordoned".to_owned(),
-            );
+            report.emit("Paused", "no more nodes are started or cordoned");
         }
         Some(open) if !request.is_paused() => {
             open.to = Some(now.to_time());
-            report.emit(Severity::Normal, "Resumed", "the pause has ended".to_owned());
+            report.emit("Resumed", "the pause has ended");
         }
         _ => {}
     }

@@ -94,10 +94,8 @@ fn remember(pass: &mut Pass<'_>, request: &Request) -> bool {
     if request.remembered.as_ref() == Some(&what) {
         return true;
     }
-    pass.run(
-        Subject::Request(request.meta.name.clone()),
-        vec![ClusterCall::Remember { request: request.meta.clone(), what }.into()],
-    );
+    let call = ClusterCall::Remember { request: request.meta.clone(), what };
+    pass.run(Subject::Request(request.meta.name.clone()), vec![call.into()]);
     false
 }
 
@@ -105,11 +103,8 @@ fn finalize(pass: &mut Pass<'_>, request: &Request) {
     // Whatever keeps it as Git has it would create it anew, and the nodes would be replaced again.
     let may_go = !request.is_managed && !request.deleting;
     let is_successful = request.status.phase == CycleNodeRequestPhase::Successful;
-    let expiry = pass
-        .settings
-        .delete_requests_after
-        .filter(|_| is_successful)
-        .map(|age| request.meta.created.plus(age));
+    let age = pass.settings.delete_requests_after.filter(|_| is_successful);
+    let expiry = age.map(|age| request.meta.created.plus(age));
     let is_made_good = request.status.phase == CycleNodeRequestPhase::Failed
         && pass.snapshot.requests.iter().any(|other| request.is_made_good_by(other));
     if pass.set_finalizer(Kind::Request, &request.meta, &request.finalizers, false)

@@ -71,10 +71,8 @@ impl<'a> Progress<'a> {
             unstarted.partition(|node| request.skips(&node.meta.name));
         let unjoined = targets.into_iter().flat_map(Targets::unjoined).map(|(name, _)| name);
         let unjoined: Vec<_> = unjoined.filter(|name| !started.contains(name.as_str())).collect();
-        let rolled_back = cycles
-            .iter()
-            .filter(|cycle| is_skipped(cycle, request))
-            .map(|cycle| cycle.spec.node_name.as_str());
+        let rolled_back = cycles.iter().filter(|cycle| is_skipped(cycle, request));
+        let rolled_back = rolled_back.map(|cycle| cycle.spec.node_name.as_str());
         let skipped =
             rolled_back.chain(passed_over.into_iter().map(|node| &*node.meta.name)).collect();
         let halt = if request.deleting {
@@ -86,15 +84,11 @@ impl<'a> Progress<'a> {
         } else if request.directives.cancelled && remaining.len() + unjoined.len() > 0 {
             Some(Halt::Request(FailureReason::Cancelled, "the request was cancelled".to_owned()))
         } else if targets.is_none() {
-            let change = request
-                .validated
-                .as_ref()
-                .err()
-                .map_or("its groups, selector or node names changed", String::as_str);
-            Some(Halt::Request(
-                FailureReason::SpecChanged,
-                format!("the request was edited in flight: {change}"),
-            ))
+            let problem = request.validated.as_ref().err();
+            let change =
+                problem.map_or("its groups, selector or node names changed", String::as_str);
+            let cause = format!("the request was edited in flight: {change}");
+            Some(Halt::Request(FailureReason::SpecChanged, cause))
         } else {
             cycles.iter().any(|cycle| would_repeat(cycle)).then_some(Halt::Node)
         };
@@ -111,12 +105,8 @@ impl<'a> Progress<'a> {
 
     /// The targets that pods should keep away from, but for those whose own steps say so.
     pub(in crate::cycle) fn outgoing(&self, view: &View<'a>) -> impl Iterator<Item = &'a Node> {
-        let steers = self.halt.is_none()
-            && self
-                .request
-                .validated
-                .as_ref()
-                .is_ok_and(|validated| !validated.spec.cycle_settings.disable_steering);
+        let steers =
+            self.halt.is_none() && self.request.settings().is_some_and(|it| !it.disable_steering);
         let chosen = self.unfinished().filter(|cycle| cycle.state() == State::New);
         let chosen = chosen.filter_map(|cycle| view.snapshot.nodes.get(&cycle.spec.node_name));
         self.remaining.iter().copied().chain(chosen).filter(move |_| steers)
@@ -157,12 +147,10 @@ impl<'a> Progress<'a> {
         };
         let is_news = |reason: &&FailureReason| own.as_ref().is_none_or(|(own, _)| own != reason);
         let of_nodes =
-            self.cycles.iter().filter(|cycle| !is_skipped(cycle, self.request)).filter_map(
-                |cycle| {
-                    let reason = cycle.status.reason.as_ref().filter(is_news)?;
-                    Some((reason, format!("{}: {}", cycle.spec.node_name, cycle.status.message)))
-                },
-            );
+            self.cycles.iter().filter(|it| !is_skipped(it, self.request)).filter_map(|it| {
+                let reason = it.status.reason.as_ref().filter(is_news)?;
+                Some((reason, format!("{}: {}", it.spec.node_name, it.status.message)))
+            });
         let mut failures = own.clone().into_iter().chain(of_nodes).peekable();
         let reason = failures.peek()?.0.clone();
         Some((reason, text::some_of(failures.map(|(_, cause)| cause), "; ")))

@@ -177,10 +177,8 @@ impl<'a> Iterator for Queue<'a> {
         });
         let mut choose = |is_eligible: &dyn Fn(&Node) -> bool| {
             lanes.iter().enumerate().find_map(|(which, (_, lane))| {
-                let eligible = lane
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, node)| (may_move_on || is_near(node)) && is_eligible(node));
+                let may_go = |node| (may_move_on || is_near(node)) && is_eligible(node);
+                let eligible = lane.iter().enumerate().filter(|(_, node)| may_go(node));
                 let (index, _) = eligible.take(self.lookahead).min_by_key(|(_, node)| {
                     let demand = self.demands.entry(&node.meta.name);
                     demand.or_insert_with(|| Demand::of(self.snapshot, node)).rank(&self.in_flight)

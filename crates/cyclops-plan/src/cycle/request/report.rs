@@ -47,13 +47,8 @@ impl<'a> Report<'a> {
     }
 
     pub(super) fn set_condition(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
-        condition::set(
-            &mut self.status.conditions,
-            type_,
-            Some(holds),
-            (reason, message),
-            self.now,
-        );
+        let conditions = &mut self.status.conditions;
+        condition::set(conditions, type_, Some(holds), (reason, message), self.now);
     }
 
     pub(super) fn progress(&mut self, phase: Phase, message: &str) {
@@ -70,7 +65,7 @@ impl<'a> Report<'a> {
         self.set_condition(conditions::FAILED, true, reason.as_str(), cause);
         self.status.message = text::clipped(cause.to_owned());
         self.show_waits(Vec::new());
-        self.emit(Severity::Warning, "Failed", cause.to_owned());
+        self.warn("Failed", cause.to_owned());
     }
 
     pub(super) fn show_waits(&mut self, mut waits: Vec<Wait>) {
@@ -89,19 +84,20 @@ impl<'a> Report<'a> {
         waiting.after(self.own_wait(), self.now)
     }
 
-    pub(super) fn emit(&mut self, severity: Severity, reason: &'static str, message: String) {
-        self.events.push(Event {
-            kind: Kind::Request,
-            object: self.request.meta.clone(),
-            severity,
-            reason,
-            message,
-        });
+    pub(super) fn emit(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.events.push(self.event(Severity::Normal, reason, message.into()));
+    }
+
+    pub(super) fn warn(&mut self, reason: &'static str, message: String) {
+        self.events.push(self.event(Severity::Warning, reason, message));
     }
 
     pub(super) fn announce(&mut self, reason: &'static str, message: String) {
-        self.emit(Severity::Warning, reason, message);
-        self.announcements.extend(self.events.pop());
+        self.announcements.push(self.event(Severity::Warning, reason, message));
+    }
+
+    fn event(&self, severity: Severity, reason: &'static str, message: String) -> Event {
+        Event { kind: Kind::Request, object: self.request.meta.clone(), severity, reason, message }
     }
 
     pub(super) fn has_changed(&self) -> bool {
@@ -113,13 +109,9 @@ impl<'a> Report<'a> {
         let written = calls.get(subject).map(|call| call.ended);
         let records =
             pass.cycles_of(self.request).map(|cycle| Subject::Cycle(cycle.meta.name.clone()));
-        let news = records.chain([Subject::Starts(self.request.meta.name.clone())]).filter_map(
-            |subject| {
-                let record = calls.get(&subject)?;
-                Some(record.ended)
-                    .filter(|ended| record.failure.is_none() && Some(*ended) > written)
-            },
-        );
+        let subjects = records.chain([Subject::Starts(self.request.meta.name.clone())]);
+        let news = subjects.filter_map(|it| calls.get(&it)).filter(|call| call.failure.is_none());
+        let news = news.map(|call| call.ended).filter(|ended| Some(*ended) > written);
         let burst_ends = news.min().map(|first| first.plus(BURST));
 
         let mut but_for_shields = self.status.clone();
@@ -153,11 +145,8 @@ impl<'a> Report<'a> {
             .into();
             let announcements =
                 self.announcements.into_iter().map(|it| ClusterCall::Announce(it).into());
-            pass.effects.run_with_events(
-                subject,
-                announcements.chain([write]).collect(),
-                self.events,
-            );
+            let actions = announcements.chain([write]).collect();
+            pass.effects.run_with_events(subject, actions, self.events);
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
         pause, slots,
         targets::{Targets, cycle_name},
     },
-    model::{Course, Cycle, Group, Meta, Node, Request, Spare, State},
+    model::{Course, Cycle, Meta, Node, Request, Spare, State},
     task::{ClusterCall, Kind, Subject},
 };
 
@@ -50,7 +50,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     if let Some(name) = progress.unjoined.first() {
         let stand_in =
             Node { meta: Meta { name: name.into(), ..Meta::default() }, ..Node::default() };
-        let record = record(request, targets, &stand_in, None, cycle_name(request, name));
+        let record = record(request, targets, &stand_in, false, cycle_name(request, name));
         pass.run(subject.clone(), vec![ClusterCall::CreateCycle(Box::new(record)).into()]);
         return Err(recording(pass));
     }
@@ -72,10 +72,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     // Nobody knows which member replaced an instance that was left outside its group. So those go
     // first, and nothing else is launched until they have been proven.
     let is_unproven = |cycle: &Cycle| match cycle.state() {
-        State::New => pass
-            .snapshot
-            .nodes
-            .get(&cycle.spec.node_name)
+        State::New => (pass.snapshot.nodes.get(&cycle.spec.node_name))
             .is_some_and(|node| node.marks.group.is_some()),
         _ => cycle.status.inherited && cycle.awaits_cordon(),
     };
@@ -102,20 +99,14 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
             }
             Some(old) => {
                 let cause = old.leftover().map(|left| format!(": {left}")).unwrap_or_default();
-                obstacle = Some(Waiting::new(
-                    WaitReason::OtherRequest,
-                    format!("an earlier CycleNodeStatus {name} is still there{cause}"),
-                ));
+                let message = format!("an earlier CycleNodeStatus {name} is still there{cause}");
+                obstacle = Some(Waiting::new(WaitReason::OtherRequest, message));
             }
             None => {
                 room.entry(group_of(node)).and_modify(|room| *room -= 1);
-                let record = record(
-                    request,
-                    targets,
-                    node,
-                    pass.snapshot.cloud.last_read(group_of(node)),
-                    name,
-                );
+                let group = pass.snapshot.cloud.last_read(group_of(node));
+                let record =
+                    record(request, targets, node, group.is_some_and(|it| it.resizes_only), name);
                 actions.push(ClusterCall::CreateCycle(Box::new(record)).into());
             }
         }
@@ -160,13 +151,13 @@ pub(in crate::cycle) fn record(
     request: &Request,
     targets: Targets<'_>,
     node: &Node,
-    group: Option<&Group>,
+    resizes_only: bool,
     name: String,
 ) -> CycleNodeStatus {
     let asked = &targets.validated.spec;
     let mut spec = CycleNodeStatusSpec::default()
         .with_node_name(&*node.meta.name)
-        .with_cycle_settings(capacity::settings_in(group, &asked.cycle_settings))
+        .with_cycle_settings(capacity::settings_in(resizes_only, &asked.cycle_settings))
         .with_health_checks(asked.health_checks.clone())
         .with_pre_termination_checks(asked.pre_termination_checks.clone());
     spec.topology_value =

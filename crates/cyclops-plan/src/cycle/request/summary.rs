@@ -15,7 +15,7 @@ use crate::{
         targets::Targets,
     },
     model::{Cycle, InstanceState, State},
-    task::{Severity, Subject},
+    task::Subject,
     text,
     time::TimeExt,
 };
@@ -58,20 +58,15 @@ pub(super) fn summarise<'a>(
         } else {
             report.progress(Phase::Successful, &counts);
             report.status.message.clear();
-            report.emit(Severity::Normal, "Successful", counts);
+            report.emit("Successful", counts);
         }
     } else {
         // Between the last node's end and the removal of its marks, the phase is as it was.
-        report.progress(
-            if is_over { report.status.phase.clone() } else { progress.phase() },
-            &counts,
-        );
+        let phase = if is_over { report.status.phase.clone() } else { progress.phase() };
+        report.progress(phase, &counts);
         report.status.message = text::clipped(failure.map(|(_, cause)| cause).unwrap_or_default());
-        let own = starting
-            .into_iter()
-            .chain(unsettled)
-            .find(|waiting| !waiting.is_brief)
-            .map(|waiting| report.continued(waiting));
+        let own = starting.into_iter().chain(unsettled).find(|waiting| !waiting.is_brief);
+        let own = own.map(|waiting| report.continued(waiting));
         report.show_waits(waits(pass, progress, own));
     }
     note_leftovers(pass, report);
@@ -113,18 +108,12 @@ fn slipped_away(
 
 fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {
     let earlier = report.request.hand_over().map_or(0, |hand_over| hand_over.replaced as usize);
-    let replaced = earlier
-        + progress
-            .cycles
-            .iter()
-            .filter(|cycle| cycle.status.phase == CycleNodeStatusPhase::Successful)
-            .count();
+    let is_replaced = |it: &&&Cycle| it.status.phase == CycleNodeStatusPhase::Successful;
+    let replaced = earlier + progress.cycles.iter().filter(is_replaced).count();
     let status = &mut report.status;
     if Targets::of(report.request).is_some() {
-        let started = progress
-            .cycles
-            .iter()
-            .filter(|it| !progress.skipped.contains(&it.spec.node_name.as_str()));
+        let names = progress.cycles.iter().map(|cycle| cycle.spec.node_name.as_str());
+        let started = names.filter(|name| !progress.skipped.contains(name));
         status.num_nodes = (earlier + started.count() + progress.unstarted()).try_into().ok();
         status.skipped_nodes =
             progress.skipped.iter().take(LONGEST_LIST).map(ToString::to_string).collect();
@@ -143,12 +132,8 @@ fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {
 fn list_nodes(pass: &Pass<'_>, report: &mut Report<'_>, progress: &Progress<'_>) {
     let remaining: BTreeSet<_> = progress.remaining.iter().map(|node| &*node.meta.name).collect();
     let status = &mut report.status;
-    status.nodes_available = status
-        .nodes_to_terminate
-        .iter()
-        .filter(|node| remaining.contains(&*node.name))
-        .cloned()
-        .collect();
+    let available = status.nodes_to_terminate.iter().filter(|it| remaining.contains(&*it.name));
+    status.nodes_available = available.cloned().collect();
     let surging = progress
         .unfinished()
         .filter(|cycle| cycle.state() == State::Surging || cycle.awaits_cordon());
@@ -164,10 +149,8 @@ fn list_nodes(pass: &Pass<'_>, report: &mut Report<'_>, progress: &Progress<'_>)
         }
     }
 
-    let replacements = progress.unfinished().flat_map(|cycle| &cycle.status.replacements);
-    let shielded = replacements
-        .filter_map(|new| pass.snapshot.node_of(&new.provider_id))
-        .filter(|node| node.marks.shield);
+    let new = progress.unfinished().flat_map(|cycle| pass.snapshot.replacement_nodes(cycle));
+    let shielded = new.filter(|node| node.marks.shield);
     status.annotated_nodes = shielded.map(|node| node.meta.name.to_string()).collect();
 }
 
@@ -177,25 +160,15 @@ fn waits(pass: &Pass<'_>, progress: &Progress<'_>, own: Option<Wait>) -> Vec<Wai
         let subject = Subject::Cycle(cycle.meta.name.clone());
         let writing =
             pass.waiting_for_api(&subject, format!("updating CycleNodeStatus {}", cycle.meta.name));
-        let since = cycle
-            .status
-            .wait
-            .as_ref()
-            .and_then(|wait| wait.since.clone())
-            .unwrap_or(cycle.meta.created.to_time());
-        writing
-            .after(cycle.status.wait.as_ref(), pass.now)
-            .with_since(since)
-            .with_node(&cycle.spec.node_name)
+        let stored = cycle.status.wait.as_ref();
+        let since = stored.and_then(|it| it.since.clone()).unwrap_or(cycle.meta.created.to_time());
+        writing.after(stored, pass.now).with_since(since).with_node(&cycle.spec.node_name)
     };
     let mut waits: Vec<_> = progress.unfinished().map(of_node).chain(own).collect();
     // Waits that were asked for come last, so that they cannot crowd out the one that needs a person.
     waits.sort_by_cached_key(|wait| {
-        (
-            crate::waits::is_by_design(pass.snapshot, progress.request, wait),
-            wait.node.is_some(),
-            wait.since.clone(),
-        )
+        let is_by_design = crate::waits::is_by_design(pass.snapshot, progress.request, wait);
+        (is_by_design, wait.node.is_some(), wait.since.clone())
     });
     waits
 }

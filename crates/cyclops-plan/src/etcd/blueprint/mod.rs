@@ -65,12 +65,8 @@ pub(super) struct Blueprint<'a> {
 /// The name by which the member of this name is reached.
 pub fn host_of(cluster: &Etcd, member: &str) -> String {
     let domain = cluster.object.spec.pod.as_ref().and_then(|pod| pod.cluster_domain.as_deref());
-    format!(
-        "{member}.{}.{}.svc{}",
-        cluster.meta.name,
-        cluster.namespace,
-        domain.unwrap_or_default()
-    )
+    let (name, namespace) = (&cluster.meta.name, &cluster.namespace);
+    format!("{member}.{name}.{namespace}.svc{}", domain.unwrap_or_default())
 }
 
 impl<'a> Blueprint<'a> {
@@ -131,15 +127,13 @@ impl<'a> Blueprint<'a> {
     /// Those that do not depend on the other members.
     pub(super) fn member_flags(&self, name: &str) -> Vec<String> {
         let (peer, server) = (self.tls.peer_secret(), self.tls.server_secret());
+        let host = host_of(self.cluster, name);
         let mut flags = vec![
             format!("--name={name}"),
             format!("--data-dir={DATA}"),
             format!("--initial-advertise-peer-urls={}", self.peer_url(name)),
             format!("--listen-peer-urls={}", url(peer, "0.0.0.0", PEER_PORT)),
-            format!(
-                "--advertise-client-urls={}",
-                url(server, &host_of(self.cluster, name), CLIENT_PORT)
-            ),
+            format!("--advertise-client-urls={}", url(server, &host, CLIENT_PORT)),
             format!("--listen-client-urls={}", url(server, "0.0.0.0", CLIENT_PORT)),
         ];
         if Version::read(&self.version).has_metrics_port() {
@@ -205,14 +199,12 @@ impl<'a> Blueprint<'a> {
         });
 
         let bootstrap = self.bootstrap_flags(name, origin, roster);
+        let mounts_token = self.policy.automount_service_account_token.unwrap_or(false);
         let spec = core::PodSpec {
             hostname: Some(name.to_owned()),
             subdomain: Some(self.cluster.meta.name.to_string()),
             restart_policy: Some("Always".to_owned()),
-            automount_service_account_token: self
-                .policy
-                .automount_service_account_token
-                .or(Some(false)),
+            automount_service_account_token: Some(mounts_token),
             // A Service named etcd would set variables that etcd takes for its own.
             enable_service_links: Some(false),
             security_context: Some(self.security_context()),
@@ -306,16 +298,10 @@ impl<'a> Blueprint<'a> {
     }
 
     fn await_dns(&self, name: &str) -> core::Container {
-        let (host, limit) = (
-            host_of(self.cluster, name),
-            self.policy.dns_timeout_in_second.unwrap_or(0).to_string(),
-        );
-        self.script(
-            "check-dns",
-            self.policy.init_image(),
-            AWAIT_DNS,
-            &[("HOST", &host), ("LIMIT", &limit)],
-        )
+        let host = host_of(self.cluster, name);
+        let limit = self.policy.dns_timeout_in_second.unwrap_or(0).to_string();
+        let env = [("HOST", &*host), ("LIMIT", &limit)];
+        self.script("check-dns", self.policy.init_image(), AWAIT_DNS, &env)
     }
 
     /// The container has no liveness probe: a member that lacks a quorum is not helped by a restart.

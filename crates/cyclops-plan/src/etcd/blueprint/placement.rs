@@ -16,10 +16,9 @@ impl Blueprint<'_> {
         snapshot: &'s Snapshot,
     ) -> impl Iterator<Item = &'s Node> {
         let wanted = &self.policy.node_selector;
-        snapshot
-            .nodes
-            .iter()
-            .filter(|node| wanted.iter().all(|(key, value)| node.labels.get(key) == Some(value)))
+        let is_home =
+            |node: &&Node| wanted.iter().all(|(key, it)| node.labels.get(key) == Some(it));
+        snapshot.nodes.iter().filter(is_home)
     }
 
     pub(in crate::etcd) fn may_shun_siblings(&self) -> bool {
@@ -49,10 +48,8 @@ impl Blueprint<'_> {
             }
         }
         if !avoid.is_empty() {
-            keep_off(
-                spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default(),
-                avoid,
-            );
+            let affinity = spec.affinity.get_or_insert_default();
+            keep_off(affinity.node_affinity.get_or_insert_default(), avoid);
         }
         spec
     }

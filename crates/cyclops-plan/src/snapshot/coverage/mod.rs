@@ -34,7 +34,7 @@ pub(super) struct Coverage {
     by_disruption: Pairs,
     /// By namespace: its budgets with a lost claim. They hold each node that has a pod of it, and no
     /// other, since any tenant can make a claim Lost.
-    in_doubt: Pairs,
+    with_lost_claims: Pairs,
     unreported: BTreeSet<Name>,
     /// By namespace.
     loads: BTreeMap<Name, Load>,
@@ -67,10 +67,10 @@ impl Coverage {
     /// The budgets that protect the node, or might.
     pub(super) fn over<'a>(&'a self, snapshot: &Snapshot, node: &str) -> Vec<&'a Name> {
         let mut budgets: Vec<_> = self.by_node.under(node).collect();
-        if !self.in_doubt.is_empty() {
+        if !self.with_lost_claims.is_empty() {
             let namespaces = snapshot.pods_on(node).map(|pod| &*pod.namespace);
             let namespaces: BTreeSet<_> = namespaces.collect();
-            budgets.extend(namespaces.into_iter().flat_map(|it| self.in_doubt.under(it)));
+            budgets.extend(namespaces.into_iter().flat_map(|it| self.with_lost_claims.under(it)));
         }
         budgets
     }
@@ -154,7 +154,7 @@ impl Coverage {
         let Some(cover) = self.covers.remove(name) else { return };
         cover.nodes.keys().for_each(|node| self.by_node.set(node, name, false));
         cover.shares.keys().for_each(|it| self.by_disruption.set(it, name, false));
-        self.in_doubt.set(&cover.budget.namespace, name, false);
+        self.with_lost_claims.set(&cover.budget.namespace, name, false);
         self.unreported.remove(name);
         self.weigh(&cover.budget.namespace, |load| {
             load.count_budget(&cover.budget, -1);
@@ -305,7 +305,7 @@ impl Coverage {
         let is_counted = !self.overflowing.contains(&budget.namespace);
         let Some(cover) = self.covers.get_mut(name).filter(|_| is_counted) else { return };
         (cover.volumes, cover.doubt) = volumes::of(at.snapshot, &cover.budget);
-        self.in_doubt.set(&budget.namespace, name, cover.doubt.is_some());
+        self.with_lost_claims.set(&budget.namespace, name, cover.doubt.is_some());
         let named = cover.budget.terms.nodes.iter().flat_map(|selector| {
             at.snapshot.nodes.iter().filter(|node| node.labels.satisfy(selector))
         });

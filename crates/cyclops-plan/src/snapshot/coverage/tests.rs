@@ -209,7 +209,7 @@ fn following_each_change_gives_what_starting_over_does() {
     let summary = |snapshot: &Snapshot| {
         let coverage = &snapshot.coverage;
         let covers = coverage.covers.values().map(|it| (it.status(), &it.nodes, &it.doubt));
-        let indexes = [&coverage.by_node, &coverage.by_disruption, &coverage.in_doubt];
+        let indexes = [&coverage.by_node, &coverage.by_disruption, &coverage.with_lost_claims];
         format!("{:?} {indexes:?} {:?}", covers.collect::<Vec<_>>(), coverage.loads)
     };
     for seed in 0..300 {

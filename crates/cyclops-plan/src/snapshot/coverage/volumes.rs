@@ -17,11 +17,8 @@ pub(super) fn of(
     budget: &DisruptionBudget,
 ) -> (Vec<Arc<Volume>>, Option<String>) {
     let (mut volumes, mut lost) = (Vec::new(), None);
-    let nearby = budget
-        .terms
-        .claims
-        .iter()
-        .flat_map(|_| snapshot.claims.with_prefix(format!("{}/", budget.namespace).into()));
+    let prefix = budget.terms.claims.as_ref().map(|_| format!("{}/", budget.namespace).into());
+    let nearby = prefix.into_iter().flat_map(|prefix| snapshot.claims.with_prefix(prefix));
     for claim in nearby.filter(|claim| is_protected(claim, budget)) {
         match (claim.binding, claim.volume.as_ref().and_then(|name| snapshot.volumes.shared(name)))
         {

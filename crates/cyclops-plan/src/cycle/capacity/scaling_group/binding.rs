@@ -2,7 +2,7 @@
 
 use cyclops_api::atlassian::v1::{CycleNode, FailureReason, NodeProfile};
 
-use super::{Batch, ledger, matching};
+use super::{ledger, matching};
 use crate::{
     Snapshot,
     cycle::{
@@ -74,7 +74,6 @@ pub(crate) fn last_group_of<'a>(
 pub(crate) fn bind<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     (name, instance): (&str, &str),
     profile: &mut NodeProfile,
 ) -> Attempt {
@@ -84,7 +83,7 @@ pub(crate) fn bind<'a>(
     }
     profile.weight = Some(group.weight_of(instance)).filter(|weight| *weight != 1);
     profile.protected_from_scale_in = group.members.get(instance).is_some_and(|it| it.is_protected);
-    work.status.bystanders = matching::bystanders(pass, batch, work.cycle, group);
+    work.status.bystanders = matching::bystanders(pass, work.cycle, group);
     Ok(())
 }
 
@@ -92,14 +91,13 @@ pub(crate) fn bind<'a>(
 pub(crate) fn bind_unjoined<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     groups: &[String],
     instance: &str,
 ) -> Attempt {
     for name in groups {
         let group = pass.read_group(name)?;
         if group.counts(instance) {
-            bind(pass, work, batch, (name, instance), &mut NodeProfile::default())?;
+            bind(pass, work, (name, instance), &mut NodeProfile::default())?;
             let node = CycleNode::default().with_name(work.node_name()).with_provider_id(instance);
             work.status.current_node = node.with_node_group_name(name);
             work.status.profile =

@@ -2,9 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use cyclops_api::atlassian::v1::WaitReason;
-
-use super::{Batch, matching};
+use super::matching;
 use crate::{
     Timestamp,
     cycle::{
@@ -25,11 +23,10 @@ const LAUNCH_IS_LATE: Duration = Duration::from_secs(30);
 pub(crate) fn read_fresh<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     rigour: Rigour,
 ) -> Attempt<Result<Replacements<'a>, Waiting>> {
     let group = pass.read_group(work.cycle.group())?;
-    matching::update(pass, work, batch, group)?;
+    matching::update(pass, work, group)?;
     let guard = check(pass, work, group, rigour);
     Ok(guard.map(|guard| Replacements { nodes: to_check(pass, work.cycle, group), guard }))
 }
@@ -38,14 +35,13 @@ pub(crate) fn read_fresh<'a>(
 pub(crate) fn read_cached<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     rigour: Rigour,
 ) -> Attempt<Vec<&'a Node>> {
     let group = pass.read_cached_group(work.cycle.group())?;
     if check(pass, work, group, rigour).is_ok() {
         return Ok(to_check(pass, work.cycle, group));
     }
-    Ok(read_fresh(pass, work, batch, rigour)??.nodes)
+    Ok(read_fresh(pass, work, rigour)??.nodes)
 }
 
 /// Returns the call that would confirm the cover, where one node stands in.
@@ -70,10 +66,7 @@ pub(super) fn check(
         None => Err(unfit(NONE_HAS_JOINED)),
     };
     result.map_err(|waiting| match read_launch_failure(pass, work, group) {
-        Some(cause) => Waiting::new(
-            WaitReason::Replacement,
-            format!("{}; the cloud says: {cause}", waiting.message),
-        ),
+        Some(cause) => unfit(format!("{}; the cloud says: {cause}", waiting.message)),
         None => waiting,
     })
 }

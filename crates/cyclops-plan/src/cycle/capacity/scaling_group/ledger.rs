@@ -233,8 +233,8 @@ fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange, now: Timestamp
     let by = change.to.saturating_sub(change.from);
     for replacement in &mut work.status.replacements {
         if change.provider_id.as_ref() == Some(&replacement.provider_id) {
-            replacement.withdrawn = matches!(change.kind, Kind::Withdraw | Kind::Retire);
-            replacement.drained = false;
+            replacement.withdrawn = change.kind == Kind::Withdraw;
+            replacement.drained &= change.kind == Kind::Retire;
         }
     }
     // That is the size which was asked for, and is not ours to undo.

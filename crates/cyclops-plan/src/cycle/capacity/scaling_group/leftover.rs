@@ -40,16 +40,12 @@ pub(super) fn describe(
     }
     if ledger.max_size_offset != 0 {
         let owners_max_size = group.max_size - ledger.max_size_offset;
-        left.push(format!(
-            "group {name} has maximum size {} instead of {owners_max_size}",
-            group.max_size
-        ));
+        let max_size = group.max_size;
+        left.push(format!("group {name} has maximum size {max_size} instead of {owners_max_size}"));
         remedies.push(format!("set the group's maximum size to {owners_max_size}"));
     }
-    let refused = ledger
-        .refused
-        .iter()
-        .chain(ledger.refused_reinstatement.iter().filter(|_| outside.is_some()));
+    let reinstatement = ledger.refused_reinstatement.iter().filter(|_| outside.is_some());
+    let refused = ledger.refused.iter().chain(reinstatement);
     let mut causes = Vec::from_iter(
         refused.filter_map(|change| change.refusal.as_deref()).collect::<BTreeSet<_>>(),
     );
@@ -70,23 +66,17 @@ pub(super) fn describe(
             "bring the node back, or terminate its instance with a decrement".into()
         }];
     }
-    let message = format!(
-        "{} ({}). To mend this, {}",
-        left.join(", and "),
-        causes.join("; "),
-        remedies.join(", and ")
-    );
+    let (what, causes, remedies) =
+        (left.join(", and "), causes.join("; "), remedies.join(", and "));
+    let message = format!("{what} ({causes}). To mend this, {remedies}");
     (!left.is_empty()).then(|| text::clipped(message))
 }
 
 /// Describes a replacement that had left its group when the old node died.
 pub(super) fn needed_outside(cycle: &Cycle, replacement: &str) -> String {
-    format!(
-        "instance {replacement} runs outside group {} ({}). To mend this, bring the node back, or \
-         terminate its instance",
-        cycle.group(),
-        needed(cycle, replacement)
-    )
+    let (group, cause) = (cycle.group(), needed(cycle, replacement));
+    let remedy = "bring the node back, or terminate its instance";
+    format!("instance {replacement} runs outside group {group} ({cause}). To mend this, {remedy}")
 }
 
 fn needed(cycle: &Cycle, replacement: &str) -> String {

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, ptr, time::Duration};
 
 use cyclops_api::atlassian::v1::Replacement;
 
-use super::Batch;
 use crate::{
     cycle::{
         context::{Pass, View, Waiting},
@@ -21,12 +20,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3);
 type Candidate<'a> = (&'a str, &'a Member);
 
 /// Takes an instance if the cycle lacks one, or drops a replacement that the group has lost.
-pub(super) fn update<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-    group: &'a Group,
-) -> Attempt {
+pub(super) fn update<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, group: &'a Group) -> Attempt {
     let (cycle, name) = (work.cycle, work.cycle.group());
     if let Some(lost) = cycle.replacements().map(|it| &it.provider_id).find(|it| !group.counts(it))
     {
@@ -35,53 +29,44 @@ pub(super) fn update<'a>(
         return Err(Stop::Save);
     }
     // All of a group's cycles are matched at once, so that no instance is given out twice.
-    if !batch.matches.contains_key(name) {
+    if !pass.batch.matches.contains_key(name) {
         let waiting = owed_in(pass, name, group);
-        let may_match = !waiting.is_empty() && read_candidates(pass, batch, name, group).is_ok();
+        let may_match = !waiting.is_empty() && read_candidates(pass, name, group).is_ok();
+        let candidates = if may_match { unmatched(pass, group) } else { Vec::new() };
         let is_new = |cycle: &Cycle, instance: &str| is_new_to(pass, cycle, group, instance);
-        let matches = may_match
-            .then(|| assign(waiting, unmatched(pass, batch, group), group.shortfall(), is_new));
-        batch.matches.insert(name, matches.unwrap_or_default());
+        let matches = assign(waiting, candidates, group.shortfall(), is_new);
+        pass.batch.matches.insert(name, matches);
     }
-    let matched = batch.matches.get(name).and_then(|matches| matches.get(&*cycle.meta.name));
+    let matched = pass.batch.matches.get(name).and_then(|matches| matches.get(&*cycle.meta.name));
     work.status.replacements.extend(matched.map(|it| Replacement::default().with_provider_id(*it)));
     if work.status.replacements == cycle.status.replacements { Ok(()) } else { Err(Stop::Save) }
 }
 
 /// Finding the newcomers takes a look at every member, so it is done once a pass.
-fn newcomers<'a>(view: &View<'a>, batch: &mut Batch<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
-    let since = view.cycles.first().map(|oldest| oldest.meta.created);
+fn newcomers<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
+    let (snapshot, since) = (pass.snapshot, pass.cycles.first().map(|it| it.meta.created));
     let find = || {
         let is_new = |node: &Node| Some(node.meta.created) >= since;
-        let new = view.snapshot.nodes_of(group).filter(|(_, _, node)| node.is_none_or(is_new));
+        let new = snapshot.nodes_of(group).filter(|(_, _, node)| node.is_none_or(is_new));
         new.map(|(instance, member, _)| (instance, member)).collect()
     };
-    batch.newcomers.entry(ptr::from_ref(group)).or_insert_with(find).clone()
+    pass.batch.newcomers.entry(ptr::from_ref(group)).or_insert_with(find).clone()
 }
 
 /// The instances that the cycle could mistake for its replacement, were it to ask for one now.
 /// Matched ones count too, since a match ends with its record, and a person may delete that.
-pub(crate) fn bystanders<'a>(
-    view: &View<'a>,
-    batch: &mut Batch<'a>,
-    cycle: &Cycle,
-    group: &'a Group,
-) -> Vec<String> {
-    let instances = newcomers(view, batch, group).into_iter().map(|(instance, _)| instance);
+pub(crate) fn bystanders<'a>(pass: &mut Pass<'a>, cycle: &Cycle, group: &'a Group) -> Vec<String> {
+    let instances = newcomers(pass, group).into_iter().map(|(instance, _)| instance);
     let is_recent = |instance: &&str| {
-        view.snapshot.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
+        pass.snapshot.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
     };
     instances.filter(is_recent).map(str::to_owned).collect()
 }
 
 /// Records the instances that have come while the node waited, which are not its own.
-pub(crate) fn note_bystanders<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt {
+pub(crate) fn note_bystanders<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
     let group = pass.read_group(work.cycle.group())?;
-    work.status.bystanders = bystanders(pass, batch, work.cycle, group);
+    work.status.bystanders = bystanders(pass, work.cycle, group);
     Ok(())
 }
 
@@ -109,17 +94,14 @@ fn is_new_to(view: &View<'_>, cycle: &Cycle, group: &Group, instance: &str) -> b
     // An old member whose Node has been deleted, or registered anew, looks new to the cluster.
     let read = view.snapshot.cloud.instance(instance).filter(|_| !group.has_reserve);
     read.and_then(|it| it.value.launched).is_none_or(|it| it.plus(CLOCK_SKEW) >= cycle.meta.created)
-        && view
-            .snapshot
-            .node_of(instance)
-            .is_none_or(|node| node.meta.created >= cycle.meta.created)
+        && view.snapshot.node_of(instance).is_none_or(|it| it.meta.created >= cycle.meta.created)
         && !cycle.status.bystanders.iter().any(|bystander| bystander == instance)
 }
 
 /// New members that no cycle has a part for.
-fn unmatched<'a>(view: &View<'a>, batch: &mut Batch<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
-    let mut members = BTreeMap::from_iter(newcomers(view, batch, group));
-    for cycle in view.snapshot.cycles.iter() {
+fn unmatched<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
+    let mut members = BTreeMap::from_iter(newcomers(pass, group));
+    for cycle in pass.snapshot.cycles.iter() {
         members.remove(cycle.instance());
         for replacement in cycle.replacements() {
             members.remove(replacement.provider_id.as_str());
@@ -132,11 +114,10 @@ fn unmatched<'a>(view: &View<'a>, batch: &mut Batch<'a>, group: &'a Group) -> Ve
 /// candidate was launched, and to learn whether another cycle is owed an instance too.
 pub(super) fn read_candidates<'a>(
     pass: &mut Pass<'a>,
-    batch: &mut Batch<'a>,
     name: &str,
     group: &'a Group,
 ) -> Result<(), Waiting> {
-    let (waiting, mut candidates) = (owed_in(pass, name, group), unmatched(pass, batch, group));
+    let (waiting, mut candidates) = (owed_in(pass, name, group), unmatched(pass, group));
     candidates.retain(|(id, _)| waiting.iter().any(|(cycle, _)| is_new_to(pass, cycle, group, id)));
     let unread = candidates.iter().filter(|(id, _)| pass.read_launch_time(id).is_err()).count();
     let may_have_grown = |it: &Cycle| it.state() == State::Surging && it.pending_change().is_some();
@@ -152,13 +133,9 @@ pub(super) fn read_candidates<'a>(
 }
 
 /// Waits while the node may have a replacement that has not been matched with it yet.
-pub(crate) fn check_matched<'a>(
-    pass: &mut Pass<'a>,
-    work: &Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt {
+pub(crate) fn check_matched<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt {
     let group = pass.read_group(work.cycle.group())?;
-    Ok(read_candidates(pass, batch, work.cycle.group(), group)?)
+    Ok(read_candidates(pass, work.cycle.group(), group)?)
 }
 
 /// By cycle name: the candidate that it gets.

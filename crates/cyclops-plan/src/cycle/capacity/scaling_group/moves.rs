@@ -109,14 +109,15 @@ impl Position<'_> {
         }
     }
 
-    /// The change, unless the cloud has refused its like.
+    /// The change, unless the cloud cannot make it or has refused its like.
     fn change(&self, kind: Kind, instance: Option<&str>, by: i64) -> Option<Move> {
         let is_alike = |refused: &GroupChange| {
             refused.kind == kind
                 && refused.provider_id.as_deref() == instance
                 && refused.to - refused.from == by
         };
-        if self.ledger.refused.iter().any(is_alike) {
+        let is_offered = !self.group.resizes_only || matches!(kind, Kind::Resize | Kind::Retire);
+        if !is_offered || self.ledger.refused.iter().any(is_alike) {
             return None;
         }
         let from = if kind == Kind::MoveMaximum { self.group.max_size } else { self.group.size };

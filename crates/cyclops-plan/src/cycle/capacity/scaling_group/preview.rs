@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use cyclops_api::atlassian::v1::{CycleSettings, SurgeStrategy};
 
 use crate::{
-    cycle::finding::{Finding, Hazard},
+    cycle::{
+        capacity::{mismatch, settings_in},
+        finding::{Finding, Hazard},
+    },
     model::Node,
     text,
 };
@@ -17,6 +20,7 @@ pub struct CloudGroup {
     /// Why it would not launch a usable replacement now.
     pub obstacle: Option<String>,
     pub is_at_maximum: bool,
+    pub resizes_only: bool,
     /// How many of its instances may be detached and await their replacements, if it limits that.
     pub most_awaiting: Option<usize>,
     /// By provider ID: the members that are known to be just what it would launch now.
@@ -28,6 +32,9 @@ impl CloudGroup {
         let about = |hazard, message: &str| {
             Finding::new(hazard, format!("cloud group {}", self.name), message)
         };
+        let mismatch = mismatch(&self.name, self.resizes_only, settings);
+        let of_strategy = mismatch.map(|it| about(Hazard::Invalid, &it));
+        let settings = settings_in(self.resizes_only, settings);
         let of_size =
             (self.is_at_maximum && !settings.drains_first()).then(|| match settings.strategy() {
                 SurgeStrategy::Resize => about(
@@ -43,14 +50,10 @@ impl CloudGroup {
         let current = targets.iter().filter(|node| self.current.contains(&*node.provider_id));
         let current = text::some_of(current.map(|node| &node.meta.name), ", ");
         let of_image = (!current.is_empty()).then(|| {
-            about(
-                Hazard::SameImage,
-                &format!("the replacements of these nodes would have the same image: {current}"),
-            )
+            let message = "the replacements of these nodes would have the same image";
+            about(Hazard::SameImage, &format!("{message}: {current}"))
         });
-        [self.obstacle.as_ref().map(|it| about(Hazard::CannotLaunch, it)), of_size, of_image]
-            .into_iter()
-            .flatten()
-            .collect()
+        let of_launch = self.obstacle.as_ref().map(|it| about(Hazard::CannotLaunch, it));
+        [of_strategy, of_launch, of_size, of_image].into_iter().flatten().collect()
     }
 }

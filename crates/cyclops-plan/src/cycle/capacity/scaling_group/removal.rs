@@ -25,17 +25,7 @@ pub(crate) fn check_due<'a>(
 ) -> Attempt<Option<Removal>> {
     let cycle = work.cycle;
     if let Some(change) = cycle.pending_change() {
-        let group = ledger::read_group(pass, work)?;
-        if change.kind == GroupChangeKind::Retire
-            && group.counts(cycle.instance())
-            && (drain::evict_pods(pass, drain).is_err_and(|waiting| !waiting.is_transient())
-                || read_loss(pass, work)?)
-        {
-            ledger::of(work).pending = None;
-            return Err(Stop::Save);
-        }
-        let checks = termination::last_checks(pass, work, drain);
-        return Err(ledger::follow(pass, work, group, change, checks));
+        return follow(pass, work, drain, change, read_loss);
     }
     if read_loss(pass, work)? {
         return Ok(Some(Removal::ReplacementLost));
@@ -51,6 +41,27 @@ pub(crate) fn check_due<'a>(
         }
         Disposal::Impossible(reason, cause) => Err(Stop::RollBack(reason, cause)),
     }
+}
+
+/// Follows a recorded retirement. It is dropped if pods have come, or if the instance is needed again.
+pub(super) fn follow<'a, T>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    drain: &Drain<'a>,
+    change: &GroupChange,
+    read_need: impl FnOnce(&mut Pass<'_>, &Work<'_>) -> Result<bool, Waiting>,
+) -> Attempt<T> {
+    let group = ledger::read_group(pass, work)?;
+    if change.kind == GroupChangeKind::Retire
+        && group.counts(drain.instance)
+        && (drain::evict_pods(pass, drain).is_err_and(|it| !it.is_transient())
+            || read_need(pass, work)?)
+    {
+        ledger::of(work).pending = None;
+        return Err(Stop::Save);
+    }
+    let checks = termination::last_checks(pass, work, drain);
+    Err(ledger::follow(pass, work, group, change, checks))
 }
 
 /// Reads whether the replacement has died since the drain, while the old node could still serve.

@@ -6,18 +6,17 @@ use cyclops_api::atlassian::v1::{
     CycleNodeStatusPhase, CycleNodeStatusStatus, GroupChange, GroupChangeKind, GroupLedger,
 };
 
-use super::{ledger, leftover};
+use super::{ledger, leftover, removal};
 use crate::{
     Timestamp,
     cycle::{
         capacity::termination::{self, Disposal},
         context::{Pass, View, Waiting},
-        drain::{self, Drain},
-        work::{Attempt, Stop, Work},
+        drain::Drain,
+        work::{Attempt, Work},
     },
-    model::{Group, Pod},
+    model::Pod,
     snapshot::CLOUD_LAG,
-    task::Action,
     time::TimeExt,
 };
 
@@ -52,58 +51,39 @@ pub(crate) fn keep_outside(work: &mut Work<'_>, instance: &str) -> String {
     leftover::needed_outside(work.cycle, instance)
 }
 
-/// A group that can only resize gives up a surplus by terminating it. So all that goes before a
-/// termination goes before that change is recorded.
-pub(super) fn check_retirement<'a>(
+/// Has the group terminate the drained surplus, and shrink by it. `Due` means that this is no longer
+/// the next move.
+pub(crate) fn retire<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    id: &'a str,
-) -> Attempt {
-    let drain = Drain::of_surplus(pass, work, id);
-    if drain.has_pods_to_move(pass) {
-        // Pods have come since the drain, and theirs needs a slot.
-        work.status.replacements.iter_mut().for_each(|it| it.drained = false);
-        return Err(Stop::Save);
+    drain: &Drain<'a>,
+) -> Attempt<Disposal> {
+    let (cycle, id) = (work.cycle, drain.instance);
+    if let Some(change) = cycle.pending_change() {
+        return removal::follow(pass, work, drain, change, |pass, work| read_need(pass, work, id));
     }
-    match termination::dispose(pass, work, &drain)? {
-        Disposal::Due => Ok(()),
-        Disposal::Gone => {
-            pass.poll_group(work.cycle.group(), work.step_began());
-            Err(termination::shutting_down(id).into())
+    let group = pass.read_group(cycle.group())?;
+    let ledger = cycle.status.ledger.clone().unwrap_or_default();
+    let was_refused = ledger.refused.iter().any(|it| it.provider_id.as_deref() == Some(id));
+    if group.counts(id) && (was_refused || ledger.size_offset <= 0 || read_need(pass, work, id)?) {
+        return Ok(Disposal::Due);
+    }
+    match termination::dispose(pass, work, drain)? {
+        Disposal::Due if group.counts(id) => {}
+        Disposal::Due if work.check_limit(pass).is_none() => {
+            return Err(termination::shutting_down(id).into());
         }
-        Disposal::Impossible(_, cause) => {
-            keep(work, id, &cause);
-            Err(Stop::Save)
-        }
+        end => return Ok(end),
     }
-}
-
-/// The calls that go just before such a change. It is dropped if it is no longer safe.
-pub(super) fn confirm_retirement<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    group: &Group,
-    change: &'a GroupChange,
-) -> Attempt<Vec<Action>> {
-    let is_due = |id: &&str| change.kind == GroupChangeKind::Retire && group.counts(id);
-    let Some(id) = change.provider_id.as_deref().filter(is_due) else { return Ok(Vec::new()) };
-    let drain = Drain::of_surplus(pass, work, id);
-    if read_need(pass, work, id)?
-        || drain.has_pods_to_move(pass)
-        || drain::evict_pods(pass, &drain).is_err()
-    {
-        ledger::of(work).pending = None;
-        return Err(Stop::Save);
+    ledger::check_turn(pass, cycle)?;
+    let group = ledger::read_group(pass, work)?;
+    ledger::yield_to_owners(pass, work, group)?;
+    let to = group.size - group.weight_of(id);
+    if !group.counts(id) || to < group.min_size {
+        return Ok(Disposal::Due);
     }
-    Ok(termination::last_checks(pass, work, &drain))
-}
-
-/// Terminates a surplus that has left its group, unless the group is doing so itself.
-pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
-    if pass.snapshot.cloud.last_read(work.cycle.group()).is_some_and(|group| group.resizes_only) {
-        return termination::shutting_down(drain.instance);
-    }
-    termination::terminate(pass, work, drain)
+    let change = GroupChange::default().with_kind(GroupChangeKind::Retire).with_provider_id(id);
+    Err(ledger::intend(pass, work, group, change.with_from(group.size).with_to(to)))
 }
 
 pub(crate) fn note_leftover(work: &mut Work<'_>, leftover: Option<String>) {

@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::{
 };
 
 use super::{
-    Batch, cover, ledger, leftover, matching,
+    cover, ledger, leftover, matching,
     moves::{Move, Position, Surplus},
     surplus,
 };
@@ -24,16 +24,11 @@ use crate::{
 /// A group that has launched nothing in this time is failing to, not about to.
 const LAUNCHES_WITHIN: Duration = Duration::from_mins(2);
 
-pub(crate) fn run<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Undo> {
+pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<'a>> {
     let (cycle, began) = (work.cycle, work.step_began());
     let group = ledger::read_group(pass, work)?;
     if let Some(change) = cycle.pending_change() {
-        let checks = surplus::confirm_retirement(pass, work, group, change)?;
-        return Err(ledger::follow(pass, work, group, change, checks));
+        return Err(ledger::follow(pass, work, group, change, Vec::new()));
     }
     ledger::yield_to_owners(pass, work, group)?;
 
@@ -47,15 +42,18 @@ pub(crate) fn run<'a>(
         if_running(pass, work, Some(old).filter(|old| !group.members.contains_key(*old)))?;
     let has_surplus = outside.map_or(0, |_| weight) + ledger.size_offset > 0;
     if has_surplus {
-        matching::update(pass, work, batch, group)?;
+        matching::update(pass, work, group)?;
     }
     let withdrawn = if_running(pass, work, cycle.withdrawn().filter(|_| ledger.size_offset < 0))?;
     let surplus =
-        if has_surplus { read_surplus(pass, work, batch, group, ledger)? } else { Surplus::None };
+        if has_surplus { read_surplus(pass, work, group, ledger)? } else { Surplus::None };
 
     let change = match (Position { group, ledger, outside, weight, surplus, withdrawn }).next_move()
     {
-        Some(Move::DrainSurplus) => return Ok(Undo::DrainSurplus),
+        Some(Move::DrainSurplus) => return Ok(Undo::GiveUp { drained: None }),
+        Some(Move::Change(change)) if change.kind == Kind::Retire => {
+            return Ok(Undo::GiveUp { drained: cycle.replacement().map(|it| &*it.provider_id) });
+        }
         Some(Move::Change(change)) => change,
         None if has_lost_protection(cycle, group) => {
             let protect = GroupChange::default().with_kind(Kind::Protect).with_provider_id(old);
@@ -67,9 +65,6 @@ pub(crate) fn run<'a>(
             });
         }
     };
-    if let (Kind::Retire, Surplus::Instance { id, .. }) = (&change.kind, surplus) {
-        surplus::check_retirement(pass, work, id)?;
-    }
     Err(ledger::intend(pass, work, group, change))
 }
 
@@ -83,7 +78,6 @@ fn has_lost_protection(cycle: &Cycle, group: &Group) -> bool {
 fn read_surplus<'a>(
     pass: &mut Pass<'a>,
     work: &Work<'a>,
-    batch: &mut Batch<'a>,
     group: &'a Group,
     ledger: &GroupLedger,
 ) -> Result<Surplus<'a>, Waiting> {
@@ -101,16 +95,14 @@ fn read_surplus<'a>(
             Surplus::Instance { id, is_drained }
         });
     }
-    matching::read_candidates(pass, batch, cycle.group(), group)?;
+    matching::read_candidates(pass, cycle.group(), group)?;
     if group.shortfall() <= 0 {
         return Ok(Surplus::None);
     }
     // Calling off a launch that is under way would make the group terminate a node of its choice.
     let died = cycle.emptied_at().filter(|_| cycle.state() == State::Shrinking);
-    let asked = died
-        .or(cycle.surged_at())
-        .or(cycle.entered(State::RollingBack))
-        .unwrap_or(work.step_began());
+    let asked = died.or(cycle.surged_at()).or(cycle.entered(State::RollingBack));
+    let asked = asked.unwrap_or(work.step_began());
     // The vacancy may as well be that of another node, which asked later.
     let asked =
         cover::last_launch(pass, cycle.group(), group).map_or(asked, |last| last.max(asked));

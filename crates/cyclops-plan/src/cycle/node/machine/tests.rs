@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use cyclops_api::atlassian::v1::Replacement;
 use strum::VariantArray;
 
 use super::*;
@@ -44,7 +45,7 @@ fn every_state_lies_on_a_way_from_new_to_done() {
 #[test]
 fn every_state_is_read_back_from_the_step_that_it_stores() {
     for state in State::VARIANTS.iter().filter(|it| **it != State::Unknown) {
-        let reads_back = (0..8).any(|bits| {
+        let reads_back = (0..16).any(|bits| {
             let mut cycle = Cycle::default();
             cycle.status.step = state.step();
             cycle.spec.cycle_settings.wait_before_surge = bits & 1 != 0;
@@ -52,6 +53,8 @@ fn every_state_is_read_back_from_the_step_that_it_stores() {
             let surge = StepRecord::default().with_at(crate::Timestamp::UNIX_EPOCH.to_micro_time());
             let surge = State::Proving.step().map(|step| surge.with_step(step));
             cycle.status.timeline.extend(surge.filter(|_| bits & 4 != 0));
+            let drained = Replacement::default().with_drained(true);
+            cycle.status.replacements.extend((bits & 8 != 0).then_some(drained));
             cycle.state() == *state
         });
         assert!(reads_back, "{state:?}");

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{CycleMethod, FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        capacity::{self, Batch},
+        capacity,
         context::{Pass, View, Waiting},
         drain::{self, Drain, policy, traffic},
         node::event::Event,
@@ -46,12 +46,8 @@ pub(crate) fn check_clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> bool {
         && traffic::check_other_endpoints(pass, &drain).is_ok()
 }
 
-pub(crate) fn cordon<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
-    while_covered(pass, work, batch, Rigour::Full, |pass, work| {
+pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    while_covered(pass, work, Rigour::Full, |pass, work| {
         let drain = Drain::of_old_node(pass, work);
         drain.ask_grant(pass)?;
         if checks::has_any_before_termination(work) && drain.host.is_some() {
@@ -97,12 +93,8 @@ pub(crate) fn on_drain(view: &View<'_>, work: &mut Work<'_>) {
     work.emit("DrainingPods", "evicting its pods");
 }
 
-pub(crate) fn drain<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
-    while_covered(pass, work, batch, Rigour::Serving, |pass, work| {
+pub(crate) fn drain<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    while_covered(pass, work, Rigour::Serving, |pass, work| {
         // Pods may have arrived until the cordon took hold.
         if recovery::note_displaced(pass, work) {
             return Err(Stop::Save);
@@ -117,11 +109,10 @@ pub(crate) fn drain<'a>(
 fn while_covered<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     rigour: Rigour,
     step: impl FnOnce(&mut Pass<'a>, &mut Work<'a>) -> Attempt,
 ) -> Attempt<Event> {
-    let nodes = capacity::strategy(work).stand_ins(pass, work, batch, rigour);
+    let nodes = capacity::strategy(work).stand_ins(pass, work, rigour);
     let health = nodes.and_then(|nodes| checks::of_new_nodes(pass, work, &nodes));
     match health.and_then(|()| step(pass, work)) {
         // Checks have limits of their own.

@@ -5,7 +5,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 use super::asking;
 use crate::{
     cycle::{
-        capacity::{self, Batch},
+        capacity,
         context::{Pass, Waiting},
         drain::{Drain, volumes},
         node::{PAUSE_BEFORE_REWORDING, event::Event},
@@ -23,25 +23,17 @@ use crate::{
     time::TimeExt,
 };
 
-pub(crate) fn surge<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
-    capacity::strategy(work).acquire(pass, work, batch)?;
+pub(crate) fn surge<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    capacity::strategy(work).acquire(pass, work)?;
     let message = format!("group {} has been asked for a replacement", work.cycle.group());
     work.emit("DetachingNodes", &message);
     Ok(Event::Completed)
 }
 
-pub(crate) fn prove<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
+pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let state = work.cycle.state();
     slots::check_halt(pass, work.cycle, Slot::Drain)?;
-    let Proof::Given(guard) = check_proof(pass, work, batch)? else {
+    let Proof::Given(guard) = check_proof(pass, work)? else {
         return Ok(Event::ReplacementLost);
     };
     let turn = pause::check(pass, work.request);
@@ -72,12 +64,8 @@ pub(super) enum Proof {
     Lost,
 }
 
-pub(super) fn check_proof<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Proof> {
-    let waiting = match capacity::strategy(work).replacements(pass, work, batch, Rigour::Full)? {
+pub(super) fn check_proof<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Proof> {
+    let waiting = match capacity::strategy(work).replacements(pass, work, Rigour::Full)? {
         Ok(fit) => {
             return checks::of_new_nodes(pass, work, &fit.nodes).map(|()| Proof::Given(fit.guard));
         }
@@ -88,7 +76,7 @@ pub(super) fn check_proof<'a>(
         return Err(debounce(pass, work, waiting).into());
     };
     // A replacement that could not be read may be there.
-    capacity::check_matched(pass, work, batch)?;
+    capacity::check_matched(pass, work)?;
     let cause =
         format!("no replacement was ready within {}: {}", text::span(limit), waiting.message);
     Err(Stop::RollBack(FailureReason::ReplacementFailed, cause))

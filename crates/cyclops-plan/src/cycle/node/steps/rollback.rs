@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        capacity::{self, Batch, Disposal, Undo, surplus},
+        capacity::{self, Disposal, Undo, surplus},
         context::{Pass, Waiting},
         drain::{self, Drain},
         node::event::Event,
@@ -44,17 +44,17 @@ fn take_turn(pass: &Pass<'_>, work: &Work<'_>) -> Attempt<Event> {
     Ok(Event::Completed)
 }
 
-pub(crate) fn restore<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
-    match capacity::strategy(work).undo(pass, work, batch)? {
-        Undo::DrainSurplus => match slots::check(pass, work.cycle, Slot::Drain) {
-            Ok(()) => Ok(Event::SurplusInUse),
-            Err(waiting) if waiting.is_brief => Err(waiting.into()),
+pub(crate) fn restore<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    match capacity::strategy(work).undo(pass, work)? {
+        Undo::GiveUp { drained } => match (slots::check(pass, work.cycle, Slot::Drain), drained) {
+            (Ok(()), None) => Ok(Event::SurplusInUse),
+            (Ok(()), Some(instance)) => {
+                surplus::note_drained(work, instance);
+                Ok(Event::SurplusDrained)
+            }
+            (Err(waiting), _) if waiting.is_brief => Err(waiting.into()),
             // The nodes that hold the slots need their turns at the group to give them up.
-            Err(_) => Ok(Event::Held),
+            (Err(_), _) => Ok(Event::Held),
         },
         Undo::Ended { leftover } if work.cycle.withdrawn().is_none() => {
             Ok(conclude(work, leftover))
@@ -92,6 +92,19 @@ pub(crate) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
     Ok(event)
 }
 
+pub(crate) fn retire_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    let Some(new) = work.cycle.replacement() else { return take_turn(pass, work) };
+    let drain = Drain::of_surplus(pass, work, &new.provider_id);
+    let end = surplus::retire(pass, work, &drain)?;
+    let event = take_turn(pass, work)?;
+    match end {
+        Disposal::Gone => work.status.replacements.retain(|it| it != new),
+        Disposal::Impossible(_, obstacle) => surplus::keep(work, drain.instance, &obstacle),
+        Disposal::Due => {}
+    }
+    Ok(event)
+}
+
 pub(crate) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let cycle = work.cycle;
     let Some(instance) = cycle.withdrawn() else {
@@ -113,7 +126,7 @@ pub(crate) fn terminate_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) ->
         return Ok(Event::SurplusInUse);
     }
     match capacity::dispose(pass, work, &drain)? {
-        Disposal::Due => Err(surplus::terminate(pass, work, &drain).into()),
+        Disposal::Due => Err(capacity::terminate(pass, work, &drain).into()),
         Disposal::Gone => {
             work.status.replacements.retain(|replacement| replacement.provider_id != instance);
             Err(Stop::Save)

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        capacity::{self, Batch, Place},
+        capacity::{self, Place},
         context::{Pass, Waiting},
         hand_over,
         node::event::Event,
@@ -23,11 +23,7 @@ fn invalid(problem: impl Into<String>) -> Attempt<Event> {
     Err(Stop::Fail(FailureReason::Invalid, problem.into()))
 }
 
-pub(crate) fn run<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
+pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     if let Some(problem) = &work.cycle.malformed {
         return invalid(problem);
     }
@@ -60,7 +56,7 @@ pub(crate) fn run<'a>(
     if let Some((_, instance)) = targets.unjoined().find(|(name, _)| name == work.node_name()) {
         pause::check(pass, Some(request))?;
         add_finalizer(pass, work)?;
-        return bind_unjoined(pass, work, batch, targets, instance);
+        return bind_unjoined(pass, work, targets, instance);
     }
     let node = pass.snapshot.nodes.get(work.node_name());
     let Some(node) = node.filter(|node| targets.is_old_enough(node)) else {
@@ -72,7 +68,7 @@ pub(crate) fn run<'a>(
     }
     pause::check(pass, Some(request))?;
     add_finalizer(pass, work)?;
-    bind(pass, work, batch, (request, targets), node)
+    bind(pass, work, (request, targets), node)
 }
 
 fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
@@ -86,7 +82,6 @@ fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
 fn bind<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     (request, targets): (&Request, Targets<'a>),
     node: &Node,
 ) -> Attempt<Event> {
@@ -96,7 +91,7 @@ fn bind<'a>(
             if !work.settings().wait_before_surge {
                 slots::check(pass, work.cycle, capacity::strategy(work).first_slot())?;
             }
-            capacity::bind(pass, work, batch, (group, &node.provider_id), &mut profile)?;
+            capacity::bind(pass, work, (group, &node.provider_id), &mut profile)?;
             (group, Event::Completed)
         }
         Place::LeftOutside(group) => {
@@ -126,14 +121,13 @@ fn bind<'a>(
 fn bind_unjoined<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
     targets: Targets<'_>,
     instance: &str,
 ) -> Attempt<Event> {
     if let Some(node) = pass.snapshot.node_of(instance) {
         return invalid(format!("instance {instance} has joined, as {}", node.meta.name));
     }
-    capacity::bind_unjoined(pass, work, batch, targets.groups(), instance)?;
+    capacity::bind_unjoined(pass, work, targets.groups(), instance)?;
     work.status.started_timestamp = Some(pass.now.to_time());
     let message = format!("instance {instance} has no Node, and is terminated");
     work.announce("DrainedWithoutReplacement", &message);

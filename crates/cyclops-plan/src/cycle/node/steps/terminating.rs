@@ -5,7 +5,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 use super::proving;
 use crate::{
     cycle::{
-        capacity::{self, Batch, Removal},
+        capacity::{self, Removal},
         context::{Pass, View, Waiting},
         drain::{Drain, volumes},
         node::event::Event,
@@ -29,17 +29,13 @@ pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt
 }
 
 /// Waits for the replacement of a node that went first. There is nothing left to roll back to.
-pub(crate) fn replace<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
+pub(crate) fn replace<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     if work.is_abandoned() {
         return Ok(Event::Completed);
     }
     // A refusal is reported when the workload is waited for.
     volumes::clear_losses(pass, work)?;
-    match proving::check_proof(pass, work, batch) {
+    match proving::check_proof(pass, work) {
         Ok(_) => Ok(conclude(pass, work)),
         Err(Stop::RollBack(reason, cause)) => {
             Err(Stop::Fail(reason, format!("the node is gone, and {cause}")))

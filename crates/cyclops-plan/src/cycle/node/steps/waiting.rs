@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::FailureReason;
 
 use crate::{
     cycle::{
-        capacity::{self, Batch},
+        capacity,
         context::{Pass, View},
         drain::Drain,
         node::event::Event,
@@ -20,11 +20,7 @@ pub(crate) fn on_entry(view: &View<'_>, work: &mut Work<'_>) {
     recovery::note_before_cordon(view, work);
 }
 
-pub(crate) fn run<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    batch: &mut Batch<'a>,
-) -> Attempt<Event> {
+pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let strategy = capacity::strategy(work);
     slots::check_halt(pass, work.cycle, strategy.first_slot())?;
     if let Err(waiting) = Drain::of_old_node(pass, work).check_closed(pass) {
@@ -35,7 +31,7 @@ pub(crate) fn run<'a>(
     pause::check(pass, work.request)?;
     slots::check(pass, work.cycle, strategy.first_slot())?;
     if !strategy.removes_first() {
-        capacity::note_bystanders(pass, work, batch)?;
+        capacity::note_bystanders(pass, work)?;
     }
     Ok(Event::Completed)
 }
