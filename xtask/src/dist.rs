@@ -17,7 +17,7 @@ use crate::workspace;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// By name, with the programs that each holds.
+/// The archives by name, with the programs that each holds.
 const ARCHIVES: [(&str, &[&str]); 2] =
     [("cyclops", &["cyclops", "observer"]), ("kubectl-cycle", &["kubectl-cycle"])];
 

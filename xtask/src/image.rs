@@ -19,7 +19,7 @@ const NAME: &str = concat!("docker.io/library/cyclops:", env!("CARGO_PKG_VERSION
 /// A number, because the kubelet cannot check a name against `runAsNonRoot`.
 const USER: &str = "65532:65532";
 
-/// Not an entrypoint, so that `docker run IMAGE observer` runs the observer.
+/// The image's command. Not an entrypoint, so that `docker run IMAGE observer` runs the observer.
 const COMMAND: &str = "cyclops";
 
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use crate::workspace;
 
 const FOLDER: &str = "crates/cyclops-operator/tests/lab/samples";
 
-/// Each has one node, and but for the last a request of the same name.
+/// Each group has one node, and all but the last have a request of the same name.
 const GROUPS: [&str; 9] = [
     "successful",
     "failed",

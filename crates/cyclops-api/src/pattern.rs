@@ -36,7 +36,7 @@ pub struct Pattern(Regex);
 pub struct ParsePatternError(String);
 
 impl Pattern {
-    /// Whether it matches anywhere in the text.
+    /// Whether the pattern matches anywhere in the text.
     pub fn is_found_in(&self, text: &[u8]) -> bool {
         self.0.is_match(text)
     }

@@ -118,7 +118,7 @@ pub(crate) fn collect(check: impl FnOnce(&mut Field<'_>)) -> Result<(), FieldErr
     if errors.is_empty() { Ok(()) } else { Err(FieldErrors(errors)) }
 }
 
-/// The same, as a plain list.
+/// Runs `check` at the root of an object, and returns the errors as a plain list.
 pub(crate) fn list(check: impl FnOnce(&mut Field<'_>)) -> Vec<FieldError> {
     let mut errors = Vec::new();
     check(&mut Field { path: String::new(), errors: &mut errors });

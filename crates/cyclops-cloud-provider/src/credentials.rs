@@ -6,7 +6,7 @@ use std::fmt;
 pub struct Credentials {
     /// Names the caller.
     pub access_key: String,
-    /// Signs its calls.
+    /// Signs the caller's calls.
     pub secret_key: String,
 }
 

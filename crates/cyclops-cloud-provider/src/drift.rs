@@ -6,7 +6,7 @@ use derive_setters::Setters;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Drift {
-    /// By provider ID.
+    /// How each outdated instance differs, by provider ID.
     pub outdated: BTreeMap<String, Difference>,
     /// What could not be compared, in words for a status. Those members count as current.
     pub doubts: Vec<String>,
@@ -17,10 +17,10 @@ pub struct Drift {
 #[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct Difference {
-    /// What it was launched from.
+    /// What the instance was launched from.
     #[setters(skip)]
     pub has: String,
-    /// What would be launched in its place. The words must stay the same for as long as that does.
+    /// What would be launched instead. The text must stay the same for as long as the launch does.
     #[setters(skip)]
     pub wants: String,
     /// The Go Cyclops would not have seen it, so users must ask for it to be acted on.
@@ -28,7 +28,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// One that is acted on by default.
+    /// A difference that is acted on by default.
     pub fn new(has: impl Into<String>, wants: impl Into<String>) -> Self {
         Self { has: has.into(), wants: wants.into(), needs_opt_in: false }
     }

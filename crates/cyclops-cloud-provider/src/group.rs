@@ -7,7 +7,7 @@ use derive_setters::Setters;
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct Group {
-    /// Its name.
+    /// The group's name.
     #[setters(into)]
     pub name: String,
     /// The size that it keeps itself at.
@@ -16,17 +16,17 @@ pub struct Group {
     pub min_size: u32,
     /// The greatest size that may be set.
     pub max_size: u32,
-    /// Its instances, without any that are kept in reserve.
+    /// The group's instances, without any that are kept in reserve.
     pub members: Vec<Member>,
     /// How many instances may await their replacement at once, where asking for one costs the
     /// group something meanwhile.
     pub max_awaiting_replacement: Option<u32>,
-    /// Why it would not launch a usable replacement now, in words for a status.
+    /// Why the group would not launch a usable replacement now, in words for a status.
     #[setters(into)]
     pub obstacle: Option<String>,
-    /// It keeps instances in reserve, which may have an older image.
+    /// The group keeps instances in reserve, which may have an older image.
     pub has_reserve: bool,
-    /// Its tags.
+    /// The group's tags.
     pub tags: BTreeMap<String, String>,
 }
 
@@ -38,13 +38,13 @@ pub struct Member {
     /// The string that its Node has in `spec.providerID`.
     #[setters(skip)]
     pub provider_id: String,
-    /// Its part in the group.
+    /// The member's part in the group.
     #[setters(skip)]
     pub state: MemberState,
-    /// Its zone, if the cloud has zones.
+    /// The member's zone, if the cloud has zones.
     #[setters(into)]
     pub zone: String,
-    /// How much it counts for in the group's size.
+    /// How much the member counts for in the group's size.
     pub weight: u32,
     /// The group will not choose it when it shrinks.
     pub is_protected: bool,
@@ -67,13 +67,13 @@ impl Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemberState {
-    /// It counts towards the size, and is not in service yet.
+    /// The member counts towards the size, and is not in service yet.
     Launching,
-    /// It is in service.
+    /// The member is in service.
     InService,
     /// Someone has set it aside. It does not count towards the size, and the group leaves it be.
     SetAside,
-    /// It has stopped being a member, but the group is still letting go of it, as when load
+    /// The instance is no longer a member, but the group is still letting go of it, as when load
     /// balancers drain its connections. It cannot be reinstated yet.
     Leaving,
     /// The group is terminating it.
@@ -85,10 +85,11 @@ pub enum MemberState {
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct Instance {
-    /// Its state.
+    /// The instance's state.
     #[setters(skip)]
     pub state: InstanceState,
-    /// When it was last started. It tells a replacement from an old member that has lost its Node.
+    /// When the instance was last started. That tells a replacement from an old member that has
+    /// lost its Node.
     pub launched: Option<SystemTime>,
 }
 
@@ -103,13 +104,13 @@ impl Instance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstanceState {
-    /// Its processes may be running.
+    /// The instance's processes may be running.
     Running,
-    /// It is off, and could be started again.
+    /// The instance is off, and could be started again.
     Stopped,
-    /// It is being terminated, which cannot be undone.
+    /// The instance is being terminated, which cannot be undone.
     Terminating,
-    /// It is gone.
+    /// The instance is gone.
     Terminated,
 }
 

@@ -51,7 +51,7 @@ pub trait CloudProvider: Send + Sync {
     /// The groups with these names. A name that the cloud does not know is left out.
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error>;
 
-    /// These instances, by provider ID. One that the cloud does not know is left out.
+    /// Reads instances by provider ID. An instance that the cloud does not know is left out.
     async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error>;
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
@@ -104,7 +104,7 @@ pub trait CloudProvider: Send + Sync {
         Err(Error::new(ErrorKind::Refused, "this cloud's groups have no tags"))
     }
 
-    /// The same cloud, called with these credentials in place of the operator's own.
+    /// A provider for the same cloud that uses these credentials instead of the operator's own.
     fn with_credentials(
         &self,
         _credentials: &Credentials,

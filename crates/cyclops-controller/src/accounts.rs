@@ -36,9 +36,9 @@ pub(crate) struct Accounts {
 
 #[derive(Default)]
 struct Known {
-    /// By Secret: when it was read, and what it opens.
+    /// The provider that each Secret opens, and when the Secret was read.
     providers: BTreeMap<String, (Instant, Provider)>,
-    /// By group: its Secret, and its members at the last read.
+    /// Each group's Secret, and the group's members at the last read.
     groups: BTreeMap<String, (String, Vec<String>)>,
 }
 

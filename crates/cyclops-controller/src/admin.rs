@@ -20,7 +20,7 @@ use tokio::{
 use crate::metrics::Metrics;
 
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
-/// It bounds the memory that pages take.
+/// Bounds the memory that metrics pages take.
 static SCRAPES_AT_ONCE: Semaphore = Semaphore::const_new(4);
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 

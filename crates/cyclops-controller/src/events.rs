@@ -49,7 +49,7 @@ impl Events {
 }
 
 pub(crate) async fn create(client: &Client, event: &core::Event) -> kube::Result<()> {
-    // That is where Kubernetes keeps the Events of objects that have no namespace.
+    // Kubernetes keeps the Events of cluster-scoped objects in `default`.
     let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
     Api::namespaced(client.clone(), namespace).create(&PostParams::default(), event).await.map(drop)
 }

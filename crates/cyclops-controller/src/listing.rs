@@ -23,7 +23,7 @@ pub(crate) struct Listing {
     request: Request,
     params: ListParams,
     page: Option<Page>,
-    /// Of the last page that has ended.
+    /// The list metadata of the last page that has ended.
     meta: Option<ListMeta>,
 }
 
@@ -32,7 +32,7 @@ impl Listing {
         Self::new(client, url, params.limit(PAGE_SIZE))
     }
 
-    /// With no limit in `params`, it is one call.
+    /// With no limit in `params`, the listing is one call.
     pub(crate) fn new(client: &Client, url: &str, params: ListParams) -> Self {
         Self { client: client.clone(), request: Request::new(url), params, page: None, meta: None }
     }
@@ -134,7 +134,7 @@ impl Page {
         }
     }
 
-    /// It doubles what is left, so that a large object is not scanned again for each chunk.
+    /// Doubles the unparsed buffer, so that a large object is not scanned again for each chunk.
     async fn read_more(&mut self) -> kube::Result<()> {
         self.buffer.drain(..std::mem::take(&mut self.taken));
         let had = self.buffer.len();

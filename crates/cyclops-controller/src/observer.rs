@@ -28,7 +28,7 @@ pub struct Options {
     pub first_run_after: Duration,
     /// `None` is one run only.
     pub check_interval: Option<Duration>,
-    /// From finding outdated nodes to looking again and making the request.
+    /// The time from finding outdated nodes to looking again and making the request.
     pub wait_interval: Duration,
     /// Nothing is stored.
     pub is_dry: bool,

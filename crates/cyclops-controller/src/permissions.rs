@@ -11,15 +11,15 @@ pub enum Role {
     Budgets,
     Pools,
     Etcd,
-    /// What an EtcdCluster needs in its own namespace. The empty one stands for all.
+    /// What an EtcdCluster needs in its own namespace. The empty namespace stands for all.
     EtcdMembers,
-    /// With its name.
+    /// Holding the Lease with this name.
     Lease(&'static str),
     Lock,
     /// What `OwnerReferencesPermissionEnforcement` asks of a leader that takes the lock over. The
     /// operator starts without it.
     LockTakeover,
-    /// For Events about objects that cannot be read, in any namespace. The operator starts without it.
+    /// Writing Events about unreadable objects, in any namespace. The operator starts without it.
     Events,
 }
 
@@ -28,7 +28,7 @@ pub struct Permission {
     /// `None` is the whole cluster.
     pub namespace: Option<String>,
     pub group: String,
-    /// With its subresource, as in `pods/eviction`.
+    /// The resource with its subresource, as in `pods/eviction`.
     pub resource: String,
     pub name: Option<String>,
     pub verb: String,

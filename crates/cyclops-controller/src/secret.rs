@@ -41,7 +41,7 @@ pub(crate) async fn credentials(
     secret: (&str, &str),
 ) -> Result<Credentials, Error> {
     let [access_key, secret_key] = read(client, secret, ["accessKey", "secretKey"]).await?;
-    // It becomes a part of a header.
+    // The access key becomes a part of a header.
     if !access_key.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Error::BadKey(secret.1.to_owned()));
     }

@@ -34,7 +34,7 @@ pub struct Options {
     pub api_url: String,
     pub token: String,
     pub channel: String,
-    /// For requests that have no `clusterName`.
+    /// The cluster name for requests that have no `clusterName`.
     pub cluster: Option<String>,
 }
 
@@ -58,7 +58,7 @@ struct Answer {
     error: String,
 }
 
-/// By the request's UID. `None` once there is nothing more to tell.
+/// The threads, by request UID. `None` once there is nothing more to post.
 type Threads = BTreeMap<Name, Option<Thread>>;
 /// A request, its next post, and its thread once that is told.
 type Due = (Meta, Post, Thread);
@@ -181,7 +181,8 @@ fn known_threads(snapshot: &Snapshot) -> Threads {
     snapshot.requests.iter().map(|request| (request.meta.uid.clone(), resume(request))).collect()
 }
 
-/// So that the next leader goes on in the same thread. The engine never writes this field.
+/// Stores the thread's timestamp, so that the next leader continues the same thread. The engine
+/// never writes this field.
 async fn record(context: &Context, request: &Meta, timestamp: &str) {
     context.term.confirm().await;
     let patch = Patch::Merge(

@@ -27,7 +27,7 @@ pub enum Fact {
     Disruption(Arc<Disruption>),
     DisruptionGone(Name),
     Deployment(Arc<Deployment>),
-    /// As `namespace/name`.
+    /// The Deployment with this `namespace/name` is gone.
     DeploymentGone(Name),
     Request(Arc<Request>),
     RequestGone(Name),

@@ -31,7 +31,7 @@ pub struct Judge {
     world: World,
     verdict: Verdict,
     now: Timestamp,
-    /// By application: its Ready pods.
+    /// The number of Ready pods of each application.
     available: BTreeMap<String, usize>,
 }
 

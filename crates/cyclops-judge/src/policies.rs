@@ -14,7 +14,7 @@ use crate::{
     world::World,
 };
 
-/// From a decision to the write that follows it.
+/// The time from a decision to the write that follows it.
 const IN_TRANSIT: Duration = Duration::from_secs(2);
 
 pub(crate) const CHECKS: [(Promise, Check); 6] = [
@@ -31,11 +31,11 @@ pub(crate) struct Policies {
     cap: Option<usize>,
     /// The Deployments that are owed an overlap, as `namespace/name`.
     overlapping: BTreeSet<Name>,
-    /// By request: since when it has been paused or cancelled.
+    /// Since when each request has been paused or cancelled.
     stopped: BTreeMap<Name, Timestamp>,
-    /// By request: when each of its nodes was done.
+    /// When each node was done, by request.
     replaced: BTreeMap<Name, Vec<Timestamp>>,
-    /// By node: its value of the topology key, which outlives it.
+    /// Each node's value of the topology key, kept after the node is gone.
     domains: BTreeMap<String, String>,
     /// The released pods whose ReplicaSet has had another one Ready.
     covered: BTreeSet<Name>,
@@ -97,7 +97,7 @@ fn started<'a>(world: &'a World, fact: &'a Fact) -> Option<(&'a Cycle, &'a Reque
     Some((cycle, &world.requests.get(cycle.request()).filter(|_| is_new)?.request))
 }
 
-/// The same, or the record with which a node's cordon or its drain is decided.
+/// The record that this fact creates, or with which it decides a node's cordon or drain.
 fn touched<'a>(world: &'a World, fact: &'a Fact) -> Option<(&'a Cycle, &'a Request)> {
     let Fact::Cycle(cycle) = fact else { return None };
     let Some(old) = world.cycles.get(&cycle.meta.name) else { return started(world, fact) };

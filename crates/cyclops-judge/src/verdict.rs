@@ -15,7 +15,7 @@ pub struct Verdict {
     pub evictions: usize,
     /// The most nodes that were in flight at once.
     pub widest: usize,
-    /// By the label `app`, for those that were running when the first request came.
+    /// The availability of the applications running when the first request came, by `app` label.
     pub apps: BTreeMap<String, Availability>,
     /// The reasons of the Warning events.
     pub warnings: BTreeSet<String>,
@@ -32,7 +32,7 @@ pub struct Breach {
 pub struct Availability {
     pub at_start: usize,
     pub lowest: usize,
-    /// What its PodDisruptionBudget needs, if it has one.
+    /// What the application's PodDisruptionBudget needs, if it has one.
     pub needed: Option<usize>,
     /// How many of its pods a drain moves.
     pub movable: usize,

@@ -15,10 +15,10 @@ use crate::{Result, credentials::OPERATOR};
 
 #[derive(Clone, Debug)]
 pub struct ApiCall {
-    /// When the API server received it.
+    /// When the API server received the call.
     pub at: Timestamp,
     pub verb: String,
-    /// With its subresource, as in `pods/eviction`.
+    /// The resource with its subresource, as in `pods/eviction`.
     pub resource: String,
     pub name: String,
     pub succeeded: bool,

@@ -7,7 +7,7 @@ use crate::{ControlPlane, NAMESPACE, Result, control_plane::APPLY, process::outp
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/cyclops");
 
 impl ControlPlane {
-    /// In the operator's namespace.
+    /// Runs `helm` in the operator's namespace.
     pub async fn helm(&self, args: &[&str]) -> Result<String> {
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
         let args = [&[&*kubeconfig, "--namespace", NAMESPACE], args].concat();

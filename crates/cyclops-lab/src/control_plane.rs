@@ -24,7 +24,7 @@ use crate::{
     real::network,
 };
 
-/// Each takes about 900 MiB, and a whole core while it starts.
+/// Each control plane takes about 900 MiB, and a whole core while it starts.
 static AT_ONCE: Semaphore = Semaphore::const_new(3);
 
 /// etcd takes 128 operations and 1.5 MiB in one transaction.
@@ -114,7 +114,7 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    /// The same without any definition.
+    /// Starts etcd and the API server, without installing any CRD.
     pub async fn start_bare() -> Result<Self> {
         Self::start_for(Kubelets::Simulated).await
     }
@@ -181,7 +181,7 @@ impl ControlPlane {
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",
-            // As on OpenShift.
+            // OpenShift enables this plugin.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ];
         let own = self.kubelets.api_server_flags();
@@ -296,7 +296,7 @@ impl ControlPlane {
         self.client.clone()
     }
 
-    /// With that user's rights alone.
+    /// A client with that user's rights alone.
     pub async fn client_as(&self, user: &str) -> Result<Client> {
         let mut config = configure(&self.kubeconfig()).await?;
         config.auth_info.impersonate = Some(user.to_owned());

@@ -24,20 +24,20 @@ const HEDGE_AFTER: Duration = Duration::from_millis(250);
 
 const CALL_LIMIT: Duration = Duration::from_secs(3);
 
-/// It leaves the two cores of a small machine something for etcd.
+/// A pause that leaves the two cores of a small machine some time for etcd.
 const BREATH: Duration = Duration::from_millis(5);
 
 /// Like a client of a Service, it calls the pods that are Ready.
 #[derive(Clone)]
 pub struct EtcdClient {
     route: Route,
-    /// Its certificate and key.
+    /// The client's certificate and key.
     pem: Option<String>,
 }
 
 #[derive(Clone)]
 enum Route {
-    /// On simulated machines, which have no kube-proxy.
+    /// Calls the pods directly, since simulated machines have no kube-proxy.
     Pods(Network),
     Service(IpAddr),
 }
@@ -51,7 +51,7 @@ pub struct Writer {
 #[derive(Debug, Default)]
 pub struct Writes {
     pub acknowledged: BTreeSet<String>,
-    /// From first sending a key to its acknowledgement.
+    /// The longest time from first sending a key to its acknowledgement.
     pub longest_wait: Duration,
 }
 
@@ -124,7 +124,7 @@ impl EtcdClient {
         }
     }
 
-    /// In a thread of its own, so that the test's other work is not taken for etcd's delay.
+    /// Writes in a thread of its own, so that the test's other work is not taken for etcd's delay.
     pub fn keep_writing(&self) -> Writer {
         let ((stop, stopped), (done, writes), client) =
             (oneshot::channel(), oneshot::channel(), self.clone());

@@ -74,7 +74,8 @@ impl Lab {
         Ok(lab)
     }
 
-    /// The same, but nothing makes, places or starts pods yet. So they can be loaded as they are.
+    /// Starts a lab where nothing makes, places or starts pods yet, so that pods can be loaded as
+    /// they are.
     pub async fn start_still(
         groups: impl IntoIterator<Item = Group>,
         pod_times: PodTimes,
@@ -108,7 +109,7 @@ impl Lab {
         Ok(self.spawn(binary, flags)?.await_ready().await?.report_to(self.recorder.clone()))
     }
 
-    /// The same, but it returns before the operator can have done anything.
+    /// Starts the operator, and returns before it can have done anything.
     pub fn launch_operator(&self, binary: &Path, flags: &[&str]) -> Result<Operator> {
         Ok(self.spawn(binary, flags)?.report_to(self.recorder.clone()))
     }

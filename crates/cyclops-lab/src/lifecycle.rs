@@ -32,7 +32,7 @@ struct State {
 }
 
 struct Record {
-    /// Each with the index of what has changed.
+    /// The new states, each with the index of the object that changed: the node or the pod.
     changes: stream::BoxStream<'static, (usize, State)>,
     last: [State; 2],
     text: String,
@@ -100,7 +100,7 @@ impl Record {
         if let Some(last) = states[NODE].last_mut() {
             write!(last, " ({})", self.last[NODE].detail).ok();
         }
-        // The two have a watch each, so only the order within each is known.
+        // The node and the pod have a watch each, so only the order within each is known.
         writeln!(self.text, "{title}").ok();
         for (kind, states) in ["node", "pod"].into_iter().zip(states) {
             for state in states {

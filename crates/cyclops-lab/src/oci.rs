@@ -18,7 +18,7 @@ const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 
 /// Equal files give an equal archive: it has no times, and everything belongs to root.
 pub struct Image {
-    /// With its registry and tag, which is how containerd looks an image up.
+    /// The name with its registry and tag, which is how containerd looks an image up.
     name: String,
     config: Value,
     entries: BTreeMap<PathBuf, Entry>,

@@ -48,7 +48,7 @@ impl Operator {
         Ok(Self { process, address, recorder: Recorder::default() })
     }
 
-    /// From now on it is held to its promises.
+    /// From now on the operator is held to its promises.
     pub(crate) fn report_to(mut self, recorder: Recorder) -> Self {
         recorder.note(Fact::Available(true));
         self.recorder = recorder;

@@ -128,7 +128,7 @@ pub(crate) async fn output_of(
         .map_err(|error| Error::Command { command: name.clone(), output: error.to_string() })?;
     let run = async {
         if let Some(mut stdin) = child.stdin.take() {
-            // If it has exited already, its own message says more than a broken pipe.
+            // If the process has exited already, its own message says more than a broken pipe.
             stdin.write_all(input.as_bytes()).await.ok();
         }
         child.wait_with_output().await

@@ -36,7 +36,7 @@ use serde_json::json;
 
 use crate::{NAMESPACE, facts, judge::Fact, lock, tenant};
 
-/// Those of the watched kinds that a [`tenant`] writes.
+/// The watched kinds that a [`tenant`] writes.
 const TENANTS_KINDS: [&str; 4] =
     ["/pods", "/deployments", "/poddisruptionbudgets", "/applicationdisruptionbudgets"];
 
@@ -214,7 +214,7 @@ where
     changes.boxed()
 }
 
-/// As JSON, since 150,000 whole pods would take gigabytes.
+/// The object's identity as JSON, since 150,000 whole pods would take gigabytes.
 fn identity(object: &impl Resource) -> String {
     let ObjectMeta { name, namespace, uid, resource_version, .. } = object.meta();
     let metadata = json!({ "name": name, "namespace": namespace, "uid": uid, "resourceVersion": resource_version });

@@ -13,7 +13,7 @@ use crate::{
     eventually,
 };
 
-/// Of a lab whose groups have one node each, which is replaced at most once.
+/// A sample of a lab whose groups have one node each, which is replaced at most once.
 #[derive(Deserialize, Serialize)]
 pub struct Sample {
     /// The group of each instance, in the order of their launches.
@@ -23,7 +23,7 @@ pub struct Sample {
     pub objects: Vec<(String, Value)>,
 }
 
-/// Each with the start of its keys.
+/// The sampled resources, each with the prefix of its keys.
 fn resources() -> impl Iterator<Item = (String, ApiResource)> {
     let ours = cyclops_api::crds().into_iter().map(|crd| {
         let (group, names) = (crd.spec.group, crd.spec.names);
@@ -40,7 +40,7 @@ fn resources() -> impl Iterator<Item = (String, ApiResource)> {
     )])
 }
 
-/// As the API server returns them, less what it adds by itself.
+/// The objects as the API server returns them, less what it adds by itself.
 pub async fn objects(lab: &Lab) -> Result<Vec<(String, Value)>> {
     let mut objects = Vec::new();
     for (prefix, resource) in resources() {

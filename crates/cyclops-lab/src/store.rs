@@ -19,7 +19,7 @@ use crate::{Lab, Result, apps, eventually, lock, recorder::watch};
 const NAME: &str = "store";
 const REPLICAS: u32 = 3;
 
-/// Its pods are real objects. That they catch up, and its hook, are simulated.
+/// A store whose pods are real objects. Their catching up, and the store's hook, are simulated.
 pub struct Store {
     replicas: Arc<Mutex<Replicas>>,
     url: String,
@@ -28,7 +28,7 @@ pub struct Store {
 
 #[derive(Default)]
 struct Replicas {
-    /// By the UID of each Ready pod: when it is in sync.
+    /// When each Ready pod is in sync, by UID.
     in_sync_at: BTreeMap<Name, Instant>,
     most_behind: u32,
 }

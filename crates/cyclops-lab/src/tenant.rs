@@ -11,14 +11,14 @@ use crate::{ControlPlane, Result, apps};
 /// The namespace, and the user.
 pub const TENANT: &str = "tenant";
 
-/// For the lab's own lists and watches.
+/// The field selector that keeps the tenant out of the lab's own lists and watches.
 pub(crate) const OTHERS: &str = "metadata.namespace!=tenant";
 
 const CALLS_AT_ONCE: usize = 4;
 
 pub struct Tenant {
     client: Client,
-    /// Where its pods are.
+    /// The node that the tenant's pods are on.
     node: String,
 }
 
@@ -115,7 +115,7 @@ impl Tenant {
         self.create([claim, apps::application_budget("lost", 1)]).await
     }
 
-    /// One more than a namespace may have. They are paused, so that the lab starts no etcd.
+    /// Writes one EtcdCluster more than a namespace may have, all paused so that no etcd starts.
     pub async fn write_many_etcd_clusters(&self) -> Result<()> {
         let clusters = (0..=200).map(|index| {
             json!({

@@ -40,7 +40,7 @@ fn switch(flag: Arg) -> Arg {
 pub fn start_logging(debug: bool) {
     let default = if debug { "info,cyclops=debug" } else { "warn,cyclops=info" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
-    // There kube logs the whole body of a reply that it cannot decode, which may be a Secret.
+    // `kube_client::client` logs the whole body of an undecodable reply, which may be a Secret.
     let filter =
         "kube_client::client=error".parse().into_iter().fold(filter, EnvFilter::add_directive);
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);

@@ -29,7 +29,7 @@ impl FromStr for Providers {
     }
 }
 
-/// With no host, every address: of both families where the machine has IPv6.
+/// An address with no host means every address, of both families where the machine has IPv6.
 pub fn parse_address(text: &str) -> Result<Box<[SocketAddr]>> {
     match text.strip_prefix(':').map(str::parse::<u16>) {
         Some(Ok(port)) => {
@@ -74,7 +74,7 @@ pub fn parse_limit(text: &str) -> Result<Duration> {
     Ok(limit)
 }
 
-/// Those of a flag with commas, as people type them.
+/// The items of a comma-separated flag, as people type them.
 pub fn items(list: &[String]) -> Vec<String> {
     list.iter().map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect()
 }

@@ -33,7 +33,7 @@ impl HookKind {
 pub struct HookCall {
     pub kind: HookKind,
     pub budget: Name,
-    /// As the budget has it.
+    /// The URL as the budget states it.
     pub url: String,
     pub ca_bundle: Option<String>,
     pub body: serde_json::Value,

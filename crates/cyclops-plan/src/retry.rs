@@ -44,7 +44,7 @@ pub fn of<'a>(
     Ok((request, validated))
 }
 
-/// Without the suffix of a retry, and short enough to take one.
+/// The name without the suffix of a retry, and short enough to take one.
 fn stem(name: &str) -> &str {
     let retried = name.rsplit_once("-retry-").filter(|(_, count)| count.parse::<u32>().is_ok());
     let stem = retried.map_or(name, |(stem, _)| stem);

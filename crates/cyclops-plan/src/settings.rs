@@ -11,19 +11,19 @@ pub struct Settings {
     pub scale_up_limit: Duration,
     /// How long a group may be in a state that nothing can be done with.
     pub equilibrium_limit: Duration,
-    /// For requests that set no `cyclingTimeout`.
+    /// The timeout for requests that set no `cyclingTimeout`.
     pub default_cycling_timeout: Duration,
     /// How long displaced workloads may take to recover.
     pub recovery_limit: Duration,
     /// How long a drained node's volumes may take to detach.
     pub volume_detach_limit: Duration,
-    /// For requests that set no `loadBalancerDelay`.
+    /// The delay for requests that set no `loadBalancerDelay`.
     pub load_balancer_delay: Duration,
     /// `None` is never, whatever a request says.
     pub unhealthy_pod_termination_after: Option<Duration>,
-    /// For requests that set no `disruptionType`.
+    /// The type for requests that set no `disruptionType`.
     pub disruption_type: String,
-    /// Across all requests.
+    /// The limit on nodes in flight across all requests.
     pub max_nodes_in_flight: Option<NonZeroUsize>,
     /// The age at which Successful requests are deleted, if they are.
     pub delete_requests_after: Option<Duration>,

@@ -25,12 +25,12 @@ pub struct Thread {
 #[derive(Debug, PartialEq)]
 pub struct Post {
     pub method: &'static str,
-    /// Without the channel.
+    /// The call's body, without the channel.
     pub body: Value,
 }
 
 impl Thread {
-    /// For a request from before this process, of which all is taken to have been told.
+    /// The thread of a request older than this process. All so far is taken to have been posted.
     pub fn resume(snapshot: &Snapshot, request: &Request) -> Self {
         Self {
             timestamp: request.status.thread_timestamp.clone().filter(|it| !it.is_empty()),
@@ -142,7 +142,7 @@ fn escape(text: &str) -> String {
             '&' => escaped.push_str("&amp;"),
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
-            // It has no escape, and would end a code block.
+            // A backtick has no escape, and would end a code block.
             '`' => escaped.push('ˋ'),
             other => escaped.push(other),
         }

@@ -45,11 +45,11 @@ pub enum Subject {
     /// The requests for replacements in a group.
     Surge(String),
     Node(Name),
-    /// By UID.
+    /// A pod, by UID.
     Pod(Name),
-    /// By UID.
+    /// A claim, by UID.
     Claim(Name),
-    /// A pod's place in its ReplicaSet, by the pod's UID.
+    /// A pod's membership of its ReplicaSet, by the pod's UID.
     Release(Name),
     /// One HTTP check of one node.
     Check(String),
@@ -204,9 +204,9 @@ pub enum ClusterCall {
     ConfirmEmpty {
         node: Name,
         reachable: bool,
-        /// In the whole cluster, which decides the cheapest way to ask.
+        /// The number of pods in the whole cluster, which decides the cheapest way to ask.
         pods_in_all: usize,
-        /// By UID.
+        /// The UIDs of the pods to disregard.
         but_for: Vec<Name>,
     },
     /// Fails if the API server itself lists a Node of the instance.
@@ -219,10 +219,10 @@ pub enum ClusterCall {
         /// The version of its budget that the decision rests on.
         pdb: Option<Meta>,
         dry_run: bool,
-        /// In seconds, in place of the pod's own.
+        /// The grace period in seconds, in place of the pod's own.
         grace: Option<u32>,
     },
-    /// Only if it has not changed.
+    /// Deletes the pod only if it has not changed.
     DeletePod {
         namespace: Name,
         pod: Meta,

@@ -19,7 +19,7 @@ pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>, separator: 
     shown.join(separator)
 }
 
-/// For text that others wrote, such as a webhook's refusal: one line, of a bounded length.
+/// Cuts text that others wrote, such as a webhook's refusal, to one line of a bounded length.
 #[expect(clippy::needless_pass_by_value, reason = "callers hand over a message")]
 pub(crate) fn clipped(text: String) -> String {
     clipped_to(&text, LONGEST_MESSAGE)
@@ -30,7 +30,7 @@ pub(crate) fn clipped_to(text: &str, bytes: usize) -> String {
     one_line(kept) + if rest.is_empty() { "" } else { "…" }
 }
 
-/// With a space for each character that could forge a line, reorder one, or drive a terminal.
+/// Puts a space for each character that could forge a line, reorder one, or drive a terminal.
 pub fn one_line(text: &str) -> String {
     text.replace(is_layout, " ")
 }
@@ -44,7 +44,7 @@ pub fn is_layout(character: char) -> bool {
         )
 }
 
-/// For an administrator's list, whose entries may end in `*`. An empty one has everything.
+/// Whether an administrator's list has the name. Entries may end in `*`. An empty list has all.
 pub(crate) fn is_listed(name: &str, patterns: &[String]) -> bool {
     let admits = |pattern: &String| {
         pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))

@@ -43,7 +43,7 @@ const END: &str = "-----END CERTIFICATE-----";
 pub enum Source {
     /// `tls.crt` and `tls.key` in this folder, which are read again as they change.
     Folder(PathBuf),
-    /// Its own, for the ValidatingWebhookConfiguration with this name.
+    /// The webhook's own certificate, for the ValidatingWebhookConfiguration with this name.
     Own(Client, String),
 }
 

@@ -25,7 +25,7 @@ const SAMPLE: u32 = 100;
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
-    /// That of the requests.
+    /// The namespace of the requests.
     pub(crate) namespace: String,
     deadline: Duration,
 }
@@ -47,7 +47,7 @@ impl Cluster {
         Ok(Self { client, namespace: namespace.clone(), deadline: flags.request_timeout })
     }
 
-    /// In every namespace. A typed list would fail as a whole over one malformed object.
+    /// An untyped API over all namespaces. A typed list would fail whole over one malformed object.
     pub(crate) fn untyped<K: CustomResourceExt>(&self) -> Api<DynamicObject> {
         Api::all_with(self.client.clone(), &K::api_resource())
     }
@@ -91,7 +91,7 @@ impl Cluster {
         Ok(page.into_iter().filter_map(|it| owned(it, request)).collect())
     }
 
-    /// Its targets that are still there.
+    /// The request's targets that are still there.
     pub(crate) async fn targets_of(
         &self,
         request: &Request,

@@ -71,7 +71,8 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Create) -> Result<Exit> {
     Ok(Exit::of(failed == 0))
 }
 
-/// Each with its nodes. All are read first, so that a mistyped name leaves nothing half done.
+/// Reads each group with its nodes. All are read first, so that a mistyped name leaves nothing
+/// half done.
 pub(crate) async fn read_groups(
     cluster: &Cluster,
     flags: &Create,

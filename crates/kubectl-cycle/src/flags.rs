@@ -284,7 +284,7 @@ impl Flags {
     }
 }
 
-/// It becomes a part of a URL.
+/// A name is checked because it becomes a part of a URL.
 fn parse_name(text: &str) -> Result<String> {
     check_dns_subdomain(text)?;
     Ok(text.to_owned())

@@ -31,7 +31,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<CycleNodeRequest>> {
     read_with(path, parse)
 }
 
-/// Its documents, with the items of a list in place of that.
+/// The manifest's documents, with each list replaced by its items.
 pub(crate) fn objects(mut bytes: &[u8]) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for document in serde_saphyr::read::<_, Value>(&mut bytes) {

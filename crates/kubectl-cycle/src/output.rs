@@ -67,7 +67,7 @@ pub(crate) fn printable(text: &str) -> String {
     text.replace(|it: char| is_layout(it) && !matches!(it, '\n' | '\t'), " ")
 }
 
-/// In whole seconds, or in tenths while it is short.
+/// A duration in whole seconds, or in tenths while it is short.
 pub(crate) fn span(duration: Duration) -> String {
     match duration.as_secs() {
         0..10 => format!("{:.1}s", duration.as_secs_f32()),

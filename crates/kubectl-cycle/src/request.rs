@@ -1,4 +1,4 @@
-//! From a NodeGroup and the flags to a request.
+//! Builds a request from a NodeGroup and the flags.
 
 use std::collections::BTreeSet;
 
@@ -14,13 +14,13 @@ fn prefix(flags: &Create) -> Option<String> {
     flags.name.as_ref().filter(|name| !name.is_empty()).map(|name| name.to_lowercase())
 }
 
-/// With `xxxxx` for what the API server will generate.
+/// The request's name, with `xxxxx` for what the API server will generate.
 pub(crate) fn name(group: &NodeGroup, flags: &Create) -> String {
     let group = &group.meta.name;
     prefix(flags).map_or(format!("{group}-xxxxx"), |prefix| format!("{prefix}-{group}"))
 }
 
-/// Or why the group is passed over. `nodes` are those that its selector matches.
+/// Makes a request, or says why the group is skipped. `nodes` are those that its selector matches.
 pub(crate) fn make(
     mut group: NodeGroup,
     nodes: &BTreeSet<String>,

@@ -18,8 +18,8 @@ pub(super) fn lower_bound(world: &World, boots: &[Duration]) -> Duration {
     by_budget.fold(spans(world, boots).sum::<Duration>() / world.concurrency, Duration::max)
 }
 
-/// With no wait for any budget. The boots come in the order of the launches, so nothing beats
-/// launching each as soon as a place is free.
+/// The shortest run, with no wait for any budget. The boots come in the order of the launches, so
+/// nothing beats launching each as soon as a slot is free.
 pub(super) fn best_schedule(world: &World, boots: &[Duration]) -> Duration {
     let mut free_at: BinaryHeap<_> =
         (0..world.concurrency).map(|_| Reverse(Duration::ZERO)).collect();

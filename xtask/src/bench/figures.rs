@@ -21,19 +21,20 @@ use tokio::{
 
 use super::world::{GROUP, World};
 
-/// It only turns a hang into an error.
+/// This timeout only turns a hang into an error.
 pub(super) const PATIENCE: Duration = Duration::from_hours(1);
 
 pub(super) struct Figures {
     pub(super) took: Duration,
     pub(super) replaced: usize,
     pub(super) evictions: usize,
-    /// But for Events and Leases.
+    /// The calls to the API server, except for Events and Leases.
     pub(super) api_calls: Vec<ApiCall>,
     pub(super) cloud_calls: BTreeMap<&'static str, usize>,
-    /// From a replacement's last DaemonSet pod turning Ready to the next call about it. Sorted.
+    /// Sorted delays from a replacement's last DaemonSet pod turning Ready to the next call about
+    /// the replacement.
     pub(super) after_ready: Vec<Duration>,
-    /// From a budget opening to the eviction that had waited for it. Sorted.
+    /// Sorted delays from a budget opening to the eviction that had waited for it.
     pub(super) after_budget: Vec<Duration>,
     pub(super) grants: Vec<Duration>,
 }
@@ -121,7 +122,7 @@ pub(super) fn evictions(history: &[(Timestamp, Fact)]) -> usize {
     evicted.collect::<BTreeSet<_>>().len()
 }
 
-/// From each NodeDisruption's creation to its grant, as the lab's watch showed them. Sorted.
+/// Sorted delays from each NodeDisruption's creation to its grant, as the lab's watch showed them.
 pub(super) fn grants(history: &[(Timestamp, Fact)], since: Timestamp) -> Vec<Duration> {
     let (mut created, mut delays) = (BTreeMap::new(), BTreeMap::new());
     for (at, fact) in history {
@@ -180,7 +181,7 @@ fn after_budget(history: &[(Timestamp, Fact)], calls: &[ApiCall]) -> Vec<Duratio
     }
     let mut pods: BTreeMap<&Name, &Pod> = BTreeMap::new();
     let mut budgets: BTreeMap<&Name, &PodBudget> = BTreeMap::new();
-    // Each with its place in the history.
+    // Both maps keep each event's position in the history.
     let (mut cordoned, mut opened) = (BTreeMap::new(), BTreeMap::new());
     let mut delays = Vec::new();
     for (place, (at, fact)) in history.iter().enumerate() {

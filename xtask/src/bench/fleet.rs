@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::{figures::PATIENCE, specimen};
 
 const DAEMON_SETS: usize = 3;
-/// On each node.
+/// The number of stateful pods on each node.
 const STATEFUL_PODS: usize = 2;
 const STATELESS_PODS: usize = 25;
 
@@ -26,16 +26,16 @@ const REPLICAS: [usize; 6] = [2, 3, 5, 10, 30, 100];
 const OLD_REVISIONS: usize = 2;
 const NODES_A_NAMESPACE: usize = 20;
 const CALLS_AT_ONCE: usize = 16;
-/// For each ApplicationDisruptionBudget.
+/// The number of nodes for each ApplicationDisruptionBudget.
 pub(super) const NODES_A_BUDGET: usize = 5;
-/// So many that none holds a node back: what is measured is the cost of asking.
+/// So high that no budget holds a node back: what is measured is the cost of asking.
 const MOST_DISRUPTIONS: u32 = 100;
 
 struct Workload<'a> {
     kind: &'static str,
     namespace: String,
     name: String,
-    /// One for each pod.
+    /// The node of each pod.
     nodes: Vec<&'a str>,
 }
 

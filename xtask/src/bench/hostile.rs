@@ -26,7 +26,7 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
         let controllers = format!("--controllers={CONTROLLERS}");
         let flags = [&*controllers, "--allow-http-cidr=127.0.0.1/32"];
         let mut operator = lab.start_operator(binary, &flags).await?;
-        // It takes connections, and never answers.
+        // The hook takes connections, and never answers.
         let hook = TcpListener::bind("127.0.0.1:0").await?;
         if is_hostile {
             let tenant = Tenant::admit(&lab.plane, &node).await?;
@@ -62,7 +62,7 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
     Ok(table)
 }
 
-/// None of the cycle's pods moves to it.
+/// Adds a node that is cordoned, so that none of the cycle's pods moves to it.
 async fn add_cordoned_node(lab: &Lab) -> Result<String> {
     lab.cloud().add_group(Group::new("theirs", 1));
     let node = lab

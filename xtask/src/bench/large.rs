@@ -107,7 +107,7 @@ async fn await_reports(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// Of one core, with no request, while the kubelets report as they do.
+/// The share of one core that the operator uses with no request, while the kubelets report.
 async fn idle_share(lab: &Lab, operator: &Operator, nodes: &[String]) -> Result<f64> {
     let api = Api::<Node>::all(lab.plane.client());
     let (began, spent) = (Instant::now(), operator.usage()?.cpu);

@@ -47,7 +47,7 @@ pub(super) async fn run(binary: &Path, seed: u64) -> Result<Table> {
     Ok(table)
 }
 
-/// Each has a pod of its own. Returns the processor time until each has its status.
+/// Each budget has a pod of its own. Returns the processor time until each has its status.
 async fn budgets(lab: &Lab, operator: &Operator, places: &[(u32, &String)]) -> Result<Duration> {
     let (client, before) = (lab.plane.client(), operator.usage()?.cpu);
     for (team, places) in places.chunks(BUDGETS_A_NAMESPACE).enumerate() {
@@ -63,8 +63,8 @@ async fn budgets(lab: &Lab, operator: &Operator, places: &[(u32, &String)]) -> R
     Ok(operator.usage()?.cpu.saturating_sub(before))
 }
 
-/// Each asks for one node, under one budget that allows two. The rest retry. Returns the processor time
-/// until each has its first answer.
+/// Each disruption asks for one node, under one budget that allows two. The rest retry. Returns the
+/// processor time until each has its first answer.
 async fn disruptions(
     lab: &Lab,
     operator: &Operator,

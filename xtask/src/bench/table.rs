@@ -46,7 +46,7 @@ impl Table {
         self.columns.push(heading.into());
     }
 
-    /// It is also reported at once, since a run may take an hour.
+    /// The value is also reported at once, since a run may take an hour.
     pub(super) fn cell(&mut self, row: &str, value: impl Into<String>) {
         let value = value.into();
         eprintln!("  {row}: {value}");

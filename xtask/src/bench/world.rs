@@ -16,7 +16,7 @@ pub(super) struct World {
     pub(super) nodes: u32,
     pub(super) concurrency: u32,
     pub(super) boot_time: RangeInclusive<Duration>,
-    /// To start, and to stop.
+    /// The time that a pod takes to start, and to stop.
     pub(super) pod_time: Duration,
     pub(super) scoring: Scoring,
     pub(super) apps: Vec<App>,
@@ -75,7 +75,7 @@ impl World {
         }
     }
 
-    /// Its nodes have joined, and nothing runs on them yet.
+    /// Starts a lab whose nodes have joined, with nothing running on them yet.
     pub(super) async fn start_still(&self, seed: u64) -> Result<Lab> {
         let group = Group { boot_time: self.boot_time.clone(), ..Group::new(GROUP, self.nodes) };
         let times = PodTimes { start: self.pod_time, stop: self.pod_time, ..PodTimes::default() };

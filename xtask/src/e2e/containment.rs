@@ -88,7 +88,7 @@ fn host() -> [Option<String>; HOST_FILES.len()] {
     HOST_FILES.map(|path| fs::read_to_string(path).ok())
 }
 
-/// By folder in `/proc`: the name of each process in the cgroups that the victim has made.
+/// The name of each process in the cgroups that the victim has made, by its folder in `/proc`.
 fn processes_in(victim: u32) -> Result<BTreeMap<String, String>> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir("/proc")? {

@@ -55,7 +55,7 @@ macro_rules! test {
     };
 }
 
-/// Each with the size of its group, and the images that it needs beside busybox and the operator's.
+/// Each test with its group's size, and the images that it needs beside busybox and the operator's.
 const TESTS: [Test; 8] = [
     test!(machines::kubelets_do_what_is_on_record, 1),
     test!(traffic::every_node_is_replaced_and_no_request_fails, 3),
@@ -80,7 +80,7 @@ impl ImageOption {
         Ok(format!("--image={}", path.display()))
     }
 
-    /// In an enclosure.
+    /// The image's path, which must be given inside an enclosure.
     pub(crate) fn path(&self) -> Result<&Path> {
         self.image.as_deref().context("an enclosure needs --image")
     }

@@ -63,7 +63,8 @@ pub(super) async fn a_node_loses_power_in_mid_drain(lab: &mut RealLab) -> Result
     let mut outages = vec![cut_power(lab, first).await?];
     succeeds(lab, first).await?;
 
-    // They do not, so it fails. The replacement stays for as long as the node is dead.
+    // The grace periods outlast the time limit, so the cycle fails. The replacement stays for as
+    // long as the node is dead.
     let mut request = request_for(second);
     request.spec.cycle_settings.cycling_timeout = Some(Duration::from_secs(25).into());
     lab.submit(&request).await?;

@@ -70,7 +70,7 @@ pub(super) async fn etcd_and_the_documented_hook_go_through_a_cycle(
     ensure_hook_stopped_when_told(lab).await
 }
 
-/// With the commands and the files of docs/budgets.md.
+/// Deploys the store and its hook with the commands and the files of docs/budgets.md.
 async fn deploy_store_and_hook(lab: &mut RealLab) -> Result<()> {
     let [store, mut service] = serving(with_pre_stop(apps::stateful_set("store", 3)));
     let mut headless = service.clone();

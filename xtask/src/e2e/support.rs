@@ -27,10 +27,10 @@ pub(crate) use crate::lab::GROUP as WORKERS;
 /// The pause after a surge would only make the tests longer.
 pub(super) const NO_PAUSE: &str = "--set=extraArgs[0]=--cnr-scale-up-wait=0s";
 
-/// From a node's being marked as not Ready until no proxy sends to its pods.
+/// The time from a node's being marked as not Ready until no proxy sends to its pods.
 const PROXIES_FOLLOW: Duration = Duration::from_secs(5);
 
-/// Its instances start to boot at once: a real machine takes its own time.
+/// A group whose instances start to boot at once: a real machine takes its own time.
 pub(crate) fn group(size: u32) -> Group {
     Group { boot_time: Duration::ZERO..=Duration::ZERO, ..Group::new(WORKERS, size) }
 }
@@ -67,7 +67,7 @@ impl Clients {
         Ok(Self(try_join_all(names.map(start)).await?))
     }
 
-    /// By Service.
+    /// Stops the traffic, and returns each Service's tally.
     pub(crate) async fn stop(self) -> Result<BTreeMap<String, Tally>> {
         let stop = async |(name, it): (String, Traffic)| anyhow::Ok((name, it.stop().await?));
         Ok(try_join_all(self.0.into_iter().map(stop)).await?.into_iter().collect())

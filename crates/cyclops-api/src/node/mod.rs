@@ -104,7 +104,7 @@ pub trait NodeSpecExt: HasSpec {
         self.node_spec().is_some_and(|spec| spec.unschedulable == Some(true))
     }
 
-    /// Whether its cordon and taints let the scheduler place a pod with these tolerations on it.
+    /// Whether the node's cordon and taints let the scheduler place a pod with these tolerations.
     /// Resources and affinities play no part.
     fn is_schedulable_for(&self, tolerations: &[Toleration]) -> bool {
         // The scheduler reads a cordon as this taint, even before the taint itself is there.
@@ -141,7 +141,7 @@ impl NodeSpecExt for Node {}
 
 /// What only a whole [`Node`] says.
 pub trait NodeExt: NodeSpecExt {
-    /// Whether its Ready condition is true.
+    /// Whether the node's Ready condition is true.
     fn is_ready(&self) -> bool;
 
     /// The last of its internal addresses, which is the one that requests record.

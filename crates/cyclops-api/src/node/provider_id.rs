@@ -34,7 +34,7 @@ impl ProviderId {
         &self.provider
     }
 
-    /// All that comes after it, with any leading `/`.
+    /// All that comes after `://`, with any leading `/`.
     pub fn id(&self) -> &str {
         &self.id
     }

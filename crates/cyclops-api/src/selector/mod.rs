@@ -78,7 +78,7 @@ impl Selector {
         Self { requirements: requirements.into() }
     }
 
-    /// Whether it has no requirements, and so matches everything.
+    /// Whether the selector has no requirements, and so matches everything.
     pub fn is_empty(&self) -> bool {
         self.requirements.is_empty()
     }

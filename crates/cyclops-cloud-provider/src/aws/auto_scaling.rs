@@ -261,7 +261,7 @@ pub(super) fn read_member(instance: &Instance) -> Option<Member> {
         "InService" => MemberState::InService,
         "EnteringStandby" | "Standby" => MemberState::SetAside,
         "Terminating" | "Terminated" => MemberState::Terminating,
-        // With any state that we do not know, it is there but not to be relied on.
+        // A member in a state that we do not know is there, but not to be relied on.
         _ => MemberState::Launching,
     };
     let zone = instance.availability_zone()?;

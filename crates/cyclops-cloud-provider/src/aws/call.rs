@@ -15,7 +15,7 @@ const THROTTLE_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_times(4)
     .with_jitter();
 
-/// Only throttled attempts are repeated: they alone are known to have done nothing.
+/// Only throttled attempts are retried: they alone are known to have done nothing.
 pub(super) async fn call<T, F>(action: &str, attempt: impl FnMut() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
@@ -40,7 +40,7 @@ pub(super) fn answered(status: u16, code: &str, message: &str) -> Error {
         | "UnauthorizedOperation"
         | "AuthFailure"
         | "InvalidClientTokenId" => ErrorKind::Denied,
-        // These echo the signed request, with its session token.
+        // The messages of these errors echo the signed request, with its session token.
         "SignatureDoesNotMatch" | "IncompleteSignature" | "InvalidSignatureException" => {
             return Error::new(ErrorKind::Denied, code);
         }

@@ -13,7 +13,7 @@ pub(super) enum Source {
         id: String,
         version: String,
     },
-    /// As for an instance that was attached, or whose launch configuration has been deleted.
+    /// No known source: the instance was attached, or its launch configuration has been deleted.
     None,
 }
 
@@ -21,14 +21,14 @@ pub(super) enum Source {
 #[derive(Clone, Debug)]
 pub(super) struct Launch {
     pub(super) source: Source,
-    /// Only where it can change without the source changing.
+    /// The image, set only where it can change without the source changing.
     pub(super) image: Option<String>,
 }
 
 #[derive(Debug)]
 pub(super) struct Launches {
     pub(super) base: Launch,
-    /// Each with its instance type, unless it goes by requirements.
+    /// Each override with its instance type, unless it goes by requirements.
     pub(super) overrides: Vec<(Option<String>, Launch)>,
 }
 
@@ -68,7 +68,7 @@ impl fmt::Display for Source {
 }
 
 impl Launches {
-    /// As the group states them, with aliases and parameters unresolved.
+    /// The launches as the group states them, with aliases and parameters unresolved.
     pub(super) fn of(group: &AutoScalingGroup) -> Self {
         let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
         let template =
@@ -138,7 +138,7 @@ mod tests {
         Launches::of(&group.set_launch_template(template(source)).build())
     }
 
-    /// What it lacks, and whether that needs an opt-in.
+    /// What the instance lacks, and whether that needs an opt-in.
     fn verdict(
         launches: &Launches,
         source: &str,

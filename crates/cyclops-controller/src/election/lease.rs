@@ -27,7 +27,7 @@ pub(super) const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Candidate {
     api: Api<Lease>,
     identity: String,
-    /// By name: the Lease's version, and when we first saw it.
+    /// Each Lease's version and when we first saw that version, by the Lease's name.
     seen: BTreeMap<&'static str, (Option<String>, Instant)>,
     /// When this process must stop acting.
     term_ends: watch::Sender<Instant>,
@@ -124,7 +124,7 @@ impl Candidate {
         let of_others = specs.filter(|spec| spec.holder_identity.as_ref() != Some(&self.identity));
         let renewed = of_others.filter_map(|spec| Some(spec.renew_time.as_ref()?.0)).max();
         self.vacant_since = renewed.or(self.vacant_since);
-        // Always in the same order, so that of two rivals the one that gets the first gets all.
+        // Leases are taken in a fixed order, so the rival that gets the first gets all.
         for (name, lease) in free {
             self.take(name, lease).await?;
         }

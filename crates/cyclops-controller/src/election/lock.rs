@@ -14,7 +14,7 @@ use super::{LeadershipLost, RETRY};
 use crate::client::{describe, in_time};
 
 pub(crate) const NAME: &str = "cyclops-lock";
-/// On a lock of ours: the namespace of the Lease that its holder had.
+/// The key under which a lock of ours names the namespace of its holder's Lease.
 const LEASE_NAMESPACE: &str = "cyclops.atlassian.com/lease-namespace";
 
 pub struct Lock {
@@ -24,7 +24,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// In the client's own namespace, which is the pod's.
+    /// The lock is in the client's own namespace, which is the pod's.
     pub fn new(client: Client, pod: &Pod, lease_namespace: &str) -> Self {
         Self {
             api: Api::default_namespaced(client),

@@ -38,7 +38,7 @@ pub(super) struct Connection {
     pub(super) certificate: Option<String>,
 }
 
-/// From PEM text.
+/// Builds a TLS connector from PEM text.
 pub(super) fn tls([authorities, certificate, key]: &[String; 3]) -> Result<TlsConnector, Failure> {
     let read =
         |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
@@ -85,7 +85,7 @@ impl Connection {
         certificate: Option<String>,
     ) -> Result<Self, Failure> {
         let (sender, driver) = handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
-        // It ends with the last sender.
+        // The connection's driver ends with the last sender.
         tokio::spawn(driver);
         Ok(Self { sender, origin: format!("{scheme}://etcd").parse()?, certificate })
     }

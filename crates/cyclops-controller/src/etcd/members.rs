@@ -123,7 +123,7 @@ impl Members {
     }
 }
 
-/// Its address is a user's choice, so it is held to the rules for those.
+/// A boot member's address is a user's choice, so it is held to the rules for users' URLs.
 async fn ask_boot_member(url: &str, rules: &Rules, tls: Option<&TlsConnector>) -> Reply {
     let url = rules.parse(url).map_err(Error::ForbiddenUrl)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);

@@ -33,7 +33,7 @@ use crate::{
     reconciler::{self, Reconciler, supervise},
 };
 
-/// In each namespace. A pass makes several calls at once, and holds what they return.
+/// The limit for each namespace. A pass makes several calls at once, and holds what they return.
 const PASSES_AT_ONCE: usize = 8;
 
 pub(crate) async fn run(
@@ -83,7 +83,7 @@ struct Shared {
     events: Events,
     settings: Settings,
     rules: Rules,
-    /// By namespace.
+    /// The semaphore that limits each namespace's concurrent passes.
     turns: Mutex<BTreeMap<Name, Weak<Semaphore>>>,
 }
 

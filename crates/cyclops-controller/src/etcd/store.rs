@@ -76,7 +76,7 @@ impl HttpConnector for Guarded {
 }
 
 impl Store {
-    /// With the Secret's keys, and never the operator's own.
+    /// Opens the store with the Secret's keys, and never the operator's own.
     pub(super) async fn open(
         client: &Client,
         namespace: &str,
@@ -176,7 +176,8 @@ async fn copy(source: &Connection, file: &mut BufWriter) -> Result<String, Error
     }
 }
 
-/// Without the body of an answer, which may quote the access key, or be anything that a host has.
+/// Describes an error without the response body, which may quote the access key, or be anything
+/// that a host has.
 fn describe(error: &(dyn std::error::Error + 'static)) -> Error {
     let cause = root_cause(error).to_string();
     let parts: Vec<_> = cause.splitn(3, ": ").take(2).collect();
@@ -199,7 +200,7 @@ impl Seal {
         self.has_body |= passed > 0;
     }
 
-    /// Of the whole file.
+    /// The checksum of the whole file.
     fn checksum(self) -> Result<String, Error> {
         if !self.has_body || self.body.clone().finalize()[..] != self.tail {
             return Err(Error::Damaged);

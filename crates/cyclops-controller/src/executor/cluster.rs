@@ -33,7 +33,7 @@ use crate::{
 /// A request for every node at once must not become a flood of calls.
 const CALLS_AT_ONCE: usize = 32;
 
-/// For a check that reads many pages. Each page also has the deadline of any call.
+/// The deadline of a check that reads many pages. Each page also has the deadline of any call.
 const SCAN_DEADLINE: Duration = Duration::from_mins(10);
 
 pub(super) struct Cluster {

@@ -23,7 +23,7 @@ const TRIES_OF_THE_CACHE: usize = 10;
 
 pub(super) struct LivePods {
     client: Client,
-    /// Any namespace would do.
+    /// A request for the pods of one namespace. Any namespace would do.
     some: Request,
     scanning: Mutex<()>,
 }

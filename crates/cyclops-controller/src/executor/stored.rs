@@ -28,7 +28,7 @@ pub(super) struct Stored<'a> {
     name: String,
 }
 
-/// Of an object, or of the `Status` that answers a deletion.
+/// The metadata of an object, or of the `Status` that answers a deletion.
 #[derive(Deserialize)]
 struct Head {
     metadata: Deletion,

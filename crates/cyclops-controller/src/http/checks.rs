@@ -19,7 +19,7 @@ const MOST_REDIRECTS: usize = 10;
 
 pub(crate) struct Caller {
     rules: Rules,
-    /// By the names of their certificates' variables.
+    /// The HTTP clients, by the names of their certificates' variables.
     clients: Mutex<BTreeMap<[Option<String>; 3], Client>>,
 }
 
@@ -73,7 +73,7 @@ impl Caller {
             Err(forbidden) => attempt.error(forbidden),
         });
         let timeout = self.rules.check_timeout;
-        // It is sooner, so that a call that was never sent can be told from one that got no answer.
+        // Connecting times out first, so that an unsent call can be told from an unanswered one.
         let connect_timeout = timeout.mul_f64(0.9);
         let mut builder = self
             .rules

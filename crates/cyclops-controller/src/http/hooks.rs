@@ -21,7 +21,7 @@ const TERMINATE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Hooks {
     rules: Rules,
     metrics: Arc<Metrics>,
-    /// For hooks with no `caBundle`. Reading the system's authorities takes long.
+    /// The shared client for hooks with no `caBundle`. Reading the system's CAs is slow.
     shared: OnceLock<Result<Client, Failure>>,
 }
 
@@ -90,7 +90,7 @@ fn authorities(pem: &str) -> Result<Vec<Certificate>, Failure> {
         .ok_or_else(|| refused("its caBundle holds no certificate: write PEM text, not base64"))
 }
 
-/// As much of the body as is shown. The rest is never read.
+/// Reads as much of the body as is shown. The rest is never read.
 async fn beginning(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < LONGEST_REASON

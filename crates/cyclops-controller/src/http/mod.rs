@@ -31,10 +31,10 @@ const LONGEST_LOOK_UP: Duration = Duration::from_secs(30);
 pub struct Rules {
     /// The loopback and link-local ranges that may be called.
     pub allowed: Vec<IpNet>,
-    /// For a whole call, with its redirects and its body.
+    /// The timeout of a whole call, with its redirects and its body.
     pub check_timeout: Duration,
     pub hook_timeout: Duration,
-    /// Those that hooks may call. Empty means all.
+    /// The hosts that hooks may call. Empty means all.
     pub hook_hosts: Vec<String>,
 }
 
@@ -59,7 +59,7 @@ impl Rules {
         Ok(url)
     }
 
-    /// Those of the host's addresses that may be called. If there are none, it fails.
+    /// Resolves the host to the addresses that may be called. Fails if there are none.
     pub(crate) async fn look_up(
         &self,
         host: &str,

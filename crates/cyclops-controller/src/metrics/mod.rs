@@ -33,7 +33,7 @@ pub struct Metrics {
     is_leader: Labelled<Gauge>,
     unreadable: Labelled<Gauge>,
     pub health: Health,
-    /// Once this process leads.
+    /// The cache that metrics are read from. Set once this process leads.
     source: Mutex<Option<(Cache, Needs)>>,
 }
 

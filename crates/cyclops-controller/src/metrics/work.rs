@@ -20,7 +20,7 @@ pub(crate) struct Work {
     steps: Family<Labels, Histogram, fn() -> Histogram>,
     moves: Counter,
     cloud_calls: Labelled<Counter>,
-    /// Those that succeeded, and those that failed.
+    /// Counters of the calls that succeeded, and of those that failed.
     shields_added: [Labelled<Counter>; 2],
     shields_removed: [Labelled<Counter>; 2],
     strays_removed: Counter,
@@ -152,7 +152,7 @@ impl Work {
     }
 }
 
-/// By the names of the provider's methods.
+/// The metric label of a cloud call: the name of the provider's method.
 fn cloud_call(action: &Action) -> Option<&'static str> {
     Some(match action {
         Action::Cluster(_) | Action::Http(_) | Action::Hook(_) => return None,

@@ -63,7 +63,7 @@ struct Shared {
 
 struct Worker {
     shared: Arc<Shared>,
-    /// By pool: why its last step failed.
+    /// Why each pool's last step failed.
     failures: BTreeMap<Option<String>, String>,
 }
 

@@ -25,7 +25,7 @@ use crate::{
 };
 
 impl Shared {
-    /// It fails as a whole over what may pass, since a pool that was left out would lose its turn.
+    /// A transient error fails the whole survey, since a pool left out would lose its turn.
     pub(super) async fn survey(&self, known: &PoolSet) -> Result<Option<View>, super::Error> {
         let Some(mut view) = self.read_objects(known).await.map_err(ApiError)? else {
             return Ok(None);
@@ -91,7 +91,7 @@ impl Shared {
                 .collect()
         };
         let instances = self.context.provider.instances(&of_interest).await?;
-        // It takes a permission of its own, which may be lacking.
+        // Reading launch failures takes a permission of its own, which may be lacking.
         let launch_failure = if group.shortfall() > 0 {
             self.context.provider.launch_failure(name).await.unwrap_or_default()
         } else {

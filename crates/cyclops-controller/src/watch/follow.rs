@@ -78,7 +78,7 @@ pub(super) struct Watch<R> {
     version: Option<String>,
     /// Whether the kind has been listed since the last 404.
     was_served: bool,
-    /// Since a watch last brought news, or ended in good order.
+    /// The failures since a watch last brought news, or ended in good order.
     failures: u32,
 }
 

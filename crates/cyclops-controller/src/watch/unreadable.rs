@@ -18,20 +18,20 @@ use serde_json::value::RawValue;
 
 use crate::{events::Events, metrics::Metrics};
 
-/// Those of one kind.
+/// The unreadable objects of one kind.
 pub(super) struct Unreadable {
     resource: ApiResource,
     events: Events,
     metrics: Arc<Metrics>,
-    /// By UID.
+    /// The unreadable objects, by UID.
     named: BTreeMap<Name, ObjectReference>,
-    /// Those of them that the list under way has yet to show.
+    /// The UIDs in `named` that the list under way has yet to show.
     unlisted: BTreeSet<Name>,
 }
 
 #[derive(Deserialize)]
 struct Identified {
-    /// Its `name`, `namespace` and `uid` are those of a reference.
+    /// The metadata's `name`, `namespace` and `uid` are those of a reference.
     metadata: ObjectReference,
 }
 

@@ -47,7 +47,7 @@ pub struct DisruptionBudget {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
-    /// Of pods for an application, and otherwise of nodes.
+    /// Selects pods for an application's budget, and otherwise nodes.
     selector: LabelSelector,
     /// Disruptions for an application, and otherwise nodes.
     pub(crate) most: i64,

@@ -28,7 +28,7 @@ pub struct Meta {
     pub namespace: Name,
     pub uid: Name,
     pub created: Timestamp,
-    /// For a pod, this is the end of its grace period.
+    /// The deletion timestamp. For a pod, this is the end of its grace period.
     pub deleted: Option<Timestamp>,
     pub labels: Pairs,
     pub annotations: Pairs,

@@ -9,7 +9,7 @@ pub struct Node {
     pub provider_id: Name,
     pub is_ready: bool,
     pub is_cordoned: bool,
-    /// Their keys.
+    /// The keys of the node's taints.
     taints: Vec<String>,
 }
 

@@ -14,7 +14,7 @@ pub struct Pod {
     pub is_ready: bool,
     pub(crate) has_finished: bool,
     pub(crate) has_claims: bool,
-    /// Its containers are restarted whenever they end.
+    /// The pod's containers are restarted whenever they end.
     pub(crate) is_service: bool,
 }
 
@@ -64,7 +64,7 @@ impl Pod {
 #[derive(Clone, Debug)]
 pub struct Deployment {
     pub meta: Meta,
-    /// It has one replica, asks for an overlap, and has a strategy that allows a second pod.
+    /// The Deployment has one replica, asks for an overlap, and its strategy allows a second pod.
     pub(crate) is_owed_overlap: bool,
 }
 

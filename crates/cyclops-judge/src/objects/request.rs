@@ -70,7 +70,7 @@ impl From<CycleNodeStatus> for Cycle {
 }
 
 impl Cycle {
-    /// By name.
+    /// The name of the cycle's request.
     pub(crate) fn request(&self) -> &str {
         self.meta.labels.get("name").unwrap_or_default()
     }
@@ -115,7 +115,7 @@ impl Cycle {
         self.status.step.as_ref().is_some_and(|step| steps.contains(step))
     }
 
-    /// When it last did.
+    /// When the cycle last began this step.
     pub(crate) fn began(&self, step: &Step) -> Option<Timestamp> {
         Some(self.status.timeline.iter().rfind(|record| record.step == *step)?.at.as_ref()?.0)
     }
@@ -128,7 +128,7 @@ impl Cycle {
         self.status.ledger.as_ref()?.pending.as_ref()
     }
 
-    /// Whether it names something that its rollback could not put back.
+    /// Whether the record names something that its rollback could not put back.
     pub(crate) fn has_leftover(&self) -> bool {
         self.status.ledger.as_ref().is_some_and(|ledger| ledger.leftover.is_some())
     }

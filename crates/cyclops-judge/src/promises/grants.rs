@@ -15,16 +15,16 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Grants {
-    /// By UID, each with the time of the last change to its terms.
+    /// The budgets by UID, each with the time of the last change to its terms.
     budgets: BTreeMap<Name, (Arc<DisruptionBudget>, Timestamp)>,
     disruptions: BTreeMap<Name, Arc<Disruption>>,
-    /// By granted disruption: its nodes under each budget, at the grant.
+    /// The nodes of each granted disruption under each budget, as of the grant.
     charges: BTreeMap<Name, BTreeMap<Name, BTreeSet<String>>>,
-    /// By pod: when it got its node.
+    /// When each pod got its node.
     placed: BTreeMap<Name, Timestamp>,
     /// The nodes that have lost a pod to an eviction.
     drained: BTreeSet<Name>,
-    /// By node: when its last grant was given back.
+    /// When each node's last grant was given back.
     released: BTreeMap<String, Timestamp>,
 }
 

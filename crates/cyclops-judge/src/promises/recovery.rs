@@ -9,14 +9,14 @@ use crate::{
     world::World,
 };
 
-/// By the UID of their controller: the workloads that have lost a Ready pod.
+/// The workloads that have lost a Ready pod, by the UID of their controller.
 #[derive(Default)]
 pub(crate) struct Losses(BTreeMap<Name, Loss>);
 
 enum Loss {
-    /// Only to this request's drains, and it had this many Ready pods before the first.
+    /// Pods were lost only to this request's drains. `before` counts the Ready pods until then.
     ToRequest { request: Name, workload: Controller, before: usize },
-    /// To something that no request answers for, or to several requests.
+    /// Pods were lost to something that no request answers for, or to several requests.
     Otherwise,
 }
 

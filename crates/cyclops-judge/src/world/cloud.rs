@@ -24,9 +24,9 @@ pub(crate) struct Instance {
     pub(crate) is_new: bool,
     /// A target that has lost pods to its cycle, which has not been rolled back.
     pub(crate) is_drained: bool,
-    /// Since when its Node has been Ready.
+    /// Since when the instance's Node has been Ready.
     pub(crate) up_since: Option<Timestamp>,
-    /// Since when its Node has not been Ready, or has been gone.
+    /// Since when the instance's Node has not been Ready, or has been gone.
     pub(crate) down_since: Option<Timestamp>,
 }
 
@@ -34,14 +34,14 @@ pub(crate) struct Instance {
 pub(crate) struct Sizes {
     /// The size and the maximum.
     pub(crate) actual: (u32, u32),
-    /// As its owners last set them.
+    /// The sizes as the group's owners last set them.
     pub(crate) owners: (u32, u32),
     owners_set: Option<Timestamp>,
     pub(crate) last_shrunk_by: Option<Actor>,
     /// The owners changed them while a change of ours stood.
     pub(crate) was_raced: bool,
-    /// Its size has been lowered, or a rollback has left something in it. An instance over its size
-    /// may then be nobody's surge.
+    /// The group's size has been lowered, or a rollback has left something in it. An instance over
+    /// the size may then be nobody's surge.
     pub(crate) is_unsettled: bool,
 }
 

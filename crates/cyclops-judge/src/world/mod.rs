@@ -39,7 +39,7 @@ pub(crate) struct World {
     pub(crate) pod_failures: Vec<(Timestamp, Arc<Pod>)>,
     pub(crate) budgets: BTreeMap<Name, Arc<PodBudget>>,
     pub(crate) requests: BTreeMap<Name, Run>,
-    /// By request. A record may outlive its request, and so does this.
+    /// What each request allows. A record may outlive its request, and so does this entry.
     allowed: BTreeMap<Name, Allowed>,
     pub(crate) cycles: BTreeMap<Name, Arc<Cycle>>,
     pub(crate) instances: BTreeMap<String, Instance>,
@@ -47,7 +47,7 @@ pub(crate) struct World {
     pub(crate) grants: Grants,
     pub(crate) policies: Policies,
     pub(crate) losses: Losses,
-    /// By the UID of their object.
+    /// The Warning Events, by the UID of their object.
     warnings: BTreeMap<Name, Vec<Arc<Warning>>>,
     pub(crate) meddled: BTreeSet<Name>,
     /// By request: the bad things that are none of its business.
@@ -126,7 +126,7 @@ impl World {
             .any(|it| it.reason == reason && names.iter().all(|name| has_word(&it.message, name)))
     }
 
-    /// The same, on the record or on its request.
+    /// Whether the record or its request has a Warning with this reason and all of these names.
     pub(crate) fn is_warned_in(&self, cycle: &Cycle, reason: &str, names: &[&str]) -> bool {
         let mut objects = cycle.owner().into_iter().chain([&*cycle.meta.uid]);
         objects.any(|object| self.is_warned(object, reason, names))
@@ -232,7 +232,7 @@ impl World {
         }
         if let Some(sizes) = self.groups.get_mut(cycle.group()) {
             sizes.is_unsettled |= cycle.has_leftover();
-            // If its call is lost, a number that the owners have just set can pass for ours.
+            // If the cycle's call is lost, a size that the owners just set can pass for ours.
             if cycle.pending_change().is_some_and(|it| it.to == i64::from(sizes.owners.0)) {
                 sizes.note_our_change(now);
             }

@@ -17,7 +17,7 @@ pub(crate) struct Run {
     pub(crate) targets: BTreeSet<String>,
     /// The groups that it named then.
     pub(crate) groups: BTreeSet<String>,
-    /// Since when it has named no wait.
+    /// Since when the request has named no wait.
     pub(crate) silent_since: Option<Timestamp>,
 }
 

@@ -83,7 +83,7 @@ impl Endpoint {
         lock(&self.callers).clone()
     }
 
-    /// For counting calls as AWS would.
+    /// Serves full-sized pages, so that calls are counted as AWS would count them.
     pub fn serve_full_pages(&self) {
         self.page_size.store(FULL_PAGE, Ordering::Relaxed);
     }

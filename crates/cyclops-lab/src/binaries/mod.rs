@@ -19,7 +19,7 @@ pub const OLD_ETCD_VERSION: &str = "3.3.15";
 const HELM_VERSION: &str = "3.19.0";
 const HELM_4_VERSION: &str = "4.2.0";
 
-/// As Go and OCI name it.
+/// This machine's architecture, as Go and OCI name it.
 pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// A folder that already holds the programs.

@@ -27,7 +27,7 @@ pub(super) fn version(pod: &Pod) -> Option<&str> {
 
 struct Runner {
     machines: SimulatedMachines,
-    /// It closes when the pod is gone.
+    /// The pod's latest version. The channel closes when the pod is gone.
     latest: watch::Receiver<Pod>,
     sandbox: Option<Sandbox>,
     etcd: Option<Process>,

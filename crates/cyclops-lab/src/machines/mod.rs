@@ -46,7 +46,7 @@ const NODE_COLLECTED_AFTER: Duration = Duration::from_secs(5);
 pub struct PodTimes {
     pub start: Duration,
     pub stop: Duration,
-    /// From a pod's end until its volumes are detached.
+    /// The time from a pod's end until its volumes are detached.
     pub detach: Duration,
 }
 

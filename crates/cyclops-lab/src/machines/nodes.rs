@@ -112,7 +112,7 @@ impl SimulatedMachines {
         .await;
     }
 
-    /// From the cache, since any other list would read every pod from this etcd.
+    /// Lists from the API server's cache, since any other list would read every pod from this etcd.
     pub(super) async fn pods_on(&self, node: &str) -> Vec<Pod> {
         let pods = Api::<Pod>::all(self.client.clone());
         let fields = format!("spec.nodeName={node},{}", crate::tenant::OTHERS);

@@ -32,7 +32,7 @@ mount --rbind "$root/etc" /etc
 mount --rbind "$root/var" /var
 exec "$@""#;
 
-/// In place of busybox's, which would ask a name server.
+/// Replaces busybox's `nslookup`, which would ask a name server.
 const NSLOOKUP: &str = "#!/bin/sh\nexec getent hosts \"$1\"\n";
 
 /// The pods that run real programs, by host name.
@@ -154,8 +154,8 @@ impl Sandbox {
         })
     }
 
-    /// What its image would have in `/usr/local/bin` comes from `programs`, and all else from this
-    /// machine.
+    /// What the container's image would have in `/usr/local/bin` comes from `programs`, and all
+    /// else from this machine.
     pub(super) async fn start(&self, container: &Container, programs: &Path) -> Result<Process> {
         let mut command = Process::command(Path::new("unshare"));
         command.args(["-Urm", "/bin/sh", "-c", ENTER, "sh"]).arg(&self.root);

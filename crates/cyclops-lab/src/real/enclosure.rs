@@ -23,7 +23,7 @@ const VARIABLE: &str = "CYCLOPS_LAB_ENCLOSURE";
 /// Gets a tmpfs of the enclosure's own, for all the lab's files.
 pub(super) const FILES: &str = "/dev/shm";
 
-/// Each with where to get it.
+/// The programs that the host must have, each with where to get it.
 const HOST_PROGRAMS: [(&str, &str); 9] = [
     ("apt-get", "Debian's apt"),
     ("dpkg-deb", "Debian's dpkg"),

@@ -31,7 +31,8 @@ const LEASE_SECONDS: u32 = 12;
 /// A machine that has power. Dropping it kills all that runs on it.
 pub(super) struct Machine {
     process: Process,
-    /// Its end of the bridge. Each boot has another, since the kernel removes the last in its own time.
+    /// The machine's end of the bridge. Each boot has another, since the kernel removes the last in
+    /// its own time.
     link: String,
 }
 
@@ -160,7 +161,7 @@ fn kubelet(instance: &Instance) -> Value {
         "clusterDNS": [BRIDGE],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
-        // Only the enclosure can reach its port.
+        // Only the enclosure can reach the kubelet's port.
         "authentication": { "anonymous": { "enabled": true }, "webhook": { "enabled": false } },
         "authorization": { "mode": "AlwaysAllow" },
         // The memory, the disk and the kernel are the host's, and not the kubelet's to manage.

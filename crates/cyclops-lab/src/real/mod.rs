@@ -46,7 +46,7 @@ use crate::{
 /// The group of one tainted machine, whose kube-proxy leads the lab's own clients to Services.
 pub const GATEWAY: &str = "gateway";
 
-/// On every machine: a folder that they all share, as they would network disks.
+/// A folder that all machines share, as they would network disks.
 const DISKS: &str = "/var/lib/disks";
 
 pub type RealLab = Lab<RealMachines>;
@@ -56,7 +56,7 @@ pub struct RealMachines {
     client: Client,
     programs: Programs,
     folder: PathBuf,
-    /// By the name of the node.
+    /// The machines that are powered on, by node name.
     powered: Arc<Mutex<BTreeMap<String, Machine>>>,
     /// Why a machine could not boot or shut down.
     failure: Arc<Mutex<Option<Error>>>,

@@ -13,10 +13,10 @@ use crate::{
 
 const COREDNS_VERSION: &str = "1.8.4";
 
-/// What Debian 13 has.
+/// The version of etcd that Debian 13 has.
 pub const ETCD_VERSION: &str = "3.5.16";
 
-/// Of Debian 12, with the libraries that a minimal host lacks.
+/// A node's Debian 12 packages, with the libraries that a minimal host lacks.
 const NODE_PACKAGES: &[&str] = &[
     "busybox-static",
     "containerd",

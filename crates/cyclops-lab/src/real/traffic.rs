@@ -21,7 +21,7 @@ pub struct Traffic {
 #[derive(Debug, Default)]
 pub struct Tally {
     pub sent: usize,
-    /// When each was sent, and what went wrong.
+    /// When each failed request was sent, and what went wrong.
     pub failed: Vec<(Timestamp, String)>,
 }
 
@@ -41,7 +41,7 @@ impl Traffic {
         })
         .await?;
         let ((stop, stopped), (done, tally)) = (oneshot::channel(), oneshot::channel());
-        // In a thread of its own, so that the lab's other work does not delay it.
+        // The client runs in a thread of its own, so that the lab's other work does not delay it.
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             done.send(

@@ -1,4 +1,4 @@
-//! From the outcome of an attempt to a pending disruption's next status.
+//! Turns the outcome of an attempt into a pending disruption's next status.
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ pub(super) enum Outcome<'a> {
     Open(Vec<Entry>),
     Refused {
         entries: Vec<Entry>,
-        /// It is no answer to the question, and so is tried again in any case.
+        /// The attempt ended in an error rather than an answer, so it is always retried.
         is_error: bool,
     },
     Agreed {
@@ -79,7 +79,7 @@ fn fault(pass: &Pass<'_>, disruption: &Disruption, nodes: &[&str]) -> Option<Str
     (!is_allowed).then(|| format!("{problem}: {type_:?} is none of {}", settings.types.join(", ")))
 }
 
-/// Of two that are pending, the older goes first.
+/// Of two pending disruptions that overlap, the older goes first.
 fn overlapping<'a>(
     pass: &Pass<'a>,
     disruption: &Disruption,

@@ -9,7 +9,7 @@ use crate::{
     snapshot::{BudgetUsage, Call},
 };
 
-/// For an application that never answered `/prepare`, and may not exist. They take about 13 seconds.
+/// Tries of `/terminate` (about 13 s) if `/prepare` never answered: the application may not exist.
 const TRIES_IF_UNANSWERED: u32 = 9;
 
 pub(super) fn plan(pass: &mut Pass<'_>, disruption: &Disruption) {

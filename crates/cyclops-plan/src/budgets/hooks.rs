@@ -156,7 +156,7 @@ pub(super) fn subject(disruption: &Disruption, usage: BudgetUsage<'_>, kind: Hoo
     Subject::Hook { budget: usage.name().clone(), disruption: disruption.meta.uid.clone(), kind }
 }
 
-/// Unless it is running.
+/// The last call of this hook for the disruption, unless it is still running.
 pub(super) fn last_call<'a>(
     pass: &Pass<'a>,
     disruption: &Disruption,

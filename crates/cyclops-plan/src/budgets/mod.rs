@@ -42,7 +42,7 @@ pub struct Settings {
     pub retry_interval: Duration,
     pub rejects_empty: bool,
     pub rejects_overlapping: bool,
-    /// Those that are accepted. Empty means all.
+    /// The disruption types that are accepted. Empty means all.
     pub types: Vec<String>,
 }
 
@@ -64,7 +64,7 @@ pub(crate) fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> 
     let (turns, granting) = (Turns::of(snapshot), answer::granting(snapshot));
     let effects = Effects::new(snapshot, now);
     let mut pass = Pass { snapshot, now, effects, settings, turns, served: 0, granting };
-    // By when they are due, so that those that retry cannot keep a hook from the others.
+    // Disruptions go by due time, so that those that retry cannot starve the others of a hook.
     for (due, disruption) in snapshot.agenda() {
         if pass.served >= SERVED_AT_ONCE || !pass.effects.set_timer(due).has_fired() {
             break;
@@ -147,7 +147,7 @@ fn write(
     }
 }
 
-/// It goes on the budget, where its owner will find it.
+/// The warning goes on the budget, where its owner will find it.
 fn override_warning(budget: &DisruptionBudget, disruption: &Disruption, what: &str) -> Action {
     let (name, key) = (&disruption.meta.name, keys::OVERRIDE_BUDGETS);
     let message = format!("NodeDisruption {name} {what}, as its annotation {key} asks");

@@ -33,9 +33,9 @@ pub struct Finding {
     /// The request cannot succeed until it is mended.
     pub blocks: bool,
     pub hazard: Hazard,
-    /// Its kind and its name.
+    /// The kind and name of the object that the finding is about.
     pub object: String,
-    /// The first node on which it shows.
+    /// The first node on which the finding shows.
     pub node: Option<String>,
     pub message: String,
     pub remedy: &'static str,

@@ -18,7 +18,7 @@ use crate::{
     text,
 };
 
-/// With a digest, the 253 characters that a name may have.
+/// Leaves room for a digest within the 253 characters that a name may have.
 const LONGEST_STEM: usize = 236;
 /// How long a new disruption is taken to be about to get the room that there is.
 pub(super) const ANSWERED_WITHIN: Duration = Duration::from_secs(2);

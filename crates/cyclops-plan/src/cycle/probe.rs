@@ -13,13 +13,13 @@ use crate::{
     text,
 };
 
-/// For a check that has no wait period. They take about a minute.
+/// The tries of a check that has no wait period. They take about a minute.
 const TRIES: u32 = 16;
 
 pub(super) struct Probe<'a> {
-    /// Where it stands in the spec. Messages name that, since the URL may hold a password.
+    /// The check's path in the spec. Messages name that, since the URL may hold a password.
     field: String,
-    /// With the template in place of the URL.
+    /// The call, with the template in place of the URL.
     call: HttpCall,
     wait_period: &'a GoDuration,
 }
@@ -86,7 +86,7 @@ impl<'a> Probe<'a> {
         })
     }
 
-    /// Its wait period runs from `since`. With none, it gets a few tries.
+    /// The check's wait period runs from `since`. A check without one gets a few tries.
     pub(super) fn run(
         self,
         pass: &mut Pass<'_>,
@@ -113,7 +113,7 @@ impl<'a> Probe<'a> {
             (_, None) => "it has not answered yet",
         };
 
-        // It fails only on an answer, so time that the operator was down for fails no healthy node.
+        // A check fails only on an answer, so the operator's downtime fails no healthy node.
         if ended.is_some() || address.is_none() {
             let has_had_its_tries = ended.is_none_or(|last| last.failures_in_a_row >= TRIES);
             if failure.is_some_and(|failure| failure.kind == FailureKind::Refused)

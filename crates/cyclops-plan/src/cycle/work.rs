@@ -106,7 +106,7 @@ impl<'a> Work<'a> {
         match self.request.filter(|_| !self.is_abandoned()) {
             None => Some((Deleted, "the request, or this record of it, was deleted")),
             Some(it) if it.directives.cancelled => Some((Cancelled, "the request was cancelled")),
-            // Whether it is paused, or its schedule closed, can no longer be told.
+            // An invalid spec cannot tell whether the request is paused or its schedule closed.
             Some(it) if it.validated.is_err() && self.cycle.cordoned_at().is_none() => {
                 Some((SpecChanged, "the request was edited, and is invalid"))
             }

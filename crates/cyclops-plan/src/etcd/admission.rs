@@ -11,10 +11,10 @@ use crate::{
     task::Notice,
 };
 
-/// Each cluster is polled, and may have a snapshot in memory.
+/// The most clusters served in a namespace. Each is polled, and may hold a snapshot in memory.
 const MOST_IN_NAMESPACE: usize = 200;
 
-/// By UID: the oldest clusters of each namespace, and those past its limit.
+/// The UIDs of the oldest clusters of each namespace, and of the clusters past its limit.
 pub fn served_and_surplus(snapshot: &Snapshot) -> (BTreeSet<Name>, BTreeSet<Name>) {
     let mut clusters: Vec<_> = snapshot.etcd_clusters.iter().collect();
     clusters.sort_by_key(|it| (&it.namespace, it.meta.created));

@@ -61,7 +61,7 @@ pub(super) fn recognise(view: &View, report: &mut Report) {
     status.roster.clear();
 }
 
-/// It needs no quorum, since they are no part of the cluster.
+/// Deletes a superseded member's pod. That needs no quorum, since it is no part of the cluster.
 pub(super) fn delete_superseded(view: &View, status: &ClusterStatus) -> Option<Next> {
     let pod =
         status.superseded.iter().filter_map(|name| view.pod(name)).find(|pod| !pod.terminating)?;
@@ -83,7 +83,7 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
             Next::Wait(format!("verifying {}", restore.name))
         }
         Some(restore) => {
-            // Their claims keep the data, and the new member may need their room.
+            // The old pods' claims keep the data, and the new member may need the pods' room.
             let is_old = |name: &str| status.joining.as_deref() != Some(name);
             let mut old = view.pods.iter().filter(|pod| !pod.terminating && is_old(&pod.meta.name));
             if let Some(pod) = old.find(|pod| view.claim(&pod.meta.name).is_some()) {

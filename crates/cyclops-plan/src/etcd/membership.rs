@@ -59,7 +59,7 @@ impl Situation<'_> {
         member.pod.is_some() && self.node_of(member).is_some_and(|node| node.unschedulable)
     }
 
-    /// Whether its data outlives its pod.
+    /// Whether the member's data outlives its pod.
     fn keeps_data(&self, member: &Member<'_>) -> bool {
         if self.blueprint.is_self_hosted() {
             return self.node_of(member).is_some();
@@ -154,7 +154,7 @@ impl Situation<'_> {
 
 /// The steps, each of which is `None` if it is not called for.
 impl Situation<'_> {
-    /// It needs no quorum, and may bring one back.
+    /// Revives a member whose data has survived. That needs no quorum, and may restore one.
     fn revive(&self) -> Option<Next> {
         let is_given_up = |it: &Member<'_>| self.roster.has_healthy_majority() && self.is_dead(it);
         let mut survivors = self.roster.ours().filter(|it| self.keeps_data(it) && !is_given_up(it));
@@ -210,7 +210,7 @@ impl Situation<'_> {
             if self.roster.ours().count() > self.size() && !member.status.learner {
                 return Some(self.remove(member));
             }
-            // It may be down because of the very setting that has now been taken back.
+            // The member may be down because of the very setting that was just reverted.
             self.restart(member).filter(|_| self.is_outdated(member))
         })
     }
@@ -269,7 +269,7 @@ impl Situation<'_> {
         self.roster.members.iter().find(is_boot).filter(|_| takes_over).map(|it| self.remove(it))
     }
 
-    /// For a member whose claim can follow it.
+    /// Moves a member off a cordoned node, if its claim can follow it.
     fn move_off(&self) -> Option<Next> {
         let movers =
             self.roster.ours().filter(|it| self.is_cordoned(it) && !self.needs_successor(it));

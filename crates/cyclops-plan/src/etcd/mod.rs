@@ -35,7 +35,7 @@ use crate::{Snapshot, Timestamp, model::Meta, task::Notice};
 /// What the operator's flags decide.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Those whose clusters are served. Empty means all.
+    /// The namespaces whose clusters are served. Empty means all.
     pub namespaces: Vec<String>,
     /// The repositories that a spec may name. One may end in `*`. Empty means all.
     pub images: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Settings {
     pub allows_host_access: bool,
     /// How long a member that still has its data may be unhealthy before it is replaced.
     pub dead_after: Duration,
-    /// It has a shell, `curl` and `sha256sum`.
+    /// An image that has a shell, `curl` and `sha256sum`.
     pub fetch_image: String,
 }
 
@@ -52,9 +52,9 @@ pub struct Decision {
     pub status: ClusterStatus,
     /// Published once the status is stored.
     pub notices: Vec<Notice>,
-    /// With what to publish once it has been taken.
+    /// The next step, and the notice to publish once it has been taken.
     pub step: Option<(Step, Option<Notice>)>,
-    /// To be run beside the steps, in place of any other that is running.
+    /// The job to run beside the steps, in place of any other that is running.
     pub job: Option<Job>,
 }
 
@@ -63,7 +63,7 @@ pub enum Step {
     Apply(Fixture),
     /// A claim and a pod, in order, unless they exist.
     Create(Box<MemberObjects>),
-    /// It restarts the container, which keeps its volumes.
+    /// Changes the pod's image. That restarts the container, which keeps its volumes.
     Upgrade {
         pod: Meta,
         image: String,
@@ -135,7 +135,7 @@ pub fn is_looked_after(cluster: &crate::model::Etcd, settings: &Settings) -> boo
     refusal(cluster, settings).is_none() && !cluster.object.spec.paused
 }
 
-/// Decides what to do next. `seen` is read for nodes and volumes.
+/// Decides what to do next. `snapshot` is read for nodes and volumes.
 pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
     let (cluster, mut report) = (&view.cluster, Report::new(&view.cluster, now));
     let problem = refusal(cluster, settings);

@@ -20,7 +20,7 @@ pub(super) const CONTAINER: &str = "etcd";
 pub(super) const RESTORE_CONTAINERS: [&str; 3] =
     ["fetch-snapshot", "restore-snapshot", "adopt-snapshot"];
 
-/// On a pod: its own name.
+/// The pod label that holds the pod's own name.
 pub(super) const MEMBER_LABEL: &str = "etcd_node";
 
 /// An object that a cluster keeps for its whole life.

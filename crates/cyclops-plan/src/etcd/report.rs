@@ -106,7 +106,7 @@ impl Report {
         self.show("Upgrading", upgrade);
     }
 
-    /// It is first true once the cluster is as its spec asks, and from then on follows the quorum.
+    /// Available turns true once the cluster matches its spec, and from then on follows the quorum.
     fn availability(&mut self, at: &Situation<'_>, is_settled: bool) {
         let was_available = self.status.is_available();
         let mut conditions = self.status.conditions.iter();
@@ -127,7 +127,7 @@ impl Report {
         }
     }
 
-    /// For a condition that is true or absent.
+    /// Sets or removes a condition that is either true or absent.
     fn show(&mut self, type_: &str, detail: Option<(&str, String)>) {
         match detail {
             Some((reason, message)) => drop(self.set(type_, true, reason, &message)),

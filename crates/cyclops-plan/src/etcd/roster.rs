@@ -14,7 +14,7 @@ pub(super) struct Roster<'a> {
 pub(super) struct Member<'a> {
     pub(super) status: RosterEntry,
     pub(super) id: u64,
-    /// Any other is a boot member, or was added by hand.
+    /// A member that is not ours is a boot member, or was added by hand.
     pub(super) is_ours: bool,
     pub(super) pod: Option<&'a MemberPod>,
     /// Where the member has answered, and what.
@@ -123,7 +123,7 @@ impl<'a> Member<'a> {
         running.or(self.pod.map(|pod| pod.version.as_str())).filter(|it| !it.is_empty())
     }
 
-    /// Its pod has a new image, and the old process still answers.
+    /// Whether the member's pod has a new image while the old process still answers.
     pub(super) fn awaits_restart(&self) -> bool {
         self.pod
             .zip(self.version())

@@ -40,7 +40,7 @@ impl Location {
         }
     }
 
-    /// With no name, that of the folder.
+    /// The object key of a snapshot. An empty name gives the folder's key.
     pub fn key_of(&self, name: &str) -> String {
         let parts = self.store.folder.iter().flat_map(|it| it.split('/')).chain([name]);
         parts.filter(|it| !it.is_empty()).collect::<Vec<_>>().join("/")
@@ -167,7 +167,7 @@ fn take_up_restore(at: &Situation<'_>, report: &mut Report) {
     if let Some(last) = status.restore.as_mut().filter(|it| {
         it.request.as_deref() != request && matches!(it.phase, Phase::Started | Phase::Restoring)
     }) {
-        // Its first member would serve clients as a cluster of its own.
+        // The restore's first member would serve clients as a cluster of its own.
         status.superseded.extend(status.joining.take_if(|_| last.phase == Phase::Restoring));
         fail(last, "it was withdrawn", &mut report.notices);
         return;

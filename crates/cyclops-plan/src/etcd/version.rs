@@ -39,7 +39,7 @@ pub(super) fn target(cluster: &EtcdCluster, oldest: Option<&str>) -> (String, Op
     let wanted = cluster.version();
     let Some(oldest) = oldest else { return (wanted.to_owned(), None) };
     let ((major, minor), to) = (Version::read(oldest).minor, Version::read(wanted).minor);
-    // Before it, a promotion or a removal may be missing from the store that 3.6 reads.
+    // Before 3.5.26, a promotion or a removal may be missing from the store that 3.6 reads.
     if to == (3, 6) && minor == 5 && Version::read(oldest) < Version::read("3.5.26") {
         let problem =
             format!("etcd cannot go from {oldest} to {wanted}: go to 3.5.26 or later first");

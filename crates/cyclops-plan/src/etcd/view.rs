@@ -34,13 +34,13 @@ pub struct View {
     pub cluster: Etcd,
     pub pods: Vec<MemberPod>,
     pub claims: Vec<Claim>,
-    /// Its Services and its PodDisruptionBudget.
+    /// The cluster's Services and its PodDisruptionBudget.
     pub fixtures: Vec<Fixture>,
-    /// Each object that has its name or its labels, and belongs to another, by kind and name.
+    /// The kind and name of each object that has the cluster's name or labels but another owner.
     pub foreign: Vec<(&'static str, String)>,
     /// Why the rest could not be read.
     pub obstacle: Option<String>,
-    /// From each pod that has an address, and from a boot member.
+    /// The answers from each pod that has an address, and from a boot member.
     pub answers: BTreeMap<Endpoint, Result<Answer, String>>,
     /// Why the last step failed, if it did.
     pub failure: Option<String>,
@@ -51,16 +51,16 @@ pub struct View {
 /// Work that takes too long to hold up the members. It is safe to repeat.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
-    /// The snapshot's.
+    /// The snapshot's name.
     pub name: String,
     /// The member to save it from. Without one, it is only verified.
     pub source: Option<Endpoint>,
-    /// It tells one request for a restore from the next.
+    /// Tells one request for a restore from the next.
     pub request: Option<String>,
 }
 
 impl Job {
-    /// Its source may change while it runs.
+    /// Compares jobs without their sources, since a source may change while the job runs.
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.name, &self.request) == (&other.name, &other.request)
     }
@@ -75,7 +75,7 @@ pub struct MemberPod {
     pub ready: bool,
     pub terminating: bool,
     pub finished: bool,
-    /// Its etcd has been started, whatever came of that.
+    /// The pod's etcd has been started, whatever came of that.
     pub has_run: bool,
     pub version: String,
     /// CoreOS's operator wrote none.
@@ -123,7 +123,7 @@ impl View {
         self.pods.iter().find(|pod| *pod.meta.name == *name)
     }
 
-    /// Unless it is on its way out.
+    /// The claim with this name, unless it is being deleted.
     pub(super) fn claim(&self, name: &str) -> Option<&Claim> {
         self.claims.iter().find(|claim| *claim.meta.name == *name && !claim.deleting)
     }

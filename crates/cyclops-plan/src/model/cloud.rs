@@ -14,16 +14,16 @@ pub struct Group {
     /// No longer members, but the group has yet to let go of them.
     pub leaving: BTreeSet<String>,
     pub max_awaiting_replacement: Option<usize>,
-    /// Why it would not launch a usable replacement now.
+    /// Why the group would not launch a usable replacement now.
     pub obstacle: Option<String>,
-    /// It keeps instances in reserve, which are not members.
+    /// The group keeps instances in reserve, which are not members.
     pub has_reserve: bool,
-    /// Its provider cannot take an instance out of it, or put one in.
+    /// The provider can only resize the group, not take an instance out or put one in.
     pub resizes_only: bool,
     pub tags: BTreeMap<String, String>,
 }
 
-/// By provider ID, with the sums that each node's decisions would otherwise work out again.
+/// A group's members by provider ID, with sums that each node's decisions would else recompute.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Members {
     by_id: BTreeMap<String, Member>,
@@ -54,9 +54,9 @@ impl Deref for Members {
 pub struct Member {
     pub state: MemberState,
     pub zone: String,
-    /// How much it counts for in the size.
+    /// How much the member counts for in the group's size.
     pub weight: i64,
-    /// From scale-in.
+    /// The member is protected from scale-in.
     pub is_protected: bool,
 }
 
@@ -81,7 +81,7 @@ pub enum InstanceState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub state: InstanceState,
-    /// By the cloud's clock.
+    /// The launch time, by the cloud's clock.
     pub launched: Option<crate::Timestamp>,
 }
 
@@ -93,7 +93,7 @@ impl InstanceState {
 }
 
 impl Member {
-    /// Whether it counts towards the group's size.
+    /// Whether the member counts towards the group's size.
     pub(crate) fn counts(&self) -> bool {
         matches!(self.state, MemberState::Launching | MemberState::InService)
     }
@@ -108,7 +108,7 @@ impl Group {
         self.members.get(instance).is_some_and(Member::counts)
     }
 
-    /// How much it has yet to launch. Below zero, it may be about to terminate something.
+    /// How much the group has yet to launch. Below zero, it may be about to terminate something.
     pub fn shortfall(&self) -> i64 {
         self.size - self.members.units
     }

@@ -77,7 +77,7 @@ impl Cycle {
         slots.max().unwrap_or(Slot::None)
     }
 
-    /// Whether its replacement has been asked for, and its own turn has not come.
+    /// Whether the node's replacement has been asked for, and its own turn has not come.
     pub(crate) fn awaits_cordon(&self) -> bool {
         let Meaning { course, spare, .. } = self.meaning();
         course == Course::Reversible && matches!(spare, Spare::Booting | Spare::Proven)
@@ -87,17 +87,17 @@ impl Cycle {
         self.is_at(&Step::Asking)
     }
 
-    /// Whether its way begins with the cordon of `waitBeforeSurge`.
+    /// Whether the cycle begins with the cordon of `waitBeforeSurge`.
     pub(crate) fn waits_first(&self) -> bool {
         self.spec.cycle_settings.wait_before_surge && !self.status.inherited
     }
 
-    /// Whether it takes up a slot in its request's window.
+    /// Whether the node takes up a slot in its request's window.
     pub fn is_in_flight(&self) -> bool {
         !self.has_ended() && self.state() != State::Recovering
     }
 
-    /// Whether its outcome is known. If it is stranded, there is still work to do.
+    /// Whether the cycle's outcome is known. A stranded cycle still has work to do.
     pub fn has_ended(&self) -> bool {
         self.status.phase.is_terminal()
     }
@@ -114,7 +114,7 @@ impl Cycle {
         &self.status.current_node.node_group_name
     }
 
-    /// Whether it is at one of the steps of a rollback.
+    /// Whether the cycle is at one of the steps of a rollback.
     pub fn is_undoing(&self) -> bool {
         self.meaning().course == Course::Undoing
     }
@@ -182,7 +182,7 @@ impl Cycle {
         refused.find(|change| change.kind == *kind)?.refusal.as_deref()
     }
 
-    /// What its rollback could not put back.
+    /// What the cycle's rollback could not put back.
     pub fn leftover(&self) -> Option<&str> {
         self.status.ledger.as_ref()?.leftover.as_deref().filter(|_| !self.is_done())
     }
@@ -194,12 +194,12 @@ impl Cycle {
             && self.status.replacements.iter().all(|replacement| !replacement.withdrawn)
     }
 
-    /// When it last began this step.
+    /// When the cycle last began this step.
     pub fn began(&self, step: &Step) -> Option<Timestamp> {
         Some(self.status.timeline.iter().rfind(|record| record.step == *step)?.at.as_ref()?.0)
     }
 
-    /// When it last entered the step that stands for this state.
+    /// When the cycle last entered the step that stands for this state.
     pub(crate) fn entered(&self, state: State) -> Option<Timestamp> {
         self.began(&state.step()?)
     }

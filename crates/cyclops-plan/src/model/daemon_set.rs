@@ -4,14 +4,14 @@ use k8s_openapi::api::apps::v1 as apps;
 
 use super::{Index, Listing, Meta, Name, Record, name};
 
-/// On a DaemonSet's pods and on its revisions.
+/// The label on a DaemonSet's pods and on its revisions.
 pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub meta: Meta,
     pub namespace: Name,
-    /// Its pods are renewed only when they are deleted, or their nodes replaced.
+    /// The DaemonSet's pods are renewed only when they are deleted, or their nodes replaced.
     pub updates_on_delete: bool,
 }
 

@@ -5,17 +5,17 @@ use k8s_openapi::{api::apps::v1 as apps, apimachinery::pkg::util::intstr::IntOrS
 
 use super::{Meta, Name, Record, annotation};
 
-/// Only those that ask for an overlap are kept.
+/// Only the Deployments that ask for an overlap are kept.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Deployment {
     pub meta: Meta,
     /// `namespace/name`.
     pub key: Name,
-    /// It has one replica, and wants a second one Ready before that is evicted.
+    /// The Deployment has one replica, and wants a second one Ready before that is evicted.
     pub wants_overlap: bool,
-    /// Its strategy never runs a spare pod.
+    /// The Deployment's strategy never runs a spare pod.
     pub forbids_overlap: bool,
-    /// Its `minReadySeconds`.
+    /// The Deployment's `minReadySeconds`.
     pub min_ready: Duration,
 }
 

@@ -20,7 +20,7 @@ use crate::Timestamp;
 #[derive(Clone, Debug)]
 pub struct Disruption {
     pub meta: Meta,
-    /// All but its managed fields, since a v1 hook is sent the whole object.
+    /// All the metadata but `managedFields`, since a v1 hook is sent the whole object.
     pub metadata: ObjectMeta,
     pub spec: NodeDisruptionSpec,
     /// `None` selects no node. An error is whatever is wrong with the spec.
@@ -49,7 +49,7 @@ impl Disruption {
         Some(state.as_str()).filter(|state| !state.is_empty())
     }
 
-    /// When it was deleted, if it has been.
+    /// When the disruption was deleted, if it has been.
     pub fn deleted(&self) -> Option<Timestamp> {
         self.metadata.deletion_timestamp.as_ref().map(|time| time.0)
     }
@@ -71,7 +71,7 @@ impl Disruption {
         &self.status.disrupted_disruption_budgets
     }
 
-    /// Those that its entries name.
+    /// The budgets that the disruption's entries name.
     pub fn budgets(&self) -> impl Iterator<Item = Name> {
         self.entries().iter().filter_map(budget_of)
     }

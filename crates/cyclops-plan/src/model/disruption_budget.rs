@@ -24,16 +24,16 @@ use crate::text;
 pub struct DisruptionBudget {
     /// The name of an application's budget is `namespace/name`.
     pub meta: Meta,
-    /// Empty for a budget of nodes.
+    /// The namespace is empty for a budget of nodes.
     pub namespace: Name,
     pub terms: Terms,
     /// The digest of its stored status, which may list thousands of nodes.
     pub reported: Option<StatusDigest>,
-    /// Where its pods look it up.
+    /// The index key under which pods look the budget up.
     anchor: Name,
 }
 
-/// What its spec says. A selector that is `None` matches nothing.
+/// What a budget's spec says. A selector that is `None` matches nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Terms {
     pub ceiling: Ceiling,
@@ -49,7 +49,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// For an application's budget that cannot be counted. It refuses for all that it could mean.
+    /// The terms of an application's budget that cannot be counted: it refuses all it could select.
     pub(crate) fn closed(cause: String) -> Self {
         let all = Some(Selector::default());
         Self { pods: all.clone(), claims: all, malformed: Some(cause), ..Self::default() }

@@ -14,12 +14,12 @@ pub struct Etcd {
     pub meta: Meta,
     pub namespace: Name,
     pub object: EtcdCluster,
-    /// Why its spec cannot be read.
+    /// Why the cluster's spec cannot be read.
     pub malformed: Option<String>,
 }
 
 impl Etcd {
-    /// Unless it is absent or blank.
+    /// The annotation's trimmed value, unless it is absent or blank.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         super::annotation(&self.object.metadata, key).map(str::trim).filter(|it| !it.is_empty())
     }

@@ -81,7 +81,7 @@ fn split(pair: &str) -> Option<(&str, &str)> {
 /// The namespace, with a label that all of the selector's matches have, if there is one.
 pub(super) fn anchor(namespace: &str, selector: Option<&Selector>) -> Name {
     let required = selector.and_then(|selector| selector.to_label_selector()?.match_labels);
-    // Any would do. A long value is likelier to be a name than a word such as "server".
+    // Any required label would do. A long value is likelier to be a name than a word like "server".
     let label = required.into_iter().flatten().max_by_key(|(_, value)| value.len());
     let pair = label.map(|(key, value)| format!("{key}={value}")).unwrap_or_default();
     format!("{namespace} {pair}").into()

@@ -4,13 +4,13 @@ use super::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Index {
-    /// By the name of the node that the object is on.
+    /// Indexes by the name of the node that the object is on.
     Node,
-    /// By the UID of its controller, or by the request that has made or marked it.
+    /// Indexes by the UID of the object's controller, or by the request that made or marked it.
     Owner,
-    /// By provider ID.
+    /// Indexes by provider ID.
     Instance,
-    /// By the label through which pods look a budget up.
+    /// Indexes by the label through which pods look a budget up.
     Anchor,
     Namespace,
 }

@@ -18,7 +18,7 @@ pub struct Marks {
     /// The label that says that the node is being emptied.
     pub leaving: bool,
     pub cordon: bool,
-    /// From load balancers.
+    /// The node is excluded from load balancers.
     pub exclusion: bool,
     /// Against the cluster autoscaler.
     pub shield: bool,

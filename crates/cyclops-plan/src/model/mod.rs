@@ -65,7 +65,7 @@ pub struct Meta {
     pub uid: Name,
     /// The resource version. Those of one kind are ordered.
     pub version: u64,
-    /// By the API server's clock, in whole seconds.
+    /// The creation time by the API server's clock, in whole seconds.
     pub created: Timestamp,
     /// Why the record has only a part of the object. Nothing is written to such an object.
     pub unreadable: Option<Name>,
@@ -105,7 +105,7 @@ pub trait Record {
         [None, None]
     }
 
-    /// Why it cannot be read whole, or what it holds that only a later version knows.
+    /// Why the object cannot be read whole, or what it holds that only a later version knows.
     fn problem(&self) -> Option<String> {
         self.meta().unreadable.as_ref().map(Name::to_string)
     }

@@ -21,32 +21,32 @@ pub struct Node {
     /// Empty until the cloud's controller has set it.
     pub provider_id: Name,
     pub labels: Labels,
-    /// From its label. Empty if it has none.
+    /// The value of the node's zone label. Empty if it has none.
     pub zone: Name,
     pub private_ip: Option<String>,
     pub ready: bool,
     pub unschedulable: bool,
     pub deleting: bool,
     pub finalizers: Vec<String>,
-    /// Those that keep pods away.
+    /// The taints that keep pods away.
     pub taints: Vec<Taint>,
-    /// All of them, since a patch replaces the whole list.
+    /// All the node's taints, since a patch replaces the whole list.
     pub stored_taints: Box<[core::Taint]>,
-    /// Such as GPUs, where it has any to allocate.
+    /// The extended resources, such as GPUs, of which the node has any to allocate.
     pub extended_resources: Vec<String>,
-    /// By us or anyone else.
+    /// The node is shielded from the autoscaler's scale-down, by us or anyone else.
     pub scale_down_disabled: bool,
-    /// From load balancers, by us or anyone else.
+    /// The node is excluded from load balancers, by us or anyone else.
     pub is_excluded: bool,
     pub allocatable: Resources,
     pub marks: Marks,
     /// The annotations that repeat the token of its gate.
     pub hooks_answered: Box<[String]>,
-    /// Since when it has not been Ready.
+    /// Since when the node has not been Ready.
     pub unready_since: Option<Timestamp>,
-    /// What its pool has set on it, as JSON.
+    /// What the node's pool has set on it, as JSON.
     pub pool_marks: Option<Box<str>>,
-    /// When its pool shrinks.
+    /// The node goes first when its pool shrinks.
     pub goes_first: bool,
     pub skips_repair: bool,
 }
@@ -73,7 +73,7 @@ impl Node {
         self.finalizers.iter().any(|finalizer| finalizer == keys::FINALIZER)
     }
 
-    /// Whether its instance may have been left outside its group, by a request that is no more.
+    /// Whether the node's instance may have been left outside its group by a request that is gone.
     pub(crate) fn is_orphan(&self) -> bool {
         self.marks.owner.is_none() && self.marks.group.is_some()
     }

@@ -15,9 +15,9 @@ pub struct NodeGroup {
     pub meta: Meta,
     pub groups: Vec<String>,
     pub wants_shields: bool,
-    /// With only its name and spec. The spec is empty if it could not be read.
+    /// The object with only its name and spec. The spec is empty if it could not be read.
     pub object: api::NodeGroup,
-    /// Or whatever is wrong with the spec.
+    /// The node selector, or whatever is wrong with the spec.
     pub selector: Result<Selector, String>,
     pub status: NodeGroupStatus,
 }

@@ -17,18 +17,18 @@ pub struct Pdb {
     pub namespace: Name,
     /// `None` selects no pod.
     pub selector: Option<Selector>,
-    /// Where its pods look it up.
+    /// The index key under which pods look the PDB up.
     pub anchor: Name,
     pub disruptions_allowed: i32,
     pub healthy: i32,
     pub needed_healthy: i32,
     pub expected: i32,
-    /// Its owner moves each pod off a cordoned node.
+    /// The PDB's owner moves each pod off a cordoned node.
     pub resolves_itself: bool,
 }
 
 impl Pdb {
-    /// One that allows nothing yet.
+    /// A PDB that allows nothing yet.
     pub fn new(meta: Meta, namespace: Name, selector: Option<Selector>) -> Self {
         let anchor = labels::anchor(&namespace, selector.as_ref());
         Self { meta, namespace, selector, anchor, ..Self::default() }

@@ -42,30 +42,30 @@ pub struct PodTraits {
     pub phase: PodPhase,
     pub residence: Residence,
     pub ready: bool,
-    /// Once it is being deleted: the end of its grace period.
+    /// The end of the pod's grace period, once it is being deleted.
     pub deletion_deadline: Option<Timestamp>,
-    /// It asks the Wait method to wait for it.
+    /// The pod asks the Wait method to wait for it.
     pub protected: bool,
     pub critical: bool,
     pub drain_order: i32,
-    /// Since when its Ready condition has been false.
+    /// Since when the pod's Ready condition has been false.
     pub unready_since: Option<Timestamp>,
     pub removal: Removal,
-    /// The first of its finalizers.
+    /// The first of the pod's finalizers.
     pub finalizer: Option<Name>,
-    /// The keys of its claims.
+    /// The keys of the pod's claims.
     pub claims: Box<[Name]>,
     pub requests: Resources,
-    /// It has a required anti-affinity, which is taken to be against its own kind on one node.
+    /// The pod has a required anti-affinity, taken to be against its own kind on one node.
     pub shuns_siblings: bool,
-    /// It keeps files on its node, by a hostPath volume that it can write to.
+    /// The pod keeps files on its node, by a hostPath volume that it can write to.
     pub writes_to_host: bool,
     pub release: Option<Box<Release>>,
     pub has_empty_dir: bool,
     pub has_pre_stop: bool,
-    /// Its containers are not restarted once they have done their work.
+    /// The pod's containers are not restarted once they have done their work.
     pub runs_to_completion: bool,
-    /// But for those that run out.
+    /// The pod's tolerations, except those that expire.
     pub tolerations: Box<[core::Toleration]>,
 }
 
@@ -101,7 +101,7 @@ pub struct Owner {
     pub uid: Name,
     pub kind: String,
     pub name: String,
-    /// It is not of the API group `apps`, so we do not know how many pods it wants.
+    /// The owner is not of the API group `apps`, so we do not know how many pods it wants.
     pub is_custom: bool,
 }
 
@@ -128,7 +128,7 @@ impl Pod {
         self.ready && !self.is_terminating()
     }
 
-    /// For good, and not only for some seconds.
+    /// Whether the pod tolerates the taint for good, and not only for some seconds.
     pub(crate) fn tolerates(&self, taint: &core::Taint) -> bool {
         self.tolerations.iter().any(|it| {
             let text = |part: &Option<String>| part.clone().unwrap_or_default();
@@ -143,12 +143,12 @@ impl Pod {
         self.residence == Residence::Movable && self.phase != PodPhase::Finished
     }
 
-    /// Whether its instance may not be terminated yet.
+    /// Whether the pod still keeps its node's instance from being terminated.
     pub fn holds_node(&self, reachable: bool, now: Timestamp) -> bool {
         now < self.holds_node_until(reachable)
     }
 
-    /// When its instance may be terminated, if the pod does not change before then.
+    /// When the node's instance may be terminated, if the pod does not change before then.
     pub(crate) fn holds_node_until(&self, reachable: bool) -> Timestamp {
         match (self.phase, self.deletion_deadline) {
             _ if self.residence != Residence::Movable => Timestamp::MIN,

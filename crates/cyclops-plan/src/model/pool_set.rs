@@ -16,7 +16,7 @@ pub struct PoolSet {
     pub generation: Option<i64>,
     pub spec: MachinePoolSetSpec,
     pub status: MachinePoolSetStatus,
-    /// Why its spec cannot be read.
+    /// Why the set's spec cannot be read.
     pub malformed: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! From one object's JSON to its record.
+//! Decodes one object's JSON into its record.
 //!
 //! The API server stores things that our types cannot hold, such as the year 9999 or fields that
 //! nest 150 deep. So a list is never decoded as a whole, and such an object keeps its identity.
@@ -81,7 +81,7 @@ pub fn read<K: DeserializeOwned, R: From<K>>(json: &str) -> serde_json::Result<R
     object.map(R::from)
 }
 
-/// The same for a custom resource, whose `spec` and `status` the record decodes for itself.
+/// Reads a custom resource, whose `spec` and `status` the record decodes for itself.
 pub fn read_custom<R: From<DynamicObject>>(json: &str) -> serde_json::Result<R> {
     read::<Custom, Custom>(json).map(|Custom(object)| object.into())
 }
@@ -136,8 +136,8 @@ pub(super) fn part<T: DeserializeOwned + Default>(
     decode(object, field, |_| {})
 }
 
-/// The same, but a field that this version does not know is an error. The API server prunes what
-/// our definitions lack, so such a field comes from a later version's.
+/// Decodes a part of an object, and fails on a field that this version does not know. The API
+/// server prunes what our CRDs lack, so such a field comes from a later version's.
 pub(super) fn known_part<T: DeserializeOwned + Default>(
     object: &DynamicObject,
     field: &str,

@@ -12,7 +12,7 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// What a pod that we have taken out of its ReplicaSet says of that. It then has no owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Release {
-    /// By UID.
+    /// The UID of the ReplicaSet that the pod was taken out of.
     pub replica_set: Name,
     pub hash: Name,
     /// The `namespace/name` of the request.
@@ -24,11 +24,11 @@ pub struct Release {
 /// What selects the pod of an overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
-    /// Its ReplicaSet and its Services.
+    /// The pod's ReplicaSet and its Services select it.
     Owned,
-    /// Only its Services.
+    /// Only the pod's Services select it.
     Released,
-    /// Nothing: it has no labels.
+    /// Nothing selects the pod: it has no labels.
     Withdrawn,
 }
 

@@ -29,14 +29,14 @@ pub struct Request {
     pub meta: Meta,
     pub deleting: bool,
     pub finalizers: Vec<String>,
-    /// Or what is wrong with it.
+    /// The validated spec, or what is wrong with the spec.
     pub validated: Result<Arc<ValidatedSpec>, String>,
     /// The cloud groups that it names, even if it is invalid otherwise.
     pub groups: Vec<String>,
     pub cluster_name: Option<String>,
     pub status: CycleNodeRequestStatus,
     pub remembered: Option<Remembered>,
-    /// Some tool would create it anew if it were deleted.
+    /// Some tool would create the request anew if it were deleted.
     pub is_managed: bool,
     pub directives: Directives,
 }
@@ -85,7 +85,7 @@ pub struct ValidatedSpec {
     pub selector: Selector,
     pub groups: Vec<String>,
     pub names: BTreeSet<String>,
-    /// Of all that decides which nodes are targets.
+    /// A digest of everything that decides which nodes are targets.
     pub digest: String,
 }
 
@@ -118,7 +118,7 @@ impl Request {
         self.status.phase.is_terminal()
     }
 
-    /// As they are now, which may not be as its nodes in flight have them.
+    /// The request's current settings. Its nodes in flight may have started with others.
     pub fn settings(&self) -> Option<&CycleSettings> {
         Some(&self.validated.as_ref().ok()?.spec.cycle_settings)
     }
@@ -150,7 +150,7 @@ impl Request {
         self.directives.skipped.iter().any(|skipped| skipped == node)
     }
 
-    /// Its scope, from the moment that it may touch nodes.
+    /// The request's scope, from the moment that it may touch nodes.
     pub fn admitted_scope(&self) -> Option<&Scope> {
         let is_waiting = matches!(self.status.phase, Phase::New | Phase::Pending);
         self.status.scope.as_ref().filter(|_| !is_waiting)
@@ -169,7 +169,7 @@ impl Request {
         self.is_as_go_left_it() || self.hand_over().is_some()
     }
 
-    /// Whether it failed, and a request for the same groups has succeeded since.
+    /// Whether this request failed, and `other` has since succeeded for the same groups.
     pub(crate) fn is_made_good_by(&self, other: &Self) -> bool {
         self.status.phase == Phase::Failed
             && other.status.phase == Phase::Successful
@@ -177,12 +177,12 @@ impl Request {
             && other.meta.created >= self.meta.created
     }
 
-    /// Whether it has been admitted, and has not ended.
+    /// Whether the request has been admitted, and has not ended.
     pub(crate) fn is_running(&self) -> bool {
         self.admitted_scope().is_some() && !self.has_ended()
     }
 
-    /// Whether it works on this group, or waits to.
+    /// Whether the request works on this group, or waits to.
     pub(crate) fn wants_group(&self, group: &str) -> bool {
         let groups = match &self.status.scope {
             Some(scope) => &scope.groups,

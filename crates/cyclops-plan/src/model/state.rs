@@ -41,7 +41,7 @@ pub enum State {
     Unknown,
 }
 
-/// One row of the table.
+/// What a state implies: one row of the table of states.
 pub(crate) struct Meaning {
     pub(crate) course: Course,
     pub(crate) spare: Spare,
@@ -167,7 +167,7 @@ pub(crate) enum Marking {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Grant {
     None,
-    /// Only if `waitBeforeSurge` began with one.
+    /// The node has a NodeDisruption only if `waitBeforeSurge` began with one.
     IfWaited,
     Held,
 }

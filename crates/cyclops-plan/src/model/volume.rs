@@ -23,9 +23,9 @@ pub struct Claim {
     pub volume: Option<Name>,
     pub binding: Binding,
     pub deleting: bool,
-    /// Its owner has said that its data may go with a node.
+    /// The claim's owner has said that its data may go with a node.
     pub may_be_lost: bool,
-    /// It belongs to one pod, and ends with it anyway.
+    /// The claim belongs to one pod, and ends with it anyway.
     pub is_ephemeral: bool,
     /// Pods on several nodes may use it at once.
     pub is_shared: bool,

@@ -18,7 +18,7 @@ use crate::{
 /// How the members of a NodeGroup's cloud groups compare with what those would launch now.
 #[derive(Clone, Debug, Default)]
 pub struct Drift {
-    /// By provider ID.
+    /// How each outdated instance differs, by provider ID.
     pub outdated: BTreeMap<String, Difference>,
     pub doubts: Vec<String>,
 }
@@ -39,7 +39,7 @@ pub(super) struct Finding<'a> {
 #[derive(Default)]
 pub(super) struct Findings<'a> {
     pub(super) nodes: usize,
-    /// By node, and for each node first those that are acted on.
+    /// The findings, sorted by node. A node's findings that are acted on come first.
     pub(super) outdated: Vec<Finding<'a>>,
     pub(super) doubts: Vec<String>,
     is_cloud_unread: bool,
@@ -106,7 +106,7 @@ impl<'a> Findings<'a> {
         self.outdated.chunk_by(|a, b| a.node.meta.uid == b.node.meta.uid).filter_map(<[_]>::first)
     }
 
-    /// All that are acted on.
+    /// The findings that are acted on.
     pub(super) fn due(&self) -> impl Iterator<Item = &Finding<'a>> {
         self.outdated.iter().filter(|finding| !finding.difference.needs_opt_in)
     }

@@ -31,7 +31,7 @@ pub(super) fn requests_of<'a>(
 }
 
 impl Hold {
-    /// All but that of priority, which depends on the other groups.
+    /// The hold on a group, if any. A priority hold depends on the other groups, so is left out.
     pub(super) fn of(
         snapshot: &Snapshot,
         group: &NodeGroup,

@@ -28,7 +28,7 @@ pub struct Settings {
     pub report_only: bool,
 }
 
-/// By NodeGroup: what the cloud said, or why it did not.
+/// The drift that the cloud reported for each NodeGroup, or why it reported none.
 pub type Drifts = BTreeMap<Name, Result<Drift, String>>;
 
 /// What is to be written for one NodeGroup.
@@ -37,10 +37,10 @@ pub struct Survey {
     pub group: Meta,
     pub stored: NodeGroupStatus,
     pub status: NodeGroupStatus,
-    /// With the record of it that must be in the status before it is made.
+    /// The request to create, and the record of it that must be in the status first.
     pub request: Option<(CycleNodeRequest, ObserverRequest)>,
     pub reasons: Vec<OutdatedReason>,
-    /// It has a running request, or too many that failed.
+    /// The NodeGroup has a running request, or too many that failed.
     pub is_locked: bool,
 }
 

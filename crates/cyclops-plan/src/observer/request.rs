@@ -7,10 +7,10 @@ use cyclops_api::atlassian::v1::{CycleNodeRequest, ObserverRequest, keys};
 use super::{NODES_SHOWN, Settings, findings::Findings, hold::requests_of};
 use crate::{Snapshot, Timestamp, model::NodeGroup, text, time::TimeExt};
 
-/// It keeps the request small. The rest are left to the next one.
+/// Keeps a request small. The remaining nodes are left to the next request.
 const MOST_NODES: usize = 2000;
 const MOST_GOALS: usize = 50;
-/// With `observer-` and a suffix, the 63 characters that a request's name may have.
+/// Leaves room for `observer-` and a suffix within the 63 characters of a request's name.
 const LONGEST_GROUP_NAME: usize = 48;
 
 pub(super) fn for_outdated(
@@ -26,7 +26,7 @@ pub(super) fn for_outdated(
     let rest = due.len().checked_sub(NODES_SHOWN).filter(|rest| *rest > 0);
     let reason: Vec<_> = lines.chain(rest.map(|rest| format!("and {rest} more"))).collect();
 
-    // The same until the request is seen, so that a repeat or a second observer cannot make another.
+    // The name is stable until the request is seen, so a retry or a second observer makes no other.
     let earlier: String = requests_of(snapshot, group).map(|request| &*request.meta.uid).collect();
     let suffix = text::digest(&format!("{}{earlier}", group.meta.uid));
     let stem: String = group.meta.name.replace('.', "-").chars().take(LONGEST_GROUP_NAME).collect();

@@ -65,7 +65,7 @@ impl Cluster {
         self.observe(Observation::Node(Watched(object::<core::Node>(name, created, node).into())))
     }
 
-    /// With the one node `<name>-1`, which lacks `v1`.
+    /// Adds a group with the one node `<name>-1`, which lacks `v1`.
     fn outdated(&mut self, name: &str, spec: Value) -> &mut Self {
         self.group(name, spec, &Value::Null).node(
             name,

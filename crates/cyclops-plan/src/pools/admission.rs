@@ -23,7 +23,7 @@ fn group_of(pool: &RKEMachinePool) -> Option<&str> {
     reference.name.as_deref().filter(|_| reference.kind.as_deref() == Some(GROUP_KIND))
 }
 
-/// Its own group, and then those that it is moving out of.
+/// The pool's own group, and then the groups that it is moving out of.
 pub(super) fn groups_of(set: &PoolSet, pool: &RKEMachinePool) -> Vec<String> {
     let (status, own) = (stored(set, pool), group_of(pool));
     let former =
@@ -74,7 +74,7 @@ pub fn credentials_for<'a>(
     secret_of(set, pool).ok().filter(|_| text::is_listed(group, &settings.groups))?
 }
 
-/// Returns its groups.
+/// Checks that the pool may be served, and returns its groups.
 pub(super) fn admit(
     set: &PoolSet,
     pool: &RKEMachinePool,
@@ -99,7 +99,7 @@ pub(super) fn admit(
     Ok(groups)
 }
 
-/// Those of the pools that are served.
+/// The groups of the pools that are served.
 pub fn groups_to_read(set: &PoolSet, snapshot: &Snapshot, settings: &Settings) -> Vec<String> {
     let pools = set.spec.rke_config.machine_pools.iter();
     pools.filter_map(|pool| admit(set, pool, snapshot, settings).ok()).flatten().collect()
@@ -123,7 +123,7 @@ pub fn infrastructure<'a>(
     Ok((version.ok_or("its apiVersion or its name is invalid")?.with_kind(kind), name))
 }
 
-/// Whether it may become a part of a URL.
+/// Whether the text is a name that may become a part of a URL.
 pub fn is_name(text: &str) -> bool {
     cyclops_api::names::check_dns_subdomain(text).is_ok()
 }

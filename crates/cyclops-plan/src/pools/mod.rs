@@ -42,27 +42,27 @@ pub struct Settings {
 #[derive(Debug, Default)]
 pub struct View {
     pub set: PoolSet,
-    /// Those that it has made. They are read before the groups.
+    /// The requests that the set has made. They are read before the groups.
     pub requests: Vec<Request>,
     /// An error is one that will not pass by itself.
     pub groups: BTreeMap<String, Result<CloudGroup, String>>,
     /// Why `infrastructureRef` holds rollouts back, if it does.
     pub infrastructure: Option<String>,
     pub etcd: Option<Etcd>,
-    /// By pool: why one of its last steps failed. The set's own have no name.
+    /// Why one of each pool's last steps failed. The set's own failures have no name.
     pub failures: BTreeMap<Option<String>, String>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct CloudGroup {
     pub group: Group,
-    /// By member: what would be launched in its place.
+    /// What would be launched in place of each outdated member.
     pub outdated: BTreeMap<String, String>,
     /// What could not be compared.
     pub doubts: Vec<String>,
-    /// For the members that are outdated, or have no Node.
+    /// The launch times of the members that are outdated, or have no Node.
     pub launched: BTreeMap<String, Timestamp>,
-    /// Why it is short, if the cloud says.
+    /// Why the group is short, if the cloud says.
     pub launch_failure: Option<String>,
 }
 
@@ -71,14 +71,14 @@ pub struct Decision {
     /// Stored before any step is taken.
     pub status: MachinePoolSetStatus,
     pub notices: Vec<Notice>,
-    /// Each with the name of its pool.
+    /// The steps to take, each with the name of its pool.
     pub steps: Vec<(Option<String>, Step)>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Step {
     NodePatch(NodePatch),
-    /// It never takes a member away.
+    /// A resize never takes a member away.
     Resize {
         group: String,
         size: u32,
@@ -89,7 +89,7 @@ pub enum Step {
         tags: BTreeMap<String, Option<String>>,
     },
     Submit(Box<CycleNodeRequest>),
-    /// If it is running, that rolls it back.
+    /// Deleting a running request rolls it back.
     DeleteRequest(Meta),
     /// `None` removes the annotation.
     AnnotateEtcd {
@@ -121,7 +121,7 @@ fn is_frozen(snapshot: &Snapshot, request: &str) -> bool {
         || snapshot.open_cycles().any(|cycle| cycle.request == request && cycle.problem().is_some())
 }
 
-/// Decides what to do next. `seen` is read for nodes, pods, and others' requests and sets.
+/// Decides what to do next. `snapshot` is read for nodes, pods, and others' requests and sets.
 pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Decision {
     let set = &view.set;
     let mut decision = Decision { status: set.status.clone(), ..Decision::default() };

@@ -20,7 +20,7 @@ use crate::{
 const NO_EXECUTE: &str = "NoExecute";
 const NO_SCHEDULE: &str = "NoSchedule";
 
-/// For the scheduler to see a taint, and for us to see the pods that it had placed before.
+/// The time for the scheduler to see a taint, and for us to see the pods that it placed before.
 const FENCE_HOLDS_AFTER: Duration = Duration::from_secs(3);
 
 /// The others come in the next pass, so that a large pool holds up no other.
@@ -35,7 +35,7 @@ pub struct NodePatch {
     pub node: Meta,
     /// `None` removes the label.
     pub labels: BTreeMap<String, Option<String>>,
-    /// All of them.
+    /// All the node's taints, since a patch replaces the whole list.
     pub taints: Vec<Taint>,
     pub marks: String,
 }
@@ -54,7 +54,7 @@ impl NodePatch {
 #[serde(default)]
 struct Marks {
     labels: BTreeSet<String>,
-    /// As `key:effect`.
+    /// The taints, as `key:effect`.
     taints: BTreeSet<String>,
 }
 

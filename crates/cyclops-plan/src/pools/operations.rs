@@ -20,11 +20,11 @@ use crate::{
 
 pub(super) const SERVICES: [&str; 3] = ["etcd", "kube-proxy", "kubelet"];
 
-/// Those of RKE2.
+/// The default snapshot schedule and retention are RKE2's.
 const DEFAULT_SCHEDULE: &str = "0 */12 * * *";
 const DEFAULT_RETENTION: u32 = 5;
 
-/// The types of their conditions.
+/// The types of the operations' conditions.
 const SNAPSHOT: &str = "EtcdSnapshotCreate";
 const RESTORE: &str = "EtcdSnapshotRestore";
 const ROTATION: &str = "RotateCertificates";
@@ -273,7 +273,7 @@ impl<'a> Liaison<'a> {
     }
 
     fn snapshot(&mut self, text: &str) -> Progress {
-        // It may come later in the same `kubectl apply`.
+        // The EtcdCluster may come later in the same `kubectl apply`.
         if self.view.set.spec.etcd_cluster_ref.is_some() && self.view.etcd.is_none() {
             return Ok(None);
         }

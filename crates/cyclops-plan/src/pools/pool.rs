@@ -13,7 +13,7 @@ use crate::{
     time::TimeExt,
 };
 
-/// In the order of a rollout.
+/// A pool's tier. The variants are in the order of a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
     Etcd,
@@ -132,7 +132,7 @@ impl<'a> Pool<'a> {
         Tier::of(self.spec)
     }
 
-    /// Unless its size is left to others.
+    /// The pool's quantity, unless its size is left to an autoscaler.
     pub(super) fn quantity(&self) -> Option<u32> {
         self.spec.quantity.filter(|_| self.spec.autoscaling_min_size.is_none())
     }
@@ -147,7 +147,7 @@ impl<'a> Pool<'a> {
         self.quantity().or(before_move).unwrap_or(self.size())
     }
 
-    /// Those that are not available come first, and then the oldest.
+    /// The group's machines: the unavailable ones first, and then the oldest.
     pub(super) fn machines_of(&self, group: &'a str) -> impl Iterator<Item = Machine<'a>> {
         self.machines.iter().copied().filter(move |it| it.group == group)
     }
@@ -174,7 +174,7 @@ impl<'a> Pool<'a> {
         Some(known.unwrap_or(Rollout::default().with_to(to).with_since(self.now.to_time())))
     }
 
-    /// One that was launched after the drift was found, and has it too.
+    /// A machine that was launched after the drift was found, and is outdated too.
     pub(super) fn fresh_and_outdated(&self) -> Option<Machine<'a>> {
         let since = self.rollout()?.since?.0;
         self.machines_of(self.name)

@@ -26,7 +26,7 @@ use crate::{
     text,
 };
 
-/// With a drain that is given up, the time for all else that a node may wait for.
+/// When a drain has a timeout, the time allowed for all else that a node may wait for.
 const BEYOND_THE_DRAIN: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(super) enum Purpose {
 
 pub(super) const PURPOSES: [Purpose; 3] = [Purpose::Shrink, Purpose::Repair, Purpose::Roll];
 
-/// Always the same, so that a request cannot be made twice.
+/// The name is deterministic, so that creating the request is idempotent.
 fn name_of(set: &PoolSet, pool: &str, purpose: Purpose) -> String {
     let digest = text::digest(&format!("{} {pool}", set.meta.uid));
     format!("{purpose:?}-{}-{digest:.8}", host_name(pool, 40)).to_lowercase()
@@ -80,7 +80,7 @@ impl<'a> Pool<'a> {
         open_request(self.view, &self.spec.name)
     }
 
-    /// For machines of one group. With `surges`, their replacements come first.
+    /// A request for machines of one group. With `surges`, their replacements come first.
     pub(super) fn request(
         &self,
         purpose: Purpose,
@@ -118,7 +118,7 @@ impl<'a> Pool<'a> {
         request
     }
 
-    /// They are for rollouts.
+    /// The drain options of the pool's tier, which are for rollouts.
     pub(super) fn drain_options(&self) -> Option<&'a DrainOptions> {
         let strategy = self.view.set.spec.rke_config.upgrade_strategy.as_ref()?;
         if self.tier() == Tier::Workers {

@@ -41,7 +41,7 @@ const NEVER_ACTED_ON: &[&str] = &[
     "rkeConfig.upgradeStrategy.workerDrainOptions.timeout",
 ];
 
-/// Their paths, some with the reason after them.
+/// The paths of the unsupported fields, some with the reason after them.
 pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
     let (config, mut found) = (&spec.rke_config, Vec::new());
     walk(&json!(spec), "", "", &mut found);
@@ -86,7 +86,7 @@ pub(super) fn unsupported(spec: &MachinePoolSetSpec) -> Vec<String> {
     found
 }
 
-/// The same, but for what is cured by naming the pools' groups and an EtcdCluster.
+/// The unsupported fields, except those cured by naming the pools' groups and an EtcdCluster.
 pub fn unsupported_in_any_set(spec: &MachinePoolSetSpec) -> Vec<String> {
     let mut spec = spec.clone();
     spec.etcd_cluster_ref.get_or_insert_default();

@@ -32,7 +32,7 @@ impl Tiers {
         for pool in pools {
             let (load, open) = (by_tier.entry(pool.tier()).or_default(), pool.open_request());
             load.machines += count(&pool.machines);
-            // With one that is being launched and is not listed yet.
+            // Count one machine that is being launched and is not listed yet.
             let vacant = if pool.cloud.launch_failure.is_none() {
                 pool.cloud.group.shortfall().clamp(0, 1)
             } else {
@@ -56,8 +56,8 @@ impl Tiers {
         Self { by_tier, hold: view.infrastructure.clone().or_else(|| operations::hold(status)) }
     }
 
-    /// Of the machines, in their order, those that may go now. One that is down already takes no
-    /// more from its tier than its place.
+    /// The machines that may go now, in their order. A machine that is already down takes no more
+    /// from its tier than its slot.
     pub(super) fn admit<'a>(
         &self,
         pool: &Pool<'a>,

@@ -142,7 +142,7 @@ impl<'a> Pool<'a> {
         ))
     }
 
-    /// While it moves, the machines of its former groups count against the surge.
+    /// While a pool moves, the machines of its former groups count against the surge.
     fn grow(&self, tiers: &Tiers) -> Next {
         let (wanted, old) =
             (self.wanted(), count(self.machines.iter().filter(|it| it.group != self.name)));

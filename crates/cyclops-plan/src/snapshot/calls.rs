@@ -21,7 +21,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 pub(crate) const CALLS_REMEMBERED_FOR: Duration = Duration::from_mins(2);
 
-/// With the pauses between them, this many tries take more than a second.
+/// Conflicts in a row before one is shown. With backoff, this many tries take over a second.
 const CONFLICTS_BEFORE_NEWS: u32 = 6;
 
 /// The first checks of a request must all be known at once, and a trigger until it is recorded.
@@ -30,7 +30,7 @@ const CHECKS_REMEMBERED_FOR: Duration = Duration::from_hours(1);
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
     by_subject: BTreeMap<Subject, Call>,
-    /// Those that are running, in doubt, or have an unanswered grant. The rest may be thousands.
+    /// Subjects with a running call, unknown outcome or unanswered grant. Others may be thousands.
     open: BTreeSet<Subject>,
     next_pruning: Timestamp,
 }
@@ -48,7 +48,7 @@ pub(crate) struct Call {
     pub(crate) marks_of: Option<Name>,
     /// For an eviction: the pod's budget, as it was when we asked.
     pub(crate) pdb: Option<Meta>,
-    /// And the version of the pod.
+    /// For an eviction: the pod's version when we asked.
     pub(crate) pod_version: u64,
     /// Taking the labels off the pod has been refused.
     pub(crate) keeps_labels: bool,
@@ -56,10 +56,10 @@ pub(crate) struct Call {
     pub(crate) asked: Timestamp,
     /// The disruption that the running task grants.
     pub(crate) grant: Option<Meta>,
-    /// One whose grant got no answer. For as long as that has not changed, the write may yet land.
+    /// A disruption whose grant got no answer. While it is unchanged, the write may yet land.
     pub(crate) unanswered_grant: Option<Meta>,
     pub(crate) failures_in_a_row: u32,
-    /// The same, but no more than makes the pause as long as it may be.
+    /// The failures in a row that lengthen the backoff, capped by subject.
     backoffs: u32,
 }
 
@@ -87,12 +87,12 @@ impl Calls {
         self.by_subject.get(subject)
     }
 
-    /// Those that are busy, or have an unanswered grant.
+    /// The calls that are busy, or have an unanswered grant.
     pub(crate) fn open(&self) -> impl Iterator<Item = (&Subject, &Call)> {
         self.open.iter().filter_map(|subject| self.by_subject.get_key_value(subject))
     }
 
-    /// By the pod's UID.
+    /// The calls about pods, by the pod's UID.
     pub(crate) fn of_pods(&self) -> impl Iterator<Item = (&Name, &Call)> {
         let calls = self.by_subject.range(Subject::Pod(Name::new())..);
         calls.map_while(|(subject, call)| match subject {
@@ -158,7 +158,7 @@ impl Calls {
         call.is_running = false;
         let grant = call.grant.take();
         match outcome {
-            // The write that was in doubt still counts as failed, so that its repeats back off.
+            // A write of unknown outcome still counts as failed, so that its retries back off.
             Ok(()) if call.read_back.is_some() => call.read_back = None,
             Ok(()) => {
                 *call =
@@ -193,7 +193,7 @@ impl Calls {
                     // Until its status is written, a request cannot say what it waits for.
                     Subject::Request(_) => 7,
                     Subject::Check(_) => 8,
-                    // Its disruption has a timer.
+                    // The hook's disruption has its own retry timer.
                     Subject::Hook { kind, .. } if kind != HookKind::Terminate => 0,
                     _ => u32::MAX,
                 };

@@ -20,12 +20,12 @@ pub(crate) struct Read<T> {
     pub(crate) value: T,
     /// When the read began.
     pub(crate) at: Timestamp,
-    /// If the cloud did not list it: since when no read has.
+    /// Since when every read has missed the object, if the cloud did not list it.
     pub(crate) missing_since: Option<Timestamp>,
 }
 
 impl<T> Read<T> {
-    /// Whether it shows an absence that no read from [`CLOUD_LAG`] later has borne out.
+    /// Whether the read shows an absence that no read from [`CLOUD_LAG`] later has borne out.
     pub(crate) fn is_unconfirmed(&self) -> bool {
         self.missing_since.is_some_and(|since| self.at < since.plus(CLOUD_LAG))
     }
@@ -41,7 +41,7 @@ pub(crate) struct Cloud {
 #[derive(Debug, Default)]
 pub(crate) struct GroupView {
     pub(crate) read: Option<Read<Group>>,
-    /// Why its last launch failed, if it did.
+    /// Why the group's last launch failed, if it did.
     pub(crate) launch_failure: Option<Read<Option<String>>>,
     pub(crate) changes_running: usize,
     /// When our last change ended.

@@ -16,14 +16,14 @@ use crate::{
 #[derive(Debug, Default)]
 pub(super) struct DisruptionIndex {
     selections: Selections,
-    /// By disruption: its place in the indexes below.
+    /// Where each disruption is in the other indexes.
     entries: BTreeMap<Name, Entry>,
     by_node: Pairs,
-    /// Only grants, under the budgets that had a say in them.
+    /// The granted disruptions, under the budgets that had a say in them.
     by_budget: Pairs,
     /// The disruptions that the `budgets` controller has work with, by when that is due.
     agenda: BTreeSet<(Timestamp, Name)>,
-    /// Those whose budgets have yet to follow a change.
+    /// The disruptions whose budgets have yet to follow a change.
     changed: BTreeSet<Name>,
 }
 
@@ -62,7 +62,7 @@ impl DisruptionIndex {
         mem::take(&mut self.changed)
     }
 
-    /// With no name, any disruption may have gone.
+    /// Follows a change to a disruption. With no name, any disruption may have gone.
     pub(super) fn follow(
         &mut self,
         (disruptions, nodes): (&Table<Disruption>, &Table<Node>),
@@ -78,7 +78,7 @@ impl DisruptionIndex {
         }
     }
 
-    /// For a node that has come, gone or changed its labels. With no name, any may have.
+    /// Follows a node that has come, gone or changed its labels. With no name, any node may have.
     pub(super) fn follow_node(
         &mut self,
         (disruptions, nodes): (&Table<Disruption>, &Table<Node>),
@@ -163,12 +163,12 @@ impl Snapshot {
         self.disruption_index.on(node).filter_map(|name| self.disruptions.get(name))
     }
 
-    /// Those that some request has made.
+    /// The disruptions that some request has made.
     pub(crate) fn owned_disruptions(&self) -> impl Iterator<Item = &Disruption> {
         self.disruptions.indexed(Index::Owner)
     }
 
-    /// Those that the `budgets` controller has work with, each with when that is due, soonest first.
+    /// The disruptions that the `budgets` controller has work with, with due times, soonest first.
     pub(crate) fn agenda(&self) -> impl Iterator<Item = (Timestamp, &Disruption)> {
         let items = self.disruption_index.agenda.iter();
         items.filter_map(|(due, name)| Some((*due, self.disruptions.get(name)?)))

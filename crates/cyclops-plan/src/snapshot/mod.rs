@@ -38,8 +38,8 @@ use crate::{
     time::TimeExt,
 };
 
-/// Of the selectors of PodDisruptionBudgets, for one pod. The API server limits neither their number
-/// nor their length.
+/// The most requirements of PodDisruptionBudget selectors that are compared for one pod. The API
+/// server limits neither the number of selectors nor their length.
 pub(crate) const MOST_REQUIREMENTS_COMPARED: usize = 5000;
 const SIBLINGS_COMPARED: usize = 8;
 const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
@@ -70,7 +70,7 @@ pub struct Snapshot {
     pub pool_sets: Table<PoolSet>,
     policy: BudgetPolicy,
     coverage: Coverage,
-    /// By the digest of an unfinished request's order.
+    /// The nodes that each unfinished request selects, by the digest of its `ValidatedSpec`.
     targeted: Selections,
     disruption_index: DisruptionIndex,
     pub(crate) outages: Outages,
@@ -78,7 +78,7 @@ pub struct Snapshot {
     pub(crate) calls: Calls,
     /// When the instances that joined lately did so, by our own clock.
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
-    /// By instance: the name of its Node, if that has lately been deleted, and when.
+    /// The name and deletion time of each lately deleted Node, by instance.
     departures: BTreeMap<Name, (Name, Timestamp)>,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
     turned_ready: BTreeMap<Name, Timestamp>,
@@ -160,7 +160,7 @@ impl Snapshot {
             && self.node_groups.is_complete()
     }
 
-    /// Whether it changes only a node's version, as a kubelet's report does. That decides nothing.
+    /// Whether only a node's version changes, as with a kubelet's report. That decides nothing.
     pub fn is_heartbeat(&self, observation: &Observation) -> bool {
         let Observation::Node(Change::Watched(node)) = observation else { return false };
         self.nodes.get(&node.meta.name).is_some_and(|known| {
@@ -316,12 +316,12 @@ impl Snapshot {
         }
     }
 
-    /// If a kubelet has registered under two names, the later one.
+    /// The instance's Node. If a kubelet has registered under two names, the later one.
     pub fn node_of(&self, instance: &str) -> Option<&Node> {
         self.nodes.find(Index::Instance, instance).max_by_key(|node| node.meta.created)
     }
 
-    /// The same for each member of a group, at a fraction of the cost of looking each one up.
+    /// The Node of each member of a group, at a fraction of the cost of looking each one up.
     pub(crate) fn nodes_of<'a>(
         &'a self,
         group: &'a Group,
@@ -333,7 +333,7 @@ impl Snapshot {
         })
     }
 
-    /// For the order of an unfinished request.
+    /// The nodes that the spec of an unfinished request selects.
     pub(crate) fn selected_by<'a>(
         &'a self,
         validated: &ValidatedSpec,
@@ -341,7 +341,7 @@ impl Snapshot {
         self.targeted.of(&validated.digest)
     }
 
-    /// Those whose marks name a request of ours.
+    /// The nodes whose marks name a request of ours.
     pub fn marked_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.indexed(Index::Owner)
     }
@@ -362,7 +362,7 @@ impl Snapshot {
         self.pods.find(Index::Owner, owner_uid)
     }
 
-    /// Those that we have taken out of their ReplicaSets.
+    /// The pods that we have taken out of their ReplicaSets.
     pub(crate) fn released_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.subset(Subset::Released)
     }
@@ -413,12 +413,12 @@ impl Snapshot {
         self.nodes.get(name).is_none().then_some(name)
     }
 
-    /// Whether its owner takes it, and its data, off a node that is cordoned.
+    /// Whether the pod's owner takes it, and its data, off a node that is cordoned.
     pub(crate) fn moves_itself(&self, pod: &Pod) -> bool {
         self.pdbs_of(pod).into_iter().flatten().any(|budget| budget.resolves_itself)
     }
 
-    /// The same, or its budgets are too many to tell. No drain policy may force such a pod.
+    /// Whether the pod moves itself, or has too many PDBs to tell. No drain policy may force it.
     pub(crate) fn may_move_itself(&self, pod: &Pod) -> bool {
         self.pdbs_of(pod).is_none_or(|all| all.iter().any(|budget| budget.resolves_itself))
     }
@@ -430,7 +430,7 @@ impl Snapshot {
         self.cycles.find(Index::Owner, &request.meta.uid)
     }
 
-    /// Those that have work left, or a finalizer. Finished requests may keep thousands of others.
+    /// The cycles with work left or a finalizer. Finished requests may keep thousands of others.
     pub fn open_cycles(&self) -> impl Iterator<Item = &Cycle> {
         self.cycles.subset(Subset::Open)
     }

@@ -14,8 +14,8 @@ impl Snapshot {
         self.deployments.get(&format!("{}/{name}", pod.namespace))
     }
 
-    /// For a Ready pod of such a Deployment. One that was Ready before this process began counts
-    /// from then.
+    /// When a Ready pod of a Deployment with an overlap turned Ready. A pod that was Ready before
+    /// this process began counts from then.
     pub(crate) fn ready_since(&self, pod: &Pod) -> Timestamp {
         self.turned_ready.get(&pod.meta.uid).copied().unwrap_or(self.started)
     }

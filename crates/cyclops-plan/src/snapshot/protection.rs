@@ -13,9 +13,9 @@ use crate::{
 /// What the administrator says of everybody's budgets. It is applied as they are seen.
 #[derive(Clone, Debug, Default)]
 pub struct BudgetPolicy {
-    /// Those whose budgets count. Empty means all.
+    /// The namespaces whose budgets count. Empty means all.
     pub namespaces: Vec<String>,
-    /// For budgets that list no types.
+    /// The disruption types for budgets that list no types.
     pub default_types: Vec<String>,
 }
 
@@ -70,24 +70,24 @@ impl<'a> BudgetUsage<'a> {
         self.cover.allowed()
     }
 
-    /// When its spec, or the grants that it is charged with, last changed.
+    /// When the budget's spec, or the grants that it is charged with, last changed.
     pub(crate) fn changed(self) -> Timestamp {
         self.cover.changed
     }
 
-    /// Why it is not known which nodes it protects.
+    /// Why it is not known which nodes the budget protects.
     pub(crate) fn problem(self) -> Option<&'a String> {
         self.budget.terms.malformed.as_ref().or(self.cover.doubt.as_ref())
     }
 
-    /// Why it refuses every disruption, whatever its count.
+    /// Why the budget refuses every disruption, whatever its count.
     pub(crate) fn closure(self) -> Option<String> {
         // These are the words of Criteo's controller.
         let frozen = self.budget.terms.freeze.as_ref().map(|it| format!("Budget frozen: {it}"));
         frozen.or_else(|| Some(format!("Cannot tell which nodes it protects: {}", self.problem()?)))
     }
 
-    /// Why it refuses a disruption of these nodes without asking its hook.
+    /// Why the budget refuses a disruption of these nodes without asking its hook.
     pub(crate) fn refusal(self, nodes: &[&str]) -> Option<String> {
         let cost = match self.budget.terms.ceiling {
             Ceiling::Disruptions(_) => 1,
@@ -97,7 +97,7 @@ impl<'a> BudgetUsage<'a> {
             .or_else(|| (self.allowed() < cost).then(|| "No more disruption allowed".to_owned()))
     }
 
-    /// Those that touch it.
+    /// The disruptions that touch the budget.
     pub fn disruptions(self) -> impl Iterator<Item = (&'a Name, &'a NodeDisruptionState)> {
         self.cover.shares.iter().map(|(name, share)| (name, &share.state))
     }
@@ -140,7 +140,7 @@ impl Snapshot {
         budgets
     }
 
-    /// Those whose stored status is out of date.
+    /// The budgets whose stored status is out of date.
     pub(crate) fn unreported_budgets(&self) -> impl Iterator<Item = &Name> {
         self.coverage.unreported()
     }

@@ -18,7 +18,7 @@ impl Shutdowns {
         self.begun.insert(instance.to_owned(), now);
     }
 
-    /// It was still there at `last_look`, and is gone `now`.
+    /// The instance was still there at `last_look`, and is gone `now`.
     pub(super) fn end(&mut self, instance: &str, last_look: Timestamp, now: Timestamp) {
         let Some(begun) = self.begun.remove(instance) else { return };
         let (least, most) = (last_look.elapsed_since(begun), now.elapsed_since(begun));
@@ -28,11 +28,11 @@ impl Shutdowns {
         self.usual = Some(self.usual.map_or(took, |usual| took.min(usual * 2 + SHORTEST_PAUSE)));
     }
 
-    /// For an instance that we terminated: when it usually would be gone, and then ever more rarely.
+    /// When to poll an instance that we terminated: when it is usually gone, then with backoff.
     pub(crate) fn next_look(&self, instance: &str, last_look: Timestamp) -> Option<Timestamp> {
         let begun = *self.begun.get(instance)?;
         let Some(usual) = self.usual else {
-            // None has ended yet, and it will hardly be quicker than the first.
+            // No shutdown has ended yet, and this one will hardly be quicker than the first.
             let waited = last_look.elapsed_since(*self.begun.values().min()?);
             return Some(last_look.plus(waited.max(SHORTEST_PAUSE)));
         };

@@ -16,7 +16,7 @@ pub enum Change<T> {
     ListEnded,
     Watched(T),
     Deleted(T),
-    /// From the reply to a call of ours, which may overtake the watch or trail it.
+    /// The object from the reply to a call of ours, which may overtake the watch or trail it.
     Replied(T),
     /// A reply said that the object with this key and UID no longer exists.
     FoundGone {
@@ -26,7 +26,7 @@ pub enum Change<T> {
 }
 
 impl<T: Record> Change<T> {
-    /// Of the object, if the news is of only one.
+    /// The object's key, if the change is to only one object.
     pub(super) fn key(&self) -> Option<&Name> {
         match self {
             Self::Listed(record)

@@ -11,7 +11,7 @@ use super::{Actor, CloudFact, REGION};
 
 pub struct Cloud {
     pub groups: BTreeMap<String, Group>,
-    /// By instance ID.
+    /// The instances, by instance ID.
     pub instances: BTreeMap<String, Instance>,
     /// Images that have been deregistered, whose instances cannot be attached to a group.
     pub deleted_images: BTreeSet<u32>,
@@ -28,9 +28,9 @@ pub struct Cloud {
     pub shutdown_time: Duration,
     /// How long load balancers keep an instance Detaching.
     pub connection_draining: Duration,
-    /// By action.
+    /// The number of calls of each action.
     pub calls: BTreeMap<&'static str, usize>,
-    /// By group: since when it has been off its size.
+    /// Since when each group has been off its size.
     off_size: BTreeMap<String, Duration>,
     pub(super) now: Duration,
     pub(super) rng: fastrand::Rng,
@@ -47,15 +47,15 @@ pub struct Group {
     pub min_size: u32,
     pub max_size: u32,
     pub zones: Vec<String>,
-    /// For the instances that it launches from now on.
+    /// The image of the instances that the group launches from now on.
     pub image: Image,
     pub boot_time: RangeInclusive<Duration>,
     /// False while EC2 has no capacity for it.
     pub can_launch: bool,
-    /// Its Launch process is.
+    /// The group's Launch process is suspended.
     pub is_suspended: bool,
     pub has_warm_pool: bool,
-    /// How long it takes to notice that it is off its size.
+    /// How long the group takes to notice that it is off its size.
     pub reaction_time: Duration,
     /// How long a lifecycle hook holds each member that the group terminates.
     pub hook_time: Duration,
@@ -69,7 +69,7 @@ pub struct Group {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Image {
-    /// Of the launch template.
+    /// The version of the launch template.
     pub version: u32,
     /// What the parameter holds, if the template takes its AMI from one.
     pub parameter: Option<u32>,
@@ -98,16 +98,16 @@ pub struct Instance {
     /// `None` while it is not a member.
     pub lifecycle: Option<Lifecycle>,
     pub power: Power,
-    /// From scale-in.
+    /// The instance is protected from scale-in.
     pub is_protected: bool,
     pub image: Image,
-    /// While a lifecycle hook holds it.
+    /// Until when a lifecycle hook holds the instance.
     hooked_until: Option<Duration>,
     pub launched: Duration,
     pub boot_time: Duration,
-    /// When its power changes next.
+    /// When the instance's power changes next.
     due: Duration,
-    /// When it has been, or will be, let go of.
+    /// When the instance was, or will be, let go of by its group.
     pub(super) detached: Duration,
 }
 
@@ -135,7 +135,7 @@ type Witness = Box<dyn Fn(&CloudFact) + Send>;
 #[derive(Default)]
 pub(super) struct Facts {
     queue: Vec<CloudFact>,
-    /// Also for changes that are no fact.
+    /// Set by any change, even one that yields no fact.
     pub(super) has_changed: bool,
     /// Hears each fact at once, before anyone can act on it.
     witness: Option<Witness>,
@@ -191,7 +191,7 @@ impl Instance {
         !matches!(self.power, Power::ShuttingDown | Power::Terminated)
     }
 
-    /// Whether it counts towards its group's size.
+    /// Whether the instance counts towards its group's size.
     pub fn counts(&self) -> bool {
         matches!(self.lifecycle, Some(Lifecycle::Pending | Lifecycle::InService))
     }
@@ -236,7 +236,7 @@ impl Cloud {
         self.facts.has_changed = true;
     }
 
-    /// By the name of its node.
+    /// Edits the instance of the node with this name.
     pub fn edit_instance(&mut self, node: &str, edit: impl FnOnce(&mut Instance)) {
         self.instances.values_mut().find(|instance| instance.node_name() == node).map(edit);
         self.facts.has_changed = true;
@@ -260,7 +260,7 @@ impl Cloud {
             .filter(move |instance| instance.group == group && instance.lifecycle.is_some())
     }
 
-    /// By instance ID or provider ID.
+    /// Looks an instance up by instance ID or provider ID.
     pub fn instance(&self, id: &str) -> Option<&Instance> {
         self.instances.get(id.rsplit('/').next()?)
     }
@@ -366,7 +366,7 @@ impl Cloud {
         while group.can_launch && !group.is_suspended && self.capacity(&group.name) < group.size {
             self.launch(group);
         }
-        // It bears with an overshoot of less than its heaviest type of instance.
+        // A group tolerates an overshoot of less than its heaviest type of instance.
         let heaviest = self
             .members(&group.name)
             .map(|instance| instance.image.weight)

@@ -41,7 +41,7 @@ fn steer(world: &mut World, is_benign: bool) {
     match world.rng.u8(..if is_benign { 3 } else { 5 }) {
         0 | 1 => {
             world.steer(FIRST, |it| it.paused = true);
-            // It may outlast every limit.
+            // The pause may outlast every limit.
             let pause = world.some_time(Duration::ZERO..=TROUBLE * 8);
             world.after(pause, |world| world.steer(FIRST, |it| it.paused = false));
         }

@@ -58,7 +58,7 @@ pub(super) fn unreliable_calls(world: &mut World) {
     let restart = world.some_time(Duration::ZERO..=TROUBLE);
     world.after(restart, World::restart_watches);
     if world.chance(0.1) {
-        // It may outlast a limit.
+        // The trouble may outlast a limit.
         let [from, lasts] =
             [TROUBLE / 2, TROUBLE * 2].map(|most| world.some_time(Duration::ZERO..=most));
         world.after(from, move |world| world.cut_off_operator(lasts));

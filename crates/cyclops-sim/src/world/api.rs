@@ -241,7 +241,7 @@ impl World {
         Ok(Some(T::observation(Change::Replied(self.cluster.put(record)))))
     }
 
-    /// With what the ReplicaSet's controller then does.
+    /// Changes a pod's membership, and does what the ReplicaSet's controller then would.
     fn release(&mut self, pod: &Meta, release: &Release, to: Membership) -> Reply {
         let Some(stored) =
             self.cluster.pods.get(&pod.uid).filter(|it| it.meta.version == pod.version)

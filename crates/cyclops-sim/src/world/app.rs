@@ -19,21 +19,21 @@ pub struct App {
     pub start_time: Duration,
     pub stop_time: Duration,
     pub detach_time: Duration,
-    /// How long its controller takes to replace a pod that has gone.
+    /// How long the application's controller takes to replace a pod that has gone.
     pub reaction_time: Duration,
-    /// When that time is next over.
+    /// When the controller's reaction time is next over.
     pub idle_until: Duration,
     pub pinned_to: Option<Name>,
     pub tolerates_cordon: bool,
-    /// Its pods turn Ready only on nodes with an image up to this version.
+    /// The application's pods turn Ready only on nodes with an image up to this version.
     pub works_up_to_image: u32,
     /// A webhook refuses the eviction of its pods.
     pub is_guarded: bool,
     /// A policy refuses to leave one of its pods without labels.
     pub needs_labels: bool,
-    /// Its pods stay in their init containers.
+    /// The application's pods stay in their init containers.
     pub never_starts: bool,
-    /// Its kubelet cannot end its pods, as when they hang on a mount.
+    /// The kubelet cannot end the application's pods, as when they hang on a mount.
     pub never_stops: bool,
     pub may_lose_data: bool,
 }
@@ -80,7 +80,8 @@ impl App {
         }
     }
 
-    /// One replica, which asks for an overlap. Its ReplicaSet, and so the application, is `<name>-1`.
+    /// An application of one replica that asks for an overlap. Its ReplicaSet, and so the
+    /// application, is named `<name>-1`.
     pub fn overlapping(name: &str) -> Self {
         let name = format!("{name}-1");
         Self::deployment(&name, 1).with_pods(|pod| {
@@ -92,7 +93,7 @@ impl App {
         Self { storage, ..Self::deployment(name, replicas).of_kind("StatefulSet") }
     }
 
-    /// Its pods belong to a custom resource, whose operator is slow to replace one.
+    /// An application whose pods belong to a custom resource, with an operator slow to replace one.
     pub fn custom(name: &str, replicas: u32) -> Self {
         let reaction_time = Duration::from_secs(20);
         Self { reaction_time, ..Self::deployment(name, replicas).of_kind("Cluster") }
@@ -116,7 +117,7 @@ impl App {
         self
     }
 
-    /// Its pods prefer this node, and go elsewhere only when it takes none.
+    /// The application's pods prefer this node, and go elsewhere only when it takes none.
     #[must_use]
     pub fn on(self, node: &str) -> Self {
         Self { pinned_to: Some(node.into()), ..self }
@@ -168,7 +169,7 @@ impl World {
         self.apps.iter().find(|app| Some(&app.owner) == pod.owner.as_ref())
     }
 
-    /// The same, also for a pod that has been released.
+    /// The pod's application, even if the pod has been released from its ReplicaSet.
     pub(super) fn origin_of(&self, pod: &Pod) -> Option<&App> {
         let released_from = pod.release.as_ref().map(|release| &release.replica_set);
         self.app_of(pod)

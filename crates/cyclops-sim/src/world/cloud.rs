@@ -21,7 +21,7 @@ use crate::{
 };
 
 impl World {
-    /// As the `pools` controller would read it now.
+    /// The group as the `pools` controller would read it now.
     pub fn pool_group(&self, name: &str) -> cyclops_plan::pools::CloudGroup {
         let now = Moment {
             at: self.elapsed,

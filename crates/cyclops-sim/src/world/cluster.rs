@@ -20,7 +20,7 @@ pub(super) const WATCHES: usize = 12;
 
 #[derive(Default)]
 pub struct Cluster {
-    /// As the engine reads `whole_nodes`.
+    /// The engine's view of `whole_nodes`.
     pub nodes: BTreeMap<Name, Node>,
     pub(super) whole_nodes: BTreeMap<Name, core::Node>,
     pub pods: BTreeMap<Name, Pod>,
@@ -32,11 +32,11 @@ pub struct Cluster {
     pub attachments: BTreeMap<Name, Attachment>,
     pub requests: BTreeMap<Name, Request>,
     pub cycles: BTreeMap<Name, Cycle>,
-    /// Of both kinds.
+    /// The disruption budgets of both kinds.
     pub disruption_budgets: BTreeMap<Name, DisruptionBudget>,
     pub disruptions: BTreeMap<Name, Disruption>,
     pub(super) now: Timestamp,
-    /// By watch.
+    /// The observations to deliver, each with the index of its watch.
     pub(super) news: Vec<(usize, Observation)>,
     pub(super) facts: Vec<Fact>,
     version: u64,
@@ -122,7 +122,7 @@ stored!(11, Deployment in deployments, Observation::Deployment,
     |it| Fact::DeploymentGone(it.key.clone()));
 
 impl Cluster {
-    /// For an object that is about to be created.
+    /// The metadata for an object that is about to be created.
     pub fn meta(&mut self, name: &str) -> Meta {
         self.version += 1;
         let created = Timestamp::from_second(self.now.as_second()).unwrap_or_default();

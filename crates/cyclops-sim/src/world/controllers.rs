@@ -78,7 +78,7 @@ impl World {
         }
     }
 
-    /// For a ReplicaSet that has adopted this pod.
+    /// Drops the spare pod of a ReplicaSet that has adopted this pod.
     pub(super) fn drop_spare_pod(&mut self, adopted: &Name) {
         let Some(app) = self.app_of(&self.cluster.pods[adopted]) else { return };
         let pods: Vec<_> =
@@ -91,7 +91,7 @@ impl World {
         }
     }
 
-    /// Their controller counts late, but then counts the pods as they are.
+    /// The PDB controller counts late, but then counts the pods as they are.
     fn update_budgets(&mut self, index: usize) {
         if self.faults.budget_lag.is_zero() {
             return self.recount_budgets(index);
@@ -111,7 +111,7 @@ impl World {
         }
     }
 
-    /// Those of the application's PodDisruptionBudgets whose status is out of date, with a new one.
+    /// The application's PodDisruptionBudgets whose status is out of date, each with a new status.
     fn recounted_budgets(&self, index: usize) -> Vec<Pdb> {
         let app = &self.apps[index];
         let is_released = |pod: &&Pod| {

@@ -18,9 +18,10 @@ use super::World;
 pub struct Hooks {
     /// The status of each that does not answer 200. With 0, it does not answer.
     pub statuses: BTreeMap<String, u16>,
-    /// By application: how long its answers take.
+    /// How long each application's answers take.
     pub delays: BTreeMap<String, Duration>,
-    /// By application: how long after its creation a pod is in sync. Until all are, it says no.
+    /// How long after its creation a pod is in sync, by application. Until all its pods are, the
+    /// application says no.
     pub sync_times: BTreeMap<String, Duration>,
     /// Each call with its disruption's name, in order.
     pub calls: Vec<String>,

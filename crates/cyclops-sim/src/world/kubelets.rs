@@ -22,10 +22,10 @@ const STARTING: &str = "starting";
 
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
-/// From a Node's registration until it is Ready.
+/// The time from a Node's registration until it is Ready.
 const READY_AFTER: Duration = Duration::from_millis(300);
 
-/// From the end of a pod's containers until its kubelet removes it.
+/// The time from the end of a pod's containers until its kubelet removes it.
 const REMOVED_AFTER: Duration = Duration::from_secs(1);
 
 /// The default `--node-monitor-grace-period`.
@@ -70,7 +70,7 @@ impl World {
         }
     }
 
-    /// It is not Ready, and has a start-up taint.
+    /// Registers a node that is not Ready and has a start-up taint.
     pub(super) fn add_node(&mut self, meta: &Meta, provider_id: &str, labels: &[(&str, &str)]) {
         let labels = labels.iter().copied().chain([("kubernetes.io/hostname", &*meta.name)]);
         let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).collect());
@@ -174,7 +174,7 @@ impl World {
         })
     }
 
-    /// For a pod that has been bound to the node.
+    /// Runs a pod that has been bound to the node.
     pub(super) fn run_pod(&mut self, pod: &Pod, node: &str) {
         let Some(app) = self.app_of(pod).filter(|app| !app.never_starts) else { return };
         let image =

@@ -55,9 +55,9 @@ pub struct World {
     pub apps: Vec<App>,
     pub endpoints: Endpoints,
     pub hooks: Hooks,
-    /// Once one has been declared.
+    /// The MachinePoolSet, once one has been declared.
     pub pool_set: Option<cyclops_plan::model::PoolSet>,
-    /// For each operator that starts from now on.
+    /// The settings for each operator that starts from now on.
     pub settings: Settings,
     /// `None` leaves the NodeDisruptions to someone else.
     pub budget_settings: Option<budgets::Settings>,
@@ -73,9 +73,9 @@ pub struct World {
     pub tampering: Option<fn(&mut Action)>,
     /// A new instance takes the name of a node that has gone, if there is one.
     pub reuses_names: bool,
-    /// If it is `Some`, a line is added for all that happens.
+    /// If set, the trace gets a line for all that happens.
     pub trace: Option<Vec<String>>,
-    /// If it is `Some`, each call, Event and stored object is added, in terms that do not depend on
+    /// If set, records each call, Event and stored object, in terms that do not depend on
     /// the engine's own types.
     pub transcript: Option<String>,
     /// How many actions operators have begun.
@@ -91,7 +91,7 @@ pub struct World {
     past: provider::Past,
     /// The applications whose PodDisruptionBudgets are waiting for their controller.
     lagging_budgets: BTreeSet<usize>,
-    /// By node: since when its machine has had no power.
+    /// Since when each node's machine has had no power.
     unpowered: BTreeMap<String, Duration>,
 }
 

@@ -14,14 +14,14 @@ use crate::judge::Fact;
 const LATENCY: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(2)..=Duration::from_millis(40);
 
-/// Each share is of the operator's calls.
+/// The faults to inject. Each share is a fraction of the operator's calls.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     pub crash_share: f64,
     pub crash: Option<Crash>,
     /// The call fails, and did nothing.
     pub error_share: f64,
-    /// These calls always do.
+    /// The calls that match always fail, and do nothing.
     pub outage: Option<fn(&Action) -> bool>,
     /// The call fails, but was carried out.
     pub lost_reply_share: f64,
@@ -64,7 +64,7 @@ impl World {
         self.operator.snapshot.as_ref()
     }
 
-    /// The same, for keeps. The operator does nothing more.
+    /// Takes the running operator's snapshot away. The operator does nothing more.
     pub fn take_snapshot(&mut self) -> Option<Snapshot> {
         self.operator.snapshot.take()
     }
@@ -97,7 +97,7 @@ impl World {
         });
     }
 
-    /// As by `kill -9`.
+    /// Stops the operator as `kill -9` would.
     pub fn stop_operator(&mut self) {
         if self.operator.snapshot.is_some() {
             let (life, vacant_since) = (self.operator.life + 1, Some(self.now()));
@@ -106,7 +106,7 @@ impl World {
         }
     }
 
-    /// As when the API server has been restarted.
+    /// Restarts the watches, as a restart of the API server would.
     pub fn restart_watches(&mut self) {
         self.operator.connection += 1;
         for began in self.cluster.list_all() {

@@ -71,7 +71,7 @@ impl World {
         self.cluster.edit(name, |request: &mut Request| request.deleting = true);
     }
 
-    /// As `kubectl patch node --type merge`.
+    /// Patches a node as `kubectl patch node --type merge` would.
     pub fn meddle_with(&mut self, node: &str, patch: &Value) {
         let stored = self.cluster.whole_nodes.get(node);
         if let Some(patched) = stored.and_then(|stored| wire::patched(stored, patch).ok()) {

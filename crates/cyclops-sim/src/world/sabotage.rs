@@ -30,7 +30,7 @@ impl World {
     pub(super) fn distort(&self, mut observation: Observation) -> Option<Observation> {
         self.illusion.inspect(|falsify| falsify(&mut observation));
         match (self.sabotage, &mut observation) {
-            // It takes any node for a good one.
+            // The operator takes any node for a good one.
             (Some(Promise::CapacityFirst), Observation::Node(change)) => {
                 if let Some(node) = change.record_mut() {
                     (node.ready, node.taints) = (true, Vec::new());
@@ -39,19 +39,19 @@ impl World {
             (Some(Promise::WithinConcurrency), Observation::Request(change)) => {
                 misread(change, |spec| spec.cycle_settings.concurrency = None);
             }
-            // It overlooks pods.
+            // The operator overlooks pods.
             (Some(Promise::NoPodHarmed), Observation::Pod(change)) => {
                 change.record_mut().map_or(Some(()), |_| None)?
             }
             (Some(Promise::OnlyTargets), Observation::Request(change)) => {
                 misread(change, |spec| spec.node_names.clear());
             }
-            // It overlooks a node.
+            // The operator overlooks a node.
             (Some(Promise::TrueOutcome), Observation::Node(change)) => change
                 .record_mut()
                 .filter(|node| node.meta.name.ends_with("-1"))
                 .map_or(Some(()), |_| None)?,
-            // It forgets the shields that it has put up.
+            // The operator forgets the shields that it has put up.
             (Some(Promise::MarksRemoved), Observation::Node(change)) => {
                 if let Some(node) = change.record_mut().filter(|node| node.marks.shield) {
                     node.marks = Marks::default();
@@ -73,7 +73,7 @@ impl World {
             | (Some(Promise::NoPodHarmed), Action::Cluster(ClusterCall::ConfirmEmpty { .. })) => {
                 return Ok(None);
             }
-            // It takes the replacement out, and leaves the group to launch another.
+            // The operator takes the replacement out, and leaves the group to launch another.
             (Some(Promise::GroupRestored), Action::Cloud(change)) => {
                 if let CloudChange::Withdraw { group, instance } = change.clone() {
                     *change = CloudChange::RequestReplacements { group, instances: vec![instance] };
@@ -92,7 +92,7 @@ impl World {
                 Some(Promise::WaitsExplained),
                 Action::Cluster(ClusterCall::WriteRequestStatus { to, .. }),
             ) => to.waits.clear(),
-            // It writes its defaults back, as the Go Cyclops does.
+            // The operator writes its defaults back, as the Go Cyclops does.
             (Some(Promise::HarmContained), Action::Cluster(ClusterCall::CreateCycle(_))) => {
                 for name in self.cluster.requests.keys().cloned().collect::<Vec<_>>() {
                     self.write_spec(&name, |spec| spec.cycle_settings.surge = Some(1));

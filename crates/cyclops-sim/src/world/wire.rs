@@ -47,7 +47,7 @@ pub(super) fn metadata(meta: &Meta, namespace: &str) -> ObjectMeta {
     }
 }
 
-/// Those that have a value.
+/// The pairs that have a value.
 fn pairs<const N: usize>(all: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
     all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
 }

@@ -11,7 +11,7 @@ use cyclops_plan::preview::CloudGroup;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// With the reason, if something could not be read. A plan is of use without it.
+/// The cloud's groups, with the reason if something could not be read. A plan is of use anyway.
 pub(super) async fn read(names: &[String]) -> (Vec<CloudGroup>, Option<String>) {
     let answer = tokio::time::timeout(DEADLINE, ask(names))
         .await

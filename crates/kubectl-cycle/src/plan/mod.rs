@@ -86,7 +86,7 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
     Ok(Exit::of(!blocked))
 }
 
-/// Each under the name that the user knows it by, and as the operator would read it.
+/// Each request under the name that the user knows it by, and as the operator would read it.
 async fn requests(cluster: &Cluster, flags: &Plan) -> Result<Vec<(String, Request)>> {
     let mut requests =
         flags.filename.as_deref().map(manifest::read).transpose()?.unwrap_or_default();

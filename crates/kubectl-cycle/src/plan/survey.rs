@@ -32,7 +32,7 @@ struct Survey<'a> {
     snapshot: Snapshot,
 }
 
-/// With the time that a pod usually takes to start.
+/// Takes a snapshot, and measures the time that a pod usually takes to start.
 pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
     let (mut survey, mut starts) = (Survey { cluster, snapshot: Snapshot::default() }, Vec::new());
     survey.built_in::<Node, _>(Observation::Node).await?;
@@ -69,7 +69,7 @@ pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
     Ok((survey.snapshot, starts.get(starts.len() / 2).copied().unwrap_or_default()))
 }
 
-/// For a pod that has turned Ready again since, it is too long. The median bears with some.
+/// A pod's start time, too long if it has turned Ready again since. The median tolerates a few.
 fn start_time(pod: &Pod) -> Option<Duration> {
     let since = |type_: &str| {
         let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();

@@ -12,7 +12,7 @@ use cyclops_plan::{
 pub(super) struct Timeline<'a> {
     pub(super) began: Timestamp,
     pub(super) length: Duration,
-    /// In the order of their starts.
+    /// The rows, in the order in which their nodes started.
     pub(super) rows: Vec<Row<'a>>,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Row<'a> {
 pub(super) struct Stretch<'a> {
     pub(super) node: &'a str,
     pub(super) step: &'a Step,
-    /// From the start of the first node.
+    /// The offset from the start of the first node.
     pub(super) start: Duration,
     pub(super) length: Duration,
 }

@@ -50,7 +50,8 @@ pub(crate) async fn run(cluster: &Cluster, name: Option<&str>, watches: bool) ->
     Ok(exit_of(&views))
 }
 
-/// Until all have ended. On a terminal it redraws, and elsewhere it prints each line that changes.
+/// Follows the requests until all have ended. On a terminal it redraws, and elsewhere it prints
+/// each line that changes.
 pub(crate) async fn follow(cluster: &Cluster, names: Vec<String>) -> Result<Exit> {
     let live = io::stdout()
         .is_terminal()

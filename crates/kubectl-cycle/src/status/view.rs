@@ -71,7 +71,7 @@ impl View {
         }
     }
 
-    /// At the pace so far, with the nodes in flight taken to be half done.
+    /// The time left at the pace so far, with the nodes in flight taken to be half done.
     fn time_left(&self) -> String {
         let (request, (done, total)) = (&self.request, self.counts());
         let halves = total
@@ -99,7 +99,7 @@ impl View {
         Some(one_line(&self.request.status.message)).filter(|it| !it.is_empty())
     }
 
-    /// Each with what it is about, and with a part whose change is no news.
+    /// Each line with what it is about, and with a part whose change is no news.
     pub(super) fn lines(&self) -> Vec<(String, String, String)> {
         let name = &self.request.meta.name;
         let waits = self.waits.iter().map(|wait| {

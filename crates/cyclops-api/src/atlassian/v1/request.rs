@@ -84,7 +84,8 @@ impl CycleNodeRequest {
         self.status.as_ref().map(|status| status.phase.clone()).unwrap_or_default()
     }
 
-    /// Whether it names the same cloud groups as `group`. Names and selectors play no part.
+    /// Whether the request names the same cloud groups as `group`. Names and selectors play no
+    /// part.
     pub fn belongs_to(&self, group: &NodeGroup) -> bool {
         self.spec.group_names() == group.spec.group_names()
     }

@@ -119,7 +119,7 @@ impl EtcdCluster {
         format!("{}:v{}", self.repository(), self.version())
     }
 
-    /// The same without its tag.
+    /// The cluster's image without its tag.
     pub fn repository(&self) -> &str {
         let repository =
             null::text(self.spec.repository.as_ref()).or(null::text(self.spec.base_image.as_ref()));

@@ -16,7 +16,7 @@ const RESERVED_LABEL: &str =
 const RESERVED_VARIABLE: &str = "remove the variables for etcd's name, data directory, URLs and \
                                  initial cluster: the operator sets those";
 
-/// These stand for flags that the operator sets, and etcd refuses to start when given both.
+/// Variables for flags that the operator sets. etcd refuses to start when given both.
 const RESERVED_VARIABLES: [&str; 9] = [
     "ETCD_NAME",
     "ETCD_DATA_DIR",

@@ -86,7 +86,7 @@ impl ApplicationDisruptionBudgetSpec {
         self.hook_v2_base_path.as_ref().filter(|hook| hook.is_set())
     }
 
-    /// Whether it refuses every disruption for now.
+    /// Whether the budget refuses every disruption for now.
     pub fn is_frozen(&self) -> bool {
         budget::is_frozen(self.freeze.as_ref())
     }

@@ -122,7 +122,7 @@ impl NodeDisruptionSpec {
         budget::read_selector(self.node_selector.as_ref(), "spec.nodeSelector")
     }
 
-    /// Whether it is asked again after a refusal.
+    /// Whether the disruption is retried after a refusal.
     pub fn retries(&self) -> bool {
         self.retry.as_ref().is_some_and(|retry| retry.enabled)
     }

@@ -3,7 +3,7 @@
 /// Finalizer that holds a deleted disruption until its `/terminate` hooks have been called.
 pub const FINALIZER: &str = "node-disruption-controller/terminate-propagation";
 
-/// The same, as release 0.6.0 of Criteo's controller names it.
+/// [`FINALIZER`], as release 0.6.0 of Criteo's controller names it.
 pub const LEGACY_FINALIZER: &str = "node-disruption-controller/close-propagation";
 
 /// Label, set by whoever asks. It is passed to v2 hooks.

@@ -46,7 +46,7 @@ impl NodeDisruptionBudgetSpec {
         budget::read_selector(self.node_selector.as_ref(), "spec.nodeSelector")
     }
 
-    /// Whether it refuses every disruption for now.
+    /// Whether the budget refuses every disruption for now.
     pub fn is_frozen(&self) -> bool {
         budget::is_frozen(self.freeze.as_ref())
     }

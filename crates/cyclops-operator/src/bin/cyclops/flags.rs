@@ -211,7 +211,7 @@ impl Flags {
         let lease = |controller: &Controller| match controller {
             Controller::Cycle => "cyclops",
             Controller::Observer => "cyclops-observer",
-            // That of Criteo's controller, so that the two never run side by side in a namespace.
+            // The Lease of Criteo's controller, so that the two never run together in a namespace.
             Controller::Budgets => "493e6e3e.criteo.com",
             Controller::Pools => "cyclops-pools",
             Controller::Etcd => "cyclops-etcd",

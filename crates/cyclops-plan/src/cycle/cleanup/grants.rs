@@ -77,7 +77,7 @@ pub(super) fn give_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
         }
         unsettled.note(owner, || releasing(pass, &disruption.meta.name));
     }
-    // One that is on its way shows nowhere yet.
+    // A NodeDisruption whose write is still in flight is not in the snapshot yet.
     for (subject, call) in snapshot.calls.open().filter(|(_, call)| call.is_busy()) {
         if let (Subject::Permit(name), Some(owner)) = (subject, &call.marks_of)
             && !needed.contains(name)

@@ -28,7 +28,7 @@ pub(crate) struct WantedMarks<'a> {
     pub(crate) on_trial: Vec<&'a Cycle>,
 }
 
-/// By node name.
+/// The marks that each node should have, by node name.
 type Wanted<'a> = BTreeMap<&'a str, (&'a Node, Marks)>;
 
 pub(super) fn plan<'a>(

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 pub(super) use self::marks::WantedMarks;
 use super::context::{Pass, Waiting};
 
-/// By request name: why what it owns is not yet as it should be.
+/// Why the objects that a request owns are not yet as they should be, by request name.
 #[derive(Default)]
 pub(super) struct Unsettled(BTreeMap<String, Waiting>);
 

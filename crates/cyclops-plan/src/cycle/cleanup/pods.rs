@@ -12,7 +12,7 @@ use crate::{
     model::{Membership, Pod},
 };
 
-/// In each namespace. Whoever owns pods can mark thousands as released.
+/// Pods returned at once in each namespace. Whoever owns pods can mark thousands as released.
 const RETURNS_AT_ONCE: usize = 4;
 
 /// Puts back each pod whose node is no longer being emptied. Its ReplicaSet then drops one of the two.

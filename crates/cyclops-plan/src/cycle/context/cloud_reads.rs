@@ -33,7 +33,7 @@ struct Reads {
     instances: BTreeSet<String>,
 }
 
-/// For something that is expected soon after `since`: the longer it takes, the less often we look.
+/// When to poll for something expected soon after `since`. The interval grows with the wait.
 fn next_look(last_look: Timestamp, since: Timestamp) -> Timestamp {
     if last_look <= since {
         return since;
@@ -171,7 +171,7 @@ impl<'a> Pass<'a> {
             }
             return Err(self.waiting_for_instance(id));
         }
-        // With no Node left, nothing is deleted on the strength of it.
+        // With no Node left, nothing is deleted on the strength of the instance's absence.
         let is_gone = node.is_none() || group.is_empty() || self.read_cached_group(group)?.exists;
         Ok(if is_gone { InstanceState::Terminated } else { state })
     }

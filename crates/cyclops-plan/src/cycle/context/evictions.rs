@@ -8,7 +8,7 @@ use crate::{Snapshot, Timestamp, model::Pdb, snapshot::Call, time::TimeExt};
 /// An eviction that was granted is not repeated while the watch may yet show it.
 pub(crate) const SHOWS_WITHIN: Duration = Duration::from_secs(5);
 
-/// By the UID of their PodDisruptionBudget.
+/// The evictions in flight, by the UID of their PodDisruptionBudget.
 pub(crate) struct InFlightEvictions<'a>(BTreeMap<&'a str, InFlight>);
 
 #[derive(Clone, Copy, Default)]

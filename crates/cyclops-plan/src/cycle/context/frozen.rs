@@ -13,9 +13,9 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Frozen<'a> {
-    /// By request name: what cannot be read.
+    /// What cannot be read of each frozen request, by request name.
     requests: BTreeMap<&'a str, String>,
-    /// By group: the request that is frozen in it.
+    /// The name of the frozen request in each group.
     groups: BTreeMap<&'a str, &'a str>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Frozen<'a> {
         self.requests.contains_key(name)
     }
 
-    /// For the `namespace/name` that a mark carries.
+    /// Whether the request that a mark names, as `namespace/name`, is frozen.
     pub(crate) fn has_owner(&self, owner: &str) -> bool {
         !self.requests.is_empty() && owner.rsplit('/').next().is_some_and(|it| self.has_request(it))
     }

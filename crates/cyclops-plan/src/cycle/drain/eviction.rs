@@ -222,7 +222,7 @@ fn deletion(drain: &Drain<'_>, pod: &Pod) -> Action {
     .into()
 }
 
-/// With 0 the API server would forget the pod at once, while it still ran.
+/// The grace period, at least 1: with 0 the API server would forget a pod that still ran.
 fn grace(drain: &Drain<'_>) -> Option<u32> {
     drain.policy()?.grace_period_seconds.map(|seconds| seconds.max(1))
 }

@@ -22,7 +22,7 @@ pub(crate) struct Drain<'a> {
     pub(crate) host: Option<Name>,
     pub(super) node: Option<&'a Node>,
     pub(super) cycle: &'a Cycle,
-    /// When its evictions began, if they have.
+    /// When the node's evictions began, if they have.
     pub(super) began: Option<Timestamp>,
     /// The names by which local volumes may refer to it.
     pub(super) aliases: BTreeSet<&'a str>,

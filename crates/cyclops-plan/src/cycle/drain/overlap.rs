@@ -17,7 +17,7 @@ use crate::{
     time::TimeExt,
 };
 
-/// From a change of a Service's pods until every proxy has it. No proxy says when that is.
+/// The time for every proxy to learn of a change to a Service's pods. No proxy reports that.
 const PROXIES_FOLLOW: Duration = Duration::from_secs(5);
 
 /// `None` unless the pod's Deployment asks for an overlap. An error says why it cannot have one.
@@ -36,7 +36,7 @@ pub(crate) fn overlaps(snapshot: &Snapshot, pod: &Pod) -> bool {
     pod.is_available() && eligibility(snapshot, pod) == Some(Ok(()))
 }
 
-/// From the second pod's turning Ready until the first is evicted.
+/// The time from the second pod's turning Ready until the first is evicted.
 pub(crate) fn handover_time(snapshot: &Snapshot, pod: &Pod) -> Duration {
     settling_time(snapshot, pod) + if pod.has_pre_stop { Duration::ZERO } else { PROXIES_FOLLOW }
 }

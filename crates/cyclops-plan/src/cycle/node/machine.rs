@@ -24,7 +24,7 @@ use crate::{
     time::TimeExt,
 };
 
-/// From here on, a step that is entered again replaces its earlier records.
+/// Once a timeline is this long, a step that is entered again replaces its earlier records.
 const LONGEST_TIMELINE: usize = 32;
 
 /// The facts about a node that choose between transitions.

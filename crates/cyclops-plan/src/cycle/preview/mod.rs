@@ -30,11 +30,11 @@ use crate::{
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preview {
-    /// In the order of their starts.
+    /// The nodes, in the order in which they would start.
     pub nodes: Vec<Turn>,
     /// The most that run at once beyond the groups' sizes.
     pub extra_instances: usize,
-    /// If nothing blocks.
+    /// How long the request would take if nothing blocks it.
     pub seconds: f64,
     /// Blockers first.
     pub findings: Vec<Finding>,
@@ -47,7 +47,7 @@ pub struct Turn {
     pub zone: String,
     /// Absent if a disruption budget keeps it from starting.
     pub starts_after_seconds: Option<f64>,
-    /// Those that move.
+    /// The pods that would move off the node.
     pub pods: Vec<String>,
 }
 
@@ -65,7 +65,7 @@ impl Turn {
     }
 }
 
-/// All but the snapshot that a preview rests on.
+/// The inputs of a preview, other than the snapshot.
 pub struct Premises<'a> {
     pub settings: &'a Settings,
     pub times: Times,
@@ -163,7 +163,7 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     preview.seconds = timetable.end.as_secs_f64();
 }
 
-/// As it would be once the node has been started.
+/// The node's record as it would be once the node has been started.
 fn record(request: &Request, targets: Targets<'_>, node: &Node) -> Cycle {
     let spec =
         request::record(request, targets, node, false, cycle_name(request, &node.meta.name)).spec;

@@ -28,11 +28,11 @@ use crate::{
 /// How long things are assumed to take.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
-    /// From asking for an instance to its Node being Ready.
+    /// The time from asking for an instance to its Node being Ready.
     pub boot: Duration,
     pub pod_start: Duration,
     pub pod_stop: Duration,
-    /// From terminating an instance to the cloud's confirming it.
+    /// The time from terminating an instance to the cloud's confirming it.
     pub shutdown: Duration,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Timetable<'a> {
 struct Slots<'a>(BTreeMap<&'a str, BinaryHeap<Reverse<Duration>>>);
 
 impl<'a> Slots<'a> {
-    /// When one is free.
+    /// Takes one of the `count` slots of this kind, and returns when it is free.
     fn take(&mut self, kind: &'a str, count: i64) -> Duration {
         let taken = self.0.entry(kind).or_default();
         let is_full = i64::try_from(taken.len()).is_ok_and(|taken| taken >= count);
@@ -67,7 +67,7 @@ struct Model<'a> {
     times: Times,
     /// How many replacements may boot at once.
     boots: i64,
-    /// By the UID of a budget, or as `boots` and `drains`.
+    /// Slots are keyed by the UID of a PDB, or by `boots` and `drains`.
     slots: Slots<'a>,
 }
 
@@ -122,7 +122,7 @@ pub(super) fn draw_up<'a>(
 }
 
 impl<'a> Model<'a> {
-    /// When the node gives its slot back.
+    /// Returns when the node gives its slot back.
     fn replace(&mut self, node: &'a Node, start: Duration) -> Duration {
         let (snapshot, name, times) = (self.snapshot, &node.meta.name, self.times);
         let has_daemons = snapshot.pods_on(name).any(|pod| pod.residence == Residence::Daemon);
@@ -160,7 +160,7 @@ impl<'a> Model<'a> {
         end
     }
 
-    /// When the pod is gone, and when its successor is Ready.
+    /// Returns when the pod is gone, and when its successor is Ready.
     fn evict(&mut self, pod: &'a Pod, cordon: Duration) -> (Duration, Duration) {
         let Times { pod_start, pod_stop, .. } = self.times;
         if overlaps(self.snapshot, pod) {

@@ -96,7 +96,7 @@ impl<'a> Standard<'a> {
         // A DaemonSet that has no pod anywhere has been deleted.
         let mut pods =
             wanted.into_iter().filter(lacks).filter_map(|it| snapshot.pods_of(it).next());
-        // Its pod on the old node may be from before a taint that both nodes have.
+        // A DaemonSet's pod on the old node may be from before a taint that both nodes have.
         let is_kept_off = |pod: &Pod| {
             new.stored_taints.iter().any(|it| it.effect == "NoSchedule" && !pod.tolerates(it))
         };

@@ -83,7 +83,7 @@ pub(crate) fn needed_pods(snapshot: &Snapshot, workload: &DisplacedWorkload) -> 
                 .and_then(|cluster| cluster.object.spec.size.try_into().ok())
                 .unwrap_or(u32::MAX)
         }
-        // It has been deleted or scaled to zero, or its pods run to completion.
+        // The workload was deleted or scaled to zero, or its pods run to completion.
         None => count(snapshot.pods_of(uid), |pod| {
             !pod.is_terminating() && pod.phase != PodPhase::Finished
         }),

@@ -1,4 +1,4 @@
-//! From a new request to one that may touch nodes.
+//! Admission: what a new request must pass before it may touch nodes.
 
 use std::time::Duration;
 
@@ -197,7 +197,7 @@ fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
             (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name);
         other.admitted_scope().is_some()
             || (is_older && !is_held)
-            // Its admission may be on its way to the API server.
+            // The other request's admission may be on its way to the API server.
             || pass.is_busy(&Subject::Request(other.meta.name.clone()))
     };
     for group in groups {

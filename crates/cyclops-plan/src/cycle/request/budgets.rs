@@ -27,9 +27,9 @@ pub(in crate::cycle) struct Outlook<'a> {
     snapshot: &'a Snapshot,
     type_: &'a str,
     overrides: &'a [String],
-    /// By budget: why it would refuse any node, however long that waited.
+    /// Why each closed budget would refuse any node, however long the node waited.
     closed: BTreeMap<&'a Name, Closure<'a>>,
-    /// By budget: the nodes in flight that have yet to be granted.
+    /// How many nodes in flight have yet to get a grant, by budget.
     expected: BTreeMap<&'a Name, i64>,
 }
 

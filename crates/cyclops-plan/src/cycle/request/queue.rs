@@ -19,17 +19,17 @@ const LOOKAHEAD: usize = 16;
 pub(in crate::cycle) struct Queue<'a> {
     snapshot: &'a Snapshot,
     outlook: Outlook<'a>,
-    /// By whether they are Ready and by zone, oldest first. Named nodes have one lane.
+    /// Queued nodes by readiness and zone, oldest first. Named nodes share one lane.
     lanes: BTreeMap<(bool, &'a str), Vec<&'a Node>>,
     lookahead: usize,
     topology_key: Option<&'a str>,
-    /// Its value on the nodes that went last.
+    /// The value of `topology_key` on the nodes that went last.
     domain: Option<&'a str>,
     unfinished: usize,
-    /// By zone: the nodes in flight.
+    /// The number of nodes in flight in each zone.
     turns: BTreeMap<&'a str, usize>,
     in_flight: Demand<'a>,
-    /// By node name.
+    /// The evictions that each node needs, by node name.
     demands: BTreeMap<&'a str, Demand<'a>>,
 }
 
@@ -38,7 +38,7 @@ pub(super) fn topology_value<'n>(node: &'n Node, key: &str) -> &'n str {
     node.labels.get(key).unwrap_or_default()
 }
 
-/// By the UID of their PodDisruptionBudget: the pods that must be evicted.
+/// The pods that must be evicted, by the UID of their PodDisruptionBudget.
 #[derive(Default)]
 struct Demand<'a>(BTreeMap<&'a str, Evictions>);
 
@@ -47,7 +47,7 @@ struct Evictions {
     pods: u32,
     /// How many of them the budget lets go at a time.
     allowance: u32,
-    /// All the pods of the budget.
+    /// The number of pods that the PDB covers.
     expected: u32,
 }
 

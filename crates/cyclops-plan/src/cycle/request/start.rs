@@ -64,7 +64,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     let mut obstacle = outlook.obstacle(&progress.remaining);
     let mut queue = Queue::new(pass.snapshot, targets, progress, outlook);
     let is_own = |node: &Node| pass.settings.own_node.as_deref() == Some(&node.meta.name);
-    // Its drain ends this process, so nothing else should be under way then.
+    // Draining the operator's own node ends this process, so that node goes last and alone.
     if progress.remaining.len() > 1 || progress.unfinished().next().is_some() {
         queue.retain(|node| !is_own(node));
     }
@@ -118,7 +118,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> R
     Err(recording(pass))
 }
 
-/// For the groups that limit it: how many more instances may await their replacements.
+/// How many more instances may await their replacements, in each group that limits that.
 fn room_in_groups<'a>(
     pass: &mut Pass<'a>,
     targets: Targets<'a>,

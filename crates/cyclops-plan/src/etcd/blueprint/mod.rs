@@ -27,8 +27,8 @@ const OPERATOR_TLS: &str = "/etc/etcdtls/operator/etcd-tls";
 /// The one that distroless images call `nonroot`.
 const USER: i64 = 65532;
 
-/// They keep a member that comes back from forcing an election. As variables, they are passed over by
-/// an etcd that is too old for them, and are there once its image is changed.
+/// Settings that keep a returning member from forcing an election. As variables, they are ignored
+/// by an etcd that is too old for them, and take effect once its image is changed.
 const QUIET_RETURN: [(&str, &str); 2] =
     [("ETCD_PRE_VOTE", "true"), ("ETCD_INITIAL_ELECTION_TICK_ADVANCE", "false")];
 
@@ -43,7 +43,7 @@ done"#;
 pub(super) enum Origin<'a> {
     Nothing,
     Peers,
-    /// It has had a pod before, on this node.
+    /// The member has had a pod before, on this node.
     Own {
         node: Option<&'a str>,
     },
@@ -124,7 +124,7 @@ impl<'a> Blueprint<'a> {
         url(self.tls.peer_secret(), &host_of(self.cluster, member), PEER_PORT)
     }
 
-    /// Those that do not depend on the other members.
+    /// The flags that do not depend on the other members.
     pub(super) fn member_flags(&self, name: &str) -> Vec<String> {
         let (peer, server) = (self.tls.peer_secret(), self.tls.server_secret());
         let host = host_of(self.cluster, name);

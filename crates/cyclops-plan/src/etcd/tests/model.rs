@@ -24,7 +24,7 @@ pub(super) struct Model {
     pub(super) snapshot: Snapshot,
     pub(super) pods: BTreeMap<String, MemberPod>,
     pub(super) claims: BTreeSet<String>,
-    /// By name: the version of each process.
+    /// The version of each running process, by name.
     pub(super) running: BTreeMap<String, String>,
     /// The pods whose process cannot run for now.
     pub(super) broken: BTreeSet<String>,

@@ -17,18 +17,18 @@ use crate::{
 #[derive(Debug)]
 pub(in crate::snapshot) struct Cover {
     pub(in crate::snapshot) budget: Arc<DisruptionBudget>,
-    /// Each with its pods, and one more if it is selected.
+    /// The budget's nodes, each with its count of pods, plus one if the node is selected.
     pub(in crate::snapshot) nodes: BTreeMap<Name, usize>,
-    /// By their labels: through the volumes, or the node selector.
+    /// The nodes selected by their labels: through the volumes, or the node selector.
     pub(super) selected: BTreeSet<Name>,
     pub(super) volumes: Vec<Arc<Volume>>,
     pub(in crate::snapshot) doubt: Option<String>,
-    /// By disruption.
+    /// Each disruption's share of the budget.
     pub(in crate::snapshot) shares: BTreeMap<Name, Share>,
     grants: usize,
-    /// By node: the grants that are charged for it.
+    /// The number of grants that are charged for each node.
     disrupted: BTreeMap<Name, usize>,
-    /// Of `nodes` and `shares`.
+    /// A digest of `nodes` and `shares`.
     digest: StatusDigest,
     pub(in crate::snapshot) changed: Timestamp,
 }
@@ -80,7 +80,7 @@ impl Cover {
             .with_disruptions_allowed(self.allowed())
     }
 
-    /// Whether its stored status is what [`Self::status`] gives.
+    /// Whether the budget's stored status is what [`Self::status`] gives.
     pub(super) fn is_reported(&self) -> bool {
         self.budget.reported == Some(self.digest.with_counts(self.used(), self.allowed()))
     }

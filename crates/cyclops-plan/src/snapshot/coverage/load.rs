@@ -26,7 +26,7 @@ pub(super) struct Load {
     requirements: usize,
     nodes: usize,
     shares: usize,
-    /// Of the selectors of claims.
+    /// The number of requirements in the selectors of claims.
     claim_requirements: usize,
     /// Counted only while any budget selects claims.
     claims: usize,

@@ -26,17 +26,17 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(super) struct Coverage {
-    /// By budget.
+    /// What each budget covers.
     covers: BTreeMap<Name, Cover>,
-    /// By node: the budgets that protect it.
+    /// The budgets that protect each node.
     by_node: Pairs,
-    /// By disruption: the budgets that it has a share in.
+    /// The budgets that each disruption has a share in.
     by_disruption: Pairs,
-    /// By namespace: its budgets with a lost claim. They hold each node that has a pod of it, and no
-    /// other, since any tenant can make a claim Lost.
+    /// Each namespace's budgets with a lost claim. They hold each node with a pod of the namespace,
+    /// and no other, since any tenant can make a claim Lost.
     with_lost_claims: Pairs,
     unreported: BTreeSet<Name>,
-    /// By namespace.
+    /// The load of each namespace's budgets.
     loads: BTreeMap<Name, Load>,
     overloads: BTreeMap<Name, Overload>,
     /// The namespaces that the change at hand has taken past a limit.
@@ -141,7 +141,7 @@ impl Coverage {
         snapshot.pods.iter().for_each(|pod| self.count_pod(at, pod, 1));
     }
 
-    /// With all but its pods.
+    /// Adds a budget with everything but its pods.
     fn add(&mut self, at: &Update<'_>, budget: Arc<DisruptionBudget>) {
         let (name, namespace) = (budget.meta.name.clone(), budget.namespace.clone());
         self.weigh(&namespace, |load| load.count_budget(&budget, 1));

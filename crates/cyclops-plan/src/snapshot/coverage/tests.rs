@@ -12,7 +12,7 @@ fn observe(snapshot: &mut Snapshot, observation: Observation) {
     snapshot.observe(observation, Timestamp::UNIX_EPOCH);
 }
 
-/// It also has every budget worked out anew.
+/// Ends the lists, which also recomputes every budget.
 fn end_lists(snapshot: &mut Snapshot) {
     use Change::ListEnded;
     snapshot.coverage.is_built = false;

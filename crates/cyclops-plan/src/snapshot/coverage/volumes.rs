@@ -1,4 +1,4 @@
-//! From a budget's claims to the nodes that hold their data.
+//! Finds the nodes that hold the data of a budget's claims.
 
 use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
@@ -38,7 +38,7 @@ pub(super) fn of(
 /// Finds a local volume's node without trying every node.
 pub(super) struct Hosts<'a> {
     snapshot: &'a Snapshot,
-    /// By name, and by the value of each label.
+    /// The nodes by name, and by the value of each label.
     by_value: OnceCell<HashMap<&'a str, Vec<&'a Node>>>,
 }
 

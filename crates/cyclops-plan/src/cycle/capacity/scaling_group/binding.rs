@@ -17,7 +17,7 @@ pub(crate) enum Place<'a> {
     Member(&'a str),
     /// An earlier request took the instance out of this group, and did not finish with it.
     LeftOutside(&'a str),
-    /// In a warm pool, as far as can be told: its kubelet is off, and a group has such a pool.
+    /// The instance seems to be in a warm pool: its kubelet is off, and a group has such a pool.
     Reserve,
     Gone,
     Foreign,

@@ -237,7 +237,7 @@ fn book(work: &mut Work<'_>, group: &Group, change: &GroupChange, now: Timestamp
             replacement.drained &= change.kind == Kind::Retire;
         }
     }
-    // That is the size which was asked for, and is not ours to undo.
+    // A shrink asked for the smaller size, so that change is not ours to undo.
     let is_wanted = work.settings().shrink && change.kind == Kind::Retire;
     let ledger = of(work);
     ledger.pending = None;

@@ -138,7 +138,7 @@ pub(crate) fn check_matched<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt
     Ok(read_candidates(pass, work.cycle.group(), group)?)
 }
 
-/// By cycle name: the candidate that it gets.
+/// Matches waiting cycles with candidate instances. The result is keyed by cycle name.
 fn assign<'a>(
     mut waiting: Vec<(&'a Cycle, i64)>,
     mut candidates: Vec<Candidate<'a>>,
@@ -204,7 +204,7 @@ mod tests {
             // The owners have grown the group, so the launch may be theirs.
             ("x-a", "1-a", 1, "", ""),
             ("x-a", "1-a", 0, "x-a=1-a", ""),
-            // Its own zone would leave the younger cycle with nothing.
+            // Matching the older cycle in its own zone would leave the younger with nothing.
             ("x-a y-b", "1-a 2-b", 0, "y-b=2-b", "x-a=2-b y-b=1-a"),
         ] {
             assert_eq!(

@@ -17,13 +17,13 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct CloudGroup {
     pub name: String,
-    /// Why it would not launch a usable replacement now.
+    /// Why the group would not launch a usable replacement now.
     pub obstacle: Option<String>,
     pub is_at_maximum: bool,
     pub resizes_only: bool,
     /// How many of its instances may be detached and await their replacements, if it limits that.
     pub most_awaiting: Option<usize>,
-    /// By provider ID: the members that are known to be just what it would launch now.
+    /// The provider IDs of the members known to match what the group would launch now.
     pub current: BTreeSet<String>,
 }
 

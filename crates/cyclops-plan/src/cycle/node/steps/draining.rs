@@ -53,7 +53,7 @@ pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Ev
         if checks::has_any_before_termination(work) && drain.host.is_some() {
             drain.check_cordon(pass)?;
             match checks::before_termination(pass, work) {
-                // That a broken node cannot answer says nothing of the next, so the others go on.
+                // A broken node's silence says nothing of the next node, so the others go on.
                 Err(Stop::RollBack(_, cause)) if !drain.is_reachable() => {
                     let cause = format!("the node is not Ready, and {cause}");
                     return Err(Stop::RollBack(FailureReason::Blocked, cause));

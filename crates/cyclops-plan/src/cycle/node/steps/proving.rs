@@ -58,7 +58,7 @@ pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
 }
 
 pub(super) enum Proof {
-    /// With the call that would confirm it.
+    /// The replacement is fit. Holds the call that would confirm that.
     Given(Option<Action>),
     /// The replacement was fit once, and gets its whole time to be so again.
     Lost,
