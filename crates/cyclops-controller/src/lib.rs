@@ -28,6 +28,7 @@ pub mod preflight;
 mod reconciler;
 mod secret;
 pub mod slack;
+pub mod status_patch;
 mod watch;
 
 pub use cyclops_plan::{

@@ -1,4 +1,4 @@
-use cyclops_plan::{json::JsonExt, merge_patch::of_status, model::Meta};
+use cyclops_plan::{json::JsonExt, model::Meta};
 use kube::{
     Api,
     api::{DynamicObject, Patch, PatchParams},
@@ -6,7 +6,10 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::client::{COMPONENT, in_time};
+use crate::{
+    client::{COMPONENT, in_time},
+    status_patch::of_status,
+};
 
 pub(crate) fn ours() -> PatchParams {
     PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() }

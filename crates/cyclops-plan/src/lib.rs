@@ -10,7 +10,6 @@
 #![allow(missing_docs, reason = "internal: fields are documented where the name is not enough")]
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
 
-pub mod address;
 pub mod budgets;
 mod condition;
 mod cycle;
@@ -19,7 +18,6 @@ mod effects;
 pub mod etcd;
 pub mod hook;
 pub mod json;
-pub mod merge_patch;
 pub mod model;
 pub mod observer;
 mod planners;

@@ -89,7 +89,10 @@ fn started<'a>(
 
 fn parent(request: &Request, cluster: Option<&str>) -> Value {
     let status = &request.status;
-    let settings = request.validated.as_ref().ok().map(|validated| &validated.spec.cycle_settings);
+    let settings = request.settings();
+    let limit = settings.map(cyclops_api::atlassian::v1::CycleSettings::drain_limit);
+    let cluster = request.cluster_name.as_deref().filter(|it| !it.is_empty()).or(cluster);
+    let groups_title = if request.groups.len() > 1 { "Nodegroups" } else { "Nodegroup" };
     let progress = status.num_nodes.map(|total| {
         let done = status.num_nodes_cycled.unwrap_or(0);
         format!("{done}/{total} ({}%)", done.saturating_mul(100).checked_div(total).unwrap_or(100))
@@ -97,24 +100,10 @@ fn parent(request: &Request, cluster: Option<&str>) -> Value {
     let fields = [
         ("Name", Some(request.meta.name.to_string())),
         ("Progress", progress),
-        (
-            "Cluster",
-            request
-                .cluster_name
-                .as_deref()
-                .filter(|it| !it.is_empty())
-                .or(cluster)
-                .map(str::to_owned),
-        ),
+        ("Cluster", cluster.map(str::to_owned)),
         ("Method", settings.map(|it| it.method.to_string())),
-        (
-            if request.groups.len() > 1 { "Nodegroups" } else { "Nodegroup" },
-            Some(request.groups.join("\n")),
-        ),
-        (
-            "Concurrency",
-            settings.map(|it| it.drain_limit().map_or("all".to_owned(), |limit| limit.to_string())),
-        ),
+        (groups_title, Some(request.groups.join("\n"))),
+        ("Concurrency", limit.map(|it| it.map_or("all".to_owned(), |it| it.to_string()))),
     ];
     // `verbatim` keeps Slack from making links and mentions of bare words.
     let markdown = |text: String| json!({ "type": "mrkdwn", "text": text, "verbatim": true });

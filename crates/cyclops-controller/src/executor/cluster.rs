@@ -5,7 +5,6 @@ use std::time::Duration;
 use cyclops_api::{atlassian::v1::keys, nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS};
 use cyclops_plan::{
     json::JsonExt,
-    merge_patch::of_status,
     model::{self, Meta, Name},
     snapshot::{Change, Observation},
     task::{ClusterCall, Failure, FailureKind, Kind},
@@ -28,6 +27,7 @@ use crate::{
     events,
     listing::Listing,
     merge_patch::{at_version, ours},
+    status_patch::of_status,
 };
 
 /// A request for every node at once must not become a flood of calls.

@@ -6,7 +6,6 @@ use std::{
 };
 
 use cyclops_plan::{
-    address::may_call_host,
     hook::{HookCall, HookKind, LONGEST_REASON},
     task::{Failure, FailureKind},
 };
@@ -66,7 +65,7 @@ impl Hooks {
     fn url(&self, call: &HookCall) -> Result<Url, Failure> {
         let url = self.rules.parse(&call.url)?;
         let host = url.host_str().unwrap_or_default();
-        if !may_call_host(host, &self.rules.hook_hosts) {
+        if !super::address::may_call_host(host, &self.rules.hook_hosts) {
             return Err(refused(format!("--allow-hook-host does not list {host}")));
         }
         let Some(suffix) = call.kind.suffix() else { return Ok(url) };

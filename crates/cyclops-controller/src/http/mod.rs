@@ -1,5 +1,6 @@
 //! HTTP calls to URLs that users have chosen.
 
+mod address;
 mod checks;
 mod hooks;
 
@@ -12,10 +13,7 @@ use std::{
 };
 
 use cyclops_api::ipnet::IpNet;
-use cyclops_plan::{
-    address::may_call,
-    task::{Failure, FailureKind},
-};
+use cyclops_plan::task::{Failure, FailureKind};
 use reqwest::{
     Certificate, Client, ClientBuilder,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -75,7 +73,7 @@ impl Rules {
     }
 
     fn admit(&self, address: IpAddr) -> Result<(), Forbidden> {
-        if may_call(address, &self.allowed) { Ok(()) } else { Err(Forbidden(address)) }
+        if address::may_call(address, &self.allowed) { Ok(()) } else { Err(Forbidden(address)) }
     }
 
     /// A host that is an address never reaches the resolver.

@@ -80,14 +80,9 @@ fn fault(pass: &Pass<'_>, disruption: &Disruption, nodes: &[&str]) -> Option<Str
 }
 
 /// Of two pending disruptions that overlap, the older goes first.
-fn overlapping<'a>(
-    pass: &Pass<'a>,
-    disruption: &Disruption,
-    nodes: &[&str],
-) -> Option<&'a Disruption> {
+fn overlapping<'a>(pass: &Pass<'a>, own: &Disruption, nodes: &[&str]) -> Option<&'a Disruption> {
     let is_ahead = |other: &&Disruption| {
-        let is_older = (other.meta.created, &other.meta.name)
-            < (disruption.meta.created, &disruption.meta.name);
+        let is_older = (other.meta.created, &other.meta.name) < (own.meta.created, &own.meta.name);
         other.is_granted()
             || (is_older
                 && other.state() == NodeDisruptionState::Pending

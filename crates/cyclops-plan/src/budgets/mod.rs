@@ -122,12 +122,8 @@ fn subject(disruption: &Disruption) -> Subject {
 }
 
 fn set_finalizers(disruption: &Disruption, finalizers: Vec<String>) -> Action {
-    ClusterCall::SetFinalizers {
-        kind: Kind::Disruption,
-        object: disruption.meta.clone(),
-        finalizers,
-    }
-    .into()
+    let object = disruption.meta.clone();
+    ClusterCall::SetFinalizers { kind: Kind::Disruption, object, finalizers }.into()
 }
 
 /// Returns whether it has planned a write. `actions` go before it.
@@ -139,10 +135,8 @@ fn write(
 ) -> bool {
     status != disruption.status && {
         let (from, to) = (Box::new(disruption.status.clone()), Box::new(status));
-        actions.push(
-            ClusterCall::WriteDisruptionStatus { disruption: disruption.meta.clone(), from, to }
-                .into(),
-        );
+        let meta = disruption.meta.clone();
+        actions.push(ClusterCall::WriteDisruptionStatus { disruption: meta, from, to }.into());
         pass.effects.run(subject(disruption), actions)
     }
 }

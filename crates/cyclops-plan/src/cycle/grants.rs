@@ -10,7 +10,7 @@ use cyclops_api::{
     selector::match_labels,
 };
 
-use super::context::{Pass, Waiting};
+use super::{Check, Pass, Waiting};
 use crate::{
     budgets::is_owed_terminate,
     model::{Cycle, Disruption, HOSTNAME, Name, Node, Pod, budget_of},
@@ -42,7 +42,7 @@ pub(super) fn is_rejected(pass: &Pass<'_>, cycle: &Cycle) -> bool {
 }
 
 /// Asks for the node, unless there is no budget to ask.
-pub(super) fn ask<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle, node: &Node) -> Result<(), Waiting> {
+pub(super) fn ask<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle, node: &Node) -> Check {
     if !pass.snapshot.has_disruption_budgets() {
         return Ok(());
     }
@@ -78,7 +78,7 @@ fn disruption_for<'a>(
     cycle: &'a Cycle,
     node: &Node,
     overrides: &[String],
-) -> Result<NodeDisruption, Waiting> {
+) -> Check<NodeDisruption> {
     let hostname = node.hostname().ok_or_else(|| {
         let name = &node.meta.name;
         let message =

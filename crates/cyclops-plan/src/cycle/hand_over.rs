@@ -8,10 +8,7 @@ use cyclops_api::atlassian::v1::{
     CycleNode, CycleNodeRequestPhase, CycleNodeStatusPhase, HandOver, Scope,
 };
 
-use super::{
-    context::{Pass, Waiting},
-    targets::cycle_name,
-};
+use super::{Check, Pass, targets::cycle_name};
 use crate::{
     Timestamp,
     model::{Cycle, Marks, Node, Request, State},
@@ -40,7 +37,7 @@ pub(super) fn scope(pass: &Pass<'_>, request: &Request, scope: Scope) -> Scope {
 }
 
 /// The Go manager fails a node over any passing error, and undoes nothing. It gets another try.
-pub(super) fn forget_failed_nodes(pass: &mut Pass<'_>, request: &Request) -> Result<(), Waiting> {
+pub(super) fn forget_failed_nodes(pass: &mut Pass<'_>, request: &Request) -> Check {
     let has_failed = |cycle: &&Cycle| {
         cycle.state() == State::New && cycle.status.phase == CycleNodeStatusPhase::Failed
     };
@@ -58,7 +55,7 @@ pub(super) fn read_unterminated<'a>(
     pass: &mut Pass<'_>,
     request: &'a Request,
     node: &str,
-) -> Result<Option<&'a CycleNode>, Waiting> {
+) -> Check<Option<&'a CycleNode>> {
     let mut targets =
         request.status.nodes_to_terminate.iter().filter(|_| request.was_begun_by_go());
     let Some(target) = targets.find(|target| target.name == node) else { return Ok(None) };

@@ -32,7 +32,15 @@ mod slots;
 mod targets;
 mod work;
 
-use self::{context::Pass, request::Progress};
+// The words that most modules of the engine use.
+use self::{
+    context::{Check, Pass, View, Waiting},
+    drain::Drain,
+    readiness::proof::Rigour,
+    request::Progress,
+    targets::Targets,
+    work::{Attempt, Stop, Work},
+};
 use crate::{Settings, Snapshot, Timestamp, task::Plan};
 
 /// Decides what to do next.

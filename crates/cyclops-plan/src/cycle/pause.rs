@@ -2,7 +2,7 @@
 
 use cyclops_api::atlassian::v1::{WaitReason, conditions};
 
-use super::context::{Pass, Waiting};
+use super::{Check, Pass, Waiting};
 use crate::{Timestamp, model::Request};
 
 /// An override counts once the status has recorded it.
@@ -18,7 +18,7 @@ pub(super) fn next_opening(request: &Request, now: Timestamp) -> Option<Timestam
 }
 
 /// Waits until the request is neither paused nor outside its schedule.
-pub(super) fn check(pass: &mut Pass<'_>, request: Option<&Request>) -> Result<(), Waiting> {
+pub(super) fn check(pass: &mut Pass<'_>, request: Option<&Request>) -> Check {
     let Some(request) = request else { return Ok(()) };
     if request.is_paused() {
         return Err(Waiting::new(WaitReason::Paused, "the request is paused"));

@@ -5,7 +5,7 @@ use cyclops_api::{
     atlassian::v1::{CycleNode, HealthCheck, PreTerminationCheck, WaitReason},
 };
 
-use super::context::{Pass, View, Waiting};
+use super::{Pass, View, Waiting};
 use crate::{
     Timestamp,
     model::Meta,

@@ -4,10 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use cyclops_api::atlassian::v1::{CycleSettings, FailureReason, WaitReason};
 
-use super::{
-    context::{Pass, View, Waiting},
-    work::{Attempt, Stop},
-};
+use super::{Attempt, Check, Pass, Stop, View, Waiting};
 use crate::{
     model::{Cycle, Request, Slot, State},
     task::Subject,
@@ -46,7 +43,7 @@ pub(super) fn free(pass: &Pass<'_>, request: &Request) -> usize {
 }
 
 /// How many more nodes the operator's own cap lets start. A node counts until its outcome is known.
-pub(super) fn free_in_operator(pass: &Pass<'_>) -> Result<usize, Waiting> {
+pub(super) fn free_in_operator(pass: &Pass<'_>) -> Check<usize> {
     let Some(cap) = pass.settings.max_nodes_in_flight.map(usize::from) else {
         return Ok(usize::MAX);
     };
@@ -93,7 +90,7 @@ pub(super) fn check_halt(view: &View<'_>, cycle: &Cycle, slot: Slot) -> Attempt 
 }
 
 /// Waits until the node may take the slot.
-pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Result<(), Waiting> {
+pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Check {
     let Some(request) = pass.snapshot.owner_of(cycle).filter(|_| cycle.slot() < slot) else {
         return Ok(());
     };

@@ -7,7 +7,7 @@ use cyclops_api::{
     atlassian::v1::{CycleNodeStatusStatus, CycleSettings, FailureReason},
 };
 
-use super::context::{Pass, View, Waiting};
+use super::{Check, Pass, View, Waiting};
 use crate::{
     Snapshot, Timestamp,
     model::{Cycle, InstanceState, Limit, Node, Request},
@@ -84,7 +84,7 @@ impl<'a> Work<'a> {
         pass: &mut Pass<'_>,
         instance: &str,
         since: Timestamp,
-    ) -> Result<InstanceState, Waiting> {
+    ) -> Check<InstanceState> {
         pass.read_own_instance((instance, self.cycle.group()), since, self.cycle.meta.created)
     }
 
@@ -149,7 +149,7 @@ impl<'a> Work<'a> {
         &self,
         pass: &mut Pass<'_>,
         waiting: Waiting,
-    ) -> Result<(Duration, String), Waiting> {
+    ) -> Check<(Duration, String)> {
         match (!waiting.is_transient()).then(|| self.check_limit(pass)).flatten() {
             Some(limit) => Ok((limit, waiting.message)),
             None => Err(waiting),

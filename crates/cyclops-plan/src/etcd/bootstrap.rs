@@ -92,11 +92,8 @@ pub(super) fn next(at: &Situation<'_>, report: &mut Report) -> Next {
             let Some(location) = Location::of(&view.cluster) else {
                 return Next::Wait("spec.snapshots has been removed".to_owned());
             };
-            let origin = Origin::Snapshot {
-                location: &location,
-                restore: &restore,
-                fetch_image: &at.settings.fetch_image,
-            };
+            let fetch_image = &at.settings.fetch_image;
+            let origin = Origin::Snapshot { location: &location, restore: &restore, fetch_image };
             start_first_member(at, status, &origin)
         }
         None if status.phase != ClusterPhase::Creating => Next::Wait(

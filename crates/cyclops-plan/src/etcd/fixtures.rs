@@ -99,10 +99,8 @@ fn pdb(at: &Situation<'_>, status: &ClusterStatus) -> Option<Fixture> {
         operator: "In".to_owned(),
         values: Some(held.into_iter().collect()),
     };
-    let selector = Some(LabelSelector {
-        match_labels: Some(labels(cluster)),
-        match_expressions: Some(vec![named]),
-    });
+    let (match_labels, match_expressions) = (Some(labels(cluster)), Some(vec![named]));
+    let selector = Some(LabelSelector { match_expressions, match_labels });
     let mut metadata = owned(cluster, &cluster.meta.name);
     metadata.annotations = Some(map([(SELF_RESOLVING, "true")]));
     let spec = Some(PodDisruptionBudgetSpec { min_available, selector, ..Default::default() });

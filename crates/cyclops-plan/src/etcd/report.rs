@@ -20,11 +20,8 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn new(cluster: &Etcd, now: Timestamp) -> Self {
         let status = cluster.object.status.clone().unwrap_or_default();
-        Self {
-            status: status.with_control_paused(cluster.object.spec.paused),
-            notices: Vec::new(),
-            now,
-        }
+        let status = status.with_control_paused(cluster.object.spec.paused);
+        Self { status, notices: Vec::new(), now }
     }
 
     pub(super) fn decide(self, step: Option<(Step, Option<Notice>)>, job: Option<Job>) -> Decision {

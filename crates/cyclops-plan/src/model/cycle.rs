@@ -146,14 +146,18 @@ impl Cycle {
     pub(crate) fn gives_up(&self, new: &Replacement) -> bool {
         let is_next = self.state() == State::DrainingSurplus && self.replacement() == Some(new);
         // A surplus that had left its group when the old node died serves on, while that is stranded.
-        let is_kept = self.state() == State::Stranded
-            && self.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept);
+        let is_kept = self.state() == State::Stranded && self.keeps_surplus();
         is_next || (new.withdrawn && !is_kept) || new.drained
     }
 
     /// The workloads that its drain has begun to move.
     pub(crate) fn moved(&self) -> &[DisplacedWorkload] {
         if self.drain_began_at().is_some() { &self.status.displaced } else { &[] }
+    }
+
+    /// Whether its replacement could not be drained, or is needed, and so stays.
+    pub(crate) fn keeps_surplus(&self) -> bool {
+        self.status.ledger.as_ref().is_some_and(|ledger| ledger.surplus_kept)
     }
 
     pub(crate) fn profile(&self) -> Option<&NodeProfile> {

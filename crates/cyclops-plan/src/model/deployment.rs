@@ -22,6 +22,7 @@ pub struct Deployment {
 impl From<apps::Deployment> for Deployment {
     fn from(deployment: apps::Deployment) -> Self {
         let (meta, spec) = (deployment.metadata, deployment.spec.unwrap_or_default());
+        let [namespace, name] = [&meta.namespace, &meta.name].map(|it| super::name(it.as_ref()));
         let mut places = spec.template.metadata.iter().chain([&meta]);
         let opts_in = places.any(|it| annotation(it, keys::OVERLAP) == Some("true"));
         let strategy = spec.strategy.unwrap_or_default();
@@ -31,12 +32,7 @@ impl From<apps::Deployment> for Deployment {
             None => false,
         };
         Self {
-            key: format!(
-                "{}/{}",
-                super::name(meta.namespace.as_ref()),
-                super::name(meta.name.as_ref())
-            )
-            .into(),
+            key: format!("{namespace}/{name}").into(),
             meta: (&meta).into(),
             wants_overlap: opts_in && spec.replicas.unwrap_or(1) == 1,
             forbids_overlap: has_no_surge || strategy.type_.as_deref() == Some("Recreate"),

@@ -158,13 +158,8 @@ pub(super) fn name_of(namespace: &str, name: &str) -> Name {
 impl DisruptionBudget {
     pub fn new(mut meta: Meta, namespace: Name, terms: Terms) -> Self {
         meta.name = name_of(&namespace, &meta.name);
-        Self {
-            anchor: labels::anchor(&namespace, terms.pods.as_ref()),
-            meta,
-            namespace,
-            terms,
-            reported: None,
-        }
+        let anchor = labels::anchor(&namespace, terms.pods.as_ref());
+        Self { anchor, meta, namespace, terms, reported: None }
     }
 
     /// Spells out the `namespace/name`, or the bare name, by which users and indexes name a budget.
@@ -222,10 +217,8 @@ impl From<DynamicObject> for DisruptionBudget {
             Err(cause) => Terms::closed(cause),
         };
         let status = part::<Option<DisruptionBudgetStatus>>(&object, "status").ok().flatten();
-        Self {
-            reported: status.as_ref().map(StatusDigest::of),
-            ..Self::new(meta, namespace, terms)
-        }
+        let reported = status.as_ref().map(StatusDigest::of);
+        Self { reported, ..Self::new(meta, namespace, terms) }
     }
 }
 

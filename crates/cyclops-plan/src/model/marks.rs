@@ -43,12 +43,8 @@ impl Marks {
         let Some(owner) = annotation(meta, keys::MARKED_BY) else {
             // The Go manager's. It does not sign its cordon, but holds and labels the node meanwhile.
             let is_held = meta.finalizers.iter().flatten().any(|it| it == keys::FINALIZER);
-            return Self {
-                group,
-                shield,
-                cordon: is_cordoned && leaving && is_held,
-                ..Self::default()
-            };
+            let cordon = is_cordoned && leaving && is_held;
+            return Self { group, shield, cordon, ..Self::default() };
         };
         Self {
             owner: Some(owner.into()),

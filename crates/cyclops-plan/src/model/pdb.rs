@@ -95,19 +95,13 @@ fn wanted(replicas: Option<i32>) -> u32 {
 
 impl From<ReplicaSet> for Workload {
     fn from(set: ReplicaSet) -> Self {
-        Self {
-            meta: (&set.metadata).into(),
-            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
-        }
+        Self { meta: (&set.metadata).into(), wanted: wanted(set.spec.and_then(|it| it.replicas)) }
     }
 }
 
 impl From<StatefulSet> for Workload {
     fn from(set: StatefulSet) -> Self {
-        Self {
-            meta: (&set.metadata).into(),
-            wanted: wanted(set.spec.and_then(|spec| spec.replicas)),
-        }
+        Self { meta: (&set.metadata).into(), wanted: wanted(set.spec.and_then(|it| it.replicas)) }
     }
 }
 

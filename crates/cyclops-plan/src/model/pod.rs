@@ -188,26 +188,19 @@ impl From<core::Pod> for Pod {
                 .and_then(|_| Some(format!("{}-{}", meta.name.as_ref()?, volume.name))),
         };
         let claims = spec.volumes.iter().flatten().filter_map(claim_of);
-        let tolerations = spec.tolerations.iter().flatten();
+        let lasting =
+            spec.tolerations.iter().flatten().filter(|it| it.toleration_seconds.is_none());
+        let resources = spec.containers.iter().filter_map(|it| it.resources.as_ref());
         let traits = PodTraits {
             claims: claims.map(|claim| claim_key(&namespace, &claim)).collect(),
             namespace,
-            requests: spec
-                .containers
-                .iter()
-                .map(|it| {
-                    Resources::read(it.resources.as_ref().and_then(|it| it.requests.as_ref()))
-                })
-                .sum(),
+            requests: resources.map(|it| Resources::read(it.requests.as_ref())).sum(),
             shuns_siblings: shuns_siblings(&spec),
             writes_to_host: writes_to_host(&spec),
             has_pre_stop: has_pre_stop(&spec),
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
-            tolerations: tolerations
-                .filter(|it| it.toleration_seconds.is_none())
-                .cloned()
-                .collect(),
+            tolerations: lasting.cloned().collect(),
             release,
             unready_since: readiness
                 .filter(|ready| ready.status == "False")

@@ -69,11 +69,7 @@ impl From<PersistentVolumeClaim> for Claim {
             },
             deleting: claim.metadata.deletion_timestamp.is_some(),
             may_be_lost: annotation(&claim.metadata, keys::ALLOW_LOSS) == Some("true"),
-            is_ephemeral: claim
-                .metadata
-                .owner_references
-                .iter()
-                .flatten()
+            is_ephemeral: (claim.metadata.owner_references.iter().flatten())
                 .any(|it| it.kind == "Pod"),
         }
     }
@@ -151,10 +147,8 @@ fn affinity_of(term: &NodeSelectorTerm) -> Option<Affinity> {
         }
     };
     let labels = term.match_expressions.iter().flatten().map(text).collect::<Vec<_>>().join(",");
-    let affinity = Affinity {
-        labels: labels.parse().ok()?,
-        names: term.match_fields.as_deref().unwrap_or_default().into(),
-    };
+    let names = term.match_fields.as_deref().unwrap_or_default().into();
+    let affinity = Affinity { labels: labels.parse().ok()?, names };
     (affinity != Affinity::default()).then_some(affinity)
 }
 

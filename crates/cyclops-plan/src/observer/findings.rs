@@ -91,11 +91,8 @@ impl<'a> Findings<'a> {
                 .chain(old_age(node, group, now).map(|it| (OutdatedReason::Age, it)))
                 .collect();
             found.sort_by_key(|(_, difference)| difference.needs_opt_in);
-            findings.outdated.extend(found.into_iter().map(|(reason, difference)| Finding {
-                node,
-                reason,
-                difference,
-            }));
+            let finding = |(reason, difference)| Finding { node, reason, difference };
+            findings.outdated.extend(found.into_iter().map(finding));
             findings.nodes += 1;
         }
         findings

@@ -140,11 +140,8 @@ fn taints_for(pool: &Pool<'_>, node: &Node, report: &mut impl FnMut(String)) -> 
     ];
     let roles =
         roles.into_iter().filter(|(.., has)| *has && !spec.worker_role).map(|(role, effect, _)| {
-            Taint {
-                key: format!("node-role.kubernetes.io/{role}"),
-                effect: effect.to_owned(),
-                ..Taint::default()
-            }
+            let key = format!("node-role.kubernetes.io/{role}");
+            Taint { key, effect: effect.to_owned(), ..Taint::default() }
         });
     let has = |node: &Node, taint: &Taint| node.stored_taints.iter().any(|it| is_same(it, taint));
     let mut taints = Vec::new();
@@ -224,12 +221,8 @@ fn node_patch(
     }
 
     let has_changed = !changes.is_empty() || *all != *node.stored_taints || new != old;
-    has_changed.then(|| NodePatch {
-        node: node.meta.clone(),
-        labels: changes,
-        taints: all,
-        marks: json!(new).to_string(),
-    })
+    let marks = json!(new).to_string();
+    has_changed.then(|| NodePatch { node: node.meta.clone(), labels: changes, taints: all, marks })
 }
 
 fn wanted_tags<'a>(pool: &Pool<'a>) -> BTreeMap<&'a String, &'a String> {

@@ -115,17 +115,8 @@ impl<'a> Pool<'a> {
         machines.sort_by_key(|it| (it.is_available(), it.node.map(|node| node.meta.created)));
         let mut former = former.to_vec();
         former.retain(|(_, it)| it.group.size > 0 || !it.group.members.is_empty());
-        Ok(Self {
-            view,
-            snapshot,
-            spec,
-            stored: stored(&view.set, spec),
-            name,
-            cloud,
-            former,
-            machines,
-            now,
-        })
+        let stored = stored(&view.set, spec);
+        Ok(Self { view, snapshot, spec, stored, name, cloud, former, machines, now })
     }
 
     pub(super) fn tier(&self) -> Tier {

@@ -133,10 +133,8 @@ impl<'a> Pool<'a> {
         let mut policy = DrainPolicy::default();
         if let Some(options) = options {
             let keys = |hooks: &[DrainHook]| {
-                hooks
-                    .iter()
-                    .filter_map(|it| it.annotation.clone().filter(|it| !it.is_empty()))
-                    .collect()
+                let keys = hooks.iter().filter_map(|it| it.annotation.clone());
+                keys.filter(|key| !key.is_empty()).collect()
             };
             (policy.pre_drain_hooks, policy.post_drain_hooks) =
                 (keys(&options.pre_drain_hooks), keys(&options.post_drain_hooks));

@@ -192,10 +192,8 @@ impl<'a> Pool<'a> {
         if cloud.launch_failure.is_none() {
             return Err(format!("group {name} is launching, and shrinks afterwards"));
         }
-        Ok(Err(Step::Resize {
-            group: name.to_owned(),
-            size: machines.max(floor.try_into().unwrap_or(0)),
-        }))
+        let size = machines.max(floor.try_into().unwrap_or(0));
+        Ok(Err(Step::Resize { group: name.to_owned(), size }))
     }
 
     fn shrink(&self, tiers: &Tiers) -> Next {

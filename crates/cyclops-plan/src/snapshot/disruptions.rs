@@ -43,14 +43,11 @@ impl DisruptionIndex {
         self.entries.get(disruption).map_or(&[], |entry| &entry.budgets)
     }
 
-    pub(super) fn on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Name> + use<'a> {
+    pub(super) fn on(&self, node: &str) -> impl Iterator<Item = &Name> + use<'_> {
         self.by_node.under(node)
     }
 
-    pub(super) fn granted_by<'a>(
-        &'a self,
-        budget: &str,
-    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+    pub(super) fn granted_by(&self, budget: &str) -> impl Iterator<Item = &Name> + use<'_> {
         self.by_budget.under(budget)
     }
 
@@ -156,10 +153,7 @@ impl Snapshot {
         self.disruption_index.nodes_of(&disruption.meta.name).iter().map(Name::as_str).collect()
     }
 
-    pub(crate) fn disruptions_on<'a>(
-        &'a self,
-        node: &str,
-    ) -> impl Iterator<Item = &'a Disruption> + use<'a> {
+    pub(crate) fn disruptions_on(&self, node: &str) -> impl Iterator<Item = &Disruption> + use<'_> {
         self.disruption_index.on(node).filter_map(|name| self.disruptions.get(name))
     }
 

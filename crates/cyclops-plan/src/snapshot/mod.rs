@@ -334,10 +334,10 @@ impl Snapshot {
     }
 
     /// The nodes that the spec of an unfinished request selects.
-    pub(crate) fn selected_by<'a>(
-        &'a self,
+    pub(crate) fn selected_by(
+        &self,
         validated: &ValidatedSpec,
-    ) -> impl Iterator<Item = &'a Node> + use<'a> {
+    ) -> impl Iterator<Item = &Node> + use<'_> {
         self.targeted.of(&validated.digest)
     }
 
@@ -354,11 +354,11 @@ impl Snapshot {
         self.revisions.find(Index::Owner, &set.meta.uid).max_by_key(|revision| revision.number)
     }
 
-    pub(crate) fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.pods.find(Index::Node, node)
     }
 
-    pub fn pods_of<'a>(&'a self, owner_uid: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    pub fn pods_of(&self, owner_uid: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.pods.find(Index::Owner, owner_uid)
     }
 
@@ -379,17 +379,11 @@ impl Snapshot {
         hosts.flat_map(|host| self.pods_on(host)).filter(|pod| pod.phase != PodPhase::Pending)
     }
 
-    pub(crate) fn volumes_on<'a>(
-        &'a self,
-        host: &str,
-    ) -> impl Iterator<Item = &'a Volume> + use<'a> {
+    pub(crate) fn volumes_on(&self, host: &str) -> impl Iterator<Item = &Volume> + use<'_> {
         self.volumes.find(Index::Node, host)
     }
 
-    pub(crate) fn attachments_on<'a>(
-        &'a self,
-        node: &str,
-    ) -> impl Iterator<Item = &'a Attachment> + use<'a> {
+    pub(crate) fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Attachment> + use<'_> {
         self.attachments.find(Index::Node, node)
     }
 
@@ -423,10 +417,7 @@ impl Snapshot {
         self.pdbs_of(pod).is_none_or(|all| all.iter().any(|budget| budget.resolves_itself))
     }
 
-    pub(crate) fn cycles_of<'a>(
-        &'a self,
-        request: &Request,
-    ) -> impl Iterator<Item = &'a Cycle> + use<'a> {
+    pub(crate) fn cycles_of(&self, request: &Request) -> impl Iterator<Item = &Cycle> + use<'_> {
         self.cycles.find(Index::Owner, &request.meta.uid)
     }
 

@@ -24,7 +24,7 @@ impl Pairs {
         self.0.is_empty()
     }
 
-    pub(super) fn under<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Name> + use<'a> {
+    pub(super) fn under(&self, key: &str) -> impl Iterator<Item = &Name> + use<'_> {
         let key = Name::from(key);
         let pairs = self.0.range((key.clone(), Name::new())..);
         pairs.take_while(move |(found, _)| *found == key).map(|(_, value)| value)

@@ -20,10 +20,8 @@ struct Selection {
 impl Selection {
     fn new(selector: &Selector, nodes: &Table<Node>) -> Self {
         let selected = nodes.all_shared().filter(|node| node.labels.satisfy(selector));
-        Self {
-            selector: selector.clone(),
-            nodes: selected.map(|node| (node.meta.name.clone(), node.clone())).collect(),
-        }
+        let nodes = selected.map(|node| (node.meta.name.clone(), node.clone())).collect();
+        Self { selector: selector.clone(), nodes }
     }
 
     /// Returns whether the node has come or gone.
@@ -36,7 +34,7 @@ impl Selection {
 }
 
 impl Selections {
-    pub(super) fn of<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
+    pub(super) fn of(&self, key: &str) -> impl Iterator<Item = &Node> + use<'_> {
         self.0.get(key).into_iter().flat_map(|it| it.nodes.values()).map(AsRef::as_ref)
     }
 

@@ -6,7 +6,6 @@ use cyclops_api::{
     nodedisruption::v1alpha1::keys::OVERRIDE_BUDGETS,
 };
 use cyclops_plan::{
-    merge_patch,
     model::{
         Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pdb, Pod,
         PodPhase, Release, Request, StatusDigest,
@@ -235,7 +234,7 @@ impl World {
         [from, to]: [&S; 2],
     ) -> Reply {
         let mut record = self.at_version(object)?;
-        let patch = merge_patch::of_status(from, to)
+        let patch = cyclops_controller::status_patch::of_status(from, to)
             .or_else(|error| fail(FailureKind::Refused, &error.to_string()))?;
         *status(&mut record) = wire::patched(status(&mut record), &patch)?;
         Ok(Some(T::observation(Change::Replied(self.cluster.put(record)))))

@@ -8,11 +8,7 @@ use super::{
     termination,
 };
 use crate::{
-    cycle::{
-        context::Pass,
-        drain::Drain,
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Drain, Pass, Stop, Work},
     task::{Action, CloudChange, Subject},
 };
 
@@ -44,12 +40,8 @@ impl Strategy for Detach {
         Err(pass.waiting_for_cloud(&subject, "requesting a replacement").into())
     }
 
-    fn remove_old<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        drain: &Drain<'a>,
-    ) -> Attempt<Removal> {
+    fn remove_old<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal> {
+        let drain = &Drain::of_old_node(pass, work);
         removal::check_due(pass, work, drain)?
             .ok_or_else(|| termination::terminate(pass, work, drain).into())
     }

@@ -21,12 +21,7 @@ pub(super) use self::{
     },
     termination::{Disposal, TERMINATING, dispose, terminate},
 };
-use super::{
-    context::{Pass, Waiting},
-    drain::Drain,
-    readiness::proof::Rigour,
-    work::{Attempt, Work},
-};
+use super::{Attempt, Check, Pass, Rigour, Work};
 use crate::{
     model::{Node, Slot},
     task::Action,
@@ -55,7 +50,7 @@ pub(super) trait Strategy {
         pass: &mut Pass<'a>,
         work: &mut Work<'a>,
         rigour: Rigour,
-    ) -> Attempt<Result<Replacements<'a>, Waiting>> {
+    ) -> Attempt<Check<Replacements<'a>>> {
         scaling_group::cover::read_fresh(pass, work, rigour)
     }
 
@@ -70,12 +65,7 @@ pub(super) trait Strategy {
     }
 
     /// Ends the instance of a drained node, and deletes its Node.
-    fn remove_old<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        drain: &Drain<'a>,
-    ) -> Attempt<Removal>;
+    fn remove_old<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal>;
 
     /// Puts the group back as it was, one recorded change at a time.
     fn undo<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<'a>> {

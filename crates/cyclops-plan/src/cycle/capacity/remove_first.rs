@@ -2,12 +2,7 @@
 
 use super::{Removal, Strategy, scaling_group::removal};
 use crate::{
-    cycle::{
-        context::Pass,
-        drain::Drain,
-        readiness::proof::Rigour,
-        work::{Attempt, Work},
-    },
+    cycle::{Attempt, Pass, Rigour, Work},
     model::Node,
 };
 
@@ -34,13 +29,8 @@ impl Strategy for RemoveFirst {
         Ok(Vec::new())
     }
 
-    fn remove_old<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        drain: &Drain<'a>,
-    ) -> Attempt<Removal> {
-        let removal = removal::through_group(pass, work, drain)?;
+    fn remove_old<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal> {
+        let removal = removal::through_group(pass, work)?;
         let is_refilled = !work.cycle.group().is_empty() && !work.settings().shrink;
         Ok(if removal == Removal::Gone && is_refilled { Removal::Vacated } else { removal })
     }

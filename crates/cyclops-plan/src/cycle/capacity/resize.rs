@@ -7,11 +7,7 @@ use super::{
     scaling_group::{ledger, matching, removal, surge},
 };
 use crate::{
-    cycle::{
-        context::{Pass, Waiting},
-        drain::Drain,
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Pass, Stop, Waiting, Work},
     model::Cycle,
 };
 
@@ -44,12 +40,7 @@ impl Strategy for Resize {
         Err(ledger::intend(pass, work, group, change.with_to(group.size + cycle.weight())))
     }
 
-    fn remove_old<'a>(
-        &self,
-        pass: &mut Pass<'a>,
-        work: &mut Work<'a>,
-        drain: &Drain<'a>,
-    ) -> Attempt<Removal> {
-        removal::through_group(pass, work, drain)
+    fn remove_old<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal> {
+        removal::through_group(pass, work)
     }
 }

@@ -4,9 +4,8 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        context::{Pass, Waiting},
-        drain::{self, Drain, policy, traffic, volumes},
-        work::Work,
+        Check, Drain, Pass, Waiting, Work,
+        drain::{self, policy, traffic, volumes},
     },
     model::InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted},
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
@@ -30,7 +29,7 @@ pub(crate) fn dispose<'a>(
     pass: &mut Pass<'a>,
     work: &Work<'a>,
     drain: &Drain<'a>,
-) -> Result<Disposal, Waiting> {
+) -> Check<Disposal> {
     let (instance, subject, began) = (drain.instance, work.cloud_change(), work.step_began());
     let (node, last_read) =
         (pass.snapshot.node_of(instance), pass.snapshot.cloud.instance(instance));
@@ -76,11 +75,7 @@ pub(super) fn shutting_down(instance: &str) -> Waiting {
 }
 
 /// Waits for what still uses an empty node: load balancers, and volumes.
-fn check_unused<'a>(
-    pass: &mut Pass<'a>,
-    work: &Work<'a>,
-    drain: &Drain<'a>,
-) -> Result<(), Waiting> {
+fn check_unused<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Check {
     let (group, began, instance) = (work.cycle.group(), work.step_began(), drain.instance);
     traffic::check_deregistration(pass, drain)?;
     if !group.is_empty() && pass.read_cached_group(group)?.leaving.contains(instance) {

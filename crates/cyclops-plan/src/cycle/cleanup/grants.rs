@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::Unsettled;
 use crate::{
     cycle::{
-        context::Pass,
+        Pass,
         grants::{ANSWERED_WITHIN, delete, name_of},
     },
     model::{Cycle, Grant, Name, State},
@@ -42,10 +42,8 @@ pub(super) fn pass_on_overrides(pass: &mut Pass<'_>) {
             let mut budgets = BTreeSet::from_iter(disruption.overrides());
             if request.directives.overrides.iter().any(|budget| !budgets.contains(budget)) {
                 budgets.extend(request.directives.overrides.clone());
-                let call = ClusterCall::Override {
-                    disruption: disruption.meta.clone(),
-                    budgets: Vec::from_iter(budgets).join(","),
-                };
+                let budgets = Vec::from_iter(budgets).join(",");
+                let call = ClusterCall::Override { disruption: disruption.meta.clone(), budgets };
                 // A webhook may take the annotation off again each time.
                 let subject = Subject::Permit(disruption.meta.name.clone());
                 if pass.effects.set_cooldown(&subject, ANSWERED_WITHIN).has_fired() {

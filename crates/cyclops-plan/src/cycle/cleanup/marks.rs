@@ -8,10 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Unsettled;
 use crate::{
     Timestamp,
-    cycle::{
-        context::{Pass, Waiting},
-        drain::policy,
-    },
+    cycle::{Pass, Waiting, drain::policy},
     model::{Cycle, Marking, Marks, Name, Node, Request},
     task::{ClusterCall, Subject},
 };
@@ -31,14 +28,10 @@ pub(crate) struct WantedMarks<'a> {
 /// The marks that each node should have, by node name.
 type Wanted<'a> = BTreeMap<&'a str, (&'a Node, Marks)>;
 
-pub(super) fn plan<'a>(
-    pass: &mut Pass<'a>,
-    running: &[WantedMarks<'a>],
-    unsettled: &mut Unsettled,
-) {
+pub(super) fn plan<'a>(pass: &mut Pass<'a>, all: &[WantedMarks<'a>], unsettled: &mut Unsettled) {
     let mut wanted = Wanted::new();
-    let Taints { outgoing, unmarked } = want_taints(pass, running, &mut wanted);
-    want_shields_of_canaries(pass, running, &mut wanted);
+    let Taints { outgoing, unmarked } = want_taints(pass, all, &mut wanted);
+    want_canary_shields(pass, all, &mut wanted);
     want_marks_of_cycles(pass, &mut wanted);
     for node in
         pass.snapshot.marked_nodes().filter(|node| !outgoing.contains(&ptr::from_ref(*node)))
@@ -98,11 +91,11 @@ struct Taints<'a> {
 
 fn want_taints<'a>(
     pass: &Pass<'a>,
-    running: &[WantedMarks<'a>],
+    all: &[WantedMarks<'a>],
     wanted: &mut Wanted<'a>,
 ) -> Taints<'a> {
     let mut taints = Taints::default();
-    for wishes in running {
+    for wishes in all {
         let request = &wishes.request.meta.name;
         let may_be_ending = pass.is_busy(&Subject::Request(request.clone()));
         let steered =
@@ -127,19 +120,10 @@ fn want_taints<'a>(
     taints
 }
 
-fn want_shields_of_canaries<'a>(
-    pass: &Pass<'a>,
-    running: &[WantedMarks<'a>],
-    wanted: &mut Wanted<'a>,
-) {
-    for cycle in
-        running.iter().flat_map(|it| &it.on_trial).filter(|cycle| wants_shields(pass, cycle))
-    {
-        let marks = Marks {
-            owner: Some(pass.owner_named(&cycle.request)),
-            shield: true,
-            ..Marks::default()
-        };
+fn want_canary_shields<'a>(pass: &Pass<'a>, all: &[WantedMarks<'a>], wanted: &mut Wanted<'a>) {
+    for cycle in all.iter().flat_map(|it| &it.on_trial).filter(|cycle| wants_shields(pass, cycle)) {
+        let owner = Some(pass.owner_named(&cycle.request));
+        let marks = Marks { owner, shield: true, ..Marks::default() };
         let nodes = pass.snapshot.replacement_nodes(cycle);
         wanted.extend(nodes.map(|node| (&*node.meta.name, (node, marks.clone()))));
     }
@@ -192,12 +176,8 @@ fn apply(pass: &mut Pass<'_>, node: &Node, wanted: Marks, unsettled: &mut Unsett
     for owner in [&node.marks.owner, &to.owner].into_iter().flatten() {
         unsettled.note(owner, || updating(pass, &node.meta.name));
     }
-    let mark = ClusterCall::Mark {
-        node: node.meta.clone(),
-        from: node.marks.clone(),
-        to,
-        taints: node.stored_taints.clone(),
-    };
+    let (from, taints) = (node.marks.clone(), node.stored_taints.clone());
+    let mark = ClusterCall::Mark { node: node.meta.clone(), from, to, taints };
     pass.run(subject, vec![mark.into()])
 }
 

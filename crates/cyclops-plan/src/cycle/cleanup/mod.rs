@@ -8,7 +8,7 @@ mod pods;
 use std::collections::BTreeMap;
 
 pub(super) use self::marks::WantedMarks;
-use super::context::{Pass, Waiting};
+use super::{Pass, Waiting};
 
 /// Why the objects that a request owns are not yet as they should be, by request name.
 #[derive(Default)]

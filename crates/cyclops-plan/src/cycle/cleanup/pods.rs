@@ -6,7 +6,7 @@ use super::Unsettled;
 use crate::{
     Timestamp,
     cycle::{
-        context::Pass,
+        Pass,
         drain::overlap::{stand_in_settles, subject, write},
     },
     model::{Membership, Pod},

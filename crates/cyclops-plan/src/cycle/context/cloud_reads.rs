@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Pass, waiting::Waiting};
+use super::{
+    Pass,
+    waiting::{Check, Waiting},
+};
 use crate::{
     Timestamp,
     model::{Group, InstanceState, Name},
@@ -60,16 +63,12 @@ impl<'a> Pass<'a> {
     }
 
     /// A recent read of the group that shows every change we know we made.
-    pub(crate) fn read_group(&mut self, name: &str) -> Result<&'a Group, Waiting> {
+    pub(crate) fn read_group(&mut self, name: &str) -> Check<&'a Group> {
         self.read_group_since(name, self.oldest_usable_read())
     }
 
     /// A read that is also late enough to show what a call with no answer did, or an earlier process.
-    pub(crate) fn read_settled_group(
-        &mut self,
-        name: &str,
-        since: Timestamp,
-    ) -> Result<&'a Group, Waiting> {
+    pub(crate) fn read_settled_group(&mut self, name: &str, since: Timestamp) -> Check<&'a Group> {
         let unanswered =
             self.snapshot.cloud.group(name).map(|view| view.unanswered).unwrap_or_default();
         let settled = unanswered.max(self.snapshot.started).plus(CLOUD_LAG);
@@ -79,11 +78,7 @@ impl<'a> Pass<'a> {
         self.read_group_since(name, since.max(settled).max(self.oldest_usable_read()))
     }
 
-    pub(crate) fn read_group_since(
-        &mut self,
-        name: &str,
-        since: Timestamp,
-    ) -> Result<&'a Group, Waiting> {
+    pub(crate) fn read_group_since(&mut self, name: &str, since: Timestamp) -> Check<&'a Group> {
         let view = self.snapshot.cloud.group(name);
         match view.and_then(|view| view.current()) {
             Some(read) if read.at >= since => {
@@ -102,7 +97,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The last read of the group, however old, for decisions that a change of ours cannot affect.
-    pub(crate) fn read_cached_group(&mut self, name: &str) -> Result<&'a Group, Waiting> {
+    pub(crate) fn read_cached_group(&mut self, name: &str) -> Check<&'a Group> {
         let read = self.snapshot.cloud.group(name).and_then(|view| view.read.as_ref());
         match read.filter(|read| !read.is_unconfirmed()) {
             Some(read) => {
@@ -153,7 +148,7 @@ impl<'a> Pass<'a> {
         (id, group): (&str, &str),
         since: Timestamp,
         known_since: Timestamp,
-    ) -> Result<InstanceState, Waiting> {
+    ) -> Check<InstanceState> {
         let (state, snapshot) = (self.read_instance(id, since)?, self.snapshot);
         let node = snapshot.node_of(id);
         let known_since = node.map_or(known_since, |node| known_since.min(node.meta.created));
@@ -178,11 +173,7 @@ impl<'a> Pass<'a> {
 
     /// What a read made at `since` or later says of the instance. It goes on being read, for a change
     /// that is expected soon after then.
-    pub(crate) fn read_instance(
-        &mut self,
-        id: &str,
-        since: Timestamp,
-    ) -> Result<InstanceState, Waiting> {
+    pub(crate) fn read_instance(&mut self, id: &str, since: Timestamp) -> Check<InstanceState> {
         let read = self.snapshot.cloud.instance(id);
         if read.is_some_and(|read| read.value.state == InstanceState::Terminated) {
             return Ok(InstanceState::Terminated);
@@ -204,7 +195,7 @@ impl<'a> Pass<'a> {
 
     /// Waits until the cloud has said all that it will of when the instance was launched. One read
     /// that lacks the instance says nothing: an old member would pass for a new one.
-    pub(crate) fn read_launch_time(&mut self, id: &str) -> Result<(), Waiting> {
+    pub(crate) fn read_launch_time(&mut self, id: &str) -> Check {
         let due = match self.snapshot.cloud.instance(id) {
             None => self.now,
             Some(read) if read.value.launched.is_some() || !read.is_unconfirmed() => return Ok(()),
@@ -225,10 +216,8 @@ impl<'a> Pass<'a> {
                 self.run(Subject::GroupReads(reader.clone()), vec![read]);
             }
             if !instances.is_empty() {
-                let read = Action::Read(CloudRead::Instances {
-                    instances: instances.into_iter().collect(),
-                    since,
-                });
+                let instances = instances.into_iter().collect();
+                let read = Action::Read(CloudRead::Instances { instances, since });
                 self.run(Subject::InstanceReads(reader), vec![read]);
             }
         }

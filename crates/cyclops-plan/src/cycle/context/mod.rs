@@ -15,7 +15,7 @@ use self::cloud_reads::WantedReads;
 pub(super) use self::{
     evictions::{InFlightEvictions, SHOWS_WITHIN, is_granted},
     view::View,
-    waiting::Waiting,
+    waiting::{Check, Waiting},
 };
 use crate::{
     Settings, Snapshot, Timestamp,

@@ -35,17 +35,8 @@ impl<'a> View<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot, settings: &'a Settings, now: Timestamp) -> Self {
         let mut cycles: Vec<_> = snapshot.open_cycles().filter(|it| !it.is_done()).collect();
         cycles.sort_by_key(|cycle| (cycle.meta.created, &cycle.meta.name));
-        let (halting, frozen) = (Vec::new(), Frozen::of(snapshot));
-        Self {
-            snapshot,
-            settings,
-            now,
-            cycles,
-            halting,
-            frozen,
-            request: None,
-            reader: Name::new(),
-        }
+        let (halting, frozen, reader) = (Vec::new(), Frozen::of(snapshot), Name::new());
+        Self { snapshot, settings, now, cycles, halting, frozen, request: None, reader }
     }
 
     /// The request's cycles that have work left.

@@ -2,6 +2,9 @@ use cyclops_api::atlassian::v1::{Wait, WaitReason};
 
 use crate::{Timestamp, text, time::TimeExt};
 
+/// A value, or the reason to wait for it.
+pub(crate) type Check<T = ()> = Result<T, Waiting>;
+
 /// Why nothing more can be done now.
 #[derive(Debug)]
 pub(crate) struct Waiting {

@@ -6,7 +6,10 @@ use cyclops_api::atlassian::v1::WaitReason;
 
 use super::{node::Drain, overlap, volumes};
 use crate::{
-    cycle::context::{Pass, SHOWS_WITHIN, Waiting, is_granted},
+    cycle::{
+        Check, Pass, Waiting,
+        context::{SHOWS_WITHIN, is_granted},
+    },
     model::{Pdb, Pod, PodPhase, Removal},
     snapshot::{Call, MOST_REQUIREMENTS_COMPARED},
     task::{Action, ClusterCall, Event, Failure, FailureKind, Kind, Severity, Subject},
@@ -22,11 +25,7 @@ fn subject(pod: &Pod) -> Subject {
 }
 
 /// `Ok` means that the pod is on its way.
-pub(super) fn evict<'a>(
-    pass: &mut Pass<'a>,
-    drain: &Drain<'a>,
-    pod: &'a Pod,
-) -> Result<(), Waiting> {
+pub(super) fn evict<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
     let call = pass.snapshot.calls.get(&subject(pod));
     let failure = call.and_then(Call::failure_to_show);
     let outcome = || failure.map_or(Ok(()), |failure| Err(refused(pod, failure)));
@@ -79,7 +78,7 @@ pub(super) fn evict<'a>(
     outcome()
 }
 
-pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Result<Option<&'a Pdb>, Waiting> {
+pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Check<Option<&'a Pdb>> {
     // The API server consults no budget for a pod that has not started.
     if pod.phase != PodPhase::Running {
         return Ok(None);
@@ -203,23 +202,14 @@ fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action>
         "deleting pod {pod} in spite of its PodDisruptionBudget, because it has been unready for \
          too long"
     );
-    let warning = Event {
-        kind,
-        object: object.clone(),
-        severity: Severity::Warning,
-        reason: "UnhealthyPodDeleted",
-        message,
-    };
+    let (severity, reason) = (Severity::Warning, "UnhealthyPodDeleted");
+    let warning = Event { kind, object: object.clone(), severity, reason, message };
     vec![ClusterCall::Announce(warning).into(), deletion(drain, pod)]
 }
 
 fn deletion(drain: &Drain<'_>, pod: &Pod) -> Action {
-    ClusterCall::DeletePod {
-        namespace: pod.namespace.clone(),
-        pod: pod.meta.clone(),
-        grace: grace(drain),
-    }
-    .into()
+    let (namespace, grace) = (pod.namespace.clone(), grace(drain));
+    ClusterCall::DeletePod { namespace, pod: pod.meta.clone(), grace }.into()
 }
 
 /// The grace period, at least 1: with 0 the API server would forget a pod that still ran.

@@ -6,11 +6,7 @@ use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, DrainPolicy, WaitRe
 
 use crate::{
     Snapshot, Timestamp,
-    cycle::{
-        context::{Pass, View, Waiting},
-        grants,
-        work::Work,
-    },
+    cycle::{Check, Pass, View, Waiting, Work, grants},
     model::{Claim, Cycle, InstanceState, Name, Node, Pod, PodPhase},
     task::{Action, ClusterCall, Subject},
     text,
@@ -47,14 +43,9 @@ impl<'a> Drain<'a> {
         Self { began: work.cycle.surplus_drain_began_at(), ..drain }
     }
 
-    fn of(
-        pass: &mut Pass<'a>,
-        work: &Work<'a>,
-        instance: &'a str,
-        last_name: Option<&str>,
-    ) -> Self {
+    fn of(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str, former: Option<&str>) -> Self {
         let node = pass.snapshot.node_of(instance);
-        let host = node.map(|node| node.meta.name.clone()).or(last_name.map(Name::from));
+        let host = node.map(|node| node.meta.name.clone()).or(former.map(Name::from));
         let host = host.filter(|_| {
             let state = work.read_if_silent(pass, instance);
             !matches!(state, Some(InstanceState::Stopped | InstanceState::Terminated))
@@ -121,7 +112,7 @@ impl<'a> Drain<'a> {
     }
 
     /// Waits while the node has data that must be kept.
-    pub(crate) fn check_data(&self, view: &View<'a>) -> Result<(), Waiting> {
+    pub(crate) fn check_data(&self, view: &View<'a>) -> Check {
         let held =
             text::some_of(self.local_claims(view.snapshot).filter(|it| !self.may_lose(it)), ", ");
         if held.is_empty() {
@@ -136,17 +127,17 @@ impl<'a> Drain<'a> {
 
     /// A budget may have come since the node was cordoned, and a grant may have been deleted. A surplus
     /// replacement is asked for only if it has pods to lose.
-    pub(crate) fn ask_grant(&self, pass: &mut Pass<'a>) -> Result<(), Waiting> {
+    pub(crate) fn ask_grant(&self, pass: &mut Pass<'a>) -> Check {
         let node = self.node.filter(|_| self.is_of_old_node() || self.has_pods_to_move(pass));
         node.map_or(Ok(()), |node| grants::ask(pass, self.cycle, node))
     }
 
-    pub(crate) fn check_cordon(&self, view: &View<'a>) -> Result<(), Waiting> {
+    pub(crate) fn check_cordon(&self, view: &View<'a>) -> Check {
         self.check_mark(view, |node| node.unschedulable, "cordoning")
     }
 
     /// Waits until the node is cordoned, and holds no protected pod and no data that must be kept.
-    pub(crate) fn check_closed(&self, view: &View<'a>) -> Result<(), Waiting> {
+    pub(crate) fn check_closed(&self, view: &View<'a>) -> Check {
         self.check_cordon(view)?;
         let protected = text::some_of(self.pods(view).filter(|pod| self.protects(pod)), ", ");
         if !protected.is_empty() {
@@ -156,13 +147,8 @@ impl<'a> Drain<'a> {
         self.check_data(view)
     }
 
-    pub(super) fn check_mark(
-        &self,
-        view: &View<'a>,
-        is_there: fn(&Node) -> bool,
-        doing: &str,
-    ) -> Result<(), Waiting> {
-        let Some(node) = self.node.filter(|node| !is_there(node)) else { return Ok(()) };
+    pub(super) fn check_mark(&self, view: &View<'a>, has: fn(&Node) -> bool, doing: &str) -> Check {
+        let Some(node) = self.node.filter(|node| !has(node)) else { return Ok(()) };
         let name = &node.meta.name;
         Err(view.waiting_for_api(&Subject::Node(name.clone()), format!("{doing} {name}")))
     }

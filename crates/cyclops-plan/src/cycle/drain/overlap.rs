@@ -11,7 +11,7 @@ use cyclops_api::atlassian::v1::WaitReason;
 use super::node::Drain;
 use crate::{
     Snapshot, Timestamp,
-    cycle::context::{Pass, Waiting},
+    cycle::{Check, Pass, Waiting},
     model::{Membership, Pod, Release, TEMPLATE_HASH},
     task::{Action, ClusterCall, Subject},
     time::TimeExt,
@@ -92,8 +92,8 @@ pub(crate) fn stand_in_settles(
 }
 
 /// Waits until a released pod has been relieved by the second one.
-fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Result<(), Waiting> {
-    let snapshot = pass.snapshot;
+fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
+    let (snapshot, eviction) = (pass.snapshot, Subject::Pod(pod.meta.uid.clone()));
     let waiting =
         |until| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
     match stand_in_settles(snapshot, pod, release).filter(|_| !pass.is_busy(&subject(pod))) {
@@ -104,10 +104,7 @@ fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Result<(
         // An earlier process may have withdrawn it just before this one began.
         Some(_)
             if release.is_withdrawn()
-                && !(pass
-                    .effects
-                    .set_cooldown(&Subject::Pod(pod.meta.uid.clone()), PROXIES_FOLLOW)
-                    .has_fired()
+                && !(pass.effects.set_cooldown(&eviction, PROXIES_FOLLOW).has_fired()
                     && pass.set_timer(snapshot.started.plus(PROXIES_FOLLOW)).has_fired()) =>
         {
             Err(waiting("it has left its Services"))
@@ -116,11 +113,7 @@ fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Result<(
     }
 }
 
-pub(super) fn check_stand_in(
-    pass: &mut Pass<'_>,
-    drain: &Drain<'_>,
-    pod: &Pod,
-) -> Result<(), Waiting> {
+pub(super) fn check_stand_in(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Check {
     let snapshot = pass.snapshot;
     if let Some(release) = &pod.release {
         return check_handover(pass, pod, release);

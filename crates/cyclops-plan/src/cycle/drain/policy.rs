@@ -7,7 +7,7 @@ use cyclops_api::{
 
 use super::node::Drain;
 use crate::{
-    cycle::context::{Pass, View, Waiting},
+    cycle::{Check, Pass, View, Waiting},
     model::{Cycle, Gate, Marking, Pod, PodPhase, Residence},
     task::Subject,
     text,
@@ -27,7 +27,7 @@ pub(crate) fn gate(cycle: &Cycle) -> Option<(Gate, &[String])> {
     (!hooks.is_empty()).then_some((Gate { key, token }, hooks))
 }
 
-pub(crate) fn check_hooks(view: &View<'_>, drain: &Drain<'_>) -> Result<(), Waiting> {
+pub(crate) fn check_hooks(view: &View<'_>, drain: &Drain<'_>) -> Check {
     let Some((node, (gate, hooks))) = drain.policy().and(drain.node).zip(gate(drain.cycle)) else {
         return Ok(());
     };
@@ -47,7 +47,7 @@ pub(crate) fn check_hooks(view: &View<'_>, drain: &Drain<'_>) -> Result<(), Wait
 }
 
 /// As with `kubectl drain`, one pod that the policy spares keeps all from being evicted.
-pub(crate) fn check_spared<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Result<(), Waiting> {
+pub(crate) fn check_spared<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     let Some(policy) = drain.policy().filter(|_| !check_skip(pass, drain)) else { return Ok(()) };
     let is_bare = |pod: &Pod| pod.owner.is_none() && pod.release.is_none();
     let cause = |pod: &Pod| match pod.residence {

@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::WaitReason;
 use super::{eviction, node::Drain, policy};
 use crate::{
     Timestamp,
-    cycle::context::{Pass, Waiting},
+    cycle::{Check, Pass, Waiting},
     model::{Pod, PodPhase},
     task::Subject,
     text,
@@ -21,7 +21,7 @@ pub(crate) const CORDON_TAKES_HOLD: Duration = Duration::from_secs(1);
 const RETURNS_AFTER: Duration = Duration::from_secs(3);
 
 /// Evicts what can be evicted now. `Ok` means that the node is empty.
-pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Result<(), Waiting> {
+pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     drain.ask_grant(pass)?;
     drain.check_closed(pass)?;
     drain.check_mark(pass, |node| node.is_excluded, "taking out of load balancers")?;
@@ -80,7 +80,7 @@ fn latecomer(pod: &Pod, began: Option<Timestamp>) -> Option<(Timestamp, bool)> {
     Some((pod.meta.created.plus(late_by.max(CORDON_TAKES_HOLD * 2)), late_by >= RETURNS_AFTER))
 }
 
-fn remove<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Result<(), Waiting> {
+fn remove<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
     if let Some(deadline) = pod.deletion_deadline {
         eviction::strip_remaining_labels(pass, drain, pod);
         if pod.phase == PodPhase::Finished {

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::WaitReason;
 
 use super::node::Drain;
 use crate::{
-    cycle::context::{Pass, Waiting},
+    cycle::{Check, Pass, Waiting},
     model::{Cycle, Marking, Pod},
     task::Subject,
     time::TimeExt,
@@ -12,7 +12,7 @@ use crate::{
 
 /// Keeps the node in its load balancers while it has the last reachable pod of a workload that
 /// another drain is moving. A pod on an excluded node is Ready, but gets no traffic from outside.
-pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> Result<(), Waiting> {
+pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> Check {
     let others = || {
         pass.cycles
             .iter()
@@ -50,7 +50,7 @@ pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> R
 }
 
 /// Load balancers take a while to stop sending traffic, and do not say when they have.
-pub(crate) fn check_deregistration(pass: &mut Pass<'_>, drain: &Drain<'_>) -> Result<(), Waiting> {
+pub(crate) fn check_deregistration(pass: &mut Pass<'_>, drain: &Drain<'_>) -> Check {
     let delay =
         drain.settings().load_balancer_delay.as_ref().and_then(cyclops_api::GoDuration::to_std);
     let delay = delay.unwrap_or(pass.settings.load_balancer_delay);

@@ -5,10 +5,7 @@ use cyclops_api::atlassian::v1::{LostClaim, WaitReason};
 use super::node::Drain;
 use crate::{
     Snapshot,
-    cycle::{
-        context::{Pass, SHOWS_WITHIN, Waiting},
-        work::Work,
-    },
+    cycle::{Check, Pass, Waiting, Work, context::SHOWS_WITHIN},
     model::{Claim, Marking, Node, Pod, PodPhase, Resources, Volume},
     task::{ClusterCall, Subject},
 };
@@ -29,10 +26,7 @@ pub(crate) fn note_losses<'a>(pass: &Pass<'a>, work: &mut Work<'_>, drain: &Drai
 
 /// Deletes the lost claims and the pods that are stuck on them, so that their workloads rebuild.
 /// Returns why that has been refused, if it has.
-pub(crate) fn clear_losses(
-    pass: &mut Pass<'_>,
-    work: &Work<'_>,
-) -> Result<Option<String>, Waiting> {
+pub(crate) fn clear_losses(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<Option<String>> {
     let snapshot = pass.snapshot;
     let began = work.step_began();
     let mut deletions = Vec::new();
@@ -40,10 +34,8 @@ pub(crate) fn clear_losses(
         match snapshot.claims.get(&lost.name) {
             Some(claim) if *claim.meta.uid != *lost.uid => {}
             Some(claim) if !claim.deleting => {
-                let call = ClusterCall::DeleteClaim {
-                    namespace: claim.namespace.clone(),
-                    claim: claim.meta.clone(),
-                };
+                let namespace = claim.namespace.clone();
+                let call = ClusterCall::DeleteClaim { namespace, claim: claim.meta.clone() };
                 let subject = Subject::Claim(claim.meta.uid.clone());
                 deletions.push((subject, format!("deleting claim {claim}"), call));
             }
@@ -55,11 +47,8 @@ pub(crate) fn clear_losses(
                         && pod.claims.iter().any(|key| **key == *lost.name)
                 };
                 deletions.extend(snapshot.unscheduled_pods().filter(is_stuck).map(|pod| {
-                    let call = ClusterCall::DeletePod {
-                        namespace: pod.namespace.clone(),
-                        pod: pod.meta.clone(),
-                        grace: None,
-                    };
+                    let (namespace, grace) = (pod.namespace.clone(), None);
+                    let call = ClusterCall::DeletePod { namespace, pod: pod.meta.clone(), grace };
                     (Subject::Pod(pod.meta.uid.clone()), format!("deleting pod {pod}"), call)
                 }));
             }
@@ -86,11 +75,7 @@ fn volumes_of<'a>(
 }
 
 /// A pod whose volume only some nodes can use is evicted only when one of them can take it.
-pub(crate) fn check_room<'a>(
-    pass: &Pass<'a>,
-    drain: &Drain<'a>,
-    pod: &'a Pod,
-) -> Result<(), Waiting> {
+pub(crate) fn check_room<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
     let snapshot = pass.snapshot;
     // Without a surge, the room is made by this very node's end.
     let Some(old) = drain.node.filter(|_| !drain.settings().drains_first()) else { return Ok(()) };
@@ -106,8 +91,7 @@ pub(crate) fn check_room<'a>(
     };
 
     // A node of the same request stands in for all else that a pod may ask of one.
-    let validated =
-        snapshot.owner_of(drain.cycle).and_then(|request| request.validated.as_ref().ok());
+    let validated = snapshot.owner_of(drain.cycle).and_then(|it| it.validated.as_ref().ok());
     let is_candidate = |node: &&Node| {
         node.takes_pods()
             && node.meta.uid != old.meta.uid

@@ -10,14 +10,12 @@ use cyclops_api::atlassian::v1::{
 
 use super::{
     event::Event,
-    steps::{asking, draining, proving, rollback, start, terminating, waiting},
+    steps::{draining, proving, rollback, start, terminating, waiting},
 };
 use crate::{
     cycle::{
-        capacity,
-        context::{Pass, View, Waiting},
+        Attempt, Check, Pass, Stop, View, Waiting, Work, capacity,
         readiness::proof::NONE_HAS_JOINED,
-        work::{Attempt, Stop, Work},
     },
     model::{Course, InstanceState, State},
     text,
@@ -109,8 +107,8 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     }
     match work.cycle.state() {
         State::New => start::run(pass, work),
-        State::AskingToWait | State::AskingToGoFirst => asking::run(pass, work),
-        State::Waiting => waiting::run(pass, work),
+        State::AskingToWait | State::AskingToGoFirst => waiting::ask(pass, work),
+        State::Waiting => waiting::wait(pass, work),
         State::Surging => proving::surge(pass, work),
         State::Proving | State::Queued | State::AskingToCordon => proving::prove(pass, work),
         State::Cordoning => draining::cordon(pass, work),
@@ -131,7 +129,7 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
 }
 
 /// Runs the node's step, and follows how it ends. `Ok` means that the status must be stored.
-pub(super) fn advance<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Result<(), Waiting> {
+pub(super) fn advance<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Check {
     let event = match run_step(pass, work) {
         Ok(event) => event,
         Err(Stop::Wait(waiting)) => return Err(waiting),
@@ -154,12 +152,7 @@ pub(super) fn advance<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Result<()
     Ok(())
 }
 
-fn follow(
-    view: &View<'_>,
-    work: &mut Work<'_>,
-    from: State,
-    event: Event,
-) -> Result<State, Waiting> {
+fn follow(view: &View<'_>, work: &mut Work<'_>, from: State, event: Event) -> Check<State> {
     let route = Route {
         waits_first: work.cycle.waits_first(),
         removes_first: capacity::strategy(work).removes_first(),
@@ -169,6 +162,7 @@ fn follow(
     let to = next(from, event, route)
         .ok_or_else(|| unreadable(format!("no transition leads from {from:?} on {event:?}")))?;
     match (from, to) {
+        (_, State::New) if event == Event::TryAgain => capacity::surplus::start_over(work),
         (_, State::Waiting) => waiting::on_entry(view, work),
         (_, State::Cordoning) => draining::on_cordon(view, work),
         (State::Cordoning, State::Draining) => draining::on_drain(view, work),
@@ -237,7 +231,7 @@ fn unreadable(message: impl Into<String>) -> Waiting {
 }
 
 /// A Node that cannot be read seems not to be Ready, and must not be treated as dead.
-fn check_readable_nodes(view: &View<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+fn check_readable_nodes(view: &View<'_>, work: &Work<'_>) -> Check {
     let (snapshot, cycle) = (view.snapshot, work.cycle);
     let chosen = snapshot.nodes.get(work.node_name()).filter(|_| cycle.state() == State::New);
     let new = snapshot.replacement_nodes(cycle);

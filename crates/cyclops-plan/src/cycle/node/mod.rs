@@ -8,12 +8,7 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::{
-    capacity,
-    context::{Pass, Waiting},
-    drain::PAUSE_BEFORE_ROUTINE,
-    work::Work,
-};
+use super::{Pass, Waiting, Work, capacity, drain::PAUSE_BEFORE_ROUTINE};
 use crate::{
     model::Cycle,
     task::{Kind, Subject},

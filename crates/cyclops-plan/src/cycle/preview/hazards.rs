@@ -4,10 +4,9 @@ use cyclops_api::atlassian::v1::CycleMethod;
 
 use crate::{
     cycle::{
-        context::Pass,
-        drain::{Drain, eviction, overlap, volumes},
+        Drain, Pass, Work,
+        drain::{eviction, overlap, volumes},
         finding::{Finding, Hazard},
-        work::Work,
     },
     model::{Cycle, Pod},
 };
@@ -35,11 +34,8 @@ fn of_pod<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Vec<Finding> 
         return vec![about(Hazard::Unreadable, &format!("it cannot be read: {cause}"))];
     }
     let of_pdb = |hazard, pdb| {
-        Finding::new(
-            hazard,
-            format!("PodDisruptionBudget {pdb}"),
-            eviction::exhausted(pdb, pod).message,
-        )
+        let message = eviction::exhausted(pdb, pod).message;
+        Finding::new(hazard, format!("PodDisruptionBudget {pdb}"), message)
     };
     let of_budget = match eviction::sole_pdb(pass, pod) {
         Err(waiting) => Some(about(Hazard::SeveralBudgets, &waiting.message)),

@@ -9,15 +9,14 @@ use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, 
 use serde::Serialize;
 
 pub use self::timetable::Times;
+use super::{
+    Pass, Targets, pause,
+    request::{self, Outlook, Progress},
+    targets::{cycle_name, describe},
+};
 pub use super::{
     capacity::CloudGroup,
     finding::{Finding, Hazard},
-};
-use super::{
-    context::Pass,
-    pause,
-    request::{self, Outlook, Progress},
-    targets::{Targets, cycle_name, describe},
 };
 use crate::{
     Settings, Snapshot, Timestamp,

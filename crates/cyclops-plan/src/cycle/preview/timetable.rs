@@ -13,14 +13,12 @@ use super::Premises;
 use crate::{
     Snapshot,
     cycle::{
-        capacity,
-        context::Pass,
+        Pass, Targets, capacity,
         drain::{
             CORDON_TAKES_HOLD,
             overlap::{handover_time, overlaps},
         },
         request::{Outlook, Progress, Queue},
-        targets::Targets,
     },
     model::{Name, Node, Pod, Residence},
 };
@@ -83,14 +81,8 @@ pub(super) fn draw_up<'a>(
     let boots = premises.cloud.iter().map(|group| group.most_awaiting).sum();
     let boots = capacity::strategy_of(settings).most_awaiting(boots).filter(|boots| *boots > 0);
     let boots = boots.and_then(|boots| boots.try_into().ok()).unwrap_or(i64::MAX);
-    let mut model = Model {
-        snapshot,
-        settings,
-        outlook: outlook(),
-        times: premises.times,
-        boots,
-        slots: Slots::default(),
-    };
+    let (times, slots) = (premises.times, Slots::default());
+    let mut model = Model { snapshot, settings, outlook: outlook(), times, boots, slots };
     let (mut queue, mut in_flight) =
         (Queue::new(snapshot, targets, progress, outlook()), BinaryHeap::new());
     let (width, mut canary) =

@@ -4,10 +4,9 @@ use cyclops_api::atlassian::v1::{FailureReason, PreTerminationCheckStatus};
 
 use crate::{
     cycle::{
-        context::Pass,
+        Attempt, Pass, Stop, Work,
         probe::{self, Miss, Probe},
         targets::describe,
-        work::{Attempt, Stop, Work},
     },
     model::Node,
     time::TimeExt,

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{NodeProfile, WaitReason};
 
 use crate::{
     Snapshot,
-    cycle::{context::Waiting, targets::Targets, work::Work},
+    cycle::{Check, Targets, Waiting, Work},
     model::{Group, MemberState, Node, Owner, Pod, Residence},
 };
 
@@ -22,10 +22,7 @@ pub(crate) fn unfit(message: impl Into<String>) -> Waiting {
     Waiting::new(WaitReason::Replacement, message)
 }
 
-fn ready_daemons<'a>(
-    snapshot: &'a Snapshot,
-    node: &Node,
-) -> impl Iterator<Item = &'a Owner> + use<'a> {
+fn ready_daemons<'a>(snapshot: &'a Snapshot, node: &Node) -> impl Iterator<Item = &'a Owner> {
     let is_ready_daemon = |pod: &&Pod| pod.residence == Residence::Daemon && pod.is_available();
     snapshot.pods_on(&node.meta.name).filter(is_ready_daemon).filter_map(|pod| pod.owner.as_deref())
 }
@@ -61,7 +58,7 @@ impl<'a> Standard<'a> {
     }
 
     /// The instance's Node, if it is fit for use.
-    pub(crate) fn check(&self, group: &Group, instance: &str) -> Result<&'a Node, Waiting> {
+    pub(crate) fn check(&self, group: &Group, instance: &str) -> Check<&'a Node> {
         let unjoined = || unfit(format!("replacement {instance} has not joined the cluster"));
         let new = self.snapshot.node_of(instance).ok_or_else(unjoined)?;
         let flaw = if !new.ready {

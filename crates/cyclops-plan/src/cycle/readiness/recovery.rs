@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::DisplacedWorkload;
 
 use crate::{
     Snapshot, Timestamp,
-    cycle::{context::View, work::Work},
+    cycle::{View, Work},
     model::{Cycle, Owner, Pod, PodPhase},
     text,
     time::TimeExt,
@@ -142,11 +142,7 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
         .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
 }
 
-fn recorded_by_others<'p>(
-    view: &'p View<'_>,
-    work: &'p Work<'_>,
-    uid: &'p str,
-) -> impl Iterator<Item = u32> {
+fn recorded_by_others(view: &View<'_>, work: &Work<'_>, uid: &str) -> impl Iterator<Item = u32> {
     let is_other = |it: &&&Cycle| it.meta.uid != work.cycle.meta.uid && !it.is_undoing();
     let others = view.cycles.iter().filter(is_other);
     let workloads = others.flat_map(|other| &other.status.displaced);

@@ -10,11 +10,11 @@ use super::{budgets, checks, report::Report, summary::LONGEST_LIST};
 use crate::{
     Snapshot,
     cycle::{
+        Check, Pass, Targets, Waiting,
         capacity::{self, Place},
-        context::{Pass, Waiting},
         hand_over, pause,
         probe::Miss,
-        targets::{Targets, describe},
+        targets::describe,
     },
     model::{Request, State, ValidatedSpec},
     task::{Kind, Subject},
@@ -90,7 +90,7 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     report.status.waits = vec![wait];
 }
 
-pub(in crate::cycle) fn missing_names<'a>(
+pub(crate) fn missing_names<'a>(
     snapshot: &'a Snapshot,
     validated: &'a ValidatedSpec,
 ) -> impl Iterator<Item = &'a String> {
@@ -100,11 +100,7 @@ pub(in crate::cycle) fn missing_names<'a>(
 }
 
 /// Fixes the targets as soon as the request is seen, even if it must then wait for its turn.
-fn fix_scope(
-    pass: &Pass<'_>,
-    report: &mut Report<'_>,
-    validated: &ValidatedSpec,
-) -> Result<(), Waiting> {
+fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, validated: &ValidatedSpec) -> Check {
     let scope =
         Scope::default().with_groups(validated.groups.clone()).with_digest(&validated.digest);
     if report.request.is_as_go_left_it() {
@@ -179,7 +175,7 @@ fn admit<'a>(
         report.warn("WarmPool", message);
     }
     let names: Vec<_> = nodes.iter().map(|node| &*node.meta.name).collect();
-    budgets::note_skipped(pass, report, targets, &names);
+    budgets::note_skipped(pass, report, &names);
     report.status.num_nodes = nodes.len().try_into().ok();
     report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));
     report.emit("SelectingNodes", format!("{} nodes are to be replaced", nodes.len()));
@@ -188,7 +184,7 @@ fn admit<'a>(
 
 /// One request at a time works on a group, in the order of their creation. That keeps a node out
 /// of two requests, and lets each tell its own replacements from the other's.
-fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(), Waiting> {
+fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Check {
     let is_ahead = |other: &Request| {
         // A request that waits for the weekend must not keep an urgent one waiting.
         let mut reasons = other.status.waits.iter().map(|wait| &wait.reason);
@@ -223,11 +219,7 @@ fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Result<(
 
 /// The selector must select the groups' nodes, all of them and no others. Instances that have not
 /// joined and nodes that came after the request are left out of it, so a busy group is no obstacle.
-fn check_groups<'a>(
-    pass: &mut Pass<'a>,
-    report: &Report<'a>,
-    targets: Targets<'a>,
-) -> Result<(), Waiting> {
+fn check_groups<'a>(pass: &mut Pass<'a>, report: &Report<'a>, targets: Targets<'a>) -> Check {
     let (snapshot, selector) = (pass.snapshot, &targets.validated.selector);
     let complained = report.own_wait().filter(|wait| wait.reason == WaitReason::Validation);
     let complained = complained.and_then(|wait| wait.since.as_ref());

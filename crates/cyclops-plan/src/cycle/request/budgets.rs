@@ -7,11 +7,7 @@ use cyclops_api::atlassian::v1::WaitReason;
 use super::{progress::Progress, report::Report};
 use crate::{
     Snapshot,
-    cycle::{
-        context::{Pass, Waiting},
-        grants,
-        targets::Targets,
-    },
+    cycle::{Pass, Targets, Waiting, grants},
     model::{DisruptionBudget, Name, Node},
     snapshot::BudgetUsage,
     text,
@@ -23,7 +19,7 @@ const SKIPPED_SHOWN: usize = 20;
 type Closure<'a> = (&'a DisruptionBudget, String);
 
 /// The budgets as one request finds them.
-pub(in crate::cycle) struct Outlook<'a> {
+pub(crate) struct Outlook<'a> {
     snapshot: &'a Snapshot,
     type_: &'a str,
     overrides: &'a [String],
@@ -34,11 +30,7 @@ pub(in crate::cycle) struct Outlook<'a> {
 }
 
 impl<'a> Outlook<'a> {
-    pub(in crate::cycle) fn new(
-        pass: &Pass<'a>,
-        targets: Targets<'a>,
-        progress: &Progress<'a>,
-    ) -> Self {
+    pub(crate) fn new(pass: &Pass<'a>, targets: Targets<'a>, progress: &Progress<'a>) -> Self {
         let settings = &targets.validated.spec.cycle_settings;
         let mut outlook = Self {
             snapshot: pass.snapshot,
@@ -66,11 +58,11 @@ impl<'a> Outlook<'a> {
         outlook
     }
 
-    pub(in crate::cycle) fn has_say(&self, usage: BudgetUsage<'_>) -> bool {
+    pub(crate) fn has_say(&self, usage: BudgetUsage<'_>) -> bool {
         usage.budget.applies_to(self.type_) && !usage.budget.is_among(self.overrides)
     }
 
-    pub(in crate::cycle) fn closure(&self, node: &Node) -> Option<&Closure<'a>> {
+    pub(crate) fn closure(&self, node: &Node) -> Option<&Closure<'a>> {
         // An instance that was left outside its group has its replacement already.
         if self.closed.is_empty() || node.is_orphan() {
             return None;
@@ -120,12 +112,8 @@ impl<'a> Outlook<'a> {
 }
 
 /// Adds to the status the budgets over these nodes that the request's type passes by.
-pub(super) fn note_skipped<'a>(
-    pass: &Pass<'a>,
-    report: &mut Report<'_>,
-    targets: Targets<'a>,
-    nodes: &[&str],
-) {
+pub(super) fn note_skipped(pass: &Pass<'_>, report: &mut Report<'_>, nodes: &[&str]) {
+    let Some(targets) = Targets::of(report.request) else { return };
     let type_ = grants::type_of(pass, &targets.validated.spec.cycle_settings);
     let known = &report.status.skipped_budgets;
     let skipped =

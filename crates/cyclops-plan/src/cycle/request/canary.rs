@@ -7,10 +7,7 @@ use cyclops_api::atlassian::v1::{Canary, CanaryStatus, CycleNodeStatusPhase, Wai
 use super::{progress::Progress, report::Report};
 use crate::{
     Timestamp,
-    cycle::{
-        context::{Pass, Waiting},
-        readiness::recovery,
-    },
+    cycle::{Check, Pass, Waiting, readiness::recovery},
     model::{Cycle, Request},
     text,
     time::TimeExt,
@@ -45,7 +42,7 @@ fn soak_end(pass: &Pass<'_>, request: &Request, canary: &Canary) -> Option<Times
 }
 
 /// How many more nodes may be started.
-pub(super) fn free(pass: &Pass<'_>, progress: &Progress<'_>) -> Result<usize, Waiting> {
+pub(super) fn free(pass: &Pass<'_>, progress: &Progress<'_>) -> Check<usize> {
     let Some(canary) = pending(progress.request) else { return Ok(usize::MAX) };
     if let Some(end) = soak_end(pass, progress.request, canary) {
         let message = format!("the first nodes soak until {}", end.to_time().0);

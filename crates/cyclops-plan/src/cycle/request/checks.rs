@@ -2,9 +2,9 @@
 
 use crate::{
     cycle::{
-        context::Pass,
+        Pass, Targets,
         probe::{self, Miss, Probe},
-        targets::{Targets, describe},
+        targets::describe,
     },
     model::{Request, ValidatedSpec},
 };

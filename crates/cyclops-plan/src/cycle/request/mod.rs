@@ -17,10 +17,7 @@ use self::report::Report;
 pub(super) use self::{
     admission::missing_names, budgets::Outlook, progress::Progress, queue::Queue, start::record,
 };
-use super::{
-    cleanup::WantedMarks,
-    context::{Pass, Waiting},
-};
+use super::{Pass, Waiting, cleanup::WantedMarks};
 use crate::{
     model::{Cycle, Remembered, Request},
     task::{ClusterCall, Kind, Subject},

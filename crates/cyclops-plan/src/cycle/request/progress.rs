@@ -4,21 +4,18 @@ use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, FailureReason};
 use rustc_hash::FxHashSet;
 
 use crate::{
-    cycle::{
-        context::View,
-        targets::{Targets, is_named_for},
-    },
+    cycle::{Targets, View, targets::is_named_for},
     model::{Cycle, Node, Request, Shown, State},
     text,
 };
 
-pub(in crate::cycle) struct Progress<'a> {
-    pub(in crate::cycle) request: &'a Request,
+pub(crate) struct Progress<'a> {
+    pub(crate) request: &'a Request,
     pub(super) cycles: Vec<&'a Cycle>,
     /// The cycles that have not ended. Thousands may have.
     unfinished: Vec<&'a Cycle>,
     /// The targets that have not been started.
-    pub(in crate::cycle) remaining: Vec<&'a Node>,
+    pub(crate) remaining: Vec<&'a Node>,
     /// The unstarted instances that have no Node, by the names that stand for them.
     pub(super) unjoined: Vec<String>,
     /// Why no more nodes are to start.
@@ -56,7 +53,7 @@ fn is_skipped(cycle: &Cycle, request: &Request) -> bool {
 }
 
 impl<'a> Progress<'a> {
-    pub(in crate::cycle) fn of(view: &View<'a>, request: &'a Request) -> Self {
+    pub(crate) fn of(view: &View<'a>, request: &'a Request) -> Self {
         // A record that someone else made and gave this owner is refused, and counts for nothing.
         let is_ours = |cycle: &&Cycle| is_named_for(cycle, request);
         let cycles: Vec<_> = view.snapshot.cycles_of(request).filter(is_ours).collect();
@@ -104,7 +101,7 @@ impl<'a> Progress<'a> {
     }
 
     /// The targets that pods should keep away from, but for those whose own steps say so.
-    pub(in crate::cycle) fn outgoing(&self, view: &View<'a>) -> impl Iterator<Item = &'a Node> {
+    pub(crate) fn outgoing(&self, view: &View<'a>) -> impl Iterator<Item = &'a Node> {
         let steers =
             self.halt.is_none() && self.request.settings().is_some_and(|it| !it.disable_steering);
         let chosen = self.unfinished().filter(|cycle| cycle.state() == State::New);
@@ -112,7 +109,7 @@ impl<'a> Progress<'a> {
         self.remaining.iter().copied().chain(chosen).filter(move |_| steers)
     }
 
-    pub(in crate::cycle) fn halting(&self) -> impl Iterator<Item = &'a Cycle> {
+    pub(crate) fn halting(&self) -> impl Iterator<Item = &'a Cycle> {
         self.cycles.iter().copied().filter(|cycle| self.halt.is_some() && would_repeat(cycle))
     }
 

@@ -9,14 +9,14 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{budgets::Outlook, progress::Progress};
 use crate::{
     Snapshot,
-    cycle::targets::Targets,
+    cycle::Targets,
     model::{Node, State},
 };
 
 /// How many of a zone's oldest nodes are weighed for each start. It bounds the cost of a pass.
 const LOOKAHEAD: usize = 16;
 
-pub(in crate::cycle) struct Queue<'a> {
+pub(crate) struct Queue<'a> {
     snapshot: &'a Snapshot,
     outlook: Outlook<'a>,
     /// Queued nodes by readiness and zone, oldest first. Named nodes share one lane.
@@ -93,7 +93,7 @@ impl<'a> Demand<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub(in crate::cycle) fn new(
+    pub(crate) fn new(
         snapshot: &'a Snapshot,
         targets: Targets<'a>,
         progress: &Progress<'a>,
@@ -143,7 +143,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Takes a node that it gave out to be done.
-    pub(in crate::cycle) fn land(&mut self, node: &'a Node) {
+    pub(crate) fn land(&mut self, node: &'a Node) {
         self.unfinished = self.unfinished.saturating_sub(1);
         self.turns.entry(&node.zone).and_modify(|turns| *turns -= 1);
         self.turns.retain(|_, turns| *turns > 0);

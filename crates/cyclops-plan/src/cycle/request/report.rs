@@ -8,7 +8,7 @@ use cyclops_api::atlassian::v1::{
 
 use crate::{
     Timestamp, condition,
-    cycle::context::{Pass, Waiting},
+    cycle::{Pass, Waiting},
     model::Request,
     task::{ClusterCall, Event, Kind, Severity, Subject},
     text,
@@ -37,13 +37,8 @@ pub(super) struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub(super) fn new(request: &'a Request, now: Timestamp) -> Self {
-        Self {
-            request,
-            status: request.status.clone(),
-            announcements: Vec::new(),
-            events: Vec::new(),
-            now,
-        }
+        let status = request.status.clone();
+        Self { request, status, announcements: Vec::new(), events: Vec::new(), now }
     }
 
     pub(super) fn set_condition(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
@@ -117,14 +112,9 @@ impl<'a> Report<'a> {
         let mut but_for_shields = self.status.clone();
         but_for_shields.annotated_nodes.clone_from(&self.request.status.annotated_nodes);
         let is_news = but_for_shields != self.request.status;
+        let pause = if is_news { PAUSE_BETWEEN_REPORTS } else { PAUSE_FOR_SHIELDS };
         burst_ends.is_none_or(|end| pass.set_timer(end).has_fired())
-            && pass
-                .effects
-                .set_cooldown(
-                    subject,
-                    if is_news { PAUSE_BETWEEN_REPORTS } else { PAUSE_FOR_SHIELDS },
-                )
-                .has_fired()
+            && pass.effects.set_cooldown(subject, pause).has_fired()
     }
 
     pub(super) fn write(self, pass: &mut Pass<'_>) {

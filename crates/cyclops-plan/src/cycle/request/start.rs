@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     cycle::{
+        Check, Pass, Targets, Waiting,
         capacity::{self, last_group_of},
-        context::{Pass, Waiting},
         pause, slots,
-        targets::{Targets, cycle_name},
+        targets::cycle_name,
     },
     model::{Course, Cycle, Meta, Node, Request, Spare, State},
     task::{ClusterCall, Kind, Subject},
@@ -27,7 +27,7 @@ use crate::{
 /// Records are created one after another, and the first should not wait for the five-hundredth.
 const STARTS_PER_PASS: usize = 20;
 
-pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> Result<(), Waiting> {
+pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> Check {
     let request = progress.request;
     let subject = Subject::Starts(request.meta.name.clone());
     let recording = |pass: &Pass<'_>| pass.waiting_for_api(&subject, "recording the next nodes");
@@ -123,7 +123,7 @@ fn room_in_groups<'a>(
     pass: &mut Pass<'a>,
     targets: Targets<'a>,
     progress: &Progress<'a>,
-) -> Result<BTreeMap<&'a str, usize>, Waiting> {
+) -> Check<BTreeMap<&'a str, usize>> {
     let reads: Vec<_> = targets.groups().iter().map(|name| pass.read_cached_group(name)).collect();
     let (strategy, mut room) =
         (capacity::strategy_of(&targets.validated.spec.cycle_settings), BTreeMap::new());
@@ -147,7 +147,7 @@ fn room_in_groups<'a>(
     Ok(room)
 }
 
-pub(in crate::cycle) fn record(
+pub(crate) fn record(
     request: &Request,
     targets: Targets<'_>,
     node: &Node,

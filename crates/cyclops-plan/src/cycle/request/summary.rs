@@ -9,11 +9,7 @@ use cyclops_api::atlassian::v1::{
 
 use super::{budgets, progress::Progress, report::Report};
 use crate::{
-    cycle::{
-        context::{Pass, Waiting},
-        probe,
-        targets::Targets,
-    },
+    cycle::{Check, Pass, Targets, Waiting, probe},
     model::{Cycle, InstanceState, State},
     task::Subject,
     text,
@@ -34,12 +30,8 @@ pub(super) fn summarise<'a>(
     if !report.status.node_lists_omitted {
         list_nodes(pass, report, progress);
     }
-    if let Some(targets) = Targets::of(progress.request) {
-        let asking =
-            progress.unfinished().filter(|cycle| cycle.entered(State::AskingToCordon).is_some());
-        let nodes: Vec<_> = asking.map(|cycle| cycle.spec.node_name.as_str()).collect();
-        budgets::note_skipped(pass, report, targets, &nodes);
-    }
+    let asked = progress.unfinished().filter(|it| it.entered(State::AskingToCordon).is_some());
+    budgets::note_skipped(pass, report, &Vec::from_iter(asked.map(|it| &*it.spec.node_name)));
     let mut failure = progress.failure();
     let is_over = progress.unfinished().next().is_none()
         && (progress.halt.is_some() || progress.unstarted() == 0);
@@ -77,7 +69,8 @@ fn slipped_away(
     pass: &mut Pass<'_>,
     report: &Report<'_>,
     progress: &Progress<'_>,
-) -> Result<Option<String>, Waiting> {
+) -> Check<Option<String>> {
+    use InstanceState::{Running, Stopped};
     let started: BTreeSet<_> = progress.cycles.iter().map(|cycle| cycle.instance()).collect();
     let mut running = Vec::new();
     for target in report.status.nodes_to_terminate.iter().filter(|target| {
@@ -91,7 +84,7 @@ fn slipped_away(
             || (request.was_begun_by_go()
                 && matches!(
                     pass.read_instance(instance, pass.snapshot.started)?,
-                    InstanceState::Running | InstanceState::Stopped
+                    Running | Stopped
                 ))
         {
             running.push(&target.name);

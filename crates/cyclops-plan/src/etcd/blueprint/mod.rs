@@ -86,13 +86,8 @@ impl<'a> Blueprint<'a> {
             cluster.annotation(keys::RESTART),
         ]);
         parts.sort_all_objects();
-        Self {
-            cluster,
-            policy,
-            tls,
-            version: version.to_owned(),
-            revision: text::digest(&parts.to_string()),
-        }
+        let revision = text::digest(&parts.to_string());
+        Self { cluster, policy, tls, version: version.to_owned(), revision }
     }
 
     pub(super) fn is_self_hosted(&self) -> bool {

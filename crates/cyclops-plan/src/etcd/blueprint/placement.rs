@@ -1,11 +1,11 @@
 //! Which nodes a member's pod may go to.
 
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use cyclops_api::selector::match_labels;
+use k8s_openapi::api::core::v1 as core;
 
 use super::{Blueprint, Origin};
 use crate::{
     Snapshot,
-    etcd::objects::map,
     model::{HOSTNAME, Node},
 };
 
@@ -63,10 +63,7 @@ impl Blueprint<'_> {
             ("etcd_cluster", &*self.cluster.meta.name)
         };
         let apart = core::PodAffinityTerm {
-            label_selector: Some(LabelSelector {
-                match_labels: Some(map([label])),
-                match_expressions: None,
-            }),
+            label_selector: Some(match_labels([label])),
             topology_key: HOSTNAME.to_owned(),
             ..Default::default()
         };

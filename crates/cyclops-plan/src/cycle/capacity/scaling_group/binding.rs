@@ -5,10 +5,7 @@ use cyclops_api::atlassian::v1::{CycleNode, FailureReason, NodeProfile};
 use super::{ledger, matching};
 use crate::{
     Snapshot,
-    cycle::{
-        context::{Pass, Waiting},
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Check, Pass, Stop, Work},
     model::{InstanceState, Node, Request},
 };
 
@@ -28,7 +25,7 @@ pub(crate) fn locate<'a>(
     request: &Request,
     node: &Node,
     groups: &'a [String],
-) -> Result<Place<'a>, Waiting> {
+) -> Check<Place<'a>> {
     let reads: Vec<_> = groups.iter().map(|name| pass.read_group(name)).collect();
     let mut has_reserve = false;
     for (name, group) in groups.iter().zip(reads) {

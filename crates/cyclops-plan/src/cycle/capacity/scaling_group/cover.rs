@@ -6,10 +6,9 @@ use super::matching;
 use crate::{
     Timestamp,
     cycle::{
+        Attempt, Check, Pass, Rigour, View, Work,
         capacity::Replacements,
-        context::{Pass, View, Waiting},
-        readiness::proof::{NONE_HAS_JOINED, Rigour, Standard, unfit},
-        work::{Attempt, Work},
+        readiness::proof::{NONE_HAS_JOINED, Standard, unfit},
     },
     model::{Course, Cycle, Group, InstanceState, MemberState, Node, Spare, State},
     task::{Action, ClusterCall},
@@ -24,7 +23,7 @@ pub(crate) fn read_fresh<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
     rigour: Rigour,
-) -> Attempt<Result<Replacements<'a>, Waiting>> {
+) -> Attempt<Check<Replacements<'a>>> {
     let group = pass.read_group(work.cycle.group())?;
     matching::update(pass, work, group)?;
     let guard = check(pass, work, group, rigour);
@@ -50,7 +49,7 @@ pub(super) fn check(
     work: &Work<'_>,
     group: &Group,
     rigour: Rigour,
-) -> Result<Option<Action>, Waiting> {
+) -> Check<Option<Action>> {
     let (cycle, standard) = (work.cycle, Standard::new(pass.snapshot, work, rigour));
     poll_for_arrivals(pass, cycle, &standard, group);
     let result = match cycle.replacement() {
@@ -77,7 +76,7 @@ fn has_one_replacement(cycle: &Cycle, group: &Group) -> bool {
 
 /// Nobody knows which member replaced an instance that was left outside its group earlier. So all
 /// members must be there, and all that are newer must be fit.
-fn of_whole_group(cycle: &Cycle, standard: &Standard<'_>, group: &Group) -> Result<(), Waiting> {
+fn of_whole_group(cycle: &Cycle, standard: &Standard<'_>, group: &Group) -> Check {
     let name = cycle.group();
     let members = || standard.snapshot.nodes_of(group).filter(|(_, member, _)| member.counts());
     let absent = members().filter(|(_, _, node)| node.is_none_or(|node| !node.ready));
@@ -97,12 +96,7 @@ fn of_whole_group(cycle: &Cycle, standard: &Standard<'_>, group: &Group) -> Resu
 
 /// Where instances count for different amounts, one may be replaced by several or by none. So the
 /// capacity that will remain without the node is added up, and must be what the group had.
-fn of_capacity(
-    pass: &mut Pass<'_>,
-    own: &Cycle,
-    standard: &Standard<'_>,
-    group: &Group,
-) -> Result<(), Waiting> {
+fn of_capacity(pass: &mut Pass<'_>, own: &Cycle, standard: &Standard<'_>, group: &Group) -> Check {
     let in_flight: Vec<_> = pass.cycles_in(own.group()).filter(|it| !it.has_ended()).collect();
     // A node that has not been cordoned still counts. Of those that await their proof, only the ones
     // whose turn comes later do, or two nodes could each go on the strength of the other.

@@ -4,10 +4,7 @@ use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, GroupLedg
 
 use crate::{
     Timestamp,
-    cycle::{
-        context::{Pass, View, Waiting},
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Check, Pass, Stop, View, Waiting, Work},
     model::{Cycle, Group, MemberState, State},
     snapshot::{CALLS_REMEMBERED_FOR, CLOUD_LAG, Call},
     task::{Action, CloudChange, Subject},
@@ -19,7 +16,7 @@ pub(crate) fn of<'w>(work: &'w mut Work<'_>) -> &'w mut GroupLedger {
 }
 
 /// One cycle at a time changes a group's size, so that each can tell its changes from the owners'.
-pub(crate) fn check_turn(pass: &Pass<'_>, cycle: &Cycle) -> Result<(), Waiting> {
+pub(crate) fn check_turn(pass: &Pass<'_>, cycle: &Cycle) -> Check {
     let may_be_changing = |other: &Cycle| {
         matches!(other.state(), State::Restoring | State::Shrinking)
             || other.pending_change().is_some()
@@ -40,7 +37,7 @@ pub(crate) fn is_record_needed(view: &View<'_>, cycle: &Cycle) -> bool {
 }
 
 /// The group, from a read made since our last write and just before our next attempt.
-pub(crate) fn read_group<'a>(pass: &mut Pass<'a>, work: &Work<'_>) -> Result<&'a Group, Waiting> {
+pub(crate) fn read_group<'a>(pass: &mut Pass<'a>, work: &Work<'_>) -> Check<&'a Group> {
     let calls = &pass.snapshot.calls;
     let written = calls.get(&work.record()).map_or(work.step_began(), |call| call.ended);
     let retry_at = calls.get(&work.cloud_change()).and_then(Call::retry_at).unwrap_or_default();
@@ -169,7 +166,7 @@ fn read_verdict(
     group: &Group,
     change: &GroupChange,
     decided: Timestamp,
-) -> Result<Verdict, Waiting> {
+) -> Check<Verdict> {
     let attempt = pass.snapshot.calls.get(&work.cloud_change()).filter(|it| it.ended >= decided);
     let mut evidence = Evidence {
         was_acknowledged: attempt.is_some_and(|call| call.failure.is_none()),

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, ptr, time::Duration};
 use cyclops_api::atlassian::v1::Replacement;
 
 use crate::{
-    cycle::{
-        context::{Pass, View, Waiting},
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Check, Pass, Stop, View, Work},
     model::{Cycle, Group, Member, Node, Spare, State},
     task::Subject,
     time::TimeExt,
@@ -112,11 +109,7 @@ fn unmatched<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
 
 /// Waits for a match that may be on its way to the API server, for the cloud to say when each
 /// candidate was launched, and to learn whether another cycle is owed an instance too.
-pub(super) fn read_candidates<'a>(
-    pass: &mut Pass<'a>,
-    name: &str,
-    group: &'a Group,
-) -> Result<(), Waiting> {
+pub(super) fn read_candidates<'a>(pass: &mut Pass<'a>, name: &str, group: &'a Group) -> Check {
     let (waiting, mut candidates) = (owed_in(pass, name, group), unmatched(pass, group));
     candidates.retain(|(id, _)| waiting.iter().any(|(cycle, _)| is_new_to(pass, cycle, group, id)));
     let unread = candidates.iter().filter(|(id, _)| pass.read_launch_time(id).is_err()).count();

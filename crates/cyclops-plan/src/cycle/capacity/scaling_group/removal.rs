@@ -5,14 +5,12 @@ use cyclops_api::atlassian::v1::{FailureReason, GroupChange, GroupChangeKind, Wa
 use super::{cover, ledger};
 use crate::{
     cycle::{
+        Attempt, Check, Drain, Pass, Rigour, Stop, Waiting, Work,
         capacity::{
             Removal,
             termination::{self, Disposal},
         },
-        context::{Pass, Waiting},
-        drain::{self, Drain},
-        readiness::proof::Rigour,
-        work::{Attempt, Stop, Work},
+        drain,
     },
     model::MemberState,
 };
@@ -49,7 +47,7 @@ pub(super) fn follow<'a, T>(
     work: &mut Work<'a>,
     drain: &Drain<'a>,
     change: &GroupChange,
-    read_need: impl FnOnce(&mut Pass<'_>, &Work<'_>) -> Result<bool, Waiting>,
+    read_need: impl FnOnce(&mut Pass<'_>, &Work<'_>) -> Check<bool>,
 ) -> Attempt<T> {
     let group = ledger::read_group(pass, work)?;
     if change.kind == GroupChangeKind::Retire
@@ -65,7 +63,7 @@ pub(super) fn follow<'a, T>(
 }
 
 /// Reads whether the replacement has died since the drain, while the old node could still serve.
-fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<bool, Waiting> {
+fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<bool> {
     let (cycle, snapshot) = (work.cycle, pass.snapshot);
     let new = cycle.replacement().map(|new| snapshot.node_of(&new.provider_id));
     if snapshot.cloud.instance(cycle.instance()).is_some_and(|read| read.value.state.is_ending())
@@ -81,11 +79,8 @@ fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<bool, Waiting> {
 }
 
 /// Has the group terminate its member, so that it runs its lifecycle hooks and drains its load balancers.
-pub(crate) fn through_group<'a>(
-    pass: &mut Pass<'a>,
-    work: &mut Work<'a>,
-    drain: &Drain<'a>,
-) -> Attempt<Removal> {
+pub(crate) fn through_group<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal> {
+    let drain = &Drain::of_old_node(pass, work);
     if let Some(removal) = check_due(pass, work, drain)? {
         return Ok(removal);
     }

@@ -5,11 +5,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 use super::ledger;
 use crate::{
     Timestamp,
-    cycle::{
-        context::{Pass, Waiting},
-        drain::Drain,
-        work::{Attempt, Stop, Work},
-    },
+    cycle::{Attempt, Drain, Pass, Stop, Waiting, Work},
     model::{Cycle, Group, MemberState},
 };
 

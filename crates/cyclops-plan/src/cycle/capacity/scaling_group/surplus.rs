@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{
-    CycleNodeStatusPhase, CycleNodeStatusStatus, GroupChange, GroupChangeKind, GroupLedger,
-};
+use cyclops_api::atlassian::v1::{CycleNodeStatusPhase as Phase, GroupChange, GroupChangeKind};
 
 use super::{ledger, leftover, removal};
 use crate::{
     Timestamp,
     cycle::{
+        Attempt, Check, Drain, Pass, View, Work,
         capacity::termination::{self, Disposal},
-        context::{Pass, View, Waiting},
-        drain::Drain,
-        work::{Attempt, Work},
     },
     model::Pod,
     snapshot::CLOUD_LAG,
@@ -24,7 +20,7 @@ const SOONEST_REINSTATEMENT: Duration = Duration::from_secs(20);
 
 /// Reads whether the replacement is Ready and the old node is not. A rollback never trades the one
 /// for the other. An old instance that has been terminated is the group's to replace.
-pub(crate) fn read_need(pass: &mut Pass<'_>, work: &Work<'_>, new: &str) -> Result<bool, Waiting> {
+pub(crate) fn read_need(pass: &mut Pass<'_>, work: &Work<'_>, new: &str) -> Check<bool> {
     // A Node stays Ready for a while after a termination, and the reply to ours may have been lost.
     let called = pass.snapshot.calls.get(&work.cloud_change()).map(|call| call.ended);
     let settled = called.unwrap_or_default().max(pass.snapshot.started).plus(CLOUD_LAG);
@@ -93,13 +89,13 @@ pub(crate) fn note_leftover(work: &mut Work<'_>, leftover: Option<String>) {
     ledger::of(work).leftover = leftover;
 }
 
-/// The status with which a node starts over. Other nodes still need its changes to the size.
-pub(crate) fn fresh_status(old: &CycleNodeStatusStatus) -> CycleNodeStatusStatus {
-    let mut ledger = GroupLedger::default();
-    ledger.size_change = old.ledger.as_ref().map_or(0, |old| old.size_change);
-    let mut fresh = CycleNodeStatusStatus::default().with_phase(CycleNodeStatusPhase::Pending);
-    fresh.ledger = Some(ledger);
-    fresh.with_current_node(old.current_node.clone())
+/// Forgets the last try, but for its changes to the size, which other nodes still need.
+pub(crate) fn start_over(work: &mut Work<'_>) {
+    let old = std::mem::take(&mut work.status);
+    ledger::of(work).size_change = old.ledger.map_or(0, |old| old.size_change);
+    let status = &mut work.status;
+    (status.phase, status.current_node, status.retries) =
+        (Phase::Pending, old.current_node, old.retries);
 }
 
 /// Lets a stranded rollback, which began at `began`, try again what was refused.

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{
-    GroupChange, GroupChangeKind as Kind, GroupLedger, Replacement, WaitReason,
-};
+use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, Replacement, WaitReason};
 
 use super::{
     cover, ledger, leftover, matching,
@@ -12,11 +10,7 @@ use super::{
     surplus,
 };
 use crate::{
-    cycle::{
-        capacity::Undo,
-        context::{Pass, Waiting},
-        work::{Attempt, Work},
-    },
+    cycle::{Attempt, Check, Pass, Waiting, Work, capacity::Undo},
     model::{Cycle, Group, Pod, State},
     time::TimeExt,
 };
@@ -45,8 +39,7 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<
         matching::update(pass, work, group)?;
     }
     let withdrawn = if_running(pass, work, cycle.withdrawn().filter(|_| ledger.size_offset < 0))?;
-    let surplus =
-        if has_surplus { read_surplus(pass, work, group, ledger)? } else { Surplus::None };
+    let surplus = if has_surplus { read_surplus(pass, work, group)? } else { Surplus::None };
 
     let change = match (Position { group, ledger, outside, weight, surplus, withdrawn }).next_move()
     {
@@ -60,9 +53,8 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<
             protect.with_from(group.size).with_to(group.size)
         }
         None => {
-            return Ok(Undo::Ended {
-                leftover: leftover::describe(cycle, group, ledger, outside, surplus),
-            });
+            let leftover = leftover::describe(cycle, group, ledger, outside, surplus);
+            return Ok(Undo::Ended { leftover });
         }
     };
     Err(ledger::intend(pass, work, group, change))
@@ -75,12 +67,7 @@ fn has_lost_protection(cycle: &Cycle, group: &Group) -> bool {
         && cycle.refusal_of(&Kind::Protect).is_none()
 }
 
-fn read_surplus<'a>(
-    pass: &mut Pass<'a>,
-    work: &Work<'a>,
-    group: &'a Group,
-    ledger: &GroupLedger,
-) -> Result<Surplus<'a>, Waiting> {
+fn read_surplus<'a>(pass: &mut Pass<'a>, work: &Work<'a>, group: &'a Group) -> Check<Surplus<'a>> {
     let (cycle, snapshot) = (work.cycle, pass.snapshot);
     if let Some(Replacement { provider_id: id, drained, .. }) = cycle.replacement() {
         let mut orphans =
@@ -89,7 +76,7 @@ fn read_surplus<'a>(
             *drained || (snapshot.node_of(id).is_none() && !orphans.any(Pod::must_leave));
         return Ok(if surplus::read_need(pass, work, id)? {
             Surplus::Needed
-        } else if ledger.surplus_kept {
+        } else if cycle.keeps_surplus() {
             Surplus::Kept
         } else {
             Surplus::Instance { id, is_drained }

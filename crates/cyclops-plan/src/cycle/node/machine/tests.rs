@@ -6,19 +6,27 @@ use strum::VariantArray;
 use super::*;
 use crate::model::Cycle;
 
-/// Every transition that some route takes.
-fn transitions() -> Vec<(State, Event, State)> {
+/// Every transition that some route takes, with the facts that all those routes share.
+fn transitions() -> Vec<(State, Event, State, Vec<&'static str>)> {
+    const FACTS: [&str; 4] = ["waits_first", "removes_first", "has_budgets", "has_failed"];
     let routes = (0..16).map(|bits| {
         let [waits_first, removes_first, has_budgets, has_failed] =
             [1, 2, 4, 8].map(|it| bits & it != 0);
-        Route { waits_first, removes_first, has_budgets, has_failed }
+        (bits, Route { waits_first, removes_first, has_budgets, has_failed })
     });
     let mut all = Vec::new();
     for (&from, &event) in
         State::VARIANTS.iter().flat_map(|it| Event::VARIANTS.iter().map(move |event| (it, event)))
     {
-        let targets: BTreeSet<_> = routes.clone().filter_map(|it| next(from, event, it)).collect();
-        all.extend(targets.into_iter().map(|to| (from, event, to)));
+        let mut targets = BTreeMap::new();
+        for (bits, to) in
+            routes.clone().filter_map(|(bits, it)| Some((bits, next(from, event, it)?)))
+        {
+            *targets.entry(to).or_insert(bits) &= bits;
+        }
+        let facts =
+            |bits: i32| (0..4).filter(|it| bits & (1 << it) != 0).map(|it| FACTS[it]).collect();
+        all.extend(targets.into_iter().map(|(to, bits)| (from, event, to, facts(bits))));
     }
     all
 }
@@ -64,15 +72,17 @@ fn every_state_is_read_back_from_the_step_that_it_stores() {
 #[test]
 fn the_diagram_in_the_docs_is_the_machine() {
     let mut edges: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (from, event, to) in transitions() {
+    for (from, event, to, facts) in transitions() {
         let is_common = from.meaning().course == Course::Reversible
             && matches!(event, Event::RolledBack | Event::AlreadyEmpty);
         if !is_common {
-            edges.entry((from, to)).or_default().push(format!("{event:?}"));
+            let label = edges.entry((from, to)).or_default();
+            label.extend((event != Event::Completed).then(|| format!("{event:?}")));
+            label.extend((!facts.is_empty()).then(|| format!("if {}", facts.join(" and "))));
         }
     }
     let line = |((from, to), events): (_, Vec<String>)| match events.join(", ") {
-        events if events == "Completed" => format!("    {from:?} --> {to:?}"),
+        events if events.is_empty() => format!("    {from:?} --> {to:?}"),
         events => format!("    {from:?} --> {to:?}: {events}"),
     };
     let lines: Vec<_> = edges.into_iter().map(line).collect();

@@ -4,13 +4,11 @@ use cyclops_api::atlassian::v1::{CycleMethod, FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        capacity,
-        context::{Pass, View, Waiting},
-        drain::{self, Drain, policy, traffic},
+        Attempt, Drain, Pass, Rigour, Stop, View, Waiting, Work, capacity,
+        drain::{self, policy, traffic},
         node::event::Event,
         pause,
-        readiness::{checks, proof::Rigour, recovery},
-        work::{Attempt, Stop, Work},
+        readiness::{checks, recovery},
     },
     text,
     time::TimeExt,

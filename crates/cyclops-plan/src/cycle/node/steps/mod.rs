@@ -1,6 +1,5 @@
 //! The step of each state. A step returns how it has ended, and never names the next state.
 
-pub(super) mod asking;
 pub(super) mod draining;
 pub(super) mod proving;
 pub(super) mod rollback;

@@ -2,20 +2,15 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::asking;
+use super::waiting::check_grant;
 use crate::{
     cycle::{
-        capacity,
-        context::{Pass, Waiting},
-        drain::{Drain, volumes},
+        Attempt, Drain, Pass, Rigour, Stop, Waiting, Work, capacity,
+        drain::volumes,
         node::{PAUSE_BEFORE_REWORDING, event::Event},
         pause,
-        readiness::{
-            checks,
-            proof::{NONE_HAS_JOINED, Rigour},
-        },
+        readiness::{checks, proof::NONE_HAS_JOINED},
         slots,
-        work::{Attempt, Stop, Work},
     },
     model::{Slot, Spare, State},
     task::Action,
@@ -49,7 +44,7 @@ pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
     if state != State::AskingToCordon {
         return Ok(Event::Completed);
     }
-    let outcome = asking::check_grant(pass, work);
+    let outcome = check_grant(pass, work);
     // Only a write that changes the state needs the guard.
     if matches!(outcome, Err(Stop::Wait(_))) {
         work.guards.clear();

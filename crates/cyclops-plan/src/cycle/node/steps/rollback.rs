@@ -6,12 +6,11 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
+        Attempt, Drain, Pass, Stop, Waiting, Work,
         capacity::{self, Disposal, Undo, surplus},
-        context::{Pass, Waiting},
-        drain::{self, Drain},
+        drain,
         node::event::Event,
         slots,
-        work::{Attempt, Stop, Work},
     },
     model::{Node, Slot, State},
     task::Subject,
@@ -159,7 +158,7 @@ fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Event {
         // The group chooses the zone, and may choose better the next time.
         Some(FailureReason::NoRoomInZone) if may_retry => {
             work.emit("RolledBack", "asking for another replacement");
-            work.status = surplus::fresh_status(&work.status).with_retries(tries);
+            work.status.retries = Some(tries);
             return Event::TryAgain;
         }
         Some(_) => work.emit("RolledBack", "nothing is left to undo"),

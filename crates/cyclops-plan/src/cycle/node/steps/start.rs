@@ -4,15 +4,14 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
+        Attempt, Check, Pass, Stop, Targets, Waiting, Work,
         capacity::{self, Place},
-        context::{Pass, Waiting},
         hand_over,
         node::event::Event,
         pause, probe,
         readiness::proof,
         slots,
-        targets::{Targets, describe, is_named_for},
-        work::{Attempt, Stop, Work},
+        targets::{describe, is_named_for},
     },
     model::{Node, Request, Slot},
     task::Kind,
@@ -71,7 +70,7 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
     bind(pass, work, (request, targets), node)
 }
 
-fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<(), Waiting> {
+fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Check {
     if pass.set_finalizer(Kind::Cycle, &work.cycle.meta, &work.cycle.finalizers, true) {
         return Ok(());
     }

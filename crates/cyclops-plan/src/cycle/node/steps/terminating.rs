@@ -5,12 +5,11 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 use super::proving;
 use crate::{
     cycle::{
+        Attempt, Drain, Pass, Stop, View, Waiting, Work,
         capacity::{self, Removal},
-        context::{Pass, View, Waiting},
-        drain::{Drain, volumes},
+        drain::volumes,
         node::event::Event,
         readiness::recovery,
-        work::{Attempt, Stop, Work},
     },
     text,
 };
@@ -20,7 +19,7 @@ pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt
     if volumes::note_losses(pass, work, &drain) {
         return Err(Stop::Save);
     }
-    Ok(match capacity::strategy(work).remove_old(pass, work, &drain)? {
+    Ok(match capacity::strategy(work).remove_old(pass, work)? {
         Removal::Gone => conclude(pass, work),
         Removal::Vacated => Event::Vacated,
         Removal::ReplacedTwice => Event::ReplacedTwice,

@@ -1,17 +1,11 @@
-//! Waiting: waits for protected pods before the surge, so that no replacement idles beside a long job.
+//! Asking and Waiting: the steps before a surge, which wait for a grant and for protected pods.
 
 use cyclops_api::atlassian::v1::FailureReason;
 
 use crate::{
     cycle::{
-        capacity,
-        context::{Pass, View},
-        drain::Drain,
-        node::event::Event,
-        pause,
-        readiness::recovery,
-        slots,
-        work::{Attempt, Stop, Work},
+        Attempt, Drain, Pass, Stop, View, Work, capacity, grants, node::event::Event, pause,
+        readiness::recovery, slots,
     },
     text,
 };
@@ -20,7 +14,8 @@ pub(crate) fn on_entry(view: &View<'_>, work: &mut Work<'_>) {
     recovery::note_before_cordon(view, work);
 }
 
-pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+/// Protected pods end before the surge, so that no replacement idles beside a long job.
+pub(crate) fn wait<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let strategy = capacity::strategy(work);
     slots::check_halt(pass, work.cycle, strategy.first_slot())?;
     if let Err(waiting) = Drain::of_old_node(pass, work).check_closed(pass) {
@@ -34,4 +29,27 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
         capacity::note_bystanders(pass, work)?;
     }
     Ok(Event::Completed)
+}
+
+/// The step of a node that is cordoned before it has a replacement.
+pub(crate) fn ask<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    slots::check_halt(pass, work.cycle, capacity::strategy(work).first_slot())?;
+    // A paused node starts over, so that it holds no grant meanwhile and has its whole time later.
+    if let Err(waiting) = pause::check(pass, work.request) {
+        work.show_wait(waiting);
+        return Ok(Event::Held);
+    }
+    check_grant(pass, work)
+}
+
+pub(super) fn check_grant<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt<Event> {
+    let cause = match work.node.map_or(Ok(()), |node| grants::ask(pass, work.cycle, node)) {
+        Ok(()) => return Ok(Event::Completed),
+        Err(waiting) if grants::is_rejected(pass, work.cycle) => waiting.message,
+        Err(waiting) => {
+            let (limit, cause) = work.wait_out(pass, waiting)?;
+            format!("it was not granted within {}: {cause}", text::span(limit))
+        }
+    };
+    Err(Stop::RollBack(FailureReason::Blocked, cause))
 }

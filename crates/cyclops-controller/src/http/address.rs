@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use cyclops_api::ipnet::IpNet;
 
 /// `allowed` has the ranges that the administrator has opened.
-pub fn may_call(address: IpAddr, allowed: &[IpNet]) -> bool {
+pub(super) fn may_call(address: IpAddr, allowed: &[IpNet]) -> bool {
     let address = unwrapped(address);
     let is_local = match address {
         // Linux takes the unspecified address for its own.
@@ -22,7 +22,7 @@ pub fn may_call(address: IpAddr, allowed: &[IpNet]) -> bool {
 }
 
 /// `patterns` has names, and suffixes as in `*.svc`. With none, every host may be called.
-pub fn may_call_host(host: &str, patterns: &[String]) -> bool {
+pub(super) fn may_call_host(host: &str, patterns: &[String]) -> bool {
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
     let admits = |pattern: &String| {
         let pattern = pattern.to_lowercase();
