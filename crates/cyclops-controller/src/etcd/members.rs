@@ -133,7 +133,7 @@ async fn ask_boot_member(url: &str, rules: &Rules, tls: Option<&TlsConnector>) -
         _ => return Err(Error::Scheme),
     };
     let addresses = rules.look_up(host, url.port().unwrap_or(CLIENT_PORT)).await;
-    ask(&addresses.map_err(|error| Error::Unreachable(error.into()))?, host, tls).await
+    ask(&addresses.map_err(Error::Unreachable)?, host, tls).await
 }
 
 async fn ask(addresses: &[SocketAddr], host: &str, tls: Option<&TlsConnector>) -> Reply {

@@ -94,7 +94,7 @@ impl Reconciler for Worker {
     }
 
     async fn reconcile(&mut self, set: &PoolSet) -> Result<bool, Error> {
-        self.shared.pass(set, &mut self.failures).await
+        Box::pin(self.shared.pass(set, &mut self.failures)).await
     }
 
     fn cooldown(set: &PoolSet) -> Duration {

@@ -44,7 +44,7 @@ impl Marks {
             // The Go manager's. It does not sign its cordon, but holds and labels the node meanwhile.
             let is_held = meta.finalizers.iter().flatten().any(|it| it == keys::FINALIZER);
             let cordon = is_cordoned && leaving && is_held;
-            return Self { group, shield, cordon, ..Self::default() };
+            return Self { group, cordon, shield, ..Self::default() };
         };
         Self {
             owner: Some(owner.into()),

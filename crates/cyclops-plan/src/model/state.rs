@@ -57,6 +57,7 @@ pub(crate) struct Meaning {
 
 impl State {
     #[rustfmt::skip]
+    #[expect(clippy::match_same_arms, reason = "a row for each state")]
     pub(crate) fn meaning(self) -> Meaning {
         use {Course as C, Grant as G, Limit as L, Marking as M, Phase as P, Shown as R, Slot as S, Spare as N};
         let (course, spare, slot, marks, grant, limit, phase, shown) = match self {

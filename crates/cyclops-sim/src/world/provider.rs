@@ -131,7 +131,7 @@ impl CloudProvider for Provider<'_> {
     }
 
     async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
-        let cloud = &mut self.remote().cloud;
+        let cloud = &mut *self.remote().cloud;
         cloud.admit("DescribeScalingActivities").map_err(error)?;
         Ok(cloud.groups.get(group).filter(|it| !it.can_launch).map(|_| NO_CAPACITY.to_owned()))
     }

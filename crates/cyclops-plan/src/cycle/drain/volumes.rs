@@ -100,9 +100,8 @@ pub(crate) fn check_room<'a>(pass: &Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -
             && node.taints.iter().all(|taint| old.taints.contains(taint))
     };
     let residents = |node: &Node| {
-        Vec::from_iter(
-            snapshot.pods_on(&node.meta.name).filter(|it| it.phase != PodPhase::Finished),
-        )
+        let pods = snapshot.pods_on(&node.meta.name);
+        pods.filter(|pod| pod.phase != PodPhase::Finished).collect::<Vec<_>>()
     };
     // Of thousands of nodes, only as many are looked at as it takes.
     let mut unopened =

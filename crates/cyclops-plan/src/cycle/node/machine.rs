@@ -40,7 +40,7 @@ struct Route {
 
 /// Where an event leads. `None` if no step of that state ends so.
 #[rustfmt::skip]
-#[expect(clippy::match_same_arms, clippy::enum_glob_use, reason = "a row for each transition")]
+#[allow(clippy::match_same_arms, clippy::enum_glob_use, reason = "a row for each transition")]
 fn next(state: State, event: Event, route: Route) -> Option<State> {
     use {Event::*, State::*};
     let Route { waits_first, removes_first, has_budgets, has_failed } = route;

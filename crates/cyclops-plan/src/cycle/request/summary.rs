@@ -31,7 +31,7 @@ pub(super) fn summarise<'a>(
         list_nodes(pass, report, progress);
     }
     let asked = progress.unfinished().filter(|it| it.entered(State::AskingToCordon).is_some());
-    budgets::note_skipped(pass, report, &Vec::from_iter(asked.map(|it| &*it.spec.node_name)));
+    budgets::note_skipped(pass, report, &asked.map(|it| &*it.spec.node_name).collect::<Vec<_>>());
     let mut failure = progress.failure();
     let is_over = progress.unfinished().next().is_none()
         && (progress.halt.is_some() || progress.unstarted() == 0);
