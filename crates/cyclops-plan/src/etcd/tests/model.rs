@@ -31,7 +31,7 @@ pub(super) struct Model {
     pub(super) members: BTreeMap<String, Listed>,
     pub(super) leader: Option<String>,
     pub(super) created: Vec<Value>,
-    pub(super) fixtures: BTreeMap<(&'static str, String), Fixture>,
+    fixtures: BTreeMap<(&'static str, String), Fixture>,
     pub(super) rng: fastrand::Rng,
     pub(super) now: Timestamp,
 }
