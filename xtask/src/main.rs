@@ -2,6 +2,7 @@
 
 mod api_reference;
 mod bench;
+mod compare;
 mod conform;
 mod crdgen;
 mod demo;
@@ -36,6 +37,8 @@ enum Task {
     Bench(bench::Options),
     /// Run the engine in simulated worlds full of faults, and check its promises
     Simulate(simulate::Options),
+    /// Compare placement with kube-scheduler, or a cycle with kubectl drain, on generated clusters
+    Compare(compare::Options),
     /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
@@ -59,6 +62,7 @@ async fn main() -> Result<ExitCode> {
             Task::Image(options) => image::run(options).await,
             Task::Bench(options) => bench::run(options).await,
             Task::Simulate(options) => simulate::run(options),
+            Task::Compare(options) => compare::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
             Task::Sample => sample::run().await,
             Task::Dist => dist::run().await,

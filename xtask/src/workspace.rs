@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
+const PROFILE: &str = if cfg!(debug_assertions) { "--profile=dev" } else { "--release" };
+
 pub(crate) fn root() -> PathBuf {
     // Cargo's value at run time comes first, in case the checkout has moved since the build.
     let xtask =
@@ -41,8 +43,13 @@ pub(crate) fn rerun_optimised() -> anyhow::Error {
 
 /// Builds the operator with this program's own profile, and returns where it is.
 pub(crate) async fn build_operator() -> Result<PathBuf> {
-    let profile = if cfg!(debug_assertions) { "--profile=dev" } else { "--release" };
-    build(&["--bin=cyclops", profile]).await?.pop().context("cargo built no program")
+    build(&["--bin=cyclops", PROFILE]).await?.pop().context("cargo built no program")
+}
+
+/// Builds `kubectl-cycle` beside the operator, and returns where the operator is.
+pub(crate) async fn build_operator_and_plug_in() -> Result<PathBuf> {
+    let built = build(&["--bin=cyclops", "--bin=kubectl-cycle", PROFILE]).await?;
+    built.into_iter().find(|path| path.ends_with("cyclops")).context("cargo built no operator")
 }
 
 /// Builds the programs that are shipped.

@@ -21,6 +21,8 @@ pub enum Role {
     LockTakeover,
     /// Writing Events about unreadable objects, in any namespace. The operator starts without it.
     Events,
+    /// What `cycle` reads to know where pods can go. Without it, the operator assumes that they can.
+    Placement,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +63,8 @@ const CYCLE_IN_NAMESPACE: Rules = &[
     ("cyclenodestatuses/status.atlassian.com", "patch"),
     ("events", "create"),
 ];
+const PLACEMENT: Rules =
+    &[("daemonsets.apps", "list watch"), ("csinodes.storage.k8s.io", "list watch")];
 const OBSERVER_IN_CLUSTER: Rules = &[
     ("nodes", "list watch"),
     ("pods", "list watch"),
@@ -124,6 +128,7 @@ impl Role {
             Self::Cycle => (CYCLE_IN_CLUSTER, CYCLE_IN_NAMESPACE),
             Self::Observer => (OBSERVER_IN_CLUSTER, OBSERVER_IN_NAMESPACE),
             Self::Budgets => (BUDGETS_IN_CLUSTER, &[][..]),
+            Self::Placement => (PLACEMENT, &[][..]),
             Self::Pools => (&[][..], POOLS_IN_NAMESPACE),
             Self::Etcd => (ETCD_IN_CLUSTER, &[][..]),
             Self::EtcdMembers if namespace.is_empty() => (ETCD_MEMBERS, &[][..]),

@@ -200,6 +200,19 @@ impl ControlPlane {
 
     /// Starts the controller manager and the scheduler.
     pub(crate) fn start_controllers(&mut self, scoring: Scoring) -> Result<()> {
+        let manager = [
+            "--kubeconfig=kubeconfig",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+        ];
+        let manager = [&manager, self.kubelets.manager_flags()].concat();
+        self.manager = Some(self.spawn("kube-controller-manager", &manager)?);
+        self.start_scheduler(scoring)
+    }
+
+    pub(crate) fn start_scheduler(&mut self, scoring: Scoring) -> Result<()> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -211,15 +224,6 @@ impl ControlPlane {
             }] }],
         });
         fs::write(self.folder().join("scheduler.json"), config.to_string())?;
-        let manager = [
-            "--kubeconfig=kubeconfig",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=500",
-            "--kube-api-burst=1000",
-        ];
-        let manager = [&manager, self.kubelets.manager_flags()].concat();
-        self.manager = Some(self.spawn("kube-controller-manager", &manager)?);
         self.scheduler =
             Some(self.spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?);
         Ok(())

@@ -14,6 +14,7 @@ mod audit;
 pub mod aws;
 pub mod binaries;
 mod chart;
+pub mod compare;
 mod control_plane;
 mod credentials;
 mod error;
@@ -32,6 +33,7 @@ mod recorder;
 pub mod sample;
 mod store;
 mod tenant;
+mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -49,6 +51,7 @@ pub use crate::{
     process::{Usage, free_address},
     store::Store,
     tenant::{TENANT, Tenant, create_all},
+    tls::Secured,
 };
 
 /// A test that has panicked must not hide its message behind a second panic.

@@ -20,6 +20,7 @@ pub mod hook;
 pub mod json;
 pub mod model;
 pub mod observer;
+pub mod placement;
 mod planners;
 pub mod pools;
 pub mod retry;

@@ -47,6 +47,8 @@ pub enum Subject {
     Node(Name),
     /// A pod, by UID.
     Pod(Name),
+    /// The search for room for a pod, or for a cycle's pods, by UID. It makes no call.
+    Room(Name),
     /// A claim, by UID.
     Claim(Name),
     /// A pod's membership of its ReplicaSet, by the pod's UID.
@@ -196,6 +198,12 @@ pub enum ClusterCall {
         to: Marks,
         taints: Box<[Taint]>,
     },
+    /// Tells Kubernetes that the node's machine is off, so that it detaches the volumes at once.
+    PutOutOfService {
+        node: Meta,
+        /// All the taints that the node is to have.
+        taints: Vec<Taint>,
+    },
     /// Fails unless the API server itself, not the cache, says that the node takes pods.
     ConfirmUsable {
         node: Meta,
@@ -294,7 +302,9 @@ impl ClusterCall {
             Self::WriteDisruptionStatus { disruption, .. } | Self::Override { disruption, .. } => {
                 (Kind::Disruption, disruption)
             }
-            Self::Mark { node, .. } | Self::ConfirmUsable { node } => (Kind::Node, node),
+            Self::Mark { node, .. }
+            | Self::PutOutOfService { node, .. }
+            | Self::ConfirmUsable { node } => (Kind::Node, node),
             Self::SetFinalizers { kind, object, .. } | Self::Delete { kind, object } => {
                 (*kind, object)
             }

@@ -129,6 +129,10 @@ pub(crate) struct Plan {
     /// Plan the requests and NodeGroups in this YAML or JSON file, or with - in standard input
     #[arg(long, short, value_name = "FILE", group = "subject")]
     pub(crate) filename: Option<PathBuf>,
+    /// Plan a drain of the nodes that have these labels, one at a time. It needs no NodeGroup, nothing
+    /// of Cyclops in the cluster, and no cloud
+    #[arg(long, value_name = "LABELS", group = "subject")]
+    pub(crate) node_selector: Option<Selector>,
     /// Only these nodes, in this order
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) nodes: Vec<String>,

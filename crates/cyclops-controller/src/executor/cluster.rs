@@ -136,6 +136,9 @@ impl Cluster {
             ClusterCall::Mark { node, from, to, taints } => {
                 self.patch(Kind::Node, node, from.patch_to(to, taints)).await
             }
+            ClusterCall::PutOutOfService { node, taints } => {
+                self.patch(Kind::Node, node, json!({ "spec": { "taints": taints } })).await
+            }
             ClusterCall::Delete { kind, object } => {
                 Ok(Some(self.stored(*kind, &object.name).delete(object).await?))
             }

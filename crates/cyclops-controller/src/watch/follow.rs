@@ -29,6 +29,7 @@ use crate::{
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const FORBIDDEN_BACKOFF: Duration = Duration::from_mins(5);
 
 /// After this many failures in a row, which take a minute, what we know of a kind is too old to act on.
 const MOST_FAILURES: u32 = 12;
@@ -78,6 +79,8 @@ pub(super) struct Watch<R> {
     version: Option<String>,
     /// Whether the kind has been listed since the last 404.
     was_served: bool,
+    /// The kind is taken to have no objects while it may not be read.
+    is_optional: bool,
     /// The failures since a watch last brought news, or ended in good order.
     failures: u32,
 }
@@ -99,8 +102,13 @@ impl<R: Record> Watch<R> {
             observation,
             version: None,
             was_served: false,
+            is_optional: false,
             failures: 0,
         }
+    }
+
+    pub(super) fn unless_forbidden(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 
     pub(super) async fn run(mut self) -> Infallible {
@@ -115,6 +123,17 @@ impl<R: Record> Watch<R> {
                 && self.resource.group == <NodeDisruption as k8s_openapi::Resource>::GROUP
             {
                 self.take_for_absent().await;
+                continue;
+            }
+            if code == 403 && self.is_optional {
+                tracing::warn!(
+                    resource = self.url,
+                    "this may not be read, so placement leaves it out"
+                );
+                self.version = None;
+                self.tell(Change::ListBegan);
+                self.tell(Change::ListEnded);
+                sleep(FORBIDDEN_BACKOFF).await;
                 continue;
             }
             tracing::warn!(resource = self.url, error = describe(&error), "watch interrupted");

@@ -21,7 +21,7 @@ use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
     core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
-    storage::v1::VolumeAttachment,
+    storage::v1::{CSINode, VolumeAttachment},
 };
 use kube::{
     Api, Client, CustomResourceExt, Resource,
@@ -88,11 +88,14 @@ pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infal
         all.built_in::<StatefulSet, _>(Observation::StatefulSet);
         all.built_in::<Deployment, _>(Observation::Deployment);
         all.built_in::<VolumeAttachment, _>(Observation::Attachment);
+        all.optional::<CSINode, _>(Observation::CsiNode);
         all.custom::<CycleNodeStatus, _>(served, Observation::Cycle);
     }
     if needs.observer {
         all.built_in::<DaemonSet, _>(Observation::DaemonSet);
         all.built_in::<ControllerRevision, _>(Observation::Revision);
+    } else if needs.cycle {
+        all.optional::<DaemonSet, _>(Observation::DaemonSet);
     }
     match all.tasks.join_next().await {
         // Decisions on a cache that no longer follows the cluster would be worse than a restart.
@@ -122,9 +125,25 @@ impl Watches {
         K: Resource<DynamicType = ()> + DeserializeOwned,
         R: From<K> + Record + Send + 'static,
     {
+        self.tasks.spawn(self.typed::<K, R>(observation).run());
+    }
+
+    /// Follows a kind that the roles of release 0.1.0 do not let the operator read.
+    fn optional<K, R>(&mut self, observation: fn(Change<R>) -> Observation)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+        R: From<K> + Record + Send + 'static,
+    {
+        self.tasks.spawn(self.typed::<K, R>(observation).unless_forbidden().run());
+    }
+
+    fn typed<K, R>(&self, observation: fn(Change<R>) -> Observation) -> Watch<R>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+        R: From<K> + Record + Send + 'static,
+    {
         let (shared, resource) = (self.shared.clone(), ApiResource::erase::<K>(&()));
-        let watch = Watch::new(shared, resource, None, model::read::<K, R>, Box::new(observation));
-        self.tasks.spawn(watch.run());
+        Watch::new(shared, resource, None, model::read::<K, R>, Box::new(observation))
     }
 }
 

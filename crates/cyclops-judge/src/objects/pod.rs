@@ -16,6 +16,9 @@ pub struct Pod {
     pub(crate) has_claims: bool,
     /// The pod's containers are restarted whenever they end.
     pub(crate) is_service: bool,
+    /// The scheduler has found no node for it.
+    pub(crate) is_unschedulable: bool,
+    pub(crate) node_selector: Box<[(String, String)]>,
 }
 
 impl From<core::Pod> for Pod {
@@ -26,6 +29,10 @@ impl From<core::Pod> for Pod {
         Self {
             meta: pod.metadata.into(),
             node: spec.node_name.map(Name::from),
+            is_unschedulable: conditions
+                .clone()
+                .any(|it| it.status == "False" && it.reason.as_deref() == Some("Unschedulable")),
+            node_selector: spec.node_selector.into_iter().flatten().collect(),
             is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             has_finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             has_claims: volumes

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use cyclops_api::atlassian::v1::Step;
+
 use crate::{
     Actor, CloudFact, Fact, Timestamp,
     objects::Pod,
@@ -89,14 +91,28 @@ fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String>
     });
     let node = instance.node.as_ref().filter(|_| is_our_doing && !is_waived)?;
     let has_kubelet = instance.up_since.is_some_and(|since| world.is_known(since, now));
-    let pod = world.pods_on(node).filter(|pod| !pod.belongs_to_node()).find(|pod| {
-        let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
-        if pod.has_finished {
-            // A StatefulSet makes no other until the kubelet removes this one.
-            has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
-        } else {
-            has_kubelet || is_in_grace != Some(false)
-        }
-    })?;
+    // A stateless pod that has come back may be cut short, once its budget has let it go.
+    let has_returned = |pod: &Pod| {
+        let Some(cycle) = cycle.filter(|it| world.allowed(it.request()).stop_returning_pods) else {
+            return false;
+        };
+        let steps = [Step::Draining, Step::DrainingSurplus];
+        let began = steps.iter().filter_map(|step| cycle.began(step)).min();
+        began.is_some_and(|began| pod.meta.created.as_second() >= began.as_second())
+            && !pod.has_claims
+            && !world.is_available(pod)
+            && world.is_warned_in(cycle, "ReturningPodsStopped", &[&cycle.spec.node_name, id])
+    };
+    let pod = world.pods_on(node).filter(|pod| !pod.belongs_to_node() && !has_returned(pod)).find(
+        |pod| {
+            let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
+            if pod.has_finished {
+                // A StatefulSet makes no other until the kubelet removes this one.
+                has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
+            } else {
+                has_kubelet || is_in_grace != Some(false)
+            }
+        },
+    )?;
     Some(format!("{id} was terminated with {} on it", pod.meta))
 }

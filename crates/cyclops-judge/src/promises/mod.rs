@@ -5,6 +5,7 @@ mod containment;
 pub(crate) mod grants;
 mod harm;
 mod outcome;
+mod placement;
 pub(crate) mod recovery;
 mod restoration;
 mod targets;
@@ -30,6 +31,7 @@ pub enum Promise {
     TrueOutcome,
     WaitsExplained,
     HarmContained,
+    SomewhereToGo,
     // From here on, the policies that a user may ask for.
     Pause,
     Schedule,
@@ -41,7 +43,7 @@ pub enum Promise {
 
 impl fmt::Display for Promise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self > Self::HarmContained {
+        if *self > Self::SomewhereToGo {
             write!(f, "the policy {self:?}")
         } else {
             write!(f, "promise {} ({self:?})", *self as u8)
@@ -52,7 +54,7 @@ impl fmt::Display for Promise {
 /// Returns what is wrong, if anything is.
 pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
 
-pub(crate) const CHECKS: [(Promise, Check); 18] = [
+pub(crate) const CHECKS: [(Promise, Check); 20] = [
     (Promise::CapacityFirst, capacity::drained_in_its_turn),
     (Promise::CapacityFirst, capacity::stands_in_first),
     (Promise::WithinConcurrency, capacity::nodes_at_once),
@@ -71,6 +73,8 @@ pub(crate) const CHECKS: [(Promise, Check); 18] = [
     (Promise::WaitsExplained, outcome::waits_explained),
     (Promise::HarmContained, containment::spec_untouched),
     (Promise::HarmContained, containment::bystander_unharmed),
+    (Promise::SomewhereToGo, placement::some_node_is_selected),
+    (Promise::SomewhereToGo, placement::node_kept_for_pending_pod),
 ];
 
 /// The instance that the operator is taking a pod or life from.

@@ -33,6 +33,8 @@ pub(crate) struct World {
     pub(crate) nodes: BTreeMap<Name, Arc<Node>>,
     pub(crate) pods: BTreeMap<Name, Arc<Pod>>,
     pub(crate) evicted: BTreeSet<Name>,
+    /// By the UID of a node: the owners of the pods that were evicted from it, and when they first were.
+    pub(crate) evicted_from: BTreeMap<Name, BTreeMap<String, Timestamp>>,
     /// The nodes that have lost a pod to the operator since they were last cordoned.
     pub(crate) draining: BTreeSet<Name>,
     /// The pods that have lately ceased to be Ready without an eviction, and when.
@@ -169,6 +171,12 @@ impl World {
             Fact::Evicted(uid) => {
                 self.note_drain(uid);
                 self.evicted.insert(uid.clone());
+                let owner = self.pods.get(uid).and_then(|pod| Some(pod.owner()?.uid.to_string()));
+                if let Some((node, owner)) =
+                    self.node_under(uid).map(|it| it.meta.uid.clone()).zip(owner)
+                {
+                    self.evicted_from.entry(node).or_default().entry(owner).or_insert(now);
+                }
             }
             Fact::Deleted(uid) => self.note_drain(uid),
             Fact::PodGone(uid) => {

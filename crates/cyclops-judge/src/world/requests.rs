@@ -35,6 +35,8 @@ pub(crate) struct Allowed {
     pub(crate) delete_stateful_pods: bool,
     pub(crate) leave_pods: bool,
     pub(crate) lose_volumes: bool,
+    pub(crate) strand_pods: bool,
+    pub(crate) stop_returning_pods: bool,
 }
 
 impl Allowed {
@@ -60,6 +62,8 @@ impl Allowed {
             delete_stateful_pods: settings.terminate_unhealthy_stateful_pods,
             leave_pods: drain.skip || drain.skip_after.is_some() || drain.abandon_after.is_some(),
             lose_volumes: settings.allow_local_volume_loss,
+            strand_pods: settings.allow_unschedulable,
+            stop_returning_pods: !settings.wait_for_returning_pods,
         }
     }
 
@@ -76,6 +80,8 @@ impl Allowed {
             delete_stateful_pods: self.delete_stateful_pods || other.delete_stateful_pods,
             leave_pods: self.leave_pods || other.leave_pods,
             lose_volumes: self.lose_volumes || other.lose_volumes,
+            strand_pods: self.strand_pods || other.strand_pods,
+            stop_returning_pods: self.stop_returning_pods || other.stop_returning_pods,
         }
     }
 }

@@ -6,3 +6,4 @@ mod definitions;
 mod examples;
 mod machines;
 mod properties;
+mod scheduler;

@@ -1,19 +1,17 @@
 //! Servers with certificates of their own.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
-use axum::serve::Listener;
+pub(crate) use cyclops_lab::Secured;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
 };
-use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig, crypto::aws_lc_rs, pki_types::PrivateKeyDer,
         server::WebPkiClientVerifier,
     },
-    server::TlsStream,
 };
 
 use crate::support::Result;
@@ -58,25 +56,5 @@ impl Identity {
                 PrivateKeyDer::Pkcs8(self.key.serialize_der().into()),
             );
         TlsAcceptor::from(Arc::new(config.unwrap()))
-    }
-}
-
-pub(crate) struct Secured(pub(crate) TcpListener, pub(crate) TlsAcceptor);
-
-impl Listener for Secured {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, peer) = self.0.accept().await.unwrap();
-            if let Ok(stream) = self.1.accept(stream).await {
-                return (stream, peer);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
     }
 }

@@ -25,6 +25,13 @@ pub enum Hazard {
     LongWait,
     OtherRequest,
     Held,
+    Unschedulable,
+    SparedPod,
+    BudgetNeedsOwner,
+    EvictionWebhook,
+    UnlikeReplacement,
+    ReturningPod,
+    JobFails,
 }
 
 /// Something that will block a request, or hurt.
@@ -51,6 +58,14 @@ impl Finding {
         Self { blocks, hazard, object: object.into(), node: None, message: message.into(), remedy }
     }
 
+    pub(super) fn with_remedy(self, remedy: &'static str) -> Self {
+        Self { remedy, ..self }
+    }
+
+    pub(super) fn blocking(self, blocks: bool) -> Self {
+        Self { blocks, ..self }
+    }
+
     pub(super) fn on(self, node: &str) -> Self {
         Self { node: Some(node.to_owned()), ..self }
     }
@@ -60,11 +75,9 @@ impl Hazard {
     fn verdict(self) -> (bool, &'static str) {
         match self {
             Self::Invalid => (true, "Correct the request, or its NodeGroup."),
-            Self::BudgetNeverAllows => (
-                true,
-                "Add a replica, or loosen the budget. A Deployment of one may set \
-                 cyclops.atlassian.com/overlap=true instead.",
-            ),
+            Self::BudgetNeverAllows => {
+                (true, "Loosen the budget. Under minAvailable, another replica will do too.")
+            }
             Self::SeveralBudgets => (true, "Delete one of the budgets, or narrow its selector."),
             Self::BudgetClosed => (
                 true,
@@ -83,11 +96,7 @@ impl Hazard {
             }
             Self::DataLoss => (false, "Make sure that its application can rebuild it."),
             Self::NoController => (false, "Give it a controller, or create it again afterwards."),
-            Self::SingleReplica => (
-                false,
-                "Add a replica. A Deployment that can run two pods for a moment may set \
-                 cyclops.atlassian.com/overlap=true.",
-            ),
+            Self::SingleReplica => (false, "Add a replica, or cycle when it may be down."),
             Self::HostPath => (false, "Copy what must be kept, or move it to a claim."),
             Self::ProtectedPod => (false, "Use the Wait method."),
             Self::NoRoomInZone => (
@@ -106,6 +115,28 @@ impl Hazard {
             Self::LongWait => (false, "Allow for it in cyclingTimeout, or set waitBeforeSurge."),
             Self::OtherRequest => (false, "Wait for it, or cancel it."),
             Self::Held => (false, "Wait, or use kubectl cycle resume."),
+            Self::Unschedulable => (
+                true,
+                "Add a node that can take it, or loosen that rule. Where an autoscaler adds room, \
+                 set cycleSettings.allowUnschedulable.",
+            ),
+            Self::SparedPod => (true, "Remove the pod, or change cycleSettings.drain."),
+            Self::BudgetNeedsOwner => (
+                false,
+                "The drain waits until the pod ends, or an operator moves it or lifts the budget. \
+                 If nothing will, loosen the budget.",
+            ),
+            Self::EvictionWebhook => (false, "Make sure that it lets the pod go, or moves it."),
+            Self::UnlikeReplacement => (false, "Make sure that the group's new nodes do."),
+            Self::ReturningPod => (
+                false,
+                "Narrow its tolerations, so that none covers node.kubernetes.io/unschedulable.",
+            ),
+            Self::JobFails => (
+                false,
+                "Let it finish first. For later runs, raise backoffLimit, or ignore \
+                 DisruptionTarget in podFailurePolicy.",
+            ),
         }
     }
 }

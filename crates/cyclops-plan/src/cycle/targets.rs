@@ -37,7 +37,7 @@ impl<'a> Targets<'a> {
         node.meta.created <= self.cut_off
     }
 
-    fn takes(self, selected: &Node) -> bool {
+    pub(super) fn takes(self, selected: &Node) -> bool {
         self.validated.takes(selected, self.cut_off)
     }
 

@@ -150,10 +150,19 @@ impl<'a> Work<'a> {
         pass: &mut Pass<'_>,
         waiting: Waiting,
     ) -> Check<(Duration, String)> {
-        match (!waiting.is_transient()).then(|| self.check_limit(pass)).flatten() {
+        match (!waiting.is_transient() && !waiting.is_brief)
+            .then(|| self.check_limit(pass))
+            .flatten()
+        {
             Some(limit) => Ok((limit, waiting.message)),
             None => Err(waiting),
         }
+    }
+
+    /// Since when the stored wait has had this one's reason.
+    pub(super) fn waiting_since(&self, waiting: &Waiting) -> Option<Timestamp> {
+        let stored = self.cycle.status.wait.as_ref().filter(|it| it.reason == waiting.reason)?;
+        Some(stored.since.as_ref()?.0)
     }
 
     pub(super) fn show_wait(&mut self, waiting: Waiting) {

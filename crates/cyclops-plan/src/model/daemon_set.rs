@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1 as apps;
 
-use super::{Index, Listing, Meta, Name, Record, name};
+use super::{Constraints, Index, Labels, Listing, Meta, Name, Record, name};
 
 /// The label on a DaemonSet's pods and on its revisions.
 pub(crate) const REVISION_HASH: &str = "controller-revision-hash";
@@ -13,15 +13,22 @@ pub struct DaemonSet {
     pub namespace: Name,
     /// The DaemonSet's pods are renewed only when they are deleted, or their nodes replaced.
     pub updates_on_delete: bool,
+    /// A pod does not show the node affinity of its template: the controller replaces that.
+    pub template: Constraints,
 }
 
 impl From<apps::DaemonSet> for DaemonSet {
     fn from(set: apps::DaemonSet) -> Self {
-        let strategy = set.spec.and_then(|spec| spec.update_strategy?.type_);
+        let spec = set.spec.unwrap_or_default();
+        let strategy = spec.update_strategy.and_then(|strategy| strategy.type_);
         Self {
             meta: (&set.metadata).into(),
             namespace: name(set.metadata.namespace.as_ref()),
             updates_on_delete: strategy.as_deref() == Some("OnDelete"),
+            template: Constraints::read(
+                &spec.template.spec.unwrap_or_default(),
+                &Labels::default(),
+            ),
         }
     }
 }

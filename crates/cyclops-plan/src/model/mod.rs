@@ -1,6 +1,8 @@
 //! The few fields of each object that decisions read. Whole objects are never kept.
 
+mod affinity;
 mod cloud;
+mod constraints;
 mod cycle;
 mod daemon_set;
 mod deployment;
@@ -22,11 +24,14 @@ mod request;
 mod resources;
 mod state;
 mod volume;
+mod workload;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 pub use self::{
+    affinity::{Affinity, PodTerm, Spread},
     cloud::{Group, Instance, InstanceState, Member, MemberState, Members},
+    constraints::{Constraints, Toleration},
     cycle::Cycle,
     daemon_set::{DaemonSet, Revision},
     deployment::Deployment,
@@ -39,7 +44,7 @@ pub use self::{
     marks::{Gate, Marks},
     node::{Node, Taint},
     node_group::NodeGroup,
-    pdb::{Pdb, Workload},
+    pdb::Pdb,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
     pool_set::PoolSet,
     read::{read, read_custom},
@@ -47,7 +52,8 @@ pub use self::{
     request::{Remembered, Request, ValidatedSpec},
     resources::Resources,
     state::State,
-    volume::{Affinity, Attachment, Binding, Claim, Volume},
+    volume::{Attachment, Binding, Claim, CsiNode, Volume},
+    workload::Workload,
 };
 pub(crate) use self::{
     daemon_set::REVISION_HASH,

@@ -32,8 +32,6 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// All the node's taints, since a patch replaces the whole list.
     pub stored_taints: Box<[core::Taint]>,
-    /// The extended resources, such as GPUs, of which the node has any to allocate.
-    pub extended_resources: Vec<String>,
     /// The node is shielded from the autoscaler's scale-down, by us or anyone else.
     pub scale_down_disabled: bool,
     /// The node is excluded from load balancers, by us or anyone else.
@@ -89,8 +87,6 @@ impl From<core::Node> for Node {
         let private_ip = node.internal_ip().map(str::to_owned);
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let stored_taints: Box<[_]> = spec.taints.as_deref().unwrap_or_default().into();
-        let is_extended =
-            |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
         let marks = Marks::read(&node.metadata, &stored_taints, unschedulable);
         let answers = node.metadata.annotations.iter().flatten();
         let answers =
@@ -116,10 +112,6 @@ impl From<core::Node> for Node {
             taints: (stored_taints.iter())
                 .filter(|taint| TaintEffect::from(&*taint.effect).keeps_pods_away())
                 .map(|taint| Taint { key: taint.key.clone(), effect: taint.effect.clone() })
-                .collect(),
-            extended_resources: (status.allocatable.into_iter().flatten())
-                .filter(|(resource, amount)| is_extended(resource) && amount.0 != "0")
-                .map(|(resource, _)| resource)
                 .collect(),
             scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
             marks,

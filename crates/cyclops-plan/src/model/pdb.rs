@@ -1,14 +1,14 @@
-//! What applications declare: how many pods they want, and how many they can spare.
+//! How many pods an application can spare.
 
 use std::fmt;
 
 use cyclops_api::{Selector, atlassian::v1::keys};
-use k8s_openapi::api::{
-    apps::v1::{ReplicaSet, StatefulSet},
-    policy::v1::PodDisruptionBudget,
-};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 use super::{Index, Listing, Meta, Name, Pod, Record, annotation, labels, name};
+use crate::text;
+
+const LONGEST_PROBLEM: usize = 512;
 
 /// A PodDisruptionBudget. The API server enforces it; we read it to know when to ask.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +25,10 @@ pub struct Pdb {
     pub expected: i32,
     /// The PDB's owner moves each pod off a cordoned node.
     pub resolves_itself: bool,
+    /// Some object owns the PDB, so an operator may change it.
+    pub is_owned: bool,
+    /// Why its controller cannot count its pods. It then allows nothing.
+    pub problem: Option<Name>,
 }
 
 impl Pdb {
@@ -36,7 +40,7 @@ impl Pdb {
 
     /// How many pods it can spare when all are healthy.
     pub(crate) fn allowance(&self) -> i32 {
-        self.expected.saturating_sub(self.needed_healthy)
+        if self.problem.is_some() { 0 } else { self.expected.saturating_sub(self.needed_healthy) }
     }
 
     pub fn covers(&self, pod: &Pod) -> bool {
@@ -57,7 +61,11 @@ impl From<PodDisruptionBudget> for Pdb {
         let is_current = status.observed_generation >= budget.metadata.generation;
         let namespace = name(budget.metadata.namespace.as_ref());
         let selector = budget.spec.and_then(|spec| Selector::try_from(&spec.selector?).ok());
+        let mut conditions = status.conditions.iter().flatten();
+        let failure = conditions.find(|condition| condition.reason == "SyncFailed");
         Self {
+            problem: failure.map(|it| text::clipped_to(&it.message, LONGEST_PROBLEM).into()),
+            is_owned: budget.metadata.owner_references.as_ref().is_some_and(|it| !it.is_empty()),
             disruptions_allowed: if is_current { status.disruptions_allowed } else { 0 },
             healthy: status.current_healthy,
             needed_healthy: status.desired_healthy,
@@ -79,38 +87,5 @@ impl Record for Pdb {
 
     fn listings(&self) -> [Option<Listing<'_>>; 2] {
         [Index::Anchor.of(Some(&self.anchor)), None]
-    }
-}
-
-/// A ReplicaSet or StatefulSet.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Workload {
-    pub meta: Meta,
-    pub wanted: u32,
-}
-
-fn wanted(replicas: Option<i32>) -> u32 {
-    replicas.map_or(1, |replicas| replicas.try_into().unwrap_or(0))
-}
-
-impl From<ReplicaSet> for Workload {
-    fn from(set: ReplicaSet) -> Self {
-        Self { meta: (&set.metadata).into(), wanted: wanted(set.spec.and_then(|it| it.replicas)) }
-    }
-}
-
-impl From<StatefulSet> for Workload {
-    fn from(set: StatefulSet) -> Self {
-        Self { meta: (&set.metadata).into(), wanted: wanted(set.spec.and_then(|it| it.replicas)) }
-    }
-}
-
-impl Record for Workload {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn key(&self) -> &Name {
-        &self.meta.uid
     }
 }

@@ -10,13 +10,15 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Index, Labels, Listing, Meta, Name, Record, Release, Resources, Subset, annotation, name,
-    volume::claim_key,
+    Constraints, Index, Labels, Listing, Meta, Name, Record, Release, Subset, annotation, name,
+    release::ARGO_OPTIONS, volume::claim_key,
 };
 use crate::{Timestamp, text, time::TimeExt};
 
 /// The API server does not limit the parts of an owner reference, and they go into our statuses.
 const LONGEST_NAME: usize = 253;
+
+const LONGEST_QUOTE: usize = 1024;
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -55,9 +57,13 @@ pub struct PodTraits {
     pub finalizer: Option<Name>,
     /// The keys of the pod's claims.
     pub claims: Box<[Name]>,
-    pub requests: Resources,
-    /// The pod has a required anti-affinity, taken to be against its own kind on one node.
-    pub shuns_siblings: bool,
+    pub constraints: Arc<Constraints>,
+    /// What the scheduler says, while it finds no node for the pod.
+    pub unschedulable: Option<Name>,
+    /// The pod's owner allows its eviction when no node could take it.
+    pub may_be_unschedulable: bool,
+    /// The pod has options for Argo CD.
+    pub has_argo_options: bool,
     /// The pod keeps files on its node, by a hostPath volume that it can write to.
     pub writes_to_host: bool,
     pub release: Option<Box<Release>>,
@@ -65,8 +71,6 @@ pub struct PodTraits {
     pub has_pre_stop: bool,
     /// The pod's containers are not restarted once they have done their work.
     pub runs_to_completion: bool,
-    /// The pod's tolerations, except those that expire.
-    pub tolerations: Box<[core::Toleration]>,
 }
 
 /// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
@@ -130,12 +134,13 @@ impl Pod {
 
     /// Whether the pod tolerates the taint for good, and not only for some seconds.
     pub(crate) fn tolerates(&self, taint: &core::Taint) -> bool {
-        self.tolerations.iter().any(|it| {
-            let text = |part: &Option<String>| part.clone().unwrap_or_default();
-            (text(&it.effect).is_empty() || text(&it.effect) == taint.effect)
-                && (text(&it.key).is_empty() || text(&it.key) == taint.key)
-                && (text(&it.operator) == "Exists" || text(&it.value) == text(&taint.value))
-        })
+        self.constraints.tolerations.iter().any(|it| !it.expires && it.tolerates(taint))
+    }
+
+    /// Whether any other pod of its kind would do as well.
+    pub(crate) fn is_stateless(&self) -> bool {
+        self.claims.is_empty()
+            && self.owner.as_ref().is_none_or(|owner| matches!(&*owner.kind, "ReplicaSet" | "Job"))
     }
 
     /// Whether a drain must move it.
@@ -188,19 +193,23 @@ impl From<core::Pod> for Pod {
                 .and_then(|_| Some(format!("{}-{}", meta.name.as_ref()?, volume.name))),
         };
         let claims = spec.volumes.iter().flatten().filter_map(claim_of);
-        let lasting =
-            spec.tolerations.iter().flatten().filter(|it| it.toleration_seconds.is_none());
-        let resources = spec.containers.iter().filter_map(|it| it.resources.as_ref());
+        let labels = meta.labels.iter().flatten().collect();
+        let mut constraints = Constraints::read(&spec, &labels);
+        // Each pod of a DaemonSet names its own node, which would keep them from sharing.
+        if controller.is_some_and(|owner| owner.kind == "DaemonSet") {
+            constraints.node_affinity = None;
+        }
         let traits = PodTraits {
             claims: claims.map(|claim| claim_key(&namespace, &claim)).collect(),
             namespace,
-            requests: resources.map(|it| Resources::read(it.requests.as_ref())).sum(),
-            shuns_siblings: shuns_siblings(&spec),
+            constraints: constraints.into(),
+            unschedulable: unschedulable(&status),
+            may_be_unschedulable: annotation(&meta, keys::ALLOW_UNSCHEDULABLE) == Some("true"),
+            has_argo_options: ARGO_OPTIONS.iter().any(|(key, _)| annotation(&meta, key).is_some()),
             writes_to_host: writes_to_host(&spec),
             has_pre_stop: has_pre_stop(&spec),
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
-            tolerations: lasting.cloned().collect(),
             release,
             unready_since: readiness
                 .filter(|ready| ready.status == "False")
@@ -238,17 +247,18 @@ impl From<core::Pod> for Pod {
             drain_order: annotation(&meta, keys::DRAIN_ORDER)
                 .and_then(|order| order.trim().parse().ok())
                 .unwrap_or(0),
-            labels: meta.labels.iter().flatten().collect(),
+            labels,
         };
         let node = spec.node_name.filter(|node| !node.is_empty()).map(Name::from);
         Self { meta: (&meta).into(), node, traits: Arc::new(traits) }
     }
 }
 
-fn shuns_siblings(spec: &core::PodSpec) -> bool {
-    let anti = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
-    anti.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref())
-        .is_some_and(|terms| !terms.is_empty())
+fn unschedulable(status: &core::PodStatus) -> Option<Name> {
+    let scheduled = status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled")?;
+    let message = scheduled.message.as_deref().unwrap_or_default();
+    (scheduled.status == "False" && scheduled.reason.as_deref() == Some("Unschedulable"))
+        .then(|| text::clipped_to(message, LONGEST_QUOTE).into())
 }
 
 fn has_pre_stop(spec: &core::PodSpec) -> bool {
@@ -277,6 +287,7 @@ impl Record for Pod {
     fn listings(&self) -> [Option<Listing<'_>>; 2] {
         let owner = Index::Owner.of(self.owner.as_ref().map(|owner| &owner.uid));
         let node = Index::Node.of(self.node.as_ref()).or(Subset::Unscheduled.when(true));
-        [node, owner.or(Subset::Released.when(self.release.is_some()))]
+        let released = Subset::Released.when(self.release.is_some());
+        [node, owner.or(released).or(Index::Namespace.of(Some(&self.namespace)))]
     }
 }

@@ -1,56 +1,173 @@
-use std::{collections::BTreeMap, iter::Sum};
+//! Amounts of resources, counted as the scheduler counts them.
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use std::collections::BTreeMap;
 
-/// Cores and bytes. They serve only to tell whether a pod fits, so they need not be exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
+
+use super::Name;
+
+const COMMON: [&str; 4] = ["pods", "cpu", "memory", "ephemeral-storage"];
+
+/// Each amount is in thousandths of its unit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
-    pub cpu: f32,
-    pub memory: f32,
+    /// In the order of `COMMON`.
+    common: [i64; 4],
+    /// Huge pages and extended resources, by name.
+    others: Box<[(Name, i64)]>,
+}
+
+type Amounts<'a> = BTreeMap<&'a str, i64>;
+
+fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts<'_> {
+    let quantities = quantities.into_iter().flatten();
+    quantities.filter_map(|(name, quantity)| Some((&**name, parse(&quantity.0)?))).collect()
+}
+
+fn merge<'a>(into: &mut Amounts<'a>, from: &Amounts<'a>, join: fn(i64, i64) -> i64) {
+    for (name, amount) in from {
+        into.entry(name).and_modify(|own| *own = join(*own, *amount)).or_insert(*amount);
+    }
+}
+
+fn requests(resources: Option<&core::ResourceRequirements>) -> Amounts<'_> {
+    amounts(resources.and_then(|it| it.requests.as_ref()))
+}
+
+pub(super) fn is_sidecar(init_container: &core::Container) -> bool {
+    init_container.restart_policy.as_deref() == Some("Always")
 }
 
 impl Resources {
     pub(super) fn read(quantities: Option<&BTreeMap<String, Quantity>>) -> Self {
-        let amount =
-            |name| quantities.and_then(|quantities| parse(&quantities.get(name)?.0)).unwrap_or(0.0);
-        Self { cpu: amount("cpu"), memory: amount("memory") }
+        amounts(quantities).into_iter().collect()
     }
 
-    pub(crate) fn fits_in(self, room: Self) -> bool {
-        self.cpu <= room.cpu && self.memory <= room.memory
+    /// What a pod takes of its node: the most that it needs at any time in its life.
+    pub(super) fn requested_by(spec: &core::PodSpec) -> Self {
+        let (mut running, mut peak) = (Amounts::new(), Amounts::new());
+        for container in spec.init_containers.iter().flatten() {
+            let mut step = requests(container.resources.as_ref());
+            merge(&mut step, &running, i64::saturating_add);
+            merge(&mut peak, &step, i64::max);
+            if is_sidecar(container) {
+                running = step;
+            }
+        }
+        for container in &spec.containers {
+            merge(&mut running, &requests(container.resources.as_ref()), i64::saturating_add);
+        }
+        merge(&mut peak, &running, i64::max);
+        peak.extend(requests(spec.resources.as_ref()));
+        merge(&mut peak, &amounts(spec.overhead.as_ref()), i64::saturating_add);
+        peak.into_iter().chain([("pods", 1000)]).collect()
+    }
+
+    pub fn get(&self, name: &str) -> i64 {
+        self.iter().find(|(own, _)| *own == name).map_or(0, |(_, amount)| amount)
+    }
+
+    /// The resources of which there is any.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
+        let others = self.others.iter().map(|(name, amount)| (name.as_str(), *amount));
+        COMMON.into_iter().zip(self.common).filter(|(_, amount)| *amount > 0).chain(others)
+    }
+
+    /// The names of those that a device plug-in or an administrator offers, such as GPUs.
+    pub(crate) fn extended(&self) -> impl Iterator<Item = &str> {
+        let names = self.others.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| name.contains('/') && !name.contains("kubernetes.io/"))
+    }
+
+    /// The first resource that would run out if `request` were added to what is `used`.
+    pub(crate) fn shortage<'r, 'u>(
+        &self,
+        request: &'r Self,
+        used: impl Iterator<Item = &'u Self> + Clone,
+    ) -> Option<&'r str> {
+        let mut free = self.common;
+        for used in used.clone() {
+            for (free, used) in free.iter_mut().zip(used.common) {
+                *free = free.saturating_sub(used);
+            }
+        }
+        let common = COMMON.into_iter().zip(request.common).zip(free);
+        let others = request.others.iter().map(|(name, wanted)| {
+            let used = used.clone().map(|it| it.get(name));
+            ((name.as_str(), *wanted), used.fold(self.get(name), i64::saturating_sub))
+        });
+        let short = common.chain(others).find(|((_, wanted), free)| *wanted > (*free).max(0));
+        short.map(|((name, _), _)| name)
     }
 }
 
-impl Sum for Resources {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| Self {
-            cpu: sum.cpu + part.cpu,
-            memory: sum.memory + part.memory,
-        })
+impl<'a> FromIterator<(&'a str, i64)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (&'a str, i64)>>(amounts: I) -> Self {
+        let mut amounts: Amounts<'_> = amounts.into_iter().filter(|(_, it)| *it > 0).collect();
+        let common = COMMON.map(|name| amounts.remove(name).unwrap_or(0));
+        Self { common, others: amounts.into_iter().map(|(name, it)| (name.into(), it)).collect() }
     }
 }
 
-fn parse(quantity: &str) -> Option<f32> {
-    let number = quantity.trim_end_matches(char::is_alphabetic);
-    let suffix = quantity.strip_prefix(number)?;
-    let (base, prefix) =
-        suffix.strip_suffix('i').map_or((1000.0_f32, suffix), |prefix| (1024.0, prefix));
-    let prefixes = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    let (power, _) = (-3..).zip(prefixes).find(|(_, known)| *known == prefix.replace('K', "k"))?;
-    Some(number.parse::<f32>().ok()? * base.powi(power))
+/// Thousandths, rounded up as the API server rounds them. An amount past 9 petabytes saturates.
+fn parse(quantity: &str) -> Option<i64> {
+    let end = quantity.find(|it: char| !it.is_ascii_digit() && it != '.');
+    let (number, suffix) = quantity.split_at(end.unwrap_or(quantity.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = [whole, fraction].concat().parse().ok()?;
+    let power =
+        |prefixes: &[&str]| (0..).zip(prefixes).find(|(_, it)| **it == suffix).map(|it| it.0);
+    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
+    let exponent: i32 = match power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
+        _ if binary.is_some() => 0,
+        Some(index) => index * 3 - 9,
+        None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+    };
+    let digits = digits.saturating_mul(1 << (binary.unwrap_or(0) * 10));
+    let exponent = exponent.saturating_add(3).saturating_sub(fraction.len().try_into().ok()?);
+    let scale = 10_u128.saturating_pow(exponent.unsigned_abs());
+    let amount = if exponent < 0 { digits.div_ceil(scale) } else { digits.saturating_mul(scale) };
+    Some(amount.try_into().unwrap_or(i64::MAX))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
-    fn quantities_have_decimal_and_binary_suffixes() {
-        for (text, expected) in
-            [("2", 2.0), ("500m", 0.5), ("1.5Ki", 1536.0), ("1G", 1e9), ("12e3", 12e3)]
-        {
-            assert!((parse(text).unwrap() / expected - 1.0).abs() < 1e-6, "{text}");
+    fn quantities_are_exact_with_every_kind_of_suffix() {
+        for (text, expected) in [
+            ("2", 2000),
+            ("500m", 500),
+            ("1.5Ki", 1_536_000),
+            ("1G", 1_000_000_000_000),
+            ("12e3", 12_000_000),
+            ("16777217", 16_777_217_000),
+            ("100u", 1),
+            ("7Ei", i64::MAX),
+            ("1e2147483647", i64::MAX),
+        ] {
+            assert_eq!(parse(text), Some(expected), "{text}");
         }
-        assert_eq!(parse("1GB"), None);
+        assert_eq!([parse("1GB"), parse(""), parse("-1")], [None; 3]);
+    }
+
+    #[test]
+    fn a_pod_requests_the_most_that_runs_at_once() {
+        let asks = |cpu: &str| json!({ "name": "c", "resources": { "requests": { "cpu": cpu } } });
+        let sidecar = |cpu| json!({ "name": "c", "restartPolicy": "Always", "resources": asks(cpu)["resources"] });
+        for (mut spec, expected) in [
+            (json!({}), 3),
+            (json!({ "initContainers": [asks("2"), asks("5")] }), 5),
+            (json!({ "initContainers": [sidecar("2"), asks("4")] }), 6),
+            (json!({ "initContainers": [asks("4"), sidecar("2")] }), 5),
+            (json!({ "resources": asks("8")["resources"], "overhead": { "cpu": "1" } }), 9),
+        ] {
+            spec["containers"] = json!([asks("1"), asks("2")]);
+            let requested = Resources::requested_by(&serde_json::from_value(spec.clone()).unwrap());
+            assert_eq!(requested.get("cpu"), expected * 1000, "{spec}");
+        }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use cyclops_api::{Selector, atlassian::v1::keys};
+use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::{
-    core::v1::{
-        NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
-    },
-    storage::v1::VolumeAttachment,
+    core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::{CSINode, VolumeAttachment},
 };
 
-use super::{Index, Labels, Listing, Meta, Name, Node, Record, annotation, name};
+use super::{Affinity, Index, Labels, Listing, Meta, Name, Node, Record, annotation, name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a claim")]
@@ -94,26 +92,13 @@ pub struct Volume {
     pub reach: Vec<Affinity>,
     /// What may be the name of the one node that has its data.
     pub host: Option<Name>,
-}
-
-/// One term of a volume's node affinity.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Affinity {
-    pub labels: Selector,
-    /// The name is the one field that a term can ask for.
-    pub names: Box<[NodeSelectorRequirement]>,
+    /// Its CSI driver.
+    pub driver: Option<Name>,
 }
 
 impl Volume {
     pub fn reaches(&self, node: &Node) -> bool {
-        let takes_name = |wanted: &NodeSelectorRequirement| {
-            wanted.values.iter().flatten().any(|name| **name == *node.meta.name)
-                == (wanted.operator == "In")
-        };
-        let takes = |term: &Affinity| {
-            node.labels.satisfy(&term.labels) && term.names.iter().all(takes_name)
-        };
-        self.reach.is_empty() || self.reach.iter().any(takes)
+        self.reach.is_empty() || self.reach.iter().any(|term| term.matches(node))
     }
 }
 
@@ -127,29 +112,11 @@ impl From<PersistentVolume> for Volume {
             claim: spec
                 .claim_ref
                 .and_then(|claim| Some(claim_key(&claim.namespace?, &claim.name?))),
-            reach: terms.iter().filter_map(affinity_of).collect(),
+            reach: terms.iter().filter_map(Affinity::read).collect(),
             host: host_of(&terms),
+            driver: spec.csi.map(|csi| csi.driver.into()),
         }
     }
-}
-
-/// `None` for a term that matches no node, as an empty one does.
-fn affinity_of(term: &NodeSelectorTerm) -> Option<Affinity> {
-    let text = |NodeSelectorRequirement { key, operator, values }: &NodeSelectorRequirement| {
-        let values = values.as_deref().unwrap_or_default().join(",");
-        match operator.as_str() {
-            "In" => format!("{key} in ({values})"),
-            "NotIn" => format!("{key} notin ({values})"),
-            "DoesNotExist" => format!("!{key}"),
-            "Gt" => format!("{key}>{values}"),
-            "Lt" => format!("{key}<{values}"),
-            _ => key.clone(),
-        }
-    };
-    let labels = term.match_expressions.iter().flatten().map(text).collect::<Vec<_>>().join(",");
-    let names = term.match_fields.as_deref().unwrap_or_default().into();
-    let affinity = Affinity { labels: labels.parse().ok()?, names };
-    (affinity != Affinity::default()).then_some(affinity)
 }
 
 /// Each driver of local storage has a label of its own for the node, so the value is the sign: one
@@ -204,6 +171,28 @@ impl Record for Attachment {
 
     fn listings(&self) -> [Option<Listing<'_>>; 2] {
         [Index::Node.of(Some(&self.node)), None]
+    }
+}
+
+/// How many volumes each CSI driver can attach to the node of the same name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CsiNode {
+    pub meta: Meta,
+    pub limits: Box<[(Name, usize)]>,
+}
+
+impl From<CSINode> for CsiNode {
+    fn from(node: CSINode) -> Self {
+        let limits = node.spec.drivers.into_iter().filter_map(|driver| {
+            Some((driver.name.into(), driver.allocatable?.count?.try_into().ok()?))
+        });
+        Self { meta: (&node.metadata).into(), limits: limits.collect() }
+    }
+}
+
+impl Record for CsiNode {
+    fn meta(&self) -> &Meta {
+        &self.meta
     }
 }
 

@@ -2,6 +2,7 @@
 //! new process rebuilds it from them.
 
 mod calls;
+mod classes;
 mod cloud;
 mod coverage;
 mod disruptions;
@@ -19,20 +20,21 @@ pub(crate) use self::{
     calls::{CALLS_REMEMBERED_FOR, Call, Calls},
     cloud::Cloud,
 };
+use self::{
+    classes::Classes, coverage::Coverage, disruptions::DisruptionIndex, outages::Outages,
+    selections::Selections,
+};
 pub use self::{
     cloud::CLOUD_LAG,
     protection::{BudgetPolicy, BudgetUsage},
     table::{Change, Table},
 };
-use self::{
-    coverage::Coverage, disruptions::DisruptionIndex, outages::Outages, selections::Selections,
-};
 use crate::{
     Timestamp,
     model::{
-        Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Etcd, Group,
-        Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod, PodPhase, PoolSet, Request,
-        Revision, Subset, ValidatedSpec, Volume, Workload,
+        Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
+        Etcd, Group, Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod, PodPhase,
+        PodTraits, PoolSet, Request, Revision, Subset, ValidatedSpec, Volume, Workload,
     },
     task::{Action, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
@@ -41,7 +43,6 @@ use crate::{
 /// The most requirements of PodDisruptionBudget selectors that are compared for one pod. The API
 /// server limits neither the number of selectors nor their length.
 pub(crate) const MOST_REQUIREMENTS_COMPARED: usize = 5000;
-const SIBLINGS_COMPARED: usize = 8;
 const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
 
 /// Kubernetes collects the pods of a deleted Node in about a minute.
@@ -58,6 +59,7 @@ pub struct Snapshot {
     pub claims: Table<Claim>,
     pub volumes: Table<Volume>,
     pub attachments: Table<Attachment>,
+    pub csi_nodes: Table<CsiNode>,
     pub requests: Table<Request>,
     pub cycles: Table<Cycle>,
     pub node_groups: Table<NodeGroup>,
@@ -70,6 +72,7 @@ pub struct Snapshot {
     pub pool_sets: Table<PoolSet>,
     policy: BudgetPolicy,
     coverage: Coverage,
+    classes: Classes,
     /// The nodes that each unfinished request selects, by the digest of its `ValidatedSpec`.
     targeted: Selections,
     disruption_index: DisruptionIndex,
@@ -98,6 +101,7 @@ pub enum Observation {
     Claim(Change<Claim>),
     Volume(Change<Volume>),
     Attachment(Change<Attachment>),
+    CsiNode(Change<CsiNode>),
     Request(Box<Change<Request>>),
     Cycle(Box<Change<Cycle>>),
     NodeGroup(Box<Change<NodeGroup>>),
@@ -155,6 +159,8 @@ impl Snapshot {
             && self.stateful_sets.is_complete()
             && self.deployments.is_complete()
             && self.attachments.is_complete()
+            && self.csi_nodes.is_complete()
+            && self.daemon_sets.is_complete()
             && self.requests.is_complete()
             && self.cycles.is_complete()
             && self.node_groups.is_complete()
@@ -206,6 +212,7 @@ impl Snapshot {
             Observation::Claim(change) => self.claims.apply(change),
             Observation::Volume(change) => self.volumes.apply(change),
             Observation::Attachment(change) => self.attachments.apply(change),
+            Observation::CsiNode(change) => self.csi_nodes.apply(change),
             Observation::LaunchFailure { group, cause, at } => {
                 self.cloud.read_launch_failure(group, cause, at)
             }
@@ -269,21 +276,6 @@ impl Snapshot {
         self.targeted.retain(|digest| specs.iter().any(|validated| validated.digest == digest));
         for validated in specs {
             self.targeted.set(&validated.digest, Some(&validated.selector), &self.nodes);
-        }
-    }
-
-    /// Has the pod use its neighbours' and its siblings' copies of what they have in common.
-    fn share_memory(&self, pod: &mut Pod) {
-        if let Some(neighbour) = pod.node.as_ref().and_then(|node| self.pods_on(node).next()) {
-            pod.node.clone_from(&neighbour.node);
-        }
-        let Some(owner) = pod.owner.clone() else { return };
-        let siblings = || self.pods.find(Index::Owner, &owner.uid).rev().take(SIBLINGS_COMPARED);
-        if let Some(twin) = siblings().find(|sibling| sibling.traits == pod.traits) {
-            pod.traits = twin.traits.clone();
-        } else if let Some(sibling) = siblings().find(|sibling| sibling.owner == pod.owner) {
-            pod.owner.clone_from(&sibling.owner);
-            pod.namespace.clone_from(&sibling.namespace);
         }
     }
 
@@ -377,6 +369,24 @@ impl Snapshot {
         let hosts = hosts.filter(|host| self.nodes.get(host).is_none());
         // Anybody can name a node that never was, but only a kubelet starts a pod.
         hosts.flat_map(|host| self.pods_on(host)).filter(|pod| pod.phase != PodPhase::Pending)
+    }
+
+    /// The ReplicaSet or StatefulSet with this UID, if it wants any pod.
+    pub(crate) fn workload(&self, uid: &str) -> Option<&Workload> {
+        self.replica_sets.get(uid).or(self.stateful_sets.get(uid))
+    }
+
+    pub(crate) fn workload_of(&self, pod: &PodTraits) -> Option<&Workload> {
+        self.workload(&pod.owner.as_ref()?.uid)
+    }
+
+    /// The pod's claims that are bound, each with its volume.
+    pub(crate) fn volumes_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a Claim, &'a Volume)> {
+        let claims = pod.claims.iter().filter_map(|key| self.claims.get(key));
+        claims.filter_map(|claim| Some((claim, self.volumes.get(claim.volume.as_ref()?)?)))
     }
 
     pub(crate) fn volumes_on(&self, host: &str) -> impl Iterator<Item = &Volume> + use<'_> {

@@ -45,6 +45,9 @@ pub(super) fn world(seed: u64, provider: Capabilities) -> World {
         App::custom("queue", 2).with_budget(1),
     ];
     world.deploy(apps.into_iter().filter(|_| rng.u8(..3) > 0));
+    if seed % 8 == 3 {
+        world.deploy([App::deployment("driver", 1).tolerating_all().with_budget(1)]);
+    }
     world.cloud.release_image(GROUP, Machine::Healthy);
     world.cloud.release_image(SECOND_GROUP, Machine::Healthy);
     // Fewer, larger instances would leave some volume's zone without a node.

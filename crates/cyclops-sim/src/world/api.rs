@@ -85,6 +85,11 @@ impl World {
             ClusterCall::Mark { node, from, to, taints } => {
                 self.patch_node(&node, &from.patch_to(&to, &taints))
             }
+            ClusterCall::PutOutOfService { node, taints } => {
+                let reply = self.patch_node(&node, &json!({ "spec": { "taints": taints } }))?;
+                self.detach_from(&node.name);
+                Ok(reply)
+            }
             ClusterCall::Delete { kind, object } => self.delete(kind, object),
             ClusterCall::Reread { kind, name, uid } => {
                 let found = match kind {
@@ -296,10 +301,15 @@ impl World {
     }
 
     fn evict(&mut self, uid: &Name, dry_run: bool) -> Reply {
+        self.evictions_asked += 1;
         let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
             return Ok(None);
         };
-        if self.origin_of(pod).is_some_and(|app| app.is_guarded) {
+        if let Some(app) = self.origin_of(pod).filter(|app| app.is_guarded) {
+            if let Some(delay) = app.moves_when_asked.filter(|_| !dry_run) {
+                let uid = uid.clone();
+                self.after(delay, move |world| world.delete_pod(&uid));
+            }
             return fail(FailureKind::Refused, "admission webhook \"guard\" denied the request");
         }
         let budgets: Vec<_> = self

@@ -1,8 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
 use cyclops_plan::model::{
-    Deployment, Name, Owner, Pdb, Pod, PodTraits, Residence, Resources, TEMPLATE_HASH, Workload,
+    Constraints, DaemonSet, Deployment, Name, Owner, Pdb, Pod, PodTraits, Residence, TEMPLATE_HASH,
+    Workload,
 };
+
+use serde_json::{Value, json};
 
 use super::World;
 
@@ -24,11 +27,14 @@ pub struct App {
     /// When the controller's reaction time is next over.
     pub idle_until: Duration,
     pub pinned_to: Option<Name>,
-    pub tolerates_cordon: bool,
+    /// The scheduler puts its pods only on this node, for a reason that their spec does not show.
+    pub confined_to: Option<Name>,
     /// The application's pods turn Ready only on nodes with an image up to this version.
     pub works_up_to_image: u32,
     /// A webhook refuses the eviction of its pods.
     pub is_guarded: bool,
+    /// That webhook has the pod deleted this much later, whatever its PDBs say.
+    pub moves_when_asked: Option<Duration>,
     /// A policy refuses to leave one of its pods without labels.
     pub needs_labels: bool,
     /// The application's pods stay in their init containers.
@@ -57,7 +63,11 @@ impl App {
                 namespace: "default".into(),
                 labels: [("app", name)].into_iter().collect(),
                 owner: Some(owner.clone()),
-                requests: Resources { cpu: 1.0, memory: 0.0 },
+                constraints: Constraints {
+                    requests: [("cpu", 1000), ("pods", 1000)].into_iter().collect(),
+                    ..Constraints::default()
+                }
+                .into(),
                 ..PodTraits::default()
             },
             owner,
@@ -70,9 +80,10 @@ impl App {
             reaction_time: Duration::ZERO,
             idle_until: Duration::ZERO,
             pinned_to: None,
-            tolerates_cordon: false,
+            confined_to: None,
             works_up_to_image: u32::MAX,
             is_guarded: false,
+            moves_when_asked: None,
             needs_labels: false,
             never_starts: false,
             never_stops: false,
@@ -117,6 +128,20 @@ impl App {
         self
     }
 
+    /// Gives its pods the scheduling fields of this pod spec, and requests for so many cores.
+    #[must_use]
+    pub fn asking(self, cores: u32, mut spec: Value) -> Self {
+        let requests = json!({ "requests": { "cpu": cores.to_string() } });
+        spec["containers"] = json!([{ "name": "main", "resources": requests }]);
+        let spec = serde_json::from_value(spec).unwrap_or_default();
+        self.with_pods(|pod| pod.constraints = Constraints::read(&spec, &pod.labels).into())
+    }
+
+    #[must_use]
+    pub fn tolerating_all(self) -> Self {
+        self.asking(1, json!({ "tolerations": [{ "operator": "Exists" }] }))
+    }
+
     /// The application's pods prefer this node, and go elsewhere only when it takes none.
     #[must_use]
     pub fn on(self, node: &str) -> Self {
@@ -139,7 +164,10 @@ impl World {
             let mut meta = self.cluster.meta(name);
             meta.uid = app.owner.uid.clone();
             if app.template.residence == Residence::Movable && !app.owner.is_custom {
-                self.cluster.put(Workload { meta, wanted: app.replicas });
+                self.cluster.put(Workload { meta, wanted: app.replicas, ..Workload::default() });
+            } else if app.template.residence == Residence::Daemon {
+                let (namespace, template) = ("default".into(), (*app.template.constraints).clone());
+                self.cluster.put(DaemonSet { meta, namespace, template, updates_on_delete: false });
             }
             if let Some(name) =
                 name.strip_suffix("-1").filter(|_| app.template.labels.get(TEMPLATE_HASH).is_some())

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use cyclops_plan::{
     Timestamp,
     model::{
-        Attachment, Claim, Cycle, Deployment, Disruption, DisruptionBudget, Meta, Name, Node, Pdb,
-        Pod, Record, Request, Volume, Workload,
+        Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Meta, Name,
+        Node, Pdb, Pod, Record, Request, Volume, Workload,
     },
     snapshot::{Change, Observation},
 };
@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1 as core;
 use super::wire;
 use crate::judge::Fact;
 
-pub(super) const WATCHES: usize = 12;
+pub(super) const WATCHES: usize = 13;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -27,6 +27,7 @@ pub struct Cluster {
     pub budgets: BTreeMap<Name, Pdb>,
     pub workloads: BTreeMap<Name, Workload>,
     pub deployments: BTreeMap<Name, Deployment>,
+    pub daemon_sets: BTreeMap<Name, DaemonSet>,
     pub claims: BTreeMap<Name, Claim>,
     pub volumes: BTreeMap<Name, Volume>,
     pub attachments: BTreeMap<Name, Attachment>,
@@ -120,6 +121,7 @@ stored!(10, Disruption in disruptions, Observation::Disruption,
 stored!(11, Deployment in deployments, Observation::Deployment,
     |it, _| Fact::Deployment(read(wire::deployment(it))),
     |it| Fact::DeploymentGone(it.key.clone()));
+stored!(12, DaemonSet in daemon_sets, Observation::DaemonSet);
 
 impl Cluster {
     /// The metadata for an object that is about to be created.
@@ -197,6 +199,7 @@ impl Cluster {
     pub(super) fn list_all(&mut self) -> [Observation; WATCHES] {
         let other_kinds = [
             Observation::StatefulSet(Change::ListEnded),
+            Observation::CsiNode(Change::ListEnded),
             Observation::NodeGroup(Box::new(Change::ListEnded)),
             Observation::NodeBudget(Box::new(Change::ListEnded)),
         ];
@@ -214,6 +217,7 @@ impl Cluster {
             self.list::<DisruptionBudget>(),
             self.list::<Disruption>(),
             self.list::<Deployment>(),
+            self.list::<DaemonSet>(),
         ]
     }
 

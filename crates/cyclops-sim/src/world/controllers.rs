@@ -30,9 +30,10 @@ impl World {
         let (name, pods) = (&app.owner.name, || cluster.pods_of(&app.owner.name));
         let missing: Vec<(String, Option<Name>)> = match app.owner.kind.as_str() {
             "DaemonSet" => {
-                let bare = cluster
-                    .nodes
-                    .keys()
+                let selected = cluster.nodes.values();
+                let bare = selected
+                    .filter(|node| node.labels.satisfy(&app.template.constraints.node_selector))
+                    .map(|node| &node.meta.name)
                     .filter(|node| !pods().any(|pod| pod.node.as_ref() == Some(node)));
                 bare.map(|node| (format!("{name}-{node}"), Some(node.clone()))).collect()
             }
@@ -146,19 +147,27 @@ impl World {
         let claims: Option<Vec<_>> = pod.claims.iter().map(|key| cluster.claims.get(key)).collect();
         let Some(claims) = claims else { return };
         let load = |node: &Node| cluster.pods_on(&node.meta.name).count();
+        let tolerates_all = pod.constraints.tolerations.iter().any(|it| it.key.is_empty());
         let fits = |node: &&Node| {
             let mut volumes =
                 claims.iter().filter_map(|claim| cluster.volumes.get(claim.volume.as_ref()?));
-            node.ready
-                && node.taints.is_empty()
-                && (!node.unschedulable || app.tolerates_cordon)
+            (tolerates_all || (node.ready && !node.unschedulable && node.taints.is_empty()))
+                && node.labels.satisfy(&pod.constraints.node_selector)
+                && app.confined_to.as_ref().is_none_or(|only| *only == node.meta.name)
                 && volumes.all(|volume| volume.reaches(node))
         };
         let best = cluster.nodes.values().filter(fits).min_by_key(|node| {
-            (app.pinned_to.as_ref() != Some(&node.meta.name), node.marks.steer, load(node))
+            (
+                app.pinned_to.as_ref() != Some(&node.meta.name),
+                node.marks.steer && !tolerates_all,
+                load(node),
+            )
         });
         if let Some(node) = best.map(|node| node.meta.name.clone()) {
             self.bind(pod, &node);
+        } else if pod.unschedulable.is_none() {
+            let said = Some("0 nodes are available".into());
+            self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.unschedulable = said);
         }
     }
 
@@ -183,6 +192,7 @@ impl World {
                             claim: Some(key.clone()),
                             reach,
                             host: Some(value.into()),
+                            driver: None,
                         });
                         self.cluster.edit(key, |claim: &mut Claim| {
                             (claim.volume, claim.binding) =
@@ -196,7 +206,12 @@ impl World {
                 self.cluster.put(Attachment { meta, node: node.clone(), volume });
             }
         }
-        self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.node = Some(node.clone()));
+        self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| {
+            pod.node = Some(node.clone());
+            if pod.unschedulable.is_some() {
+                pod.unschedulable = None;
+            }
+        });
         self.run_pod(pod, node);
     }
 

@@ -28,6 +28,8 @@ const READY_AFTER: Duration = Duration::from_millis(300);
 /// The time from the end of a pod's containers until its kubelet removes it.
 const REMOVED_AFTER: Duration = Duration::from_secs(1);
 
+const FORCED_DETACH_TAKES: Duration = Duration::from_secs(5);
+
 /// The default `--node-monitor-grace-period`.
 const MISSED_AFTER: Duration = Duration::from_secs(50);
 
@@ -87,7 +89,11 @@ impl World {
             }),
             status: Some(core::NodeStatus {
                 addresses: Some(vec![address]),
-                allocatable: Some([("cpu".to_owned(), Quantity("64".to_owned()))].into()),
+                allocatable: Some(
+                    [("cpu", "64"), ("pods", "110")]
+                        .map(|(name, it)| (name.into(), Quantity(it.into())))
+                        .into(),
+                ),
                 conditions: Some(vec![readiness(false, meta.created)]),
                 ..Default::default()
             }),
@@ -242,6 +248,14 @@ impl World {
         self.after(detach_time, move |world| world.cluster.remove::<Attachment>(&uid));
         if !reaction_time.is_zero() {
             self.after(reaction_time, Self::reconcile);
+        }
+    }
+
+    /// What Kubernetes does about a node that is out of service.
+    pub(super) fn detach_from(&mut self, node: &Name) {
+        let attached = self.cluster.attachments.values().filter(|it| it.node == *node);
+        for name in attached.map(|it| it.meta.name.clone()).collect::<Vec<_>>() {
+            self.after(FORCED_DETACH_TAKES, move |world| world.cluster.remove::<Attachment>(&name));
         }
     }
 

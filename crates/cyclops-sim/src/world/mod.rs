@@ -80,6 +80,8 @@ pub struct World {
     pub transcript: Option<String>,
     /// How many actions operators have begun.
     pub actions: usize,
+    /// How many evictions they have asked for, granted or not.
+    pub evictions_asked: usize,
     pub rng: fastrand::Rng,
     elapsed: Duration,
     queue: BTreeMap<(Duration, u64), Event>,
@@ -137,6 +139,7 @@ impl World {
             trace: None,
             transcript: None,
             actions: 0,
+            evictions_asked: 0,
             rng: fastrand::Rng::with_seed(!seed),
             elapsed: Duration::ZERO,
             queue: BTreeMap::new(),

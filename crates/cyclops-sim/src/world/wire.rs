@@ -70,6 +70,8 @@ pub(super) fn pod(pod: &Pod) -> core::Pod {
             keys::RELEASED_LABELS,
             release.filter(|it| it.is_withdrawn()).map(|it| json!(it.labels).to_string()),
         ),
+        (keys::ALLOW_UNSCHEDULABLE, flag(pod.may_be_unschedulable)),
+        (keys::RELEASED_UNPRUNED, flag(release.is_some_and(|it| it.sets_argo_options))),
         (keys::MARKED_BY, release.map(|it| it.request.to_string())),
         (
             keys::UNHEALTHY_POD_TERMINATION,
@@ -89,6 +91,13 @@ pub(super) fn pod(pod: &Pod) -> core::Pod {
         status: if pod.ready { "True" } else { "False" }.to_owned(),
         ..core::PodCondition::default()
     };
+    let unscheduled = pod.unschedulable.as_ref().map(|_| core::PodCondition {
+        type_: "PodScheduled".to_owned(),
+        status: "False".to_owned(),
+        reason: Some("Unschedulable".to_owned()),
+        ..core::PodCondition::default()
+    });
+    let selector = Some(&pod.constraints.node_selector).filter(|it| !it.is_empty());
     let phase = match pod.phase {
         PodPhase::Pending => "Pending",
         PodPhase::Running => "Running",
@@ -105,13 +114,14 @@ pub(super) fn pod(pod: &Pod) -> core::Pod {
         },
         spec: Some(core::PodSpec {
             node_name: pod.node.as_ref().map(ToString::to_string),
+            node_selector: selector.and_then(|it| it.to_label_selector()?.match_labels),
             restart_policy: pod.runs_to_completion.then(|| "Never".to_owned()),
             volumes: Some(pod.claims.iter().map(volume).collect()),
             ..core::PodSpec::default()
         }),
         status: Some(core::PodStatus {
             phase: Some(phase.to_owned()),
-            conditions: Some(vec![readiness]),
+            conditions: Some([readiness].into_iter().chain(unscheduled).collect()),
             ..core::PodStatus::default()
         }),
     }

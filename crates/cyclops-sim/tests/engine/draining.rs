@@ -24,11 +24,11 @@ fn a_blocked_node_is_named_with_its_blocker_and_the_others_go_on() {
             WaitReason::PodShutdown,
             &["shutting down: default/app"],
         ),
-        (App { tolerates_cordon: true, ..app() }, WaitReason::ReturningPod, &["keep coming back"]),
+        (app().tolerating_all(), WaitReason::ReturningPod, &["keep coming back"]),
         (App { is_guarded: true, ..app() }, WaitReason::EvictionRefused, &["admission webhook"]),
     ] {
         let mut world = world(group(3), [app]);
-        world.begin(World::spec("w", 2));
+        world.begin(spec(2, |settings| settings.wait_for_returning_pods = true));
         world.waits("w-1", &reason, parts);
         world.fails(&[&["w-1: the node was not empty"], parts].concat());
         assert_eq!(world.status().num_nodes_cycled, Some(2), "{reason}");

@@ -33,6 +33,11 @@ pub(crate) fn spec(
     spec
 }
 
+/// A term of a pod affinity, for the pods of this application on one node.
+pub(crate) fn among(app: &str) -> serde_json::Value {
+    json!({ "labelSelector": { "matchLabels": { "app": app } }, "topologyKey": "kubernetes.io/hostname" })
+}
+
 /// The helpers below are about the request `r`.
 pub(crate) trait Steer {
     fn begin(&mut self, spec: CycleNodeRequestSpec);

@@ -59,7 +59,7 @@ fn a_second_try_may_bring_a_replacement_in_the_right_zone() {
 
 #[test]
 fn a_full_node_in_the_zone_is_no_room() {
-    let heavy = |app: App| app.with_pods(|pod| pod.requests.cpu = 40.0);
+    let heavy = |app: App| app.asking(40, json!({}));
     let mut world = world(
         Group { zones: vec!["a".into()], ..group(2) },
         [heavy(database(Storage::Zonal)), heavy(App::deployment("other", 1).on("w-2"))],
@@ -137,13 +137,10 @@ fn a_rollback_keeps_a_replacement_that_has_gained_a_local_volume() {
 #[test]
 fn two_pods_are_not_promised_the_same_room_nor_one_a_node_with_its_sibling() {
     let in_one_zone = |size| Group { zones: vec!["a".into()], ..group(size) };
-    let heavy = |name| {
-        App::stateful_set(name, 1, Some(Storage::Zonal))
-            .on("w-1")
-            .with_pods(|pod| pod.requests.cpu = 40.0)
-    };
+    let heavy =
+        |name| App::stateful_set(name, 1, Some(Storage::Zonal)).on("w-1").asking(40, json!({}));
     let spread =
-        App::stateful_set("db", 2, Some(Storage::Zonal)).with_pods(|pod| pod.shuns_siblings = true);
+        App::stateful_set("db", 2, Some(Storage::Zonal)).asking(1, json!({ "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [among("db")] } } }));
     for apps in [vec![heavy("one"), heavy("two")], vec![spread]] {
         let mut world = world(in_one_zone(2), apps);
         world.cloud.edit_group("w", |group| group.zones = vec!["b".into()]);

@@ -172,7 +172,13 @@ fn decide_all(world: &World, seen: &mut Snapshot) -> [(&'static str, usize); 7] 
             .count();
         let time = Duration::from_secs(10);
         let times = preview::Times { boot: time, pod_start: time, pod_stop: time, shutdown: time };
-        let premises = preview::Premises { settings, times, cloud: &[], now };
+        let premises = preview::Premises {
+            settings,
+            times,
+            cloud: &[],
+            surroundings: &preview::Surroundings::default(),
+            now,
+        };
         turns += preview::of(seen, request, &premises).nodes.len();
     }
     [

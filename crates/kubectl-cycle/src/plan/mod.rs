@@ -4,8 +4,11 @@ mod cloud;
 mod survey;
 mod text;
 
-use anyhow::{Result, anyhow};
-use cyclops_api::atlassian::v1::CycleNodeRequest;
+use anyhow::{Context, Result, anyhow, ensure};
+use cyclops_api::{
+    Selector,
+    atlassian::v1::{CycleMethod, CycleNodeRequest, CycleNodeRequestSpec, CycleSettings},
+};
 use cyclops_plan::{
     Settings, Timestamp,
     model::Request,
@@ -15,6 +18,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
 use serde_json::json;
 
+use self::survey::Survey;
 use crate::{
     cluster::Cluster,
     create,
@@ -34,11 +38,14 @@ struct Outcome {
     preview: Preview,
     /// Why the cloud was not asked, or not all of it.
     cloud_unchecked: Option<String>,
+    /// Why some kinds that would sharpen the plan were not read.
+    unchecked: Vec<String>,
 }
 
 pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
     let requests = requests(cluster, flags).await?;
-    let (mut seen, usual_start) = survey::take(cluster).await?;
+    let Survey { mut snapshot, surroundings, usual_start, unchecked } =
+        survey::take(cluster).await?;
     let pod_start = flags.pod_start_time.unwrap_or(usual_start);
     let times = Times {
         boot: flags.boot_time,
@@ -53,19 +60,28 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
     for (name, request) in requests {
         let (cloud, cloud_unchecked) = if flags.no_cloud {
             (Vec::new(), Some("--no-cloud was given".to_owned()))
+        } else if flags.node_selector.is_some() {
+            (Vec::new(), Some("--node-selector names no group".to_owned()))
         } else {
             cloud::read(&request.groups).await
         };
         let preview = preview::of(
-            &mut seen,
+            &mut snapshot,
             request,
-            &Premises { settings: &settings, times, cloud: &cloud, now: Timestamp::now() },
+            &Premises {
+                settings: &settings,
+                times,
+                cloud: &cloud,
+                surroundings: &surroundings,
+                now: Timestamp::now(),
+            },
         );
         outcomes.push(Outcome {
             name,
             blocked: preview.findings.iter().any(|it| it.blocks),
             preview,
             cloud_unchecked,
+            unchecked: unchecked.clone(),
         });
     }
     let blocked = outcomes.iter().any(|outcome| outcome.blocked);
@@ -86,11 +102,23 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
     Ok(Exit::of(!blocked))
 }
 
+/// A request with default settings, which names a group only because each must.
+fn request_for(selector: &Selector) -> Result<CycleNodeRequest> {
+    ensure!(!selector.is_empty(), "--node-selector is empty: for every node, use kubernetes.io/os");
+    let selector = selector.to_label_selector().context("--node-selector cannot use < or >")?;
+    let spec = CycleNodeRequestSpec::default()
+        .with_node_group_name("(none)")
+        .with_selector(selector)
+        .with_cycle_settings(CycleSettings::new(CycleMethod::Drain).with_concurrency(1));
+    Ok(CycleNodeRequest::new("nodes", spec))
+}
+
 /// Each request under the name that the user knows it by, and as the operator would read it.
 async fn requests(cluster: &Cluster, flags: &Plan) -> Result<Vec<(String, Request)>> {
     let mut requests =
         flags.filename.as_deref().map(manifest::read).transpose()?.unwrap_or_default();
-    if flags.filename.is_none() {
+    requests.extend(flags.node_selector.as_ref().map(request_for).transpose()?);
+    if !flags.groups.is_empty() {
         let create = Create {
             groups: flags.groups.clone(),
             nodes: flags.nodes.clone(),
@@ -106,7 +134,10 @@ async fn requests(cluster: &Cluster, flags: &Plan) -> Result<Vec<(String, Reques
         }
     }
     let read = |mut request: CycleNodeRequest| {
-        let name = request.name_any().trim_end_matches('-').to_owned();
+        let name = match &flags.node_selector {
+            Some(selector) => format!("the nodes with {selector}"),
+            None => request.name_any().trim_end_matches('-').to_owned(),
+        };
         request.metadata.name.get_or_insert("generated".to_owned());
         let spec = &mut request.spec;
         spec.cycle_settings.concurrency = flags.concurrency.or(spec.cycle_settings.concurrency);

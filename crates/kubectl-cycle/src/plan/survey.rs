@@ -9,32 +9,47 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     Snapshot, Timestamp,
+    preview::{Surroundings, Webhook},
     snapshot::{Change, Observation},
 };
 use k8s_openapi::{
     Resource,
     api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::{Deployment, ReplicaSet, StatefulSet},
-        core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+        batch::v1::Job,
+        core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
         policy::v1::PodDisruptionBudget,
+        storage::v1::CSINode,
     },
 };
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{DynamicObject, ListParams},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use crate::cluster::Cluster;
 
-struct Survey<'a> {
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) snapshot: Snapshot,
+    pub(super) surroundings: Surroundings,
+    /// The time that a pod usually takes to start.
+    pub(super) usual_start: Duration,
+    /// Why some kinds were not read.
+    pub(super) unchecked: Vec<String>,
+}
+
+struct Reader<'a> {
     cluster: &'a Cluster,
     snapshot: Snapshot,
 }
 
-/// Takes a snapshot, and measures the time that a pod usually takes to start.
-pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
-    let (mut survey, mut starts) = (Survey { cluster, snapshot: Snapshot::default() }, Vec::new());
+pub(super) async fn take(cluster: &Cluster) -> Result<Survey> {
+    let mut survey = Reader { cluster, snapshot: Snapshot::default() };
+    let (mut starts, mut surroundings) = (Vec::new(), Surroundings::default());
     survey.built_in::<Node, _>(Observation::Node).await?;
     let read_pod = |pod: Pod| {
         starts.extend(start_time(&pod));
@@ -42,9 +57,9 @@ pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
     };
     survey.list(Api::all(cluster.client.clone()), read_pod, Observation::Pod).await?;
     survey.built_in::<PodDisruptionBudget, _>(Observation::Pdb).await?;
-    survey.built_in::<Deployment, _>(Observation::Deployment).await?;
-    survey.built_in::<ReplicaSet, _>(Observation::ReplicaSet).await?;
-    survey.built_in::<StatefulSet, _>(Observation::StatefulSet).await?;
+    survey.workloads::<Deployment, _>(&mut surroundings, Observation::Deployment).await?;
+    survey.workloads::<ReplicaSet, _>(&mut surroundings, Observation::ReplicaSet).await?;
+    survey.workloads::<StatefulSet, _>(&mut surroundings, Observation::StatefulSet).await?;
     survey.built_in::<PersistentVolumeClaim, _>(Observation::Claim).await?;
     survey.built_in::<PersistentVolume, _>(Observation::Volume).await?;
     survey
@@ -65,8 +80,45 @@ pub(super) async fn take(cluster: &Cluster) -> Result<(Snapshot, Duration)> {
     survey
         .custom::<NodeDisruption, _>(cluster.untyped::<NodeDisruption>(), Observation::Disruption)
         .await?;
+    let extras = [
+        survey.built_in::<CSINode, _>(Observation::CsiNode).await,
+        each(cluster, |job: Job| surroundings.note_job(job)).await,
+        each(cluster, |it: Namespace| surroundings.note_namespace(it)).await,
+        webhooks::<ValidatingWebhookConfiguration>(cluster, &mut surroundings).await,
+        webhooks::<MutatingWebhookConfiguration>(cluster, &mut surroundings).await,
+    ];
+    // A plan is of use without these, and a user may not have the right to read them.
+    let unchecked =
+        extras.into_iter().filter_map(Result::err).map(|it| format!("{it:#}")).collect();
     starts.sort();
-    Ok((survey.snapshot, starts.get(starts.len() / 2).copied().unwrap_or_default()))
+    let usual_start = starts.get(starts.len() / 2).copied().unwrap_or_default();
+    Ok(Survey { snapshot: survey.snapshot, surroundings, usual_start, unchecked })
+}
+
+async fn each<K>(cluster: &Cluster, mut note: impl FnMut(K)) -> Result<()>
+where
+    K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+{
+    let (api, note) = (Api::<K>::all(cluster.client.clone()), |object| {
+        note(object);
+        None::<()>
+    });
+    let listed = cluster.list(api, ListParams::default(), note).await;
+    listed.map(drop).with_context(|| format!("cannot list {}", K::plural(&())))
+}
+
+async fn webhooks<K>(cluster: &Cluster, surroundings: &mut Surroundings) -> Result<()>
+where
+    K: kube::Resource<DynamicType = ()> + DeserializeOwned + Serialize,
+{
+    each(cluster, |configuration: K| {
+        let object = format!("{} {}", K::kind(&()), configuration.name_any());
+        let webhooks = Vec::<Webhook>::deserialize(&json!(configuration)["webhooks"]);
+        for webhook in webhooks.unwrap_or_default() {
+            surroundings.note_webhook(object.clone(), webhook);
+        }
+    })
+    .await
 }
 
 /// A pod's start time, too long if it has turned Ready again since. The median tolerates a few.
@@ -86,7 +138,22 @@ fn start_time(pod: &Pod) -> Option<Duration> {
     since("Ready")?.duration_since(placed).try_into().ok()
 }
 
-impl Survey<'_> {
+impl Reader<'_> {
+    async fn workloads<K, R: From<K>>(
+        &mut self,
+        surroundings: &mut Surroundings,
+        observation: fn(Change<R>) -> Observation,
+    ) -> Result<()>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let read = |workload: K| {
+            surroundings.note_workload(workload.meta());
+            workload.into()
+        };
+        self.list(Api::<K>::all(self.cluster.client.clone()), read, observation).await
+    }
+
     async fn built_in<K, R: From<K>>(
         &mut self,
         observation: fn(Change<R>) -> Observation,

@@ -15,7 +15,7 @@ fn seconds(seconds: f64) -> String {
 }
 
 pub(super) fn of(outcome: &Outcome, times: Times) -> String {
-    let Outcome { name, preview, cloud_unchecked, .. } = outcome;
+    let Outcome { name, preview, cloud_unchecked, unchecked, .. } = outcome;
     let mut lines = vec![format!("Plan for {name}"), String::new()];
     lines.extend(order(&preview.nodes));
     let moves: usize = preview.nodes.iter().map(|turn| turn.pods.len()).sum();
@@ -37,6 +37,7 @@ pub(super) fn of(outcome: &Outcome, times: Times) -> String {
     ]);
     lines
         .extend(cloud_unchecked.iter().map(|cause| format!("Not checked      the cloud: {cause}")));
+    lines.extend(unchecked.iter().map(|cause| format!("Not checked      {}", one_line(cause))));
     lines.extend(preview.findings.iter().rev().map(finding));
     let blockers = preview.findings.iter().filter(|it| it.blocks).count();
     lines.push(format!("\nBlockers: {blockers}. Warnings: {}.", preview.findings.len() - blockers));

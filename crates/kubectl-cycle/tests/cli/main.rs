@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod compare;
 mod create;
 mod plan;
 mod proxy;

@@ -38,13 +38,17 @@ pub(crate) async fn in_lab(lab: &Lab, args: &str) -> Run {
 }
 
 /// Cargo builds the operator beside this package's binary when it tests the workspace.
-pub(crate) async fn operator(lab: &Lab) -> Result<Operator> {
+pub(crate) fn operator_path() -> PathBuf {
     let binary = PathBuf::from(BINARY).with_file_name("cyclops");
     assert!(
         binary.exists(),
         "run `cargo test --test cli` for the whole workspace, which builds the operator too"
     );
-    lab.start_operator(&binary, &["--no-leader-elect"]).await
+    binary
+}
+
+pub(crate) async fn operator(lab: &Lab) -> Result<Operator> {
+    lab.start_operator(&operator_path(), &["--no-leader-elect"]).await
 }
 
 #[track_caller]

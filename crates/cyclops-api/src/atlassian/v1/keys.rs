@@ -26,6 +26,10 @@ pub const SELF_RESOLVING: &str = "cyclops.atlassian.com/self-resolving";
 /// Claim annotation, set by users: with the value `true`, its local volume may go with its node.
 pub const ALLOW_LOSS: &str = "cyclops.atlassian.com/allow-loss";
 
+/// Pod annotation, set by users: with the value `true`, the pod is evicted and its node terminated
+/// even if no other node can take it. It is for pods that belong to one node.
+pub const ALLOW_UNSCHEDULABLE: &str = "cyclops.atlassian.com/allow-unschedulable";
+
 /// Deployment annotation, set by users: with the value `true`, its only pod is evicted only once a
 /// second one is Ready. It may be on the pod template instead.
 pub const OVERLAP: &str = "cyclops.atlassian.com/overlap";
@@ -37,6 +41,9 @@ pub const RELEASED_FROM: &str = "cyclops.atlassian.com/released-from";
 /// Pod annotation: we have also taken its labels off, so that it leaves its Services before it is
 /// evicted. It has them as a JSON object.
 pub const RELEASED_LABELS: &str = "cyclops.atlassian.com/released-labels";
+
+/// Pod annotation: the options that keep Argo CD from pruning a released pod are ours.
+pub const RELEASED_UNPRUNED: &str = "cyclops.atlassian.com/released-unpruned";
 
 /// Request annotation, set by users: with any value but `false`, as `spec.paused`.
 pub const PAUSED: &str = "cyclops.atlassian.com/paused";

@@ -88,6 +88,12 @@ pub struct CycleSettings {
     /// Terminate nodes that have local volumes, and then delete their claims. **The data is lost.**
     /// It may be set while the request waits for such a node.
     pub allow_local_volume_loss: bool,
+    /// Evict a pod even if no node has room for it, as where an autoscaler would then add one. The
+    /// old instance is still kept until the pod has a node. It may be set while the request waits.
+    pub allow_unschedulable: bool,
+    /// Wait for a stateless pod that tolerates the cordon to land elsewhere, however often it comes
+    /// back. By default it is evicted once more as the instance is terminated.
+    pub wait_for_returning_pods: bool,
     /// How long a pod may be unready before it is deleted in spite of its PodDisruptionBudget: a
     /// duration, or `never`. The default is the operator's.
     pub unhealthy_pod_termination_after: Option<TimeLimit>,

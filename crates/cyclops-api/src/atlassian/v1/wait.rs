@@ -63,6 +63,8 @@ open_enum! {
         Rollback = "Rollback",
         /// An object cannot be read, or holds what only a later version knows.
         Unreadable = "Unreadable",
+        /// No other node can take a pod, or the scheduler has found none for one that was evicted.
+        Unschedulable = "Unschedulable",
     }
 }
 

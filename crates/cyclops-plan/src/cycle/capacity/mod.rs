@@ -95,6 +95,8 @@ pub(super) enum Removal {
     ReplacedTwice,
     /// The replacement has died since the drain, and the old node could still serve.
     ReplacementLost,
+    /// The scheduler has found no node for a displaced pod, so the old one may be needed again.
+    StillNeeded,
 }
 
 pub(super) enum Undo<'a> {

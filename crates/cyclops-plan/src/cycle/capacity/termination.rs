@@ -5,7 +5,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 use crate::{
     cycle::{
         Check, Drain, Pass, Waiting, Work,
-        drain::{self, policy, traffic, volumes},
+        drain::{self, policy, returning, traffic, volumes},
     },
     model::InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted},
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
@@ -41,6 +41,7 @@ pub(crate) fn dispose<'a>(
     match (state, node.filter(|node| !node.deleting)) {
         (Terminated, None) => Ok(Disposal::Gone),
         (Terminated, Some(node)) => {
+            volumes::free_from_dead(pass, node, began)?;
             let subject = Subject::Node(node.meta.name.clone());
             let deletion = ClusterCall::Delete { kind: Kind::Node, object: node.meta.clone() };
             pass.run(subject.clone(), vec![deletion.into()]);
@@ -112,7 +113,15 @@ pub(super) fn last_checks<'a>(
         let pods = text::some_of(&abandoned, ", ");
         announce("TerminatedUndrained", format!("{pods} on it, as the drain policy allows"))
     });
-    warning.into_iter().chain(undrained).chain(drain.confirmations(pass, &abandoned)).collect()
+    let left = returning::find_left(pass, drain);
+    let returned = (!left.is_empty()).then(|| {
+        let pods = text::some_of(&left, ", ");
+        announce("ReturningPodsStopped", format!("{pods} just evicted, which came back to it"))
+    });
+    let confirmations = drain.confirmations(pass, &[abandoned, left.clone()].concat());
+    let warnings = [warning, undrained, returned].into_iter().flatten();
+    // The confirmation would find the pod that comes back after these evictions.
+    warnings.chain(confirmations).chain(returning::last_evictions(drain, &left)).collect()
 }
 
 /// Terminates an instance that is in no group.

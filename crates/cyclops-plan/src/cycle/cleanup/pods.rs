@@ -15,7 +15,8 @@ use crate::{
 /// Pods returned at once in each namespace. Whoever owns pods can mark thousands as released.
 const RETURNS_AT_ONCE: usize = 4;
 
-/// Puts back each pod whose node is no longer being emptied. Its ReplicaSet then drops one of the two.
+/// Puts back each pod whose node is no longer being emptied, or whose ReplicaSet has been scaled to
+/// zero. The ReplicaSet then drops the pod that it does not want, which no PDB prevents.
 /// A withdrawn pod whose second has failed returns to its Services, whatever its drain waits for.
 pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
     let snapshot = pass.snapshot;
@@ -31,7 +32,9 @@ pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
             continue;
         }
         let node = pod.node.as_ref().and_then(|node| snapshot.nodes.get(node));
-        if !node.is_some_and(|node| node.marks.leaving) {
+        let is_unwanted =
+            snapshot.workload(&release.replica_set).is_none() && !release.is_withdrawn();
+        if is_unwanted || !node.is_some_and(|node| node.marks.leaving) {
             let waiting = write(pass, pod, (**release).clone(), Membership::Owned);
             // Whoever owns a pod can write these annotations, and must not be able to hold a request.
             if pass.refusal(&subject(pod), Timestamp::MIN).is_none() {

@@ -7,7 +7,7 @@ mod frozen;
 mod view;
 mod waiting;
 
-use std::{collections::BTreeMap, ops::Deref, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, rc::Rc, time::Duration};
 
 use cyclops_api::atlassian::v1::keys;
 
@@ -21,6 +21,7 @@ use crate::{
     Settings, Snapshot, Timestamp,
     effects::{Effects, Timer},
     model::{Group, Member, Meta},
+    placement::Domains,
     task::{Action, ClusterCall, Kind, Plan, Subject},
 };
 
@@ -29,6 +30,9 @@ pub(super) struct Pass<'a> {
     pub(super) effects: Effects<'a>,
     pub(super) evictions: InFlightEvictions<'a>,
     pub(super) batch: Batch<'a>,
+    pub(super) domains: Rc<Domains>,
+    /// A search of all nodes has found no room for some pod. One such search is enough for a pass.
+    pub(super) has_refused_pod: bool,
     reads: WantedReads,
 }
 
@@ -58,6 +62,8 @@ impl<'a> Pass<'a> {
             effects: Effects::new(snapshot, now),
             evictions: InFlightEvictions::of(snapshot, now),
             batch: Batch::default(),
+            domains: Rc::default(),
+            has_refused_pod: false,
             reads: WantedReads::default(),
         }
     }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{node::Drain, overlap, volumes};
+use super::{node::Drain, overlap, room::Room, successors};
 use crate::{
+    Snapshot,
     cycle::{
         Check, Pass, Waiting,
         context::{SHOWS_WITHIN, is_granted},
@@ -20,34 +21,53 @@ use crate::{
 /// A wait that every drain has is stored only once it has lasted this long.
 pub(crate) const PAUSE_BEFORE_ROUTINE: Duration = Duration::from_secs(30);
 
+/// The pause before an eviction that looks hopeless is sent again. It doubles from one to the other.
+pub(super) const SOONEST_REPEAT: Duration = Duration::from_secs(5);
+const LATEST_REPEAT: Duration = Duration::from_mins(1);
+
+const PENDING_PODS_COMPARED: usize = 32;
+
 fn subject(pod: &Pod) -> Subject {
     Subject::Pod(pod.meta.uid.clone())
 }
 
 /// `Ok` means that the pod is on its way.
-pub(super) fn evict<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
+pub(super) fn evict<'r, 'a: 'r>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    room: &mut Room<'r>,
+    pod: &'a Pod,
+) -> Check {
     let call = pass.snapshot.calls.get(&subject(pod));
     let failure = call.and_then(Call::failure_to_show);
     let outcome = || failure.map_or(Ok(()), |failure| Err(refused(pod, failure)));
+    let is_refused = failure.is_some_and(|failure| failure.kind == FailureKind::Refused);
     if pass.is_busy(&subject(pod)) || call.is_some_and(|call| is_granted(call, pass.now)) {
         pass.effects.set_cooldown(&subject(pod), SHOWS_WITHIN);
         return outcome();
     }
     if drain.policy().is_some_and(|it| it.delete_pods) && !pass.snapshot.may_move_itself(pod) {
+        room.check_pod(pass, drain, pod)?;
         pass.run(subject(pod), vec![deletion(drain, pod)]);
         return outcome();
     }
-    let pdb = sole_pdb(pass, pod)?;
-    volumes::check_room(pass, drain, pod)?;
-    overlap::check_stand_in(pass, drain, pod)?;
+    let pdb = match sole_pdb(pass, pod) {
+        Ok(pdb) => pdb,
+        Err(waiting) => return ask_slowly(pass, drain, room, (pod, None)).and(Err(waiting)),
+    };
+    overlap::check_stand_in(pass, drain, room, pod)?;
     // An unready pod takes nothing from its budget. Whether it may go is for the API server to say.
     let counted = pdb.filter(|_| pod.ready);
     if let Some(pdb) = counted {
         let in_flight = pass.evictions.on(pdb);
         if pdb.disruptions_allowed <= in_flight.unseen {
-            let is_routine =
-                pdb.allowance() > 0 && (in_flight.unseen > 0 || has_moving_sibling(pass, pod));
-            return Err(Waiting { is_routine, ..exhausted(pdb, pod) });
+            let waiting = exhausted(pass.snapshot, pdb, pod);
+            if pdb.allowance() > 0 && (in_flight.unseen > 0 || has_moving_sibling(pass, pod)) {
+                pass.set_timer(pass.now.plus(PAUSE_BEFORE_ROUTINE));
+                return Err(Waiting { is_routine: true, ..waiting });
+            }
+            ask_slowly(pass, drain, room, (pod, Some(pdb)))?;
+            return if is_refused { outcome() } else { Err(waiting) };
         }
         if in_flight.is_being_made {
             return outcome();
@@ -56,6 +76,7 @@ pub(super) fn evict<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) ->
 
     if failure.is_some_and(|failure| failure.kind == FailureKind::OverBudget) {
         if !pass.snapshot.moves_itself(pod) && check_overdue(pass, drain, pod) {
+            room.check_pod(pass, drain, pod)?;
             pass.run(subject(pod), forced_deletion(pass, drain, pod));
             return outcome();
         }
@@ -63,19 +84,41 @@ pub(super) fn evict<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) ->
             .filter(|call| call.pod_version == pod.meta.version)
             .and_then(|call| call.pdb.as_ref());
         if pdb.is_some_and(|pdb| asked == Some(&pdb.meta)) {
-            return outcome();
+            return ask_slowly(pass, drain, room, (pod, pdb)).and(outcome());
         }
     }
+    room.check_pod(pass, drain, pod)?;
     // A policy may forbid the withdrawal, which must not keep the pod on its node.
-    let was_refused = call.is_some_and(|call| call.keeps_labels);
-    let actions = match overlap::withdrawal(pod).filter(|_| !was_refused) {
+    let keeps_labels = call.is_some_and(|call| call.keeps_labels);
+    let actions = match overlap::withdrawal(pod).filter(|_| !keeps_labels) {
         Some(withdrawal) => vec![evict_call(drain, pod, pdb, true), withdrawal],
+        // A webhook that moves pods itself refuses a dry run, and does nothing about it.
+        None if is_refused => vec![evict_call(drain, pod, pdb, false)],
         None => eviction(drain, pod, pdb),
     };
     if let (true, Some(pdb)) = (pass.run(subject(pod), actions), counted) {
         pass.evictions.add(pdb);
     }
     outcome()
+}
+
+/// Sends an eviction that is expected to be refused. Webhooks see it before any PDB does, and some
+/// operators take it as their cue to move the pod.
+fn ask_slowly<'r, 'a: 'r>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    room: &mut Room<'r>,
+    (pod, pdb): (&'a Pod, Option<&Pdb>),
+) -> Check {
+    let refusals = pass.snapshot.calls.get(&subject(pod)).map_or(0, |it| it.failures_in_a_row);
+    let pause = (SOONEST_REPEAT * (1 << refusals.saturating_sub(1).min(4))).min(LATEST_REPEAT);
+    if pass.effects.set_cooldown(&subject(pod), pause).has_fired() {
+        room.check_pod(pass, drain, pod)?;
+        // The pod of an overlap leaves its Services first, should the answer be yes.
+        let dry_run = overlap::withdrawal(pod).is_some();
+        pass.run(subject(pod), vec![evict_call(drain, pod, pdb, dry_run)]);
+    }
+    Ok(())
 }
 
 pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Check<Option<&'a Pdb>> {
@@ -85,7 +128,7 @@ pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Check<Option<&'a Pd
     }
     let pdbs = pass.snapshot.pdbs_of(pod).ok_or_else(|| {
         let message = format!(
-            "pod {pod} is not evicted: the PodDisruptionBudgets that may cover it have more than \
+            "the PodDisruptionBudgets that may cover pod {pod} have more than \
              {MOST_REQUIREMENTS_COMPARED} requirements in their selectors"
         );
         Waiting::new(WaitReason::DisruptionBudget, message)
@@ -104,25 +147,32 @@ pub(crate) fn sole_pdb<'a>(pass: &Pass<'a>, pod: &'a Pod) -> Check<Option<&'a Pd
 fn has_moving_sibling(pass: &Pass<'_>, pod: &Pod) -> bool {
     let mut siblings = pod.owner.iter().flat_map(|owner| pass.snapshot.pods_of(&owner.uid));
     let lately = pass.now.minus(PAUSE_BEFORE_ROUTINE);
-    siblings.any(|other| other.is_terminating() || (!other.ready && other.meta.created > lately))
+    siblings.any(|other| match other.deletion_deadline {
+        Some(deadline) => deadline > lately,
+        None => !other.ready && other.meta.created > lately,
+    })
 }
 
-pub(crate) fn exhausted(pdb: &Pdb, pod: &Pod) -> Waiting {
+pub(crate) fn exhausted(snapshot: &Snapshot, pdb: &Pdb, pod: &Pod) -> Waiting {
     let Pdb { healthy, needed_healthy, expected, .. } = pdb;
-    let message = if pdb.resolves_itself {
-        format!("PodDisruptionBudget {pdb} holds pod {pod} until its owner has moved it")
+    let never = format!("can never spare pod {pod}");
+    let condition = if pdb.resolves_itself {
+        format!("holds pod {pod} until its owner has moved it")
+    } else if let Some(problem) = &pdb.problem {
+        format!("{never}: its condition is SyncFailed: {problem}")
+    } else if *expected == 0 && *healthy > 0 && pod.owner.is_none() && pod.release.is_none() {
+        format!("{never}: it counts by the scale of a pod's controller, and this pod has none")
     } else if pdb.allowance() <= 0 && *expected > 0 {
-        format!(
-            "PodDisruptionBudget {pdb} can never spare pod {pod}: it needs {needed_healthy} \
-             healthy pods of {expected}"
-        )
+        format!("{never}: it needs {needed_healthy} healthy pods of {expected}")
     } else {
-        format!(
-            "PodDisruptionBudget {pdb} cannot spare pod {pod} yet: it needs {needed_healthy} \
-             healthy pods and has {healthy}"
-        )
+        let needs = format!("it needs {needed_healthy} healthy pods and has {healthy}");
+        let mut pending = snapshot.unscheduled_pods().take(PENDING_PODS_COMPARED);
+        let cause = pending.find(|it| it.unschedulable.is_some() && pdb.covers(it));
+        let cause =
+            cause.and_then(successors::quote).map(|it| format!("; {it}")).unwrap_or_default();
+        format!("cannot spare pod {pod} yet: {needs}{cause}")
     };
-    Waiting::new(WaitReason::DisruptionBudget, message)
+    Waiting::new(WaitReason::DisruptionBudget, format!("PodDisruptionBudget {pdb} {condition}"))
 }
 
 fn refused(pod: &Pod, failure: &Failure) -> Waiting {
@@ -138,10 +188,15 @@ fn refused(pod: &Pod, failure: &Failure) -> Waiting {
     Waiting::new(reason, format!("pod {pod} could not be evicted: {}{advice}", failure.message))
 }
 
-fn evict_call(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>, dry_run: bool) -> Action {
+pub(super) fn evict_call(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>, dry_run: bool) -> Action {
     let (namespace, pdb) = (pod.namespace.clone(), pdb.map(|pdb| pdb.meta.clone()));
     ClusterCall::Evict { namespace, pod: pod.meta.clone(), pdb, dry_run, grace: grace(drain) }
         .into()
+}
+
+pub(super) fn plain_eviction(pod: &Pod) -> Action {
+    let (namespace, pod) = (pod.namespace.clone(), pod.meta.clone());
+    ClusterCall::Evict { namespace, pod, pdb: None, dry_run: false, grace: None }.into()
 }
 
 fn eviction(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>) -> Vec<Action> {
@@ -182,12 +237,10 @@ fn check_overdue(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> bool {
         own.map_or(Some(default), cyclops_api::TimeLimit::duration)
     });
     // A database may be unready for hours because it is recovering, and must then be left to.
-    let is_stateless = pod.claims.is_empty()
-        && pod.owner.as_ref().is_none_or(|owner| matches!(&*owner.kind, "ReplicaSet" | "Job"));
     let may_go = match pod.removal {
         Removal::Never => false,
         Removal::Allowed => true,
-        Removal::IfStateless => is_stateless || settings.terminate_unhealthy_stateful_pods,
+        Removal::IfStateless => pod.is_stateless() || settings.terminate_unhealthy_stateful_pods,
     };
     may_go
         && after

@@ -4,7 +4,10 @@ pub(super) mod eviction;
 mod node;
 pub(super) mod overlap;
 pub(super) mod policy;
+pub(super) mod returning;
+pub(super) mod room;
 mod rounds;
+pub(super) mod successors;
 pub(super) mod traffic;
 pub(super) mod volumes;
 

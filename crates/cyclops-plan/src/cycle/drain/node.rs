@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, DrainPolicy, WaitRe
 use crate::{
     Snapshot, Timestamp,
     cycle::{Check, Pass, View, Waiting, Work, grants},
-    model::{Claim, Cycle, InstanceState, Name, Node, Pod, PodPhase},
+    model::{Claim, Cycle, InstanceState, Name, Node, Pod, PodPhase, State},
     task::{Action, ClusterCall, Subject},
     text,
 };
@@ -16,35 +16,50 @@ pub(crate) struct Drain<'a> {
     pub(crate) instance: &'a str,
     /// The name that the instance's pods are bound to. Absent when no pod can be running there.
     pub(crate) host: Option<Name>,
-    pub(super) node: Option<&'a Node>,
+    pub(crate) node: Option<&'a Node>,
     pub(super) cycle: &'a Cycle,
     /// When the node's evictions began, if they have.
     pub(super) began: Option<Timestamp>,
     /// The names by which local volumes may refer to it.
     pub(super) aliases: BTreeSet<&'a str>,
     may_lose_all: bool,
+    /// The request allows the eviction of pods that have nowhere to go.
+    pub(super) may_strand_pods: bool,
+}
+
+/// Consent is read from the request itself, so that it can be given, or taken back, in flight.
+fn allows_loss(work: &Work<'_>) -> bool {
+    work.request.and_then(|it| it.settings()).is_some_and(|it| it.allow_local_volume_loss)
 }
 
 impl<'a> Drain<'a> {
     pub(crate) fn of_old_node(pass: &mut Pass<'a>, work: &Work<'a>) -> Self {
         let last_name = work.last_node_name(pass.snapshot);
-        let mut drain = Self::of(pass, work, work.cycle.instance(), last_name);
+        let mut drain = Self::of(pass, work, work.cycle.instance(), (work.node, last_name));
         // The data of a deleted Node is there for as long as its instance is.
         let hostname = last_name.and(work.cycle.profile()).and_then(|it| it.hostname.as_deref());
         drain.aliases.extend(last_name.into_iter().chain(hostname));
-        // Consent is read from the request itself, so that it can be given, or taken back, in flight.
-        let may_lose_all =
-            work.request.and_then(|it| it.settings()).is_some_and(|it| it.allow_local_volume_loss);
-        Self { began: work.cycle.drain_began_at(), may_lose_all, ..drain }
+        Self { began: work.cycle.drain_began_at(), may_lose_all: allows_loss(work), ..drain }
+    }
+
+    /// The drain of a node whose record does not name its instance yet.
+    pub(crate) fn of_unbound(pass: &mut Pass<'a>, work: &Work<'a>, node: &'a Node) -> Self {
+        let may_lose_all = allows_loss(work);
+        Self { may_lose_all, ..Self::of(pass, work, &node.provider_id, (Some(node), None)) }
     }
 
     pub(crate) fn of_surplus(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str) -> Self {
-        let drain = Self::of(pass, work, instance, pass.snapshot.last_node_name(instance));
+        let known = (pass.snapshot.node_of(instance), pass.snapshot.last_node_name(instance));
+        let drain = Self::of(pass, work, instance, known);
         Self { began: work.cycle.surplus_drain_began_at(), ..drain }
     }
 
-    fn of(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str, former: Option<&str>) -> Self {
-        let node = pass.snapshot.node_of(instance);
+    fn of(
+        pass: &mut Pass<'a>,
+        work: &Work<'a>,
+        instance: &'a str,
+        (node, former): (Option<&'a Node>, Option<&str>),
+    ) -> Self {
         let host = node.map(|node| node.meta.name.clone()).or(former.map(Name::from));
         let host = host.filter(|_| {
             let state = work.read_if_silent(pass, instance);
@@ -52,11 +67,14 @@ impl<'a> Drain<'a> {
         });
         let aliases =
             node.iter().flat_map(|it| [Some(&*it.meta.name), it.hostname()]).flatten().collect();
-        Self { instance, node, host, cycle: work.cycle, began: None, aliases, may_lose_all: false }
+        let may_strand_pods =
+            work.request.and_then(|it| it.settings()).is_some_and(|it| it.allow_unschedulable);
+        let (cycle, began, may_lose_all) = (work.cycle, None, false);
+        Self { instance, host, node, cycle, began, aliases, may_lose_all, may_strand_pods }
     }
 
     pub(crate) fn is_of_old_node(&self) -> bool {
-        self.instance == self.cycle.instance()
+        self.instance == self.cycle.instance() || self.cycle.state() == State::New
     }
 
     pub(crate) fn settings(&self) -> &'a CycleSettings {
@@ -64,7 +82,7 @@ impl<'a> Drain<'a> {
     }
 
     /// A surplus replacement is drained as usual, whatever the policy.
-    pub(super) fn policy(&self) -> Option<&'a DrainPolicy> {
+    pub(crate) fn policy(&self) -> Option<&'a DrainPolicy> {
         self.settings().drain.as_ref().filter(|_| self.is_of_old_node())
     }
 
@@ -104,6 +122,14 @@ impl<'a> Drain<'a> {
         let movers = pods.filter(|pod| !pod.claims.is_empty() && snapshot.moves_itself(pod));
         let moving: Vec<_> = movers.flat_map(|pod| &pod.claims).collect();
         bound.filter(move |it| !it.is_ephemeral && !it.deleting && !moving.contains(&&it.key))
+    }
+
+    /// Whether one of the pod's claims has its data on the node.
+    pub(crate) fn has_data_of(&self, snapshot: &Snapshot, pod: &Pod) -> bool {
+        snapshot.volumes_of(pod).any(|(claim, volume)| {
+            !claim.is_ephemeral
+                && volume.host.as_deref().is_some_and(|it| self.aliases.contains(it))
+        })
     }
 
     /// A rollback is no reason to lose data, whatever the claims allow.

@@ -8,11 +8,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::node::Drain;
+use super::{node::Drain, room::Room, successors};
 use crate::{
     Snapshot, Timestamp,
     cycle::{Check, Pass, Waiting},
-    model::{Membership, Pod, Release, TEMPLATE_HASH},
+    model::{Membership, Name, Pod, Release, TEMPLATE_HASH},
     task::{Action, ClusterCall, Subject},
     time::TimeExt,
 };
@@ -25,10 +25,15 @@ pub(crate) fn eligibility(snapshot: &Snapshot, pod: &Pod) -> Option<Result<(), S
     if snapshot.overlapping_deployment(pod)?.forbids_overlap {
         return Some(Err("its strategy forbids a second pod".to_owned()));
     }
+    let exclusive = exclusive_claim(snapshot, pod);
+    Some(exclusive.map_or(Ok(()), |claim| Err(format!("its claim {claim} has a single writer"))))
+}
+
+/// A claim of the pod's that a second pod could not use.
+pub(crate) fn exclusive_claim<'a>(snapshot: &Snapshot, pod: &'a Pod) -> Option<&'a Name> {
     let is_exclusive =
         |key: &str| snapshot.claims.get(key).is_none_or(|it| !it.is_shared && !it.is_ephemeral);
-    let exclusive = pod.claims.iter().find(|key| is_exclusive(key));
-    Some(exclusive.map_or(Ok(()), |claim| Err(format!("its claim {claim} has a single writer"))))
+    pod.claims.iter().find(|key| is_exclusive(key))
 }
 
 /// A pod that is not Ready serves nobody, and just goes.
@@ -95,9 +100,13 @@ pub(crate) fn stand_in_settles(
 fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
     let (snapshot, eviction) = (pass.snapshot, Subject::Pod(pod.meta.uid.clone()));
     let waiting =
-        |until| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
+        |until: &str| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
     match stand_in_settles(snapshot, pod, release).filter(|_| !pass.is_busy(&subject(pod))) {
-        None => Err(waiting("a second one is Ready on another node")),
+        None => {
+            let cause = snapshot.pods_of(&release.replica_set).find_map(successors::quote);
+            let cause = cause.map(|quoted| format!("; {quoted}")).unwrap_or_default();
+            Err(waiting(&format!("a second one is Ready on another node{cause}")))
+        }
         Some(at) if !pass.set_timer(at).has_fired() => {
             Err(waiting("the second one has been Ready for a while"))
         }
@@ -113,19 +122,35 @@ fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
     }
 }
 
-pub(super) fn check_stand_in(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Check {
+pub(super) fn check_stand_in<'r, 'a: 'r>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    room: &mut Room<'r>,
+    pod: &'a Pod,
+) -> Check {
     let snapshot = pass.snapshot;
     if let Some(release) = &pod.release {
         return check_handover(pass, pod, release);
     }
     // The mark is what keeps the pod out, and a node that has gone has none.
     let is_marked = drain.node.is_some_and(|node| node.marks.leaving);
-    let family = pod.owner.as_ref().zip(pod.labels.get(TEMPLATE_HASH));
+    let family = pod
+        .owner
+        .as_ref()
+        .filter(|_| snapshot.workload_of(pod).is_some())
+        .zip(pod.labels.get(TEMPLATE_HASH));
     let Some((owner, hash)) = family.filter(|_| is_marked && overlaps(snapshot, pod)) else {
         return Ok(());
     };
+    room.check_pod(pass, drain, pod)?;
     let request = pass.owner_named(&drain.cycle.request);
     let (replica_set, labels) = (owner.uid.clone(), BTreeMap::new());
-    let release = Release { replica_set, hash: hash.into(), request, labels };
+    let release = Release {
+        replica_set,
+        hash: hash.into(),
+        request,
+        labels,
+        sets_argo_options: !pod.has_argo_options,
+    };
     Err(write(pass, pod, release, Membership::Released))
 }

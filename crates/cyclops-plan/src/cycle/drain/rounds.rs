@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{eviction, node::Drain, policy};
+use super::{eviction, node::Drain, policy, returning, room::Room};
 use crate::{
     Timestamp,
     cycle::{Check, Pass, Waiting},
@@ -20,6 +20,9 @@ pub(crate) const CORDON_TAKES_HOLD: Duration = Duration::from_secs(1);
 /// A pod that is created this long after a drain began was placed in spite of the cordon.
 const RETURNS_AFTER: Duration = Duration::from_secs(3);
 
+/// How long into a drain critical pods wait for ordinary ones that do not move.
+const ORDER_YIELDS_AFTER: Duration = Duration::from_secs(10);
+
 /// Evicts what can be evicted now. `Ok` means that the node is empty.
 pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     drain.ask_grant(pass)?;
@@ -34,11 +37,14 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
         let message = format!("pod {pod} has lost its Node, and may be running on {instance}");
         return Err(Waiting::new(WaitReason::PodShutdown, message));
     }
-    let abandoned = policy::find_abandoned(pass, drain);
-    let pods =
-        drain.pods(pass).filter(|pod| !abandoned.iter().any(|it| it.meta.uid == pod.meta.uid));
-    let pods = next_round(pods, drain.is_reachable(), now);
+    let (abandoned, left) =
+        (policy::find_abandoned(pass, drain), returning::find_left(pass, drain));
+    let is_excused =
+        |pod: &Pod| abandoned.iter().chain(&left).any(|it| it.meta.uid == pod.meta.uid);
+    let (pods, critical) =
+        next_round(drain.pods(pass).filter(|pod| !is_excused(pod)), drain.is_reachable(), now);
     if pods.is_empty() {
+        returning::check_spared(pass, &left)?;
         let cordon = drain.node.map(|node| Subject::Node(node.meta.name.clone()));
         let fresh =
             cordon.filter(|it| !pass.effects.set_cooldown(it, CORDON_TAKES_HOLD).has_fired());
@@ -46,8 +52,19 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
             .map_or(Ok(()), |it| Err(pass.waiting_for_api(&it, "letting the cordon take hold")));
     }
 
-    // Every pod is tried, and the first that is held by more than routine is named.
-    let held = pods.iter().filter_map(|pod| remove(pass, drain, pod).err());
+    let (domains, twin) = (pass.domains.clone(), drain.expected_node(pass));
+    let room = &mut Room::new(&domains, twin.as_ref());
+    let outcomes: Vec<_> = pods.iter().map(|pod| remove(pass, drain, room, pod)).collect();
+    // What holds the ordinary pods may be waiting for a critical one to leave.
+    let began = drain.began.unwrap_or(Timestamp::MIN);
+    if !critical.is_empty()
+        && pods.iter().zip(&outcomes).all(|(pod, outcome)| is_stuck(pod, outcome, now))
+        && pass.set_timer(began.plus(ORDER_YIELDS_AFTER)).has_fired()
+    {
+        critical.into_iter().for_each(|pod| drop(remove(pass, drain, room, pod)));
+    }
+    // The first pod that is held by more than routine is named.
+    let held = outcomes.into_iter().filter_map(Result::err);
     held.min_by_key(|waiting| waiting.is_routine).map_or(Ok(()), Err)?;
     let doing = if drain.is_reachable() {
         "pods are shutting down"
@@ -58,17 +75,26 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     Err(Waiting { is_routine: true, ..Waiting::new(WaitReason::PodShutdown, message) })
 }
 
-/// The pods that must be gone before any other is touched.
+/// The pods that go next, and the critical ones that wait for them. The order of `drain-order` is
+/// the user's, and holds whatever comes.
 fn next_round<'a>(
     pods: impl Iterator<Item = &'a Pod>,
     is_reachable: bool,
     now: Timestamp,
-) -> Vec<&'a Pod> {
-    let mut pods: Vec<_> = pods.filter(|pod| pod.holds_node(is_reachable, now)).collect();
-    let rank = |pod: &Pod| (pod.drain_order, pod.critical);
-    let first = pods.iter().map(|pod| rank(pod)).min();
-    pods.retain(|pod| Some(rank(pod)) == first);
-    pods
+) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
+    let pods: Vec<_> = pods.filter(|pod| pod.holds_node(is_reachable, now)).collect();
+    let first = pods.iter().map(|pod| (pod.drain_order, pod.critical)).min().unwrap_or_default();
+    let due = pods.into_iter().filter(|pod| pod.drain_order == first.0);
+    due.partition(|pod| pod.critical == first.1)
+}
+
+/// Whether the pod is held by something that the drain cannot expect to end by itself.
+fn is_stuck(pod: &Pod, outcome: &Check, now: Timestamp) -> bool {
+    use WaitReason::{ApiServer, StandIn};
+    match outcome {
+        Ok(()) => pod.deletion_deadline.is_some_and(|deadline| now >= deadline),
+        Err(waiting) => !waiting.is_routine && !matches!(waiting.reason, ApiServer | StandIn),
+    }
 }
 
 /// When a pod that came after the drain began is evicted, and whether it came in spite of the cordon.
@@ -80,7 +106,12 @@ fn latecomer(pod: &Pod, began: Option<Timestamp>) -> Option<(Timestamp, bool)> {
     Some((pod.meta.created.plus(late_by.max(CORDON_TAKES_HOLD * 2)), late_by >= RETURNS_AFTER))
 }
 
-fn remove<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
+fn remove<'r, 'a: 'r>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    room: &mut Room<'r>,
+    pod: &'a Pod,
+) -> Check {
     if let Some(deadline) = pod.deletion_deadline {
         eviction::strip_remaining_labels(pass, drain, pod);
         if pod.phase == PodPhase::Finished {
@@ -98,7 +129,7 @@ fn remove<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>, pod: &'a Pod) -> Check {
     }
     let (due, has_returned) = latecomer(pod, drain.began).unwrap_or((Timestamp::MIN, false));
     if pass.set_timer(due).has_fired() {
-        eviction::evict(pass, drain, pod)?;
+        eviction::evict(pass, drain, room, pod)?;
     }
     if !has_returned {
         return Ok(());
@@ -148,7 +179,7 @@ mod tests {
             ("daemon finished", true, ""),
         ] {
             let pods: Vec<_> = on_node.split(' ').map(pod).collect();
-            let round = next_round(pods.iter(), is_reachable, at(100));
+            let (round, _) = next_round(pods.iter(), is_reachable, at(100));
             let names: Vec<_> = round.iter().map(|pod| &*pod.meta.name).collect();
             assert_eq!(names.join(" "), expected, "{on_node}");
         }

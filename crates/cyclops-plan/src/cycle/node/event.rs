@@ -10,7 +10,7 @@ pub(super) enum Event {
     AlreadyEmpty,
     /// An earlier request has asked for the replacement already.
     AlreadySurged,
-    /// A limit, a pause or the schedule holds the node.
+    /// A limit, a pause, the schedule or a pod with nowhere to go holds the node.
     Held,
     /// The replacement was fit for use, and no longer is.
     ReplacementLost,

@@ -72,7 +72,7 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
         (_, AlreadyEmpty) if is_reversible                           => Terminating,
         (_, RolledBack) if is_reversible                             => RollingBack,
 
-        (Terminating, ReplacementLost)                               => Draining,
+        (Terminating, ReplacementLost | Held)                        => Draining,
         (Terminating, RolledBack)                                    => RollingBack,
         (Terminating, Vacated)                                       => Replacing,
         (Terminating, ReplacedTwice)                                 => Shrinking,

@@ -1,6 +1,8 @@
 //! What a request would do, by the engine's own rules, without doing any of it.
 
+mod fit;
 mod hazards;
+mod surroundings;
 mod timetable;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -8,9 +10,13 @@ use std::{collections::BTreeMap, time::Duration};
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, Scope};
 use serde::Serialize;
 
-pub use self::timetable::Times;
+use self::fit::Fitter;
+pub use self::{
+    surroundings::{Surroundings, Webhook},
+    timetable::Times,
+};
 use super::{
-    Pass, Targets, pause,
+    Drain, Pass, Targets, Work, pause,
     request::{self, Outlook, Progress},
     targets::{cycle_name, describe},
 };
@@ -70,6 +76,7 @@ pub struct Premises<'a> {
     pub times: Times,
     /// Empty where the cloud could not be asked.
     pub cloud: &'a [CloudGroup],
+    pub surroundings: &'a Surroundings,
     pub now: Timestamp,
 }
 
@@ -132,7 +139,13 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     let mut pass = engine();
     let (outlook, findings) = (Outlook::new(&pass, targets, &progress), &mut preview.findings);
 
-    findings.extend(records.iter().flat_map(|cycle| hazards::of_node(&mut pass, cycle)));
+    let mut fitter = Fitter::new(targets, premises.surroundings);
+    for (node, cycle) in progress.remaining.iter().zip(&records) {
+        let drain = Drain::of_unbound(&mut pass, &Work::new(snapshot, cycle, premises.now), node);
+        let of_drain = hazards::of_node(&mut pass, &drain, premises.surroundings);
+        let all = of_drain.into_iter().chain(fitter.of_node(&pass, &drain));
+        findings.extend(all.map(|finding| finding.on(&cycle.spec.node_name)));
+    }
     findings.extend(
         premises.cloud.iter().flat_map(|group| group.findings(settings, &progress.remaining)),
     );

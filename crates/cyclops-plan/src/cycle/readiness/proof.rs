@@ -6,6 +6,7 @@ use crate::{
     Snapshot,
     cycle::{Check, Targets, Waiting, Work},
     model::{Group, MemberState, Node, Owner, Pod, Residence},
+    placement::runs_daemon,
 };
 
 pub(crate) const NONE_HAS_JOINED: &str = "no replacement has joined the cluster";
@@ -34,7 +35,7 @@ pub(crate) fn profile(snapshot: &Snapshot, node: &Node) -> NodeProfile {
     profile
         .with_zone(&*node.zone)
         .with_taints(node.taints.iter().map(ToString::to_string))
-        .with_extended_resources(node.extended_resources.clone())
+        .with_extended_resources(node.allocatable.extended())
         .with_daemon_sets(ready_daemons(snapshot, node).map(|owner| &*owner.uid))
 }
 
@@ -77,29 +78,40 @@ impl<'a> Standard<'a> {
         if !self.selects(new) {
             return Some("does not match the request's selector".to_owned());
         }
-        let (snapshot, old) = (self.snapshot, self.profile?);
+        let old = self.profile?;
         if let Some(taint) = new.taints.iter().find(|it| !old.taints.contains(&it.to_string())) {
             return Some(format!("has the taint {taint}, which the old node does not"));
         }
         let mut resources = old.extended_resources.iter();
-        if let Some(resource) = resources.find(|it| !new.extended_resources.contains(it)) {
+        if let Some(resource) = resources.find(|it| new.allocatable.get(it) == 0) {
             return Some(format!("does not offer {resource}, which the old node does"));
         }
-        let lacks = |uid: &&str| !ready_daemons(snapshot, new).any(|owner| *owner.uid == **uid);
-        let wanted: Vec<&str> = match self.old {
-            Some(old) => ready_daemons(snapshot, old).map(|owner| &*owner.uid).collect(),
-            None => old.daemon_sets.iter().map(String::as_str).collect(),
-        };
-        // A DaemonSet that has no pod anywhere has been deleted.
-        let mut pods =
-            wanted.into_iter().filter(lacks).filter_map(|it| snapshot.pods_of(it).next());
-        // A DaemonSet's pod on the old node may be from before a taint that both nodes have.
-        let is_kept_off = |pod: &Pod| {
-            new.stored_taints.iter().any(|it| it.effect == "NoSchedule" && !pod.tolerates(it))
-        };
-        let pod = pods.find(|pod| !is_kept_off(pod))?;
-        let name = &pod.owner.as_ref()?.name;
-        Some(format!("has no Ready pod of DaemonSet {}/{name}", pod.namespace))
+        let (namespace, name) = self.missing_daemon(old, new)?;
+        Some(format!("has no Ready pod of DaemonSet {namespace}/{name}"))
+    }
+
+    /// A DaemonSet that would run on the new node, and is not Ready there. One that is broken on the
+    /// old node too says nothing of the new one.
+    fn missing_daemon(&self, profile: &NodeProfile, new: &Node) -> Option<(&'a str, &'a str)> {
+        let snapshot = self.snapshot;
+        let uids =
+            |node| ready_daemons(snapshot, node).map(|owner| &*owner.uid).collect::<Vec<_>>();
+        let recorded = || profile.daemon_sets.iter().map(String::as_str).collect();
+        let (had, has) = (self.old.map_or_else(recorded, uids), uids(new));
+        let is_lacking = |uid: &str, template| !has.contains(&uid) && runs_daemon(template, new);
+        // Where DaemonSets may not be read, their pods show all of a template but its node affinity.
+        if snapshot.daemon_sets.count() == 0 {
+            return had.iter().find_map(|uid| {
+                let pod =
+                    snapshot.pods_of(uid).next().filter(|it| is_lacking(uid, &it.constraints))?;
+                Some((&*pod.namespace, &*pod.owner.as_ref()?.name))
+            });
+        }
+        let set = snapshot.daemon_sets.iter().find(|set| {
+            let is_news = || self.old.is_some_and(|old| !set.template.selects(old));
+            is_lacking(&set.meta.uid, &set.template) && (had.contains(&&*set.meta.uid) || is_news())
+        })?;
+        Some((&set.namespace, &set.meta.name))
     }
 }
 

@@ -75,7 +75,7 @@ pub(crate) fn shortages(view: &View<'_>, work: &Work<'_>) -> Option<String> {
 /// How many pods the workload has Ready, and how many it must have to be whole.
 pub(crate) fn needed_pods(snapshot: &Snapshot, workload: &DisplacedWorkload) -> (u32, u32) {
     let uid = workload.uid.as_str();
-    let wanted = match snapshot.replica_sets.get(uid).or(snapshot.stateful_sets.get(uid)) {
+    let wanted = match snapshot.workload(uid) {
         Some(known) => known.wanted,
         // An operator may take its time to make a pod anew, so a missing pod is no sign of a new size.
         None if workload.scale_unknown && !has_vanished(snapshot, workload) => {

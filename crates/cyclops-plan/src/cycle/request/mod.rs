@@ -9,6 +9,7 @@ mod progress;
 mod queue;
 mod report;
 mod start;
+mod steering;
 mod summary;
 
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase;
@@ -26,7 +27,7 @@ use crate::{
 
 pub(super) fn wanted_marks<'a>(pass: &Pass<'a>, progress: &Progress<'a>) -> WantedMarks<'a> {
     let (request, on_trial) = (progress.request, canary::on_trial(progress));
-    WantedMarks { request, outgoing: progress.outgoing(pass).collect(), on_trial }
+    WantedMarks { request, outgoing: steering::outgoing(pass, progress), on_trial }
 }
 
 pub(super) fn plan<'a>(

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     cycle::{Targets, View, targets::is_named_for},
-    model::{Cycle, Node, Request, Shown, State},
+    model::{Cycle, Node, Request, Shown},
     text,
 };
 
@@ -98,15 +98,6 @@ impl<'a> Progress<'a> {
             cycles,
             halt,
         }
-    }
-
-    /// The targets that pods should keep away from, but for those whose own steps say so.
-    pub(crate) fn outgoing(&self, view: &View<'a>) -> impl Iterator<Item = &'a Node> {
-        let steers =
-            self.halt.is_none() && self.request.settings().is_some_and(|it| !it.disable_steering);
-        let chosen = self.unfinished().filter(|cycle| cycle.state() == State::New);
-        let chosen = chosen.filter_map(|cycle| view.snapshot.nodes.get(&cycle.spec.node_name));
-        self.remaining.iter().copied().chain(chosen).filter(move |_| steers)
     }
 
     pub(crate) fn halting(&self) -> impl Iterator<Item = &'a Cycle> {

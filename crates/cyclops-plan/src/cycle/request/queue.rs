@@ -2,23 +2,35 @@
 //!
 //! As named, if they are. Otherwise broken nodes go first, and the zones take turns, so that the
 //! groups stay balanced and have no cause to terminate a node themselves. Within a zone, the
-//! PodDisruptionBudgets decide. A node whose disruption budgets are full goes after all that have room.
+//! PodDisruptionBudgets decide. A node whose disruption budgets are full goes after all that have room,
+//! and one whose pods would not fit on its replacement goes last.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{budgets::Outlook, progress::Progress};
 use crate::{
     Snapshot,
-    cycle::Targets,
+    cycle::{Targets, drain::room},
     model::{Node, State},
+    placement::{Domains, Likeness, Reach},
 };
 
 /// How many of a zone's oldest nodes are weighed for each start. It bounds the cost of a pass.
 const LOOKAHEAD: usize = 16;
 
+/// How many nodes are put last before the rest are taken as they come. It bounds the cost too.
+const MOST_PUT_LAST: usize = 32;
+
 pub(crate) struct Queue<'a> {
     snapshot: &'a Snapshot,
+    targets: Targets<'a>,
     outlook: Outlook<'a>,
+    domains: Domains,
+    /// The names of the nodes that have been found to go last.
+    misfits: BTreeSet<&'a str>,
     /// Queued nodes by readiness and zone, oldest first. Named nodes share one lane.
     lanes: BTreeMap<(bool, &'a str), Vec<&'a Node>>,
     lookahead: usize,
@@ -130,7 +142,10 @@ impl<'a> Queue<'a> {
         });
         Self {
             snapshot,
+            targets,
             outlook,
+            domains: Domains::default(),
+            misfits: BTreeSet::new(),
             lanes,
             lookahead,
             topology_key,
@@ -158,6 +173,54 @@ impl<'a> Queue<'a> {
     pub(super) fn retain(&mut self, keep: impl Fn(&Node) -> bool) {
         self.lanes.values_mut().for_each(|lane| lane.retain(|node| keep(node)));
     }
+
+    /// Whether the node's pods would fit on a node like it.
+    fn fits_on_twin(&self, node: &Node) -> bool {
+        let (snapshot, validated) = (self.snapshot, self.targets.validated);
+        let settings = &validated.spec.cycle_settings;
+        if settings.shrink || settings.allow_unschedulable || !node.ready {
+            return true;
+        }
+        let twin = room::twin(snapshot, validated, node, Likeness::Hopeful);
+        let mut placement = room::after_cordon(snapshot, &self.domains, node);
+        placement.add_twin(&twin, settings.drains_first());
+        // The loss of a local volume is for its owner to allow, and takes no room.
+        let pods = snapshot.pods_on(&node.meta.name).filter(|pod| {
+            !pod.is_terminating()
+                && snapshot.volumes_of(pod).all(|(_, volume)| volume.reaches(&twin))
+                && room::needs_node(snapshot, pod)
+        });
+        placement.fit_all(pods.collect(), Reach::Only(&[&twin])).is_ok()
+    }
+
+    /// The lane of the node that would go next, and its place there.
+    fn choose(&mut self) -> Option<((bool, &'a str), usize)> {
+        let (key, last) = (self.topology_key, self.domain);
+        let is_near =
+            |node: &Node| key.zip(last).is_none_or(|(key, last)| topology_value(node, key) == last);
+        let may_move_on =
+            self.unfinished == 0 && !self.lanes.values().flatten().any(|node| is_near(node));
+        let mut lanes: Vec<_> = self.lanes.iter().filter(|(_, lane)| !lane.is_empty()).collect();
+        lanes.sort_by_key(|((ready, zone), lane)| {
+            (*ready, self.turns.get(zone).copied(), Reverse(lane.len()))
+        });
+        let mut choose = |is_eligible: &dyn Fn(&Node) -> bool| {
+            lanes.iter().find_map(|(which, lane)| {
+                let may_go = |node| (may_move_on || is_near(node)) && is_eligible(node);
+                let eligible = lane.iter().enumerate().filter(|(_, node)| may_go(node));
+                let (index, _) = eligible.take(self.lookahead).min_by_key(|(_, node)| {
+                    let demand = self.demands.entry(&node.meta.name);
+                    demand.or_insert_with(|| Demand::of(self.snapshot, node)).rank(&self.in_flight)
+                })?;
+                Some((**which, index))
+            })
+        };
+        let is_named = self.lookahead == 1;
+        let fits = |node: &Node| !self.misfits.contains(&*node.meta.name);
+        choose(&|node| is_named || (fits(node) && self.outlook.has_room(node)))
+            .or_else(|| choose(&fits))
+            .or_else(|| choose(&|_| true))
+    }
 }
 
 impl<'a> Iterator for Queue<'a> {
@@ -165,33 +228,19 @@ impl<'a> Iterator for Queue<'a> {
 
     /// Takes the node to be in flight from now on.
     fn next(&mut self) -> Option<&'a Node> {
-        let (key, last) = (self.topology_key, self.domain);
-        let is_near =
-            |node: &Node| key.zip(last).is_none_or(|(key, last)| topology_value(node, key) == last);
-        let may_move_on =
-            self.unfinished == 0 && !self.lanes.values().flatten().any(|node| is_near(node));
-        let mut lanes: Vec<_> =
-            self.lanes.iter_mut().filter(|(_, lane)| !lane.is_empty()).collect();
-        lanes.sort_by_key(|((ready, zone), lane)| {
-            (*ready, self.turns.get(zone).copied(), Reverse(lane.len()))
-        });
-        let mut choose = |is_eligible: &dyn Fn(&Node) -> bool| {
-            lanes.iter().enumerate().find_map(|(which, (_, lane))| {
-                let may_go = |node| (may_move_on || is_near(node)) && is_eligible(node);
-                let eligible = lane.iter().enumerate().filter(|(_, node)| may_go(node));
-                let (index, _) = eligible.take(self.lookahead).min_by_key(|(_, node)| {
-                    let demand = self.demands.entry(&node.meta.name);
-                    demand.or_insert_with(|| Demand::of(self.snapshot, node)).rank(&self.in_flight)
-                })?;
-                Some((which, index))
-            })
+        let (node, zone) = loop {
+            let (lane, index) = self.choose()?;
+            let node = *self.lanes.get(&lane)?.get(index)?;
+            if self.lookahead == 1
+                || self.misfits.len() >= MOST_PUT_LAST
+                || self.misfits.contains(&*node.meta.name)
+                || self.fits_on_twin(node)
+            {
+                break (self.lanes.get_mut(&lane)?.remove(index), lane.1);
+            }
+            self.misfits.insert(&node.meta.name);
         };
-        let is_named = self.lookahead == 1;
-        let (which, index) = choose(&|node| is_named || self.outlook.has_room(node))
-            .or_else(|| choose(&|_| true))?;
-        let ((_, zone), lane) = lanes.swap_remove(which);
-        let node = lane.remove(index);
-        self.domain = key.map(|key| topology_value(node, key));
+        self.domain = self.topology_key.map(|key| topology_value(node, key));
         self.unfinished += 1;
         self.outlook.expect(&node.meta.name);
         *self.turns.entry(zone).or_default() += 1;

@@ -9,8 +9,8 @@ fn only_what_a_pool_has_set_is_removed_and_no_taint_evicts() {
     let pods: Vec<_> = world.cluster.pods_on(idle).map(|pod| pod.meta.uid.clone()).collect();
     for uid in pods {
         world.cluster.edit(&uid, |pod: &mut Pod| {
-            pod.tolerations =
-                serde_json::from_value(json!([{ "key": "gpu", "operator": "Exists" }])).unwrap()
+            let spec = json!({ "tolerations": [{ "key": "gpu", "operator": "Exists" }] });
+            pod.constraints = App::deployment("any", 1).asking(1, spec).template.constraints;
         });
     }
     declare(

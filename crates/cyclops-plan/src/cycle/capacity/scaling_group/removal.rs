@@ -10,7 +10,7 @@ use crate::{
             Removal,
             termination::{self, Disposal},
         },
-        drain,
+        drain::{self, successors},
     },
     model::MemberState,
 };
@@ -29,7 +29,12 @@ pub(crate) fn check_due<'a>(
         return Ok(Some(Removal::ReplacementLost));
     }
     match termination::dispose(pass, work, drain)? {
-        Disposal::Due => Ok(None),
+        Disposal::Due if successors::check_placed(pass, drain).is_err() => {
+            Ok(Some(Removal::StillNeeded))
+        }
+        Disposal::Due => {
+            Ok(successors::check_answered(pass, drain, work.step_began()).map(|()| None)?)
+        }
         Disposal::Gone if cycle.size_offset() == 0 => Ok(Some(Removal::Gone)),
         Disposal::Gone => {
             ledger::check_turn(pass, cycle)?;

@@ -5,7 +5,7 @@ use cyclops_api::atlassian::v1::{CycleMethod, FailureReason, WaitReason};
 use crate::{
     cycle::{
         Attempt, Drain, Pass, Rigour, Stop, View, Waiting, Work, capacity,
-        drain::{self, policy, traffic},
+        drain::{self, policy, room, successors, traffic},
         node::event::Event,
         pause,
         readiness::{checks, recovery},
@@ -61,6 +61,7 @@ pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Ev
         }
         drain.check_closed(pass)?;
         check_schedule(pass, work, &drain)?;
+        room::check_node(pass, &drain)?;
         policy::check_hooks(pass, &drain)?;
         policy::check_spared(pass, &drain)?;
         Ok(traffic::check_other_endpoints(pass, &drain)?)
@@ -98,7 +99,9 @@ pub(crate) fn drain<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
             return Err(Stop::Save);
         }
         let drain = Drain::of_old_node(pass, work);
-        drain::evict_pods(pass, &drain)?;
+        let emptied = drain::evict_pods(pass, &drain);
+        // A PDB that waits for a Pending pod is the effect, and the scheduler knows the cause.
+        successors::check_placed(pass, &drain).and(emptied)?;
         work.emit("TerminatingNode", "it is empty, so its instance is terminated");
         Ok(())
     })
@@ -122,17 +125,37 @@ fn while_covered<'a>(
 }
 
 fn wait_or_roll_back(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> Stop {
-    // A replacement that fails after its proof gets as long to come back as it had to come.
-    let (is_uncovered, patience) =
-        (waiting.reason == WaitReason::Replacement, pass.settings.scale_up_limit);
-    let stored =
-        work.cycle.status.wait.as_ref().filter(|it| is_uncovered && it.reason == waiting.reason);
-    if let Some(since) = stored.and_then(|wait| wait.since.as_ref())
-        && pass.set_deadline(since.0, patience).has_fired()
+    // A search for room that was put off says nothing new.
+    if waiting.is_brief && waiting.reason == WaitReason::Unschedulable {
+        return waiting.into();
+    }
+    // A PDB that stays shut, or a pod that stays Pending, after our own eviction would stop the next
+    // node too.
+    let follows_eviction =
+        matches!(waiting.reason, WaitReason::DisruptionBudget | WaitReason::Unschedulable);
+    let outcome = |pass: &Pass<'_>| {
+        let short = recovery::shortages(pass, work).filter(|_| follows_eviction);
+        let reason = match short {
+            _ if waiting.reason == WaitReason::Replacement => FailureReason::ReplacementFailed,
+            Some(_) => FailureReason::NotRecovered,
+            None => FailureReason::Blocked,
+        };
+        (reason, short)
+    };
+
+    // A replacement that fails after its proof gets as long to come back as it had to come. So does
+    // the node that an autoscaler may be adding for a pod.
+    let lack = match waiting.reason {
+        WaitReason::Replacement => Some("it has had no replacement"),
+        WaitReason::Unschedulable => Some("a pod has had nowhere to go"),
+        _ => None,
+    };
+    let patience = pass.settings.scale_up_limit;
+    if let Some((lack, since)) = lack.zip(work.waiting_since(&waiting))
+        && pass.set_deadline(since, patience).has_fired()
     {
-        let cause =
-            format!("for {} it has had no replacement: {}", text::span(patience), waiting.message);
-        return Stop::RollBack(FailureReason::ReplacementFailed, cause);
+        let cause = format!("for {} {lack}: {}", text::span(patience), waiting.message);
+        return Stop::RollBack(outcome(pass).0, cause);
     }
 
     // The limit runs from the cordon, but the time that checks took does not count.
@@ -143,14 +166,7 @@ fn wait_or_roll_back(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> 
     if waiting.is_transient() || !pass.set_deadline(since, limit).has_fired() {
         return waiting.into();
     }
-    // A PDB that stays shut because our own eviction never recovered would stop the next node too.
-    let short =
-        recovery::shortages(pass, work).filter(|_| waiting.reason == WaitReason::DisruptionBudget);
-    let reason = match short {
-        _ if is_uncovered => FailureReason::ReplacementFailed,
-        Some(_) => FailureReason::NotRecovered,
-        None => FailureReason::Blocked,
-    };
+    let (reason, short) = outcome(pass);
     let is_down = waiting.reason != WaitReason::PodShutdown && !work.is_node_ready();
     let down = is_down.then(|| "the node is not Ready".to_owned());
     let causes: Vec<_> = [waiting.message].into_iter().chain(short).chain(down).collect();

@@ -3,6 +3,7 @@
 pub(super) mod draining;
 pub(super) mod proving;
 pub(super) mod rollback;
+mod room;
 pub(super) mod start;
 pub(super) mod terminating;
 pub(super) mod waiting;

@@ -2,11 +2,10 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::waiting::check_grant;
+use super::{room, waiting::check_grant};
 use crate::{
     cycle::{
-        Attempt, Drain, Pass, Rigour, Stop, Waiting, Work, capacity,
-        drain::volumes,
+        Attempt, Pass, Rigour, Stop, Waiting, Work, capacity,
         node::{PAUSE_BEFORE_REWORDING, event::Event},
         pause,
         readiness::{checks, proof::NONE_HAS_JOINED},
@@ -39,7 +38,15 @@ pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
         }
         turn => turn?,
     }
-    check_room(pass, work)?;
+    match room::check_before_cordon(pass, work) {
+        // A node that waits for room gives its grant and its drain slot to another.
+        Err(Stop::Wait(waiting)) if !waiting.is_brief && state == State::AskingToCordon => {
+            work.show_wait(waiting);
+            return Ok(Event::Held);
+        }
+        room => room?,
+    }
+    check_scale_up_wait(pass, work)?;
     work.guards.extend(guard);
     if state != State::AskingToCordon {
         return Ok(Event::Completed);
@@ -87,20 +94,9 @@ fn debounce(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> Waiting {
     if timer.has_fired() { waiting } else { waiting.briefly() }
 }
 
-/// Waits for room beside each zonal volume, and for `--cnr-scale-up-wait`.
-fn check_room<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt {
+fn check_scale_up_wait(pass: &mut Pass<'_>, work: &Work<'_>) -> Attempt {
     let surged = work.cycle.surged_at().unwrap_or(work.step_began());
-    let (pause, drain) = (pass.settings.scale_up_wait, Drain::of_old_node(pass, work));
-    let mut leaving = drain.pods(pass).filter(|pod| pod.must_leave());
-    if let Some(waiting) = leaving.find_map(|pod| volumes::check_room(pass, &drain, pod).err()) {
-        let group = pass.read_group(work.cycle.group())?;
-        let is_booting = capacity::is_booting_in_zone(pass, work.cycle, group);
-        let patience = if is_booting { pass.settings.scale_up_limit } else { pause };
-        if pass.set_deadline(surged, patience).has_fired() {
-            return Err(Stop::RollBack(FailureReason::NoRoomInZone, waiting.message));
-        }
-        return Err(waiting.into());
-    }
+    let pause = pass.settings.scale_up_wait;
     if pass.set_timer(surged.plus(pause)).has_fired() {
         return Ok(());
     }

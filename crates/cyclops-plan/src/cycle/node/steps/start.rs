@@ -2,9 +2,10 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
+use super::room;
 use crate::{
     cycle::{
-        Attempt, Check, Pass, Stop, Targets, Waiting, Work,
+        Attempt, Check, Drain, Pass, Stop, Targets, Waiting, Work,
         capacity::{self, Place},
         hand_over,
         node::event::Event,
@@ -82,13 +83,17 @@ fn bind<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
     (request, targets): (&Request, Targets<'a>),
-    node: &Node,
+    node: &'a Node,
 ) -> Attempt<Event> {
     let mut profile = proof::profile(pass.snapshot, node);
     let (group, event) = match capacity::locate(pass, request, node, targets.groups())? {
         Place::Member(group) => {
             if !work.settings().wait_before_surge {
                 slots::check(pass, work.cycle, capacity::strategy(work).first_slot())?;
+            }
+            if work.settings().wait_before_surge || work.settings().drains_first() {
+                let drain = Drain::of_unbound(pass, work, node);
+                room::check_before_start(pass, work, &drain)?;
             }
             capacity::bind(pass, work, (group, &node.provider_id), &mut profile)?;
             (group, Event::Completed)

@@ -7,7 +7,7 @@ use crate::{
     cycle::{
         Attempt, Drain, Pass, Stop, View, Waiting, Work,
         capacity::{self, Removal},
-        drain::volumes,
+        drain::{returning, volumes},
         node::event::Event,
         readiness::recovery,
     },
@@ -24,6 +24,7 @@ pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt
         Removal::Vacated => Event::Vacated,
         Removal::ReplacedTwice => Event::ReplacedTwice,
         Removal::ReplacementLost => Event::ReplacementLost,
+        Removal::StillNeeded => Event::Held,
     })
 }
 
@@ -61,7 +62,8 @@ fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
     Event::NothingLeft
 }
 
-pub(crate) fn recover(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Attempt<Event> {
+pub(crate) fn recover<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    returning::clear(pass, work);
     let refused = volumes::clear_losses(pass, work)?;
     let name = work.node.map(|node| &node.meta.name);
     let held = name.map(|name| format!("a finalizer keeps Node {name} from being deleted"));

@@ -1,0 +1,167 @@
+//! The rules between pods: affinity, anti-affinity both ways, and topology spread.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{MOST_COMPARISONS, Placement, Rule, spread::Skew};
+use crate::model::{Node, Pod, PodPhase, PodTerm, PodTraits};
+
+/// A pod where it would be.
+#[derive(Clone, Copy)]
+pub(super) struct Located<'a> {
+    pub(super) pod: &'a Pod,
+    pub(super) node: &'a Node,
+    pub(super) is_leaving: bool,
+}
+
+/// The number of some pods for each value of one node label.
+pub(super) struct Census<'a> {
+    pub(super) key: &'a str,
+    counts: FxHashMap<&'a str, i32>,
+}
+
+impl<'a> Census<'a> {
+    pub(super) fn new(key: &'a str, pods: impl IntoIterator<Item = Located<'a>>) -> Self {
+        let mut counts = FxHashMap::default();
+        for value in pods.into_iter().filter_map(|it| it.node.labels.get(key)) {
+            *counts.entry(value).or_default() += 1;
+        }
+        Self { key, counts }
+    }
+
+    pub(super) fn count(&self, value: &str) -> i32 {
+        self.counts.get(value).copied().unwrap_or(0)
+    }
+
+    /// The count in the node's domain, less the victims that `is_counted` picks. `None` if the node
+    /// is in no domain.
+    pub(super) fn beside(
+        &self,
+        node: &Node,
+        victims: &[&Pod],
+        is_counted: impl Fn(&Pod) -> bool,
+    ) -> Option<i32> {
+        let gone: i32 = victims.iter().map(|pod| i32::from(is_counted(pod))).sum();
+        Some(self.count(node.labels.get(self.key)?) - gone)
+    }
+}
+
+impl<'a> Placement<'a> {
+    /// Finds the pods that `selects` picks. All of them must be of these classes.
+    pub(super) fn locate(
+        &self,
+        classes: impl Iterator<Item = Arc<PodTraits>>,
+        selects: impl Fn(&PodTraits) -> bool,
+    ) -> Vec<Located<'a>> {
+        let classes = classes.take_while(|_| self.may_compare()).filter(|class| selects(class));
+        let stored = self.snapshot.relatives_of(classes).take_while(|_| self.may_compare());
+        let stored = stored.filter(|it| it.phase != PodPhase::Finished && !self.is_lifted(it));
+        let stored = stored.filter(|pod| selects(pod)).filter_map(|pod| {
+            let node = self.snapshot.nodes.get(pod.node.as_ref()?).filter(|it| self.exists(it))?;
+            Some(Located { pod, node, is_leaving: pod.is_terminating() })
+        });
+        let placed = self.placed.iter().filter(|(pod, _)| selects(pod));
+        stored.chain(placed.map(|&(pod, node)| Located { pod, node, is_leaving: false })).collect()
+    }
+
+    /// The pods that all of these terms of `pod` select.
+    fn selected_by(&self, pod: &Pod, terms: &[PodTerm]) -> Vec<Located<'a>> {
+        let (own, Some(first)) = (&pod.namespace, terms.first()) else { return Vec::new() };
+        let namespaces = if first.is_local() {
+            vec![own]
+        } else {
+            self.snapshot.namespaces().filter(|it| first.covers(own, it)).collect()
+        };
+        let classes = namespaces.into_iter().flat_map(|it| self.snapshot.classes_in(it));
+        self.locate(classes, |other| terms.iter().all(|term| term.selects(own, other)))
+    }
+}
+
+/// The pods that decide where one pod may go.
+pub(super) struct Neighbours<'p, 'a> {
+    pod: &'a Pod,
+    skews: Vec<Skew<'p, 'a>>,
+    /// For each term of the affinity, the pods that match all of its terms.
+    companions: Vec<Census<'a>>,
+    /// How many of those stay.
+    lasting_companions: usize,
+    shunned: Vec<(&'a PodTerm, Census<'a>)>,
+    /// The pods that shun this one, by the topology keys of their terms.
+    shunning: Vec<Census<'a>>,
+}
+
+/// The topology keys by which `other` keeps `pod` away.
+fn keys_against<'o>(other: &'o PodTraits, pod: &Pod) -> impl Iterator<Item = &'o str> {
+    let terms = other.constraints.anti_affinity.iter();
+    terms.filter(|term| term.selects(&other.namespace, pod)).map(|term| &*term.topology_key)
+}
+
+impl<'p, 'a> Neighbours<'p, 'a> {
+    /// `None` if there are too many pods to compare.
+    pub(super) fn of(placement: &'p Placement<'a>, pod: &'a Pod) -> Option<Self> {
+        let constraints = &*pod.constraints;
+        let lasting = |pods: Vec<Located<'a>>| pods.into_iter().filter(|it| !it.is_leaving);
+        let companions = placement.selected_by(pod, &constraints.affinity);
+        let keys = || constraints.affinity.iter().map(|term| &*term.topology_key);
+        let is_in_domain = |it: &Located<'_>| keys().any(|key| it.node.labels.get(key).is_some());
+        let shunned = constraints.anti_affinity.iter().map(|term| {
+            let pods = placement.selected_by(pod, std::slice::from_ref(term));
+            (term, Census::new(&term.topology_key, lasting(pods)))
+        });
+        let classes = placement.snapshot.classes_shunning(&pod.namespace);
+        let mut shunning: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for other in lasting(placement.locate(classes, |it| keys_against(it, pod).next().is_some()))
+        {
+            let mut keys: Vec<_> = keys_against(other.pod, pod).collect();
+            keys.sort_unstable();
+            keys.dedup();
+            for key in keys {
+                shunning.entry(key).or_default().push(other);
+            }
+        }
+        let neighbours = Self {
+            pod,
+            skews: constraints.spread.iter().map(|it| Skew::of(placement, pod, it)).collect(),
+            companions: keys().map(|key| Census::new(key, companions.iter().copied())).collect(),
+            lasting_companions: lasting(companions).filter(is_in_domain).count(),
+            shunned: shunned.collect(),
+            shunning: shunning.into_iter().map(|(key, pods)| Census::new(key, pods)).collect(),
+        };
+        (placement.comparisons.get() <= MOST_COMPARISONS).then_some(neighbours)
+    }
+
+    /// The first rule that the pod would break on the node, once the victims had been preempted.
+    pub(super) fn obstacle(&self, node: &Node, victims: &[&Pod]) -> Option<Rule<'a>> {
+        let (pod, is_any) = (self.pod, |count: Option<i32>| count.is_some_and(|it| it > 0));
+        let spread = || self.skews.iter().find_map(|skew| skew.obstacle(node, victims));
+        let shunned = || {
+            let (_, census) = self.shunned.iter().find(|(term, census)| {
+                is_any(census.beside(node, victims, |it| term.selects(&pod.namespace, it)))
+            })?;
+            Some(Rule::AntiAffinity(census.key))
+        };
+        let shunning = || {
+            let census = self.shunning.iter().find(|census| {
+                let shuns = |other: &Pod| keys_against(other, pod).any(|key| key == census.key);
+                is_any(census.beside(node, victims, shuns))
+            })?;
+            Some(Rule::OthersAntiAffinity(census.key))
+        };
+        spread().or_else(|| self.lacks_company(node, victims)).or_else(shunned).or_else(shunning)
+    }
+
+    fn lacks_company(&self, node: &Node, victims: &[&Pod]) -> Option<Rule<'a>> {
+        let (own, terms) = (&self.pod.namespace, &self.pod.constraints.affinity);
+        let is_companion = |other: &Pod| terms.iter().all(|term| term.selects(own, other));
+        // The first of some pods that want each other's company may go anywhere.
+        let is_first = || {
+            is_companion(self.pod)
+                && self.lasting_companions <= victims.iter().filter(|it| is_companion(it)).count()
+        };
+        let is_lacking = |census: &&Census<'_>| {
+            census.beside(node, victims, is_companion).is_none_or(|count| count <= 0 && !is_first())
+        };
+        self.companions.iter().find(is_lacking).map(|census| Rule::Affinity(census.key))
+    }
+}
