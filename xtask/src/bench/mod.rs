@@ -7,6 +7,7 @@ mod fleet;
 mod hostile;
 mod large;
 mod numbers;
+mod placement;
 mod race;
 mod specimen;
 mod table;
@@ -29,7 +30,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
-    /// The sizes of the large world, in nodes
+    /// The sizes of the large and placement worlds, in nodes
     #[arg(long, value_delimiter = ',', default_value = "500,5000", value_parser = clap::value_parser!(u32).range(250..))]
     nodes: Vec<u32>,
 }
@@ -42,6 +43,7 @@ enum Name {
     RealTime,
     Hostile,
     Numbers,
+    Placement,
     Large,
 }
 
@@ -61,6 +63,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
             Name::RealTime => race(World::real_time()).await?,
             Name::Hostile => hostile::run(&operator, options.seed).await?,
             Name::Numbers => numbers::run(&operator, options.seed).await?,
+            Name::Placement => placement::run(&options.nodes, options.seed)?,
             Name::Large => large::run(&operator, &options.nodes, options.seed).await?,
         };
         println!("{table}");

@@ -158,7 +158,7 @@ pub async fn compare(cases: Vec<Case>, programs: Programs<'_>) -> Result<(Vec<Ou
     let _operator = lab.start_operator(programs.operator, &FLAGS).await?;
     let runs = cases.into_iter().zip(&sites).zip(plans).map(async |((case, sites), findings)| {
         let (request, kubectl) =
-            tokio::try_join!(this.cycle(&sites[0]), this.drain_by_hand(&sites[1]))?;
+            tokio::try_join!(this.cycle(&sites[0]), this.drain_by_hand(&sites[1], &case))?;
         Ok::<_, Error>(Outcome { case, kubectl, request, findings })
     });
     let outcomes = try_join_all(runs).await?;
@@ -243,21 +243,20 @@ impl Comparison<'_> {
         let mut request = Lab::request(&site.name, &site.name, 1);
         request.spec.cycle_settings.cycling_timeout = Some(CYCLING_TIMEOUT.into());
         self.lab.submit(&request).await?;
-        let ended = eventually(&format!("request {} to end", site.name), async || {
+        eventually(&format!("request {} to end", site.name), async || {
             sleep(Duration::from_secs(1)).await;
             let status = self.lab.requests().get(&site.name).await?.status;
             Ok(status.filter(|status| status.phase.is_terminal()))
-        });
-        ended.await
+        })
+        .await
     }
 
-    async fn drain_by_hand(&self, site: &Site) -> Result<Kubectl> {
+    async fn drain_by_hand(&self, site: &Site, case: &Case) -> Result<Kubectl> {
         let old: Vec<_> =
             self.look(site, |scene| scene.nodes().map(ResourceExt::name_any).collect());
-        let (lab, mut size) = (self.lab, lab_size(self.lab, site));
-        for node in &old {
-            size += 1;
-            lab.cloud().resize(&site.name, size, size, Actor::Other);
+        let lab = self.lab;
+        for (capacity, node) in (case.nodes + 1..).zip(&old) {
+            lab.cloud().resize(&site.name, capacity, capacity, Actor::Other);
             eventually("a new node", async || {
                 let is_there = |scene: &Scene<'_>| {
                     scene.nodes().filter(|it| it.is_ready()).count() > old.len()
@@ -294,8 +293,4 @@ impl Comparison<'_> {
         });
         Verdict::on(&history)
     }
-}
-
-fn lab_size(lab: &Lab, site: &Site) -> u32 {
-    lab.cloud().groups.get(&site.name).map_or(0, |group| group.size)
 }

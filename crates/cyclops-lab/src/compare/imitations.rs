@@ -12,7 +12,10 @@ use cyclops_api::{
     node::{NodeExt, NodeSpecExt},
 };
 use cyclops_plan::model;
-use futures::{StreamExt, future::join_all};
+use futures::{
+    StreamExt,
+    future::{join_all, ready},
+};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -336,11 +339,11 @@ impl Operators {
 }
 
 fn path_of(object: &Value) -> String {
-    let [version, kind, namespace, name] =
+    let [api_version, kind, namespace, name] =
         ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"]
             .map(|field| object.pointer(field).and_then(Value::as_str).unwrap_or_default());
-    let root = if version == "v1" { "api" } else { "apis" };
-    format!("/{root}/{version}/namespaces/{namespace}/{}s/{name}", kind.to_lowercase())
+    let root = if api_version == "v1" { "api" } else { "apis" };
+    format!("/{root}/{api_version}/namespaces/{namespace}/{}s/{name}", kind.to_lowercase())
 }
 
 /// A call that fails is made again in the next round, if it is still due.
@@ -358,9 +361,9 @@ async fn carry_out(client: &Client, act: Act) {
             let (request, name) = request(&path_of(&object));
             request.delete(&name, &DeleteParams::default())
         }
-        Act::Patch(path, patch) => {
+        Act::Patch(path, change) => {
             let (request, name) = request(&path);
-            request.patch(&name, &PatchParams::default(), &Patch::Merge(patch))
+            request.patch(&name, &PatchParams::default(), &Patch::Merge(change))
         }
     };
     if let Ok(request) = request {
@@ -369,16 +372,18 @@ async fn carry_out(client: &Client, act: Act) {
 }
 
 pub(super) async fn follow(client: Client, seen: Shared) {
-    let nodes = watch(Api::<Node>::all(client.clone())).for_each(async |(node, is_gone)| {
+    let nodes = watch(Api::<Node>::all(client.clone())).for_each(|(node, is_gone)| {
         let nodes = &mut lock(&seen).nodes;
         let since = nodes.remove(&node.name_any()).map_or_else(Instant::now, |(_, since)| since);
         nodes.extend((!is_gone).then(|| (node.name_any(), (node, since))));
+        ready(())
     });
-    let pods = watch(Api::<Pod>::all(client)).for_each(async |(pod, is_gone)| {
+    let pods = watch(Api::<Pod>::all(client)).for_each(|(pod, is_gone)| {
         let (pods, key) =
             (&mut lock(&seen).pods, [pod.namespace().unwrap_or_default(), pod.name_any()]);
         pods.remove(&key);
         pods.extend((!is_gone).then_some((key, pod)));
+        ready(())
     });
     tokio::join!(nodes, pods);
 }

@@ -97,12 +97,11 @@ async fn labels_are_removed_only_from_pods_that_may_go() -> Result<()> {
 #[tokio::test]
 async fn a_blocked_node_is_rolled_back_alone_and_its_busy_replacement_is_drained() -> Result<()> {
     let mut lab = lab([Group::new("workers", 3).with_limits(0, 3)]).await?;
-    let mut pinned = apps::deployment("pinned", 1);
-    pinned["spec"]["template"]["spec"]["nodeSelector"] =
-        json!({ "kubernetes.io/hostname": "workers-1" });
+    let mut closed = apps::budget("pinned", 0);
+    closed["spec"] = json!({ "selector": closed["spec"]["selector"], "minAvailable": 1 });
     lab.deploy([
-        pinned,
-        apps::budget("pinned", 0),
+        apps::pod("pinned", "workers-1"),
+        closed,
         apps::deployment("web", 9),
         apps::budget("web", 2),
     ])

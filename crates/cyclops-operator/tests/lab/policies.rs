@@ -26,10 +26,11 @@ async fn a_single_replica_stays_up_across_a_crash_and_its_deployment_is_not_writ
     lab.submit(&Lab::request("overlap", "workers", 1)).await?;
     let is_released =
         |pod: &k8s_openapi::api::core::v1::Pod| pod.annotations().contains_key(keys::RELEASED_FROM);
-    eventually("a pod to be released", async || {
-        Ok(lab.pods().await?.iter().any(is_released).then_some(()))
+    let released = eventually("a pod to be released", async || {
+        Ok(lab.pods().await?.into_iter().find(is_released))
     })
     .await?;
+    assert_eq!(released.annotations()["argocd.argoproj.io/sync-options"], "Prune=false");
     drop(first);
     let _second = operator(&lab, &[]).await?;
     succeeds(&lab, "overlap").await?;

@@ -1,6 +1,8 @@
 //! Requests that succeed.
 
-use cyclops_api::atlassian::v1::{CycleNodeStatusPhase, ValidationOptions, WaitReason, keys};
+use cyclops_api::atlassian::v1::{
+    Canary, CycleNodeStatusPhase, ValidationOptions, WaitReason, keys,
+};
 use cyclops_lab::{
     GROUP_LABEL,
     aws::Machine,
@@ -209,5 +211,44 @@ async fn a_policy_against_our_taint_does_not_hold_up_the_cycle() -> Result<()> {
     lab.submit(&Lab::request("all", "workers", 1)).await?;
     succeeds(&lab, "all").await?;
     assert_mentions(&operator.log(), &["no-taints"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollout_in_mid_cycle_leaves_pods_that_prefer_it_apart() -> Result<()> {
+    let mut lab = lab([Group::new("workers", 5)]).await?;
+    let term = json!({ "labelSelector": { "matchLabels": { "app": "dns" } }, "topologyKey": "kubernetes.io/hostname" });
+    let mut dns = apps::deployment("dns", 2);
+    dns["spec"]["template"]["spec"]["affinity"] = json!({ "podAntiAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{ "weight": 100, "podAffinityTerm": term }],
+    } });
+    lab.deploy([dns]).await?;
+    let _operator = operator(&lab, &[]).await?;
+    let mut request = Lab::request("slow", "workers", 1);
+    let soak = std::time::Duration::from_hours(1);
+    request.spec.cycle_settings.canary = Some(Canary::default().with_nodes(1).with_soak(soak));
+    lab.submit(&request).await?;
+    waits(&lab, "slow", WaitReason::Canary, "soak").await?;
+
+    lab.plane.kubectl(&["rollout", "restart", "deployment/dns"]).await?;
+    lab.plane.kubectl(&["rollout", "status", "deployment/dns"]).await?;
+    let pods = lab.pods().await?.into_iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+    let hosts: Vec<_> = pods.filter_map(|pod| pod.spec?.node_name).collect();
+    assert!(hosts.len() == 2 && hosts[0] != hosts[1], "{hosts:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cycle_needs_no_right_that_the_roles_of_0_1_0_lack() -> Result<()> {
+    let mut lab = lab([Group::new("workers", 1)]).await?;
+    let roles =
+        lab.plane.roles("cycle").await?.replace("csinodes, ", "").replace("daemonsets, ", "");
+    lab.plane.kubectl_with_input(&["apply", "--server-side", "--filename=-"], &roles).await?;
+    lab.deploy([apps::daemon_set("agent"), apps::deployment("web", 2)]).await?;
+    let operator = operator(&lab, &[]).await?;
+    lab.submit(&Lab::request("upgraded", "workers", 1)).await?;
+    succeeds(&lab, "upgraded").await?;
+    assert_eq!(operator.log().matches("placement leaves it out").count(), 2, "{}", operator.log());
+    kept_promises(&lab).await;
     Ok(())
 }

@@ -110,6 +110,8 @@ async fn each_blocked_node_is_named_while_the_others_go_on() -> Result<()> {
     broken["spec"]["template"]["spec"]["affinity"] = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": {
         "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["workers-4"] }] }],
     }}});
+    broken["spec"]["template"]["metadata"]["annotations"][keys::ALLOW_UNSCHEDULABLE] =
+        "true".into();
     lab.deploy([
         apps::pod("doubled", "workers-1"),
         apps::budget("doubled", 1),

@@ -83,7 +83,7 @@ impl Resources {
     pub(crate) fn shortage<'r, 'u>(
         &self,
         request: &'r Self,
-        used: impl Iterator<Item = &'u Self> + Clone,
+        used: &(impl Iterator<Item = &'u Self> + Clone),
     ) -> Option<&'r str> {
         let mut free = self.common;
         for used in used.clone() {

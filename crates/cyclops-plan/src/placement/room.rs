@@ -40,7 +40,7 @@ impl<'a> Demand<'a> {
         let port = own.host_ports.iter().find(|it| taken().any(|other| it.conflicts_with(other)));
         let used = others.clone().map(|it| &it.requests);
         port.map(|it| Rule::HostPort(it.port))
-            .or_else(|| node.allocatable.shortage(&own.requests, used).map(Rule::Resource))
+            .or_else(|| node.allocatable.shortage(&own.requests, &used).map(Rule::Resource))
             .or_else(|| self.overloaded_driver(node, residents).map(Rule::AttachmentLimit))
     }
 

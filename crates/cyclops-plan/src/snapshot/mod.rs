@@ -90,7 +90,6 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "it is only passed along")]
 pub enum Observation {
     Node(Change<Node>),
     Pod(Change<Pod>),

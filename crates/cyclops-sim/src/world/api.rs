@@ -91,18 +91,7 @@ impl World {
                 Ok(reply)
             }
             ClusterCall::Delete { kind, object } => self.delete(kind, object),
-            ClusterCall::Reread { kind, name, uid } => {
-                let found = match kind {
-                    Kind::Request => self.get::<Request>(&name),
-                    Kind::Cycle => self.get::<Cycle>(&name),
-                    Kind::Node => self.get::<Node>(&name),
-                    Kind::Disruption => self.get::<Disruption>(&name),
-                    Kind::ApplicationBudget | Kind::NodeBudget => {
-                        self.get::<DisruptionBudget>(&name)
-                    }
-                };
-                Ok(found.or(uid.map(|uid| Observation::gone(kind, name, uid))))
-            }
+            ClusterCall::Reread { kind, name, uid } => Ok(self.reread(kind, name, uid)),
             ClusterCall::ConfirmUsable { node } => confirm(
                 self.cluster
                     .nodes
@@ -136,6 +125,17 @@ impl World {
                 Ok(None)
             }
         }
+    }
+
+    fn reread(&mut self, kind: Kind, name: Name, uid: Option<Name>) -> Option<Observation> {
+        let found = match kind {
+            Kind::Request => self.get::<Request>(&name),
+            Kind::Cycle => self.get::<Cycle>(&name),
+            Kind::Node => self.get::<Node>(&name),
+            Kind::Disruption => self.get::<Disruption>(&name),
+            Kind::ApplicationBudget | Kind::NodeBudget => self.get::<DisruptionBudget>(&name),
+        };
+        found.or(uid.map(|uid| Observation::gone(kind, name, uid)))
     }
 
     /// The executor takes the reply that removes a deleted object's last finalizer for its end.

@@ -82,6 +82,8 @@ pub struct World {
     pub actions: usize,
     /// How many evictions they have asked for, granted or not.
     pub evictions_asked: usize,
+    /// If set, gets the real time that each decision pass takes.
+    pub pass_times: Option<Vec<Duration>>,
     pub rng: fastrand::Rng,
     elapsed: Duration,
     queue: BTreeMap<(Duration, u64), Event>,
@@ -140,6 +142,7 @@ impl World {
             transcript: None,
             actions: 0,
             evictions_asked: 0,
+            pass_times: None,
             rng: fastrand::Rng::with_seed(!seed),
             elapsed: Duration::ZERO,
             queue: BTreeMap::new(),

@@ -1,6 +1,9 @@
 //! The operator's process: the controller's loop, with all that can go wrong around it.
 
-use std::{mem, time::Duration};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use cyclops_plan::{
     Planners, Snapshot, Timestamp,
@@ -175,7 +178,11 @@ impl World {
         let Some(snapshot) = &mut self.operator.snapshot else { return };
         let planners =
             Planners { cycle: Some(self.settings.clone()), budgets: self.budget_settings.clone() };
+        let began = Instant::now();
         let plan = planners.plan(snapshot, now);
+        if let Some(times) = &mut self.pass_times {
+            times.push(began.elapsed());
+        }
         plan.tasks.iter().for_each(|task| snapshot.begin(task));
         for task in plan.tasks {
             self.send(task, 0, Vec::new());

@@ -113,8 +113,8 @@ where
 {
     each(cluster, |configuration: K| {
         let object = format!("{} {}", K::kind(&()), configuration.name_any());
-        let webhooks = Vec::<Webhook>::deserialize(&json!(configuration)["webhooks"]);
-        for webhook in webhooks.unwrap_or_default() {
+        let webhooks = json!(configuration).get("webhooks").map(Vec::<Webhook>::deserialize);
+        for webhook in webhooks.into_iter().flatten().flatten() {
             surroundings.note_webhook(object.clone(), webhook);
         }
     })

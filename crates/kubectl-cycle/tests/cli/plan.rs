@@ -64,13 +64,13 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
     let findings = plan["plans"][0]["findings"].as_array().unwrap();
     for (hazard, object, blocks) in [
         ("BudgetNeverAllows", "PodDisruptionBudget default/solo", true),
-        ("SeveralBudgets", "Pod default/twice-", true),
+        ("SeveralBudgets", "Deployment default/twice", true),
         ("BudgetClosed", "ApplicationDisruptionBudget default/bare", true),
         ("LocalVolume", "PersistentVolumeClaim default/local", true),
         ("CannotLaunch", "cloud group workers", true),
         ("NoHeadroom", "cloud group workers", true),
         ("NoController", "Pod default/bare", false),
-        ("SingleReplica", "ReplicaSet default/solo-", false),
+        ("SingleReplica", "Deployment default/solo", false),
         ("HostPath", "Pod default/bare", false),
         ("ProtectedPod", "Pod default/bare", false),
         ("NoRoomInZone", "Pod default/bare", false),
@@ -104,6 +104,32 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
         !text.out.contains('\u{1b}')
             && lab.requests().list(&kube::api::ListParams::default()).await?.items.is_empty()
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_selector_needs_nothing_of_ours_in_the_cluster_and_only_the_right_to_read()
+-> Result<()> {
+    let mut lab = Lab::start([Group::new("workers", 2)], PodTimes::default()).await?;
+    lab.plane.kubectl(&["label", "node", "workers-1", "disk=fast"]).await?;
+    let mut picky = apps::deployment("picky", 2);
+    picky["spec"]["template"]["spec"]["nodeSelector"] = json!({ "disk": "fast" });
+    lab.deploy([picky]).await?;
+    let kinds = "nodes,pods,pdb,deployments,replicasets,statefulsets,pvc,pv";
+    for command in [
+        "delete crd --all",
+        &format!("create clusterrole reader --verb=list --resource={kinds}"),
+        "create clusterrolebinding reader --clusterrole=reader --user=reader",
+    ] {
+        lab.plane.kubectl(&command.split(' ').collect::<Vec<_>>()).await?;
+    }
+
+    let plan = |flags: &str| cycle(&lab.plane, &format!("plan --as reader {flags}"));
+    let blocked = ["BLOCKER  Deployment default/picky", "nodeSelector", "cannot list jobs"];
+    assert_ends(&plan("--node-selector kubernetes.io/os"), 1, &blocked);
+    assert_ends(&plan("--node-selector !disk"), 0, &["workers-2", "Blockers: 0. Warnings: 0."]);
+    assert_ends(&plan("--node-selector disk=slow"), 1, &["no node matches"]);
+    assert_ends(&plan("--node-selector="), 1, &["is empty"]);
     Ok(())
 }
 

@@ -119,9 +119,10 @@ impl<'r> Room<'r> {
         attempt: impl Fn(&mut Placement<'r>, Reach<'_, 'r>) -> Result<(), Refusal<'r>>,
     ) -> Check {
         let Some(node) = drain.node.filter(|_| !drain.may_strand_pods) else { return Ok(()) };
-        let own: Vec<_> = match drain.is_of_old_node() {
-            true => pass.snapshot.replacement_nodes(drain.cycle).chain(self.twin).collect(),
-            false => Vec::from_iter(pass.snapshot.node_of(drain.cycle.instance())),
+        let own: Vec<_> = if drain.is_of_old_node() {
+            pass.snapshot.replacement_nodes(drain.cycle).chain(self.twin).collect()
+        } else {
+            Vec::from_iter(pass.snapshot.node_of(drain.cycle.instance()))
         };
         let placement = self.placement.get_or_insert_with(|| {
             let mut placement = after_cordon(pass.snapshot, self.domains, node);

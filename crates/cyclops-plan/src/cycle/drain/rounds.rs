@@ -61,7 +61,9 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
         && pods.iter().zip(&outcomes).all(|(pod, outcome)| is_stuck(pod, outcome, now))
         && pass.set_timer(began.plus(ORDER_YIELDS_AFTER)).has_fired()
     {
-        critical.into_iter().for_each(|pod| drop(remove(pass, drain, room, pod)));
+        for pod in critical {
+            remove(pass, drain, room, pod).ok();
+        }
     }
     // The first pod that is held by more than routine is named.
     let held = outcomes.into_iter().filter_map(Result::err);

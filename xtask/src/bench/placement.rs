@@ -1,0 +1,121 @@
+//! What placement costs a decision pass, in the simulation. Only the nodes that are replaced have
+//! pods that the simulation moves. The operator is told of thirty more on each of the others.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cyclops_plan::{
+    model::{Meta, Name, Pod, PodPhase},
+    snapshot::{Change, Observation},
+};
+use cyclops_sim::{
+    aws::{Actor, Group},
+    world::{App, World},
+};
+use serde_json::{Value, json};
+
+use super::table::Table;
+
+const GROUP: &str = "workers";
+const BUSY_NODES: u32 = 120;
+const PODS_A_NODE: u32 = 30;
+const FOLLOWED_NODES: usize = 30;
+const REPLICAS: [usize; 6] = [2, 3, 5, 10, 30, 100];
+const WORKLOADS_A_NAMESPACE: usize = 24;
+const HOST: &str = "kubernetes.io/hostname";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rules {
+    None,
+    /// Every workload has an anti-affinity by node, or a spread by zone and by node.
+    Everywhere,
+    /// The same, and the pods of one workload fit nowhere, so that their nodes wait.
+    Stuck,
+}
+
+pub(super) fn run(sizes: &[u32], seed: u64) -> Result<Table> {
+    let mut table = Table::new("Placement: a pass, mean / p99 / longest");
+    for &nodes in sizes {
+        table.begin_column(format!("{nodes} nodes"));
+        for (row, rules) in [
+            ("Requests alone", Rules::None),
+            ("Spreads and anti-affinities", Rules::Everywhere),
+            ("The same, and pods with nowhere to go", Rules::Stuck),
+        ] {
+            let mut times = passes(nodes, rules, seed)?;
+            times.sort();
+            let mean = times.iter().sum::<Duration>() / u32::try_from(times.len())?;
+            let figures = [mean, times[times.len() * 99 / 100], times[times.len() - 1]];
+            let figures = figures.map(|time| format!("{:.1}", time.as_secs_f64() * 1e3));
+            table.cell(row, format!("{} ms", figures.join(" / ")));
+        }
+    }
+    Ok(table)
+}
+
+fn app(name: &str, replicas: u32, index: usize, rules: Rules) -> App {
+    let term =
+        |key| json!({ "labelSelector": { "matchLabels": { "app": name } }, "topologyKey": key });
+    // The simulated scheduler disregards both, so the skew is one that it keeps to by chance.
+    let spread = |key| {
+        let mut spread: Value = term(key);
+        (spread["maxSkew"], spread["whenUnsatisfiable"]) = (20.into(), "DoNotSchedule".into());
+        spread
+    };
+    let spec = match index % 2 {
+        _ if rules == Rules::None => json!({}),
+        0 => {
+            json!({ "topologySpreadConstraints": [spread("topology.kubernetes.io/zone"), spread(HOST)] })
+        }
+        _ => {
+            json!({ "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term(HOST)] } } })
+        }
+    };
+    App::deployment(name, replicas).asking(1, spec)
+}
+
+/// The time of each pass, from the start of a request for all nodes until some have been replaced.
+fn passes(nodes: u32, rules: Rules, seed: u64) -> Result<Vec<Duration>> {
+    let boot_time = Duration::from_secs(10)..=Duration::from_secs(30);
+    let mut world = World::new(seed, [Group { boot_time, ..Group::new(GROUP, BUSY_NODES) }]);
+    let apps = (0..PODS_A_NODE as usize).map(|it| app(&format!("app-{it}"), BUSY_NODES, it, rules));
+    world.deploy(apps.map(|app| app.with_budget(30)));
+    if rules == Rules::Stuck {
+        world.deploy([App::deployment("giant", 5).asking(100, json!({}))]);
+    }
+    let busy: Vec<_> = world.cluster.nodes.keys().cloned().collect();
+    world.cloud.resize(GROUP, nodes, nodes * 2, Actor::Other);
+    world.run_for(Duration::from_mins(1));
+    world.start_operator();
+    world.run_for(Duration::from_secs(5));
+    fill(&mut world, &busy, rules);
+
+    world.pass_times = Some(Vec::new());
+    // The busy nodes are the oldest, and so go first.
+    world.submit("all", World::spec(GROUP, 20));
+    let is_done = |world: &World| world.verdict().terminated.len() >= FOLLOWED_NODES;
+    ensure!(world.run_until(Duration::from_hours(1), is_done), "the request got no further");
+    ensure!(world.verdict().breaches.is_empty(), "{:#?}", world.verdict().breaches);
+    Ok(world.pass_times.unwrap_or_default())
+}
+
+fn fill(world: &mut World, busy: &[Name], rules: Rules) {
+    let others: Vec<_> =
+        world.cluster.nodes.keys().filter(|it| !busy.contains(it)).cloned().collect();
+    let mut places = others.iter().cycle().take(others.len() * PODS_A_NODE as usize).peekable();
+    for (index, replicas) in REPLICAS.into_iter().cycle().enumerate() {
+        if places.peek().is_none() {
+            return;
+        }
+        let name = format!("other-{index}");
+        let app = app(&name, 0, index, rules).with_pods(|pod| {
+            pod.namespace = format!("team-{}", index / WORKLOADS_A_NAMESPACE).into();
+            (pod.phase, pod.ready) = (PodPhase::Running, true);
+        });
+        for node in places.by_ref().take(replicas) {
+            let meta = Meta { version: 1, ..world.cluster.meta(&name) };
+            let pod = Pod { meta, node: Some(node.clone()), traits: app.template.clone().into() };
+            world.observe(Observation::Pod(Change::Watched(pod)));
+        }
+    }
+}
