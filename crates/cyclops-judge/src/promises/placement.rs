@@ -7,7 +7,7 @@ use crate::{
     world::World,
 };
 
-fn is_promised_a_node(pod: &Pod) -> bool {
+pub(super) fn is_promised_a_node(pod: &Pod) -> bool {
     pod.owner().is_some()
         && pod.meta.annotations.get("cyclops.atlassian.com/allow-unschedulable") != Some("true")
 }

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::placement::is_promised_a_node;
 use crate::{
     Fact, Name, Timestamp,
     objects::{Controller, Cycle, Pod, Request},
@@ -42,7 +43,7 @@ pub(crate) fn apply(world: &mut World, fact: &Fact) {
     let pod = world.pods.get(uid).filter(counts);
     let Some((pod, owner)) = pod.and_then(|pod| Some((pod, pod.owner()?.clone()))) else { return };
     let cycle = world.instance_under(uid).and_then(|instance| world.cycle_replacing(instance));
-    let request = cycle.filter(|_| is_drain && pod.is_service).map(Cycle::request);
+    let request = cycle.filter(|_| is_drain && pod.is_service && is_promised_a_node(pod)).map(Cycle::request);
     let submitted =
         |name| world.requests.get(name).map_or(Timestamp::MIN, |run| run.request.meta.created);
     let loss = match (world.losses.0.get(&owner.uid), request) {

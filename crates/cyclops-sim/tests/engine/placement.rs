@@ -2,7 +2,7 @@
 
 use cyclops_api::atlassian::v1::FailureReason;
 use cyclops_plan::{
-    model::{Pod, Workload},
+    model::Pod,
     snapshot::Observation,
 };
 
@@ -64,14 +64,12 @@ fn with_leave_a_pod_is_evicted_but_its_old_instance_is_kept_until_it_has_a_node(
 }
 
 #[test]
-fn a_pod_that_belongs_to_its_node_holds_neither_the_cordon_nor_the_instance() {
+fn a_pod_that_belongs_to_its_node_holds_nothing() {
     let pinned = App::deployment("crash-collector", 1)
         .asking(1, json!({ "nodeSelector": { "kubernetes.io/hostname": "w-1" } }))
         .with_pods(|pod| pod.may_be_unschedulable = true);
     let mut world = world(group(1), [pinned]);
     world.begin(World::spec("w", 1));
-    world.reach("w-1", &Step::Recovering);
-    world.cluster.remove::<Workload>("crash-collector");
     world.succeeds();
 }
 

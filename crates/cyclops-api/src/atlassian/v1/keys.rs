@@ -27,7 +27,8 @@ pub const SELF_RESOLVING: &str = "cyclops.atlassian.com/self-resolving";
 pub const ALLOW_LOSS: &str = "cyclops.atlassian.com/allow-loss";
 
 /// Pod annotation, set by users: with the value `true`, the pod is evicted and its node terminated
-/// even if no other node can take it. It is for pods that belong to one node.
+/// even if no other node can take it, and its workload is not waited for. It is for pods that
+/// belong to one node.
 pub const ALLOW_UNSCHEDULABLE: &str = "cyclops.atlassian.com/allow-unschedulable";
 
 /// Deployment annotation, set by users: with the value `true`, its only pod is evicted only once a

@@ -38,7 +38,7 @@ fn note_owners_of(view: &View<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool
     let host = work.node.map(|node| &*node.meta.name).or(work.last_node_name(view.snapshot));
     let pods = host.into_iter().flat_map(|host| view.snapshot.pods_on(host));
     let owners: BTreeMap<_, _> = pods
-        .filter(|pod| leaves(pod))
+        .filter(|pod| leaves(pod) && !pod.may_be_unschedulable)
         .filter_map(|pod| {
             let owner = pod.owner.as_deref().filter(|it| it.kind != "Job" && !is_known(it))?;
             Some((owner, pod))
