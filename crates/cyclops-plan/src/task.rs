@@ -368,6 +368,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the other side has understood the call, and said no.
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self.kind, FailureKind::OverBudget | FailureKind::Refused)
+    }
+
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), code: None }
     }

@@ -43,7 +43,8 @@ pub(crate) fn apply(world: &mut World, fact: &Fact) {
     let pod = world.pods.get(uid).filter(counts);
     let Some((pod, owner)) = pod.and_then(|pod| Some((pod, pod.owner()?.clone()))) else { return };
     let cycle = world.instance_under(uid).and_then(|instance| world.cycle_replacing(instance));
-    let request = cycle.filter(|_| is_drain && pod.is_service && is_promised_a_node(pod)).map(Cycle::request);
+    let request =
+        cycle.filter(|_| is_drain && pod.is_service && is_promised_a_node(pod)).map(Cycle::request);
     let submitted =
         |name| world.requests.get(name).map_or(Timestamp::MIN, |run| run.request.meta.created);
     let loss = match (world.losses.0.get(&owner.uid), request) {

@@ -60,10 +60,14 @@ pub struct Placement<'a> {
     is_closed_gone: bool,
     /// A node that does not exist yet.
     added: Option<&'a Node>,
+    /// The pods that need a node before the added one comes.
+    hurried: FxHashSet<*const Pod>,
     /// The pods that have left the nodes that the snapshot has them on.
     lifted: FxHashSet<*const Pod>,
     placed: Vec<(&'a Pod, &'a Node)>,
     comparisons: Cell<usize>,
+    /// How many nodes the last search passed over. They are likely to be full for the next pod too.
+    passed: Cell<usize>,
 }
 
 impl<'a> Placement<'a> {
@@ -74,9 +78,11 @@ impl<'a> Placement<'a> {
             closed,
             is_closed_gone: false,
             added: None,
+            hurried: FxHashSet::default(),
             lifted: FxHashSet::default(),
             placed: Vec::new(),
             comparisons: Cell::new(0),
+            passed: Cell::new(0),
         }
     }
 
@@ -87,6 +93,11 @@ impl<'a> Placement<'a> {
         let pods = self.closed.into_iter().flat_map(|old| self.snapshot.pods_on(&old.meta.name));
         let staying = pods.filter(|pod| pod.residence != Residence::Movable && takes_room(pod));
         self.placed.extend(staying.map(|pod| (pod, twin)));
+    }
+
+    /// Keeps the pod off the twin.
+    pub(crate) fn hurry(&mut self, pod: &Pod) {
+        self.hurried.insert(pod);
     }
 
     /// Takes the pod off its node.
@@ -122,12 +133,12 @@ impl<'a> Placement<'a> {
             let mut trial = self.clone();
             let refused = pods.iter().enumerate().find_map(|(index, pod)| {
                 let Verdict::Nowhere(refusal) = trial.place(pod, reach) else { return None };
-                Some((index, refusal))
+                let is_guess = refusal.lacks_company() && trial.has_moving_companion(pod);
+                (!is_guess).then_some((index, refusal))
             });
             let Some((index, refusal)) = refused else { return Ok(()) };
             // Another order may suit it: after the pods that it follows, or before its rivals.
-            let follows = refusal.rules().any(|rule| matches!(rule, Rule::Affinity(_)));
-            let to = if follows { pods.len() - 1 } else { 0 };
+            let to = if refusal.lacks_company() { pods.len() - 1 } else { 0 };
             let is_hopeless = to == index || refusal.rules().all(Rule::is_about_node);
             first.get_or_insert(refusal);
             if is_hopeless {
@@ -147,12 +158,16 @@ impl<'a> Placement<'a> {
             return Verdict::Unknown("its rules are about too many other pods");
         };
         let (Reach::Only(first) | Reach::Any(first)) = reach;
-        let rest = matches!(reach, Reach::Any(_)).then(|| self.nodes()).into_iter().flatten();
-        let rest = rest.filter(|node| !first.iter().any(|it| ptr::eq(*it, *node)));
+        let passed = self.passed.get();
+        let all = || self.nodes().enumerate();
+        let rest =
+            matches!(reach, Reach::Any(_)).then(|| all().skip(passed).chain(all().take(passed)));
+        let rest = rest.into_iter().flatten();
+        let rest = rest.filter(|(_, node)| !first.iter().any(|it| ptr::eq(*it, *node)));
         let (demand, mut refusal, mut by_force) =
             (room::Demand::of(self, pod), Refusal::of(pod), None);
         let mut residents = Vec::new();
-        for node in first.iter().copied().chain(rest) {
+        for (index, node) in first.iter().map(|node| (passed, *node)).chain(rest) {
             if let Some(rule) = self.bar(pod, node).or_else(|| demand.bar(node)) {
                 refusal.count(rule);
                 continue;
@@ -162,7 +177,10 @@ impl<'a> Placement<'a> {
             let obstacle = |staying: &[&'a Pod], victims: &[&'a Pod]| {
                 demand.obstacle(node, staying).or_else(|| neighbours.obstacle(node, victims))
             };
-            let Some(rule) = obstacle(&residents, &[]) else { return Verdict::Fits(node) };
+            let Some(rule) = obstacle(&residents, &[]) else {
+                self.passed.set(index);
+                return Verdict::Fits(node);
+            };
             refusal.count(rule);
             let is_weaker = |other: &&Pod| other.constraints.priority < pod.constraints.priority;
             if by_force.is_none()
@@ -186,9 +204,24 @@ impl<'a> Placement<'a> {
             Some(Rule::NotReady)
         } else if let Some(taint) = constraints.untolerated(node).next() {
             Some(Rule::Taint(&taint.key))
+        } else if !constraints.selects(node) {
+            Some(Rule::NodeAffinity)
         } else {
-            (!constraints.selects(node)).then_some(Rule::NodeAffinity)
+            let is_added = self.added.is_some_and(|added| ptr::eq(added, node));
+            (is_added && self.hurried.contains(&ptr::from_ref(pod))).then_some(Rule::TooLate)
         }
+    }
+
+    /// Whether a pod that this one follows is moving too. Nobody knows where that one will land.
+    fn has_moving_companion(&self, pod: &Pod) -> bool {
+        let is_companion = |other: &Pod| {
+            pod.constraints.affinity.iter().all(|term| term.selects(&pod.namespace, other))
+        };
+        let will_return = |other: &Pod| other.owner.is_some() && !other.may_be_unschedulable;
+        let mut pods = self.closed.into_iter().flat_map(|it| self.snapshot.pods_on(&it.meta.name));
+        pods.any(|it| {
+            !ptr::eq(it, pod) && self.is_lifted(it) && will_return(it) && is_companion(it)
+        })
     }
 
     fn is_closed(&self, node: &Node) -> bool {

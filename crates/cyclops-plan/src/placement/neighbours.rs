@@ -12,6 +12,7 @@ use crate::model::{Node, Pod, PodPhase, PodTerm, PodTraits};
 pub(super) struct Located<'a> {
     pub(super) pod: &'a Pod,
     pub(super) node: &'a Node,
+    /// The pod is still company for others while it shuts down, but keeps none away.
     pub(super) is_leaving: bool,
 }
 
@@ -56,10 +57,10 @@ impl<'a> Placement<'a> {
     ) -> Vec<Located<'a>> {
         let classes = classes.take_while(|_| self.may_compare()).filter(|class| selects(class));
         let stored = self.snapshot.relatives_of(classes).take_while(|_| self.may_compare());
-        let stored = stored.filter(|it| it.phase != PodPhase::Finished && !self.is_lifted(it));
+        let stored = stored.filter(|it| it.phase != PodPhase::Finished);
         let stored = stored.filter(|pod| selects(pod)).filter_map(|pod| {
             let node = self.snapshot.nodes.get(pod.node.as_ref()?).filter(|it| self.exists(it))?;
-            Some(Located { pod, node, is_leaving: pod.is_terminating() })
+            Some(Located { pod, node, is_leaving: pod.is_terminating() || self.is_lifted(pod) })
         });
         let placed = self.placed.iter().filter(|(pod, _)| selects(pod));
         stored.chain(placed.map(|&(pod, node)| Located { pod, node, is_leaving: false })).collect()

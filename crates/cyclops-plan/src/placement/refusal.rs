@@ -25,6 +25,8 @@ pub enum Rule<'a> {
     Affinity(&'a str),
     AntiAffinity(&'a str),
     OthersAntiAffinity(&'a str),
+    /// The node comes only once the drain has ended, which needs the pod to be running again.
+    TooLate,
 }
 
 impl Rule<'_> {
@@ -54,6 +56,9 @@ impl fmt::Display for Rule<'_> {
             Self::OthersAntiAffinity(key) => {
                 write!(f, "against another pod's anti-affinity ({key})")
             }
+            Self::TooLate => {
+                write!(f, "that comes after the drain, too late for its PDB or its overlap")
+            }
         }
     }
 }
@@ -72,6 +77,10 @@ impl<'a> Refusal<'a> {
 
     pub(super) fn count(&mut self, rule: Rule<'a>) {
         *self.nodes.entry(rule).or_default() += 1;
+    }
+
+    pub(super) fn lacks_company(&self) -> bool {
+        self.rules().any(|rule| matches!(rule, Rule::Affinity(_)))
     }
 
     /// The rules in the scheduler's order, so the last is of the nodes that came closest.

@@ -153,7 +153,22 @@ impl Calls {
         }
     }
 
-    pub(super) fn finish(&mut self, task: &Task, outcome: Outcome, now: Timestamp) {
+    /// An eviction that is denied just before a termination counts against its pod. For the
+    /// termination, it only means that the node is not as empty as it seemed.
+    fn blame_pod(&mut self, task: &Task, outcome: &mut Outcome, now: Timestamp) {
+        if let Err((index, failure)) = outcome
+            && let Some(Action::Cluster(ClusterCall::Evict { pod, .. })) = task.actions.get(*index)
+            && !matches!(task.subject, Subject::Pod(_))
+            && failure.is_denial()
+        {
+            let call = self.by_subject.entry(Subject::Pod(pod.uid.clone())).or_default();
+            (call.failure, call.failures_in_a_row, call.ended) = (Some(failure.clone()), 1, now);
+            failure.kind = FailureKind::Stale;
+        }
+    }
+
+    pub(super) fn finish(&mut self, task: &Task, mut outcome: Outcome, now: Timestamp) {
+        self.blame_pod(task, &mut outcome, now);
         let call = self.by_subject.entry(task.subject.clone()).or_default();
         call.is_running = false;
         let grant = call.grant.take();

@@ -1,10 +1,7 @@
 //! No pod is evicted that has nowhere to go.
 
 use cyclops_api::atlassian::v1::FailureReason;
-use cyclops_plan::{
-    model::Pod,
-    snapshot::Observation,
-};
+use cyclops_plan::{model::Pod, snapshot::Observation};
 
 use crate::support::*;
 
@@ -197,4 +194,66 @@ fn the_judge_catches_an_engine_that_overlooks_a_selector_or_the_schedulers_answe
         breaches.contains("meets its selector") && breaches.contains("had no node"),
         "{breaches}"
     );
+}
+
+fn following(app: &str, key: &str) -> serde_json::Value {
+    let mut term = among(app);
+    term["topologyKey"] = key.into();
+    json!({ "affinity": { "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } })
+}
+
+#[test]
+fn a_pod_is_not_refused_because_its_companion_moves_too() {
+    let (host, zone) = ("kubernetes.io/hostname", "topology.kubernetes.io/zone");
+    for (of_one, of_two) in [
+        (json!({ "schedulerName": "other" }), following("one", host)),
+        (following("two", zone), following("one", zone)),
+    ] {
+        let apps = [
+            App::deployment("one", 1).asking(1, of_one),
+            App::deployment("two", 1).asking(1, of_two),
+        ];
+        let mut world = world(Group { zones: vec!["a".into()], ..group(1) }, apps);
+        world.begin(World::spec("w", 1));
+        world.succeeds();
+    }
+}
+
+#[test]
+fn a_replacement_that_comes_after_the_drain_is_room_only_for_pods_that_can_wait() {
+    for (app, can_wait) in [
+        (App::deployment("web", 2).with_budget(2), true),
+        (App::deployment("web", 2).with_budget(1), false),
+        (App::overlapping("web"), false),
+    ] {
+        let mut world = world(group(1), [app]);
+        world.begin(spec(1, |settings| settings.max_unavailable = Some(1)));
+        if can_wait {
+            world.succeeds();
+        } else {
+            world.fails(&["could not be cordoned", "comes after the drain"]);
+            assert_eq!(world.verdict().evictions, 0);
+        }
+    }
+}
+
+#[test]
+fn two_drains_that_may_lose_local_volumes_do_not_wait_for_each_others_pods() {
+    let db = App { may_lose_data: true, ..App::stateful_set("db", 2, Some(Storage::Local)) };
+    let boot_time = Duration::from_secs(20)..=Duration::from_secs(20);
+    let mut world = world(Group { boot_time, ..group(2) }, [db]);
+    world.begin(World::spec("w", 2));
+    world.succeeds();
+}
+
+#[test]
+fn a_replacement_in_another_zone_is_not_blamed_for_a_label_that_it_lacks() {
+    let mut world = world(group(1), []);
+    world.meddle_with("w-1", &json!({ "metadata": { "labels": { "disk": "fast" } } }));
+    world.deploy([
+        App::deployment("picky", 1).asking(1, json!({ "nodeSelector": { "disk": "fast" } }))
+    ]);
+    world.cloud.groups.get_mut("w").unwrap().zones = vec!["elsewhere".into()];
+    world.begin(World::spec("w", 1));
+    world.fails(&["could not be cordoned within 20m", "nodeSelector"]);
 }

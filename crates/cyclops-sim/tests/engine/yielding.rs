@@ -1,5 +1,6 @@
 //! Whatever `kubectl drain` empties without harm, the engine empties too.
 
+use cyclops_api::atlassian::v1::FailureReason;
 use cyclops_plan::model::{Pod, Workload};
 
 use crate::support::*;
@@ -83,4 +84,27 @@ fn a_released_pod_returns_to_an_owner_that_is_scaled_to_zero() {
     world.delete_pod(&second);
     world.succeeds();
     assert_eq!((world.cluster.pods.len(), world.verdict().evictions), (0, 0));
+}
+
+#[test]
+fn a_refusal_of_the_last_eviction_is_named_and_rolls_the_node_back() {
+    for strategy in [SurgeStrategy::Detach, SurgeStrategy::Resize] {
+        let mut world = world(group(1), [returning(1)]);
+        world.begin(spec(1, |settings| settings.surge_strategy = Some(strategy)));
+        assert!(world.run_until(5 * MINUTE, |world| world.verdict().evictions == 1));
+        world.apps[0].is_guarded = true;
+        world.waits("w-1", &WaitReason::EvictionRefused, &["default/csi-", "denied the request"]);
+        world.fails(&["denied the request"]);
+        assert_eq!(world.cluster.cycles["r-w-1"].status.reason, Some(FailureReason::Blocked));
+    }
+}
+
+#[test]
+fn the_second_pod_of_an_overlap_is_evicted_if_it_comes_to_the_same_node() {
+    let mut world = world(group(1), [App::overlapping("solo").on("w-1").tolerating_all()]);
+    world.begin(World::spec("w", 1));
+    assert!(world.run_until(5 * MINUTE, |world| world.cluster.pods.len() == 2));
+    world.run_for(Duration::from_secs(1));
+    world.apps[0].pinned_to = Some("w-2".into());
+    world.succeeds();
 }

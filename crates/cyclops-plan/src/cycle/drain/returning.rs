@@ -8,7 +8,7 @@ use crate::{
     Snapshot, Timestamp,
     cycle::{Check, Pass, View, Work},
     model::{Pdb, Pod},
-    task::{Action, Subject},
+    task::{Action, Failure, Subject},
     time::TimeExt,
 };
 
@@ -33,7 +33,17 @@ pub(crate) fn find_left<'a>(view: &View<'a>, drain: &Drain<'a>) -> Vec<&'a Pod> 
     if drain.settings().wait_for_returning_pods || !drain.is_reachable() {
         return Vec::new();
     }
-    let mut pods: Vec<_> = drain.pods(view).filter(|pod| has_returned(pod, drain.began)).collect();
+    // The second pod of an overlap is of no use here, and the first waits for it.
+    let is_stand_in = |pod: &Pod| {
+        let mut released = drain.pods(view).filter_map(|other| other.release.as_ref());
+        released.any(|it| pod.owner.as_ref().is_some_and(|owner| owner.uid == it.replica_set))
+    };
+    let is_refused = |pod: &Pod| {
+        let failure = view.snapshot.calls.failure(&Subject::Pod(pod.meta.uid.clone()));
+        failure.is_some_and(Failure::is_denial)
+    };
+    let returned = drain.pods(view).filter(|pod| has_returned(pod, drain.began));
+    let mut pods: Vec<_> = returned.filter(|pod| !is_stand_in(pod) && !is_refused(pod)).collect();
     pods.sort_by_key(|pod| (pod.meta.created, &pod.meta.uid));
     let mut spared = BTreeMap::new();
     pods.retain(|pod| {

@@ -1,10 +1,10 @@
 //! Promise 10: a pod is evicted only when some other node could take it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::node::Drain;
+use super::{node::Drain, overlap};
 use crate::{
     Snapshot,
     cycle::{Check, Pass, View, Waiting, context::is_granted},
@@ -41,11 +41,7 @@ pub(crate) fn twin(
 }
 
 /// The placement in which `node` is cordoned. Its pods that have no PDB all leave at once.
-pub(crate) fn after_cordon<'r>(
-    snapshot: &'r Snapshot,
-    domains: &'r Domains,
-    node: &'r Node,
-) -> Placement<'r> {
+fn after_cordon<'r>(snapshot: &'r Snapshot, domains: &'r Domains, node: &'r Node) -> Placement<'r> {
     let mut placement = Placement::new(snapshot, domains, Some(node));
     let is_free = |pod: &&Pod| snapshot.pdbs_of(pod).is_some_and(|pdbs| pdbs.is_empty());
     let leaving = snapshot.pods_on(&node.meta.name).filter(|pod| pod.must_leave());
@@ -53,7 +49,72 @@ pub(crate) fn after_cordon<'r>(
     placement
 }
 
+/// Whether the pods would all fit on the twin, if it had no others.
+pub(crate) fn fit_on_twin(
+    snapshot: &Snapshot,
+    domains: &Domains,
+    (node, pods): (&Node, Vec<&Pod>),
+    (twin, afterwards): (&Node, bool),
+) -> bool {
+    let mut placement = after_cordon(snapshot, domains, node);
+    placement.add_twin(twin, afterwards);
+    placement.fit_all(pods, Reach::Only(&[twin])).is_ok()
+}
+
 impl<'a> Drain<'a> {
+    /// The placement from which the node's pods start, with the twin of [`Self::expected_node`].
+    pub(crate) fn placement<'r>(
+        &self,
+        view: &View<'a>,
+        domains: &'r Domains,
+        node: &'r Node,
+        twin: Option<&'r Node>,
+    ) -> Placement<'r>
+    where
+        'a: 'r,
+    {
+        let mut placement = after_cordon(view.snapshot, domains, node);
+        let afterwards = self.settings().drains_first();
+        if let Some(twin) = twin {
+            placement.add_twin(twin, afterwards);
+        }
+        if afterwards {
+            self.hurried(view).into_iter().for_each(|pod| placement.hurry(pod));
+        }
+        placement
+    }
+
+    /// The pods that must be running again before the drain can end: those that ask for an overlap,
+    /// and those past what their PDB can spare at once.
+    fn hurried(&self, view: &View<'a>) -> Vec<&'a Pod> {
+        if self.policy().is_some_and(|it| it.delete_pods) {
+            return Vec::new();
+        }
+        let (mut pods, mut spared) = (self.movers(view), BTreeMap::new());
+        pods.sort_by_key(|pod| &pod.meta.name);
+        pods.retain(|pod| {
+            let mut pdbs = view.snapshot.pdbs_of(pod).into_iter().flatten().filter(|_| pod.ready);
+            overlap::overlaps(view.snapshot, pod)
+                || pdbs.any(|pdb| {
+                    let spared = spared.entry(&pdb.meta.uid).or_insert(0);
+                    *spared += 1;
+                    *spared > pdb.allowance().max(1)
+                })
+        });
+        pods
+    }
+
+    /// Whether a replacement in the node's own zone would take its pods, and one like `new` would not.
+    pub(crate) fn needs_own_zone(&self, pass: &Pass<'a>, new: &Node) -> bool {
+        let request = pass.snapshot.owner_of(self.cycle).and_then(|it| it.validated.as_ref().ok());
+        let Some((validated, old)) = request.zip(self.node) else { return false };
+        let fit_on_one_like = |model| {
+            let twin = twin(pass.snapshot, validated, model, Likeness::Hopeful);
+            fit_on_twin(pass.snapshot, &pass.domains, (old, self.movers(pass)), (&twin, false))
+        };
+        new.zone != old.zone && fit_on_one_like(old) && !fit_on_one_like(new)
+    }
+
     /// The node's pods that must find another. The Wait method lets protected pods end where they
     /// are, and a pod with a local volume is a matter of consent to lose that.
     pub(crate) fn movers(&self, view: &View<'a>) -> Vec<&'a Pod> {
@@ -125,10 +186,7 @@ impl<'r> Room<'r> {
             Vec::from_iter(pass.snapshot.node_of(drain.cycle.instance()))
         };
         let placement = self.placement.get_or_insert_with(|| {
-            let mut placement = after_cordon(pass.snapshot, self.domains, node);
-            if let Some(twin) = self.twin {
-                placement.add_twin(twin, drain.settings().drains_first());
-            }
+            let mut placement = drain.placement(pass, self.domains, node, self.twin);
             for pod in drain.pods(pass).filter(|pod| is_between_nodes(pass, pod)) {
                 placement.place(pod, Reach::Only(&own));
             }

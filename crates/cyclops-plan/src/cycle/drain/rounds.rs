@@ -43,8 +43,15 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
         |pod: &Pod| abandoned.iter().chain(&left).any(|it| it.meta.uid == pod.meta.uid);
     let (pods, critical) =
         next_round(drain.pods(pass).filter(|pod| !is_excused(pod)), drain.is_reachable(), now);
+    let is_idle = pods.is_empty() && left.is_empty();
+    let (domains, twin) =
+        (pass.domains.clone(), (!is_idle).then(|| drain.expected_node(pass)).flatten());
+    let room = &mut Room::new(&domains, twin.as_ref());
     if pods.is_empty() {
         returning::check_spared(pass, &left)?;
+        for pod in left.iter().filter(|pod| !pod.is_terminating()) {
+            room.check_pod(pass, drain, pod)?;
+        }
         let cordon = drain.node.map(|node| Subject::Node(node.meta.name.clone()));
         let fresh =
             cordon.filter(|it| !pass.effects.set_cooldown(it, CORDON_TAKES_HOLD).has_fired());
@@ -52,8 +59,6 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
             .map_or(Ok(()), |it| Err(pass.waiting_for_api(&it, "letting the cordon take hold")));
     }
 
-    let (domains, twin) = (pass.domains.clone(), drain.expected_node(pass));
-    let room = &mut Room::new(&domains, twin.as_ref());
     let outcomes: Vec<_> = pods.iter().map(|pod| remove(pass, drain, room, pod)).collect();
     // What holds the ordinary pods may be waiting for a critical one to leave.
     let began = drain.began.unwrap_or(Timestamp::MIN);

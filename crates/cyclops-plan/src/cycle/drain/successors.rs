@@ -49,10 +49,12 @@ pub(crate) fn check_placed(view: &View<'_>, drain: &Drain<'_>) -> Check {
     if snapshot.unscheduled_pods().next().is_none() {
         return Ok(());
     }
+    // A pod with a local volume waits for its claim's deletion, or for another node than this.
+    let is_pinned = |pod: &Pod| {
+        snapshot.volumes_of(pod).any(|(claim, it)| !claim.is_ephemeral && it.host.is_some())
+    };
     let is_refused = |pod: &&Pod| {
-        pod.unschedulable.is_some()
-            && !drain.has_data_of(snapshot, pod)
-            && room::needs_node(snapshot, pod)
+        pod.unschedulable.is_some() && !is_pinned(pod) && room::needs_node(snapshot, pod)
     };
     let quoted = displaced(drain).iter().find_map(|workload| {
         let quoted = snapshot.pods_of(&workload.uid).filter(is_refused).find_map(quote)?;

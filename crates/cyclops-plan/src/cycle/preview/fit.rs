@@ -34,16 +34,13 @@ impl<'a> Fitter<'a> {
             return Vec::new();
         };
         let (twin, mut findings) = (drain.expected_node(pass), Vec::new());
-        let mut placement = room::after_cordon(pass.snapshot, &pass.domains, node);
-        if let Some(twin) = &twin {
-            placement.add_twin(twin, drain.settings().drains_first());
-        }
+        let placement = drain.placement(pass, &pass.domains, node, twin.as_ref());
         let (own, mut movers) = (Vec::from_iter(&twin), drain.movers(pass));
         let owner = |pod: &'a Pod| pod.owner.as_ref().map_or("", |owner| &*owner.uid);
         loop {
             movers.retain(|pod| !self.refused.contains(owner(pod)));
             let Err(refusal) = placement.fit_all(movers.clone(), Reach::Any(&own)) else { break };
-            findings.push(self.of_refusal(drain, &refusal));
+            findings.push(self.of_refusal(drain, &refusal, twin.as_ref()));
             let is_refused = |pod: &&&Pod| pod.meta.uid == refusal.pod.meta.uid;
             self.refused.extend(movers.iter().find(is_refused).map(|pod| owner(pod)));
         }
@@ -60,7 +57,7 @@ impl<'a> Fitter<'a> {
         findings
     }
 
-    fn of_refusal(&self, drain: &Drain<'_>, refusal: &Refusal<'_>) -> Finding {
+    fn of_refusal(&self, drain: &Drain<'_>, refusal: &Refusal<'_>, twin: Option<&Node>) -> Finding {
         let (pod, settings) = (refusal.pod, drain.settings());
         let message = format!("no other node could take pod {pod}: {refusal}");
         let finding =
@@ -69,12 +66,19 @@ impl<'a> Fitter<'a> {
         let may_get_more = !settings.drains_first()
             && settings.surge_limit().is_none_or(|limit| limit.get() > 1)
             && !refusal.rules().all(Rule::is_about_node);
-        let may_pass = settings.allow_unschedulable || pod.runs_to_completion || may_get_more;
+        // Without a group, a label that seems set by hand may come of the node's own template.
+        let is_guess = self.targets.groups().is_empty()
+            && !pod.constraints.names_nodes()
+            && drain.node.is_some_and(|node| pod.constraints.selects(node))
+            && twin.is_some_and(|twin| !pod.constraints.selects(twin));
+        let may_pass =
+            settings.allow_unschedulable || pod.runs_to_completion || may_get_more || is_guess;
         let remedy = match refusal.rules().next_back() {
             Some(Rule::Spread(_)) => {
                 "Set nodeTaintsPolicy: Honor on the constraint, so that a cordoned node is no \
                  domain, or use ScheduleAnyway."
             }
+            Some(Rule::TooLate) => "Make room on other nodes, or surge: leave out maxUnavailable.",
             Some(rule) if rule.is_about_node() => {
                 "Let its pods run on other nodes, or give new nodes what they ask for. A pod that \
                  belongs to one node may have the annotation \

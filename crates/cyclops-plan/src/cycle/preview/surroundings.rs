@@ -38,9 +38,12 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Whether nothing but an eviction will take the pod away.
+    /// Whether no operator will take the pod away.
     pub(super) fn is_plain(&self) -> bool {
-        matches!(self.kind, "Deployment" | "ReplicaSet" | "StatefulSet" | "ReplicationController")
+        matches!(
+            self.kind,
+            "Pod" | "Deployment" | "ReplicaSet" | "StatefulSet" | "ReplicationController"
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 //! As named, if they are. Otherwise broken nodes go first, and the zones take turns, so that the
 //! groups stay balanced and have no cause to terminate a node themselves. Within a zone, the
 //! PodDisruptionBudgets decide. A node whose disruption budgets are full goes after all that have room,
-//! and one whose pods would not fit on its replacement goes last.
+//! and one whose pods may not fit on its replacement goes last.
 
 use std::{
     cmp::Reverse,
@@ -15,7 +15,7 @@ use crate::{
     Snapshot,
     cycle::{Targets, drain::room},
     model::{Node, State},
-    placement::{Domains, Likeness, Reach},
+    placement::{Domains, Likeness},
 };
 
 /// How many of a zone's oldest nodes are weighed for each start. It bounds the cost of a pass.
@@ -174,23 +174,22 @@ impl<'a> Queue<'a> {
         self.lanes.values_mut().for_each(|lane| lane.retain(|node| keep(node)));
     }
 
-    /// Whether the node's pods would fit on a node like it.
+    /// Whether the node's pods would fit on a replacement that lacks whatever is in doubt.
     fn fits_on_twin(&self, node: &Node) -> bool {
         let (snapshot, validated) = (self.snapshot, self.targets.validated);
         let settings = &validated.spec.cycle_settings;
         if settings.shrink || settings.allow_unschedulable || !node.ready {
             return true;
         }
-        let twin = room::twin(snapshot, validated, node, Likeness::Hopeful);
-        let mut placement = room::after_cordon(snapshot, &self.domains, node);
-        placement.add_twin(&twin, settings.drains_first());
+        let twin = room::twin(snapshot, validated, node, Likeness::Wary);
         // The loss of a local volume is for its owner to allow, and takes no room.
         let pods = snapshot.pods_on(&node.meta.name).filter(|pod| {
             !pod.is_terminating()
                 && snapshot.volumes_of(pod).all(|(_, volume)| volume.reaches(&twin))
                 && room::needs_node(snapshot, pod)
         });
-        placement.fit_all(pods.collect(), Reach::Only(&[&twin])).is_ok()
+        let afterwards = settings.drains_first();
+        room::fit_on_twin(snapshot, &self.domains, (node, pods.collect()), (&twin, afterwards))
     }
 
     /// The lane of the node that would go next, and its place there.

@@ -55,7 +55,7 @@ fn nodes_needed(snapshot: &Snapshot, remaining: &[&Node]) -> usize {
     needed
 }
 
-/// The targets that make up that number: those that go last, from the zones that have the fewest.
+/// The targets that make up that number: the newest, from the zones that have the fewest.
 fn left_open<'a>(
     snapshot: &Snapshot,
     targets: Targets<'_>,

@@ -29,7 +29,9 @@ pub(crate) fn check_due<'a>(
         return Ok(Some(Removal::ReplacementLost));
     }
     match termination::dispose(pass, work, drain)? {
-        Disposal::Due if successors::check_placed(pass, drain).is_err() => {
+        Disposal::Due
+            if successors::check_placed(pass, drain).is_err() && read_use(pass, work)? =>
+        {
             Ok(Some(Removal::StillNeeded))
         }
         Disposal::Due => {
@@ -67,20 +69,28 @@ pub(super) fn follow<'a, T>(
     Err(ledger::follow(pass, work, group, change, checks))
 }
 
+/// Reads whether the old node could still serve. It stays Ready for a while after its termination.
+fn read_use(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<bool> {
+    let (instance, group) = (work.cycle.instance(), work.cycle.group());
+    let last_read = pass.snapshot.cloud.instance(instance);
+    Ok(work.is_node_ready()
+        && last_read.is_none_or(|read| !read.value.state.is_ending())
+        && (group.is_empty()
+            || pass.read_group(group)?.state_of(instance) != Some(MemberState::Terminating)))
+}
+
 /// Reads whether the replacement has died since the drain, while the old node could still serve.
 fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<bool> {
-    let (cycle, snapshot) = (work.cycle, pass.snapshot);
-    let new = cycle.replacement().map(|new| snapshot.node_of(&new.provider_id));
-    if snapshot.cloud.instance(cycle.instance()).is_some_and(|read| read.value.state.is_ending())
-        || !work.is_node_ready()
-        || cycle.drain_began_at().is_none()
+    let cycle = work.cycle;
+    let new = cycle.replacement().map(|new| pass.snapshot.node_of(&new.provider_id));
+    if cycle.drain_began_at().is_none()
         || new.is_none_or(|node| node.is_some_and(|node| node.ready))
+        || !read_use(pass, work)?
     {
         return Ok(false);
     }
     let group = pass.read_group(cycle.group())?;
-    let is_leaving = group.state_of(cycle.instance()) == Some(MemberState::Terminating);
-    Ok(!is_leaving && cover::check(pass, work, group, Rigour::Serving).is_err())
+    Ok(cover::check(pass, work, group, Rigour::Serving).is_err())
 }
 
 /// Has the group terminate its member, so that it runs its lifecycle hooks and drains its load balancers.

@@ -24,8 +24,9 @@ pub(super) fn check_before_cordon<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> A
     let mut new = pass.snapshot.replacement_nodes(work.cycle).peekable();
     let is_zone_missed = waiting.reason == WaitReason::ZonalVolume
         || (waiting.reason == WaitReason::Unschedulable
+            && !waiting.is_brief
             && new.peek().is_some()
-            && new.all(|node| *node.zone != *work.cycle.zone()));
+            && new.all(|node| drain.needs_own_zone(pass, node)));
     if waiting.is_brief || !is_zone_missed {
         return Err(Stop::RollBack(FailureReason::Blocked, wait_out(pass, work, waiting)?));
     }
