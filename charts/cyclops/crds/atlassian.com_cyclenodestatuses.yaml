@@ -67,6 +67,13 @@ spec:
                       data is lost.** It may be set while the request waits for such a node.
                     nullable: true
                     type: boolean
+                  allowUnschedulable:
+                    description: >-
+                      Evict a pod even if no node has room for it, as where an autoscaler would then
+                      add one. The old instance is still kept until the pod has a node. It may be set
+                      while the request waits.
+                    nullable: true
+                    type: boolean
                   canary:
                     description: Replace a few nodes first, and go on only if all stays well.
                     nullable: true
@@ -346,6 +353,13 @@ spec:
                         (self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') && duration(self) > duration('0s'))
                   waitBeforeSurge:
                     description: "With the Wait method: cordon each node and wait for its protected pods before asking for its replacement."
+                    nullable: true
+                    type: boolean
+                  waitForReturningPods:
+                    description: >-
+                      Wait for a stateless pod that tolerates the cordon to land elsewhere, however
+                      often it comes back. By default it is evicted once more as the instance is
+                      terminated.
                     nullable: true
                     type: boolean
                   waitTimeout:

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::surroundings::Surroundings;
+use super::{NO_GROUP, surroundings::Surroundings};
 use crate::{
     Snapshot,
     cycle::{
@@ -67,7 +67,7 @@ impl<'a> Fitter<'a> {
             && settings.surge_limit().is_none_or(|limit| limit.get() > 1)
             && !refusal.rules().all(Rule::is_about_node);
         // Without a group, a label that seems set by hand may come of the node's own template.
-        let is_guess = self.targets.groups().is_empty()
+        let is_guess = self.targets.groups() == [NO_GROUP]
             && !pod.constraints.names_nodes()
             && drain.node.is_some_and(|node| pod.constraints.selects(node))
             && twin.is_some_and(|twin| !pod.constraints.selects(twin));
