@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Each control plane takes about 900 MiB, and a whole core while it starts.
-static AT_ONCE: Semaphore = Semaphore::const_new(3);
+static AT_ONCE: Semaphore = Semaphore::const_new(5);
 
 /// etcd takes 128 operations and 1.5 MiB in one transaction.
 const PUTS_AT_ONCE: usize = 100;
@@ -294,6 +294,10 @@ impl ControlPlane {
             call.send().await?.error_for_status()?;
         }
         Ok(())
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.addresses.api_server
     }
 
     pub fn client(&self) -> Client {

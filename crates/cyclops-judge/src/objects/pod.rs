@@ -12,6 +12,7 @@ pub struct Pod {
     pub meta: Meta,
     pub node: Option<Name>,
     pub is_ready: bool,
+    pub(crate) is_pending: bool,
     pub(crate) has_finished: bool,
     pub(crate) has_claims: bool,
     /// The pod's containers are restarted whenever they end.
@@ -34,6 +35,7 @@ impl From<core::Pod> for Pod {
                 .any(|it| it.status == "False" && it.reason.as_deref() == Some("Unschedulable")),
             node_selector: spec.node_selector.into_iter().flatten().collect(),
             is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
+            is_pending: status.phase.as_deref() == Some("Pending"),
             has_finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             has_claims: volumes
                 .any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some()),

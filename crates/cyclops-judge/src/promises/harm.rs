@@ -103,16 +103,21 @@ fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String>
             && !world.is_available(pod)
             && world.is_warned_in(cycle, "ReturningPodsStopped", &[&cycle.spec.node_name, id])
     };
-    let pod = world.pods_on(node).filter(|pod| !pod.belongs_to_node() && !has_returned(pod)).find(
-        |pod| {
-            let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
-            if pod.has_finished {
-                // A StatefulSet makes no other until the kubelet removes this one.
-                has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
-            } else {
-                has_kubelet || is_in_grace != Some(false)
-            }
-        },
-    )?;
+    // No call can look and terminate at once, and a pod that never started on a deleted Node cannot
+    // be told from one that names a node which never was.
+    let is_unknowable = |pod: &Pod| {
+        pod.is_pending
+            && (now.as_second() - pod.meta.created.as_second() <= 1 || world.node_of(id).is_none())
+    };
+    let is_excused = |pod: &Pod| pod.belongs_to_node() || has_returned(pod) || is_unknowable(pod);
+    let pod = world.pods_on(node).filter(|pod| !is_excused(pod)).find(|pod| {
+        let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
+        if pod.has_finished {
+            // A StatefulSet makes no other until the kubelet removes this one.
+            has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
+        } else {
+            has_kubelet || is_in_grace != Some(false)
+        }
+    })?;
     Some(format!("{id} was terminated with {} on it", pod.meta))
 }

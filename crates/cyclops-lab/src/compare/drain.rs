@@ -129,7 +129,7 @@ pub async fn compare(cases: Vec<Case>, programs: Programs<'_>) -> Result<(Vec<Ou
     });
     let lab = &Lab::start(groups, PodTimes::default()).await?;
     let (this, mut tasks) = (Comparison { lab, seen: Shared::default() }, JoinSet::new());
-    let (client, webhook) = (lab.plane.client(), Server::bind(lab.plane.folder()).await?);
+    let (client, webhook) = (lab.plane.client(), Server::bind(&lab.plane).await?);
     tasks.spawn(imitations::follow(client.clone(), this.seen.clone()));
     let found = cases
         .iter()

@@ -1,6 +1,6 @@
 //! An admission webhook for evictions. A label on each pod says how it answers.
 
-use std::{fs, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{Json, Router, extract::State, routing::post};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
@@ -14,7 +14,7 @@ use tokio_rustls::rustls::{
 };
 
 use super::imitations::{Seen, Shared};
-use crate::{Error, Result, Secured, lock};
+use crate::{ControlPlane, Error, Result, Secured, lock};
 
 pub(super) const WAY: &str = "lab.cyclops.atlassian.com/eviction";
 
@@ -28,8 +28,9 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Uses the API server's own certificate, from the control plane's folder.
-    pub(super) async fn bind(folder: &Path) -> Result<Self> {
+    /// Uses the API server's own certificate, and so its address.
+    pub(super) async fn bind(plane: &ControlPlane) -> Result<Self> {
+        let folder = plane.folder();
         let config = || -> Result<_, Box<dyn std::error::Error>> {
             let certificate = CertificateDer::from_pem_file(folder.join("server.crt"))?;
             let key = PrivateKeyDer::from_pem_file(folder.join("server.key"))?;
@@ -38,7 +39,7 @@ impl Server {
             Ok(builder.with_single_cert(vec![certificate], key)?)
         };
         let config = config().map_err(|error| Error::Setup(error.to_string()))?;
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let listener = TcpListener::bind((plane.address().ip(), 0)).await?;
         let (address, authority) = (listener.local_addr()?, fs::read(folder.join("ca.crt"))?);
         Ok(Self { listener: Secured(listener, Arc::new(config).into()), address, authority })
     }

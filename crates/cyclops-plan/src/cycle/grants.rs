@@ -60,7 +60,10 @@ pub(super) fn ask<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle, node: &Node) -> Che
         let message = format!("an earlier NodeDisruption {name} is still being deleted");
         return Err(Waiting::new(WaitReason::Grant, message));
     }
-    if disruption.is_granted() && !pass.is_busy(&subject) && !has_newcomer(pass, disruption, node) {
+    if disruption.is_granted()
+        && !pass.is_busy(&subject)
+        && !has_newcomer(pass, cycle, disruption, node)
+    {
         return Ok(());
     }
     if disruption.is_granted()
@@ -100,7 +103,7 @@ fn disruption_for<'a>(
 
 /// Whether a pod has come between the grant and the cordon, under a budget that has had no say. The
 /// grant is then given back for a new one, but never once it covers an eviction.
-fn has_newcomer(pass: &Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
+fn has_newcomer(pass: &Pass<'_>, cycle: &Cycle, disruption: &Disruption, node: &Node) -> bool {
     let (snapshot, name) = (pass.snapshot, &*node.meta.name);
     let pods = || snapshot.pods_on(name).filter(|pod| pod.must_leave());
     let unasked = LazyCell::new(|| {
@@ -113,7 +116,10 @@ fn has_newcomer(pass: &Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
     let is_on_its_way = |pod: &Pod| {
         pod.is_terminating() || snapshot.calls.get(&Subject::Pod(pod.meta.uid.clone())).is_some()
     };
-    pods().any(|pod| pod.meta.created >= disruption.meta.created && is_unasked(pod))
+    // A pod that tolerates the cordon may come when the evicted ones have all gone.
+    let is_late = |pod: &Pod| pod.constraints.tolerates_cordon() && !cycle.moved().is_empty();
+    pods()
+        .any(|pod| pod.meta.created >= disruption.meta.created && !is_late(pod) && is_unasked(pod))
         && !pods().any(is_on_its_way)
         && disruption.budgets().filter_map(|it| snapshot.usage(&it)).all(|it| it.watches(name))
 }

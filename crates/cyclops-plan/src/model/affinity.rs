@@ -6,7 +6,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
-use super::{HOSTNAME, Labels, Name, Node, PodTraits};
+use super::{HOSTNAME, Labels, Name, Node};
 
 /// The one label of a namespace that we know without reading the namespace.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -96,9 +96,8 @@ impl PodTerm {
             || self.namespace_selector.as_ref().is_some_and(selects)
     }
 
-    pub(crate) fn selects(&self, own: &str, pod: &PodTraits) -> bool {
-        self.covers(own, &pod.namespace)
-            && self.selector.as_ref().is_some_and(|selector| pod.labels.satisfy(selector))
+    pub(crate) fn selects(&self, own: &str, namespace: &str, labels: &Labels) -> bool {
+        self.covers(own, namespace) && self.selector.as_ref().is_some_and(|it| labels.satisfy(it))
     }
 }
 

@@ -10,8 +10,8 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Constraints, Index, Labels, Listing, Meta, Name, Record, Release, Subset, annotation, name,
-    release::ARGO_OPTIONS, volume::claim_key,
+    Constraints, Index, Labels, Listing, Meta, Name, PodTerm, Record, Release, Subset, annotation,
+    name, release::ARGO_OPTIONS, volume::claim_key,
 };
 use crate::{Timestamp, text, time::TimeExt};
 
@@ -71,6 +71,18 @@ pub struct PodTraits {
     pub has_pre_stop: bool,
     /// The pod's containers are not restarted once they have done their work.
     pub runs_to_completion: bool,
+}
+
+impl PodTraits {
+    /// Whether a term of this pod's affinity or anti-affinity selects the other pod.
+    pub(crate) fn selects(&self, term: &PodTerm, other: &Self) -> bool {
+        term.selects(&self.namespace, &other.namespace, &other.labels)
+    }
+
+    /// Whether this pod's affinity is to the other pod.
+    pub(crate) fn follows(&self, other: &Self) -> bool {
+        self.constraints.affinity.iter().all(|term| self.selects(term, other))
+    }
 }
 
 /// Whether a pod may be deleted in spite of its budget, once it has been unready for too long.
@@ -135,6 +147,12 @@ impl Pod {
     /// Whether the pod tolerates the taint for good, and not only for some seconds.
     pub(crate) fn tolerates(&self, taint: &core::Taint) -> bool {
         self.constraints.tolerations.iter().any(|it| !it.expires && it.tolerates(taint))
+    }
+
+    /// The scheduler's own words, if it finds no node for the pod.
+    pub(crate) fn quote_scheduler(&self) -> Option<String> {
+        let said = self.unschedulable.as_ref().filter(|_| self.node.is_none())?;
+        Some(format!("pod {self} is Pending, and the scheduler says: {said}"))
     }
 
     /// Whether any other pod of its kind would do as well.

@@ -4,6 +4,7 @@
 //! holds a node, so every doubt is settled in the pod's favour: pods that are shutting down have
 //! left already, and what is not modelled is [`Verdict::Unknown`].
 
+mod census;
 mod neighbours;
 mod refusal;
 mod room;
@@ -56,6 +57,8 @@ pub struct Placement<'a> {
     domains: &'a Domains,
     /// The node that is being emptied. It counts as cordoned, and takes no pod whatever that tolerates.
     closed: Option<&'a Node>,
+    /// The names of the nodes that other drains have cordoned, or are about to.
+    cordoned: FxHashSet<&'a str>,
     /// The closed node has been deleted too.
     is_closed_gone: bool,
     /// A node that does not exist yet.
@@ -76,6 +79,7 @@ impl<'a> Placement<'a> {
             snapshot,
             domains,
             closed,
+            cordoned: FxHashSet::default(),
             is_closed_gone: false,
             added: None,
             hurried: FxHashSet::default(),
@@ -93,6 +97,10 @@ impl<'a> Placement<'a> {
         let pods = self.closed.into_iter().flat_map(|old| self.snapshot.pods_on(&old.meta.name));
         let staying = pods.filter(|pod| pod.residence != Residence::Movable && takes_room(pod));
         self.placed.extend(staying.map(|pod| (pod, twin)));
+    }
+
+    pub(crate) fn cordon(&mut self, node: &'a str) {
+        self.cordoned.insert(node);
     }
 
     /// Keeps the pod off the twin.
@@ -198,7 +206,8 @@ impl<'a> Placement<'a> {
     /// What keeps the pod off the node, whichever pods are there.
     fn bar(&self, pod: &'a Pod, node: &'a Node) -> Option<Rule<'a>> {
         let constraints = &pod.constraints;
-        if self.is_closed(node) || (node.unschedulable && !constraints.tolerates_cordon()) {
+        let is_cordoned = node.unschedulable || self.cordoned.contains(&*node.meta.name);
+        if self.is_closed(node) || (is_cordoned && !constraints.tolerates_cordon()) {
             Some(Rule::Cordoned)
         } else if !node.ready && !constraints.tolerates_key(NOT_READY) {
             Some(Rule::NotReady)
@@ -214,14 +223,9 @@ impl<'a> Placement<'a> {
 
     /// Whether a pod that this one follows is moving too. Nobody knows where that one will land.
     fn has_moving_companion(&self, pod: &Pod) -> bool {
-        let is_companion = |other: &Pod| {
-            pod.constraints.affinity.iter().all(|term| term.selects(&pod.namespace, other))
-        };
         let will_return = |other: &Pod| other.owner.is_some() && !other.may_be_unschedulable;
         let mut pods = self.closed.into_iter().flat_map(|it| self.snapshot.pods_on(&it.meta.name));
-        pods.any(|it| {
-            !ptr::eq(it, pod) && self.is_lifted(it) && will_return(it) && is_companion(it)
-        })
+        pods.any(|it| !ptr::eq(it, pod) && self.is_lifted(it) && will_return(it) && pod.follows(it))
     }
 
     fn is_closed(&self, node: &Node) -> bool {

@@ -1,71 +1,15 @@
 //! The rules between pods: affinity, anti-affinity both ways, and topology spread.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
-use super::{MOST_COMPARISONS, Placement, Rule, spread::Skew};
-use crate::model::{Node, Pod, PodPhase, PodTerm, PodTraits};
-
-/// A pod where it would be.
-#[derive(Clone, Copy)]
-pub(super) struct Located<'a> {
-    pub(super) pod: &'a Pod,
-    pub(super) node: &'a Node,
-    /// The pod is still company for others while it shuts down, but keeps none away.
-    pub(super) is_leaving: bool,
-}
-
-/// The number of some pods for each value of one node label.
-pub(super) struct Census<'a> {
-    pub(super) key: &'a str,
-    counts: FxHashMap<&'a str, i32>,
-}
-
-impl<'a> Census<'a> {
-    pub(super) fn new(key: &'a str, pods: impl IntoIterator<Item = Located<'a>>) -> Self {
-        let mut counts = FxHashMap::default();
-        for value in pods.into_iter().filter_map(|it| it.node.labels.get(key)) {
-            *counts.entry(value).or_default() += 1;
-        }
-        Self { key, counts }
-    }
-
-    pub(super) fn count(&self, value: &str) -> i32 {
-        self.counts.get(value).copied().unwrap_or(0)
-    }
-
-    /// The count in the node's domain, less the victims that `is_counted` picks. `None` if the node
-    /// is in no domain.
-    pub(super) fn beside(
-        &self,
-        node: &Node,
-        victims: &[&Pod],
-        is_counted: impl Fn(&Pod) -> bool,
-    ) -> Option<i32> {
-        let gone: i32 = victims.iter().map(|pod| i32::from(is_counted(pod))).sum();
-        Some(self.count(node.labels.get(self.key)?) - gone)
-    }
-}
+use super::{
+    MOST_COMPARISONS, Placement, Rule,
+    census::{Census, Located},
+    spread::Skew,
+};
+use crate::model::{Node, Pod, PodTerm, PodTraits};
 
 impl<'a> Placement<'a> {
-    /// Finds the pods that `selects` picks. All of them must be of these classes.
-    pub(super) fn locate(
-        &self,
-        classes: impl Iterator<Item = Arc<PodTraits>>,
-        selects: impl Fn(&PodTraits) -> bool,
-    ) -> Vec<Located<'a>> {
-        let classes = classes.take_while(|_| self.may_compare()).filter(|class| selects(class));
-        let stored = self.snapshot.relatives_of(classes).take_while(|_| self.may_compare());
-        let stored = stored.filter(|it| it.phase != PodPhase::Finished);
-        let stored = stored.filter(|pod| selects(pod)).filter_map(|pod| {
-            let node = self.snapshot.nodes.get(pod.node.as_ref()?).filter(|it| self.exists(it))?;
-            Some(Located { pod, node, is_leaving: pod.is_terminating() || self.is_lifted(pod) })
-        });
-        let placed = self.placed.iter().filter(|(pod, _)| selects(pod));
-        stored.chain(placed.map(|&(pod, node)| Located { pod, node, is_leaving: false })).collect()
-    }
-
     /// The pods that all of these terms of `pod` select.
     fn selected_by(&self, pod: &Pod, terms: &[PodTerm]) -> Vec<Located<'a>> {
         let (own, Some(first)) = (&pod.namespace, terms.first()) else { return Vec::new() };
@@ -75,7 +19,7 @@ impl<'a> Placement<'a> {
             self.snapshot.namespaces().filter(|it| first.covers(own, it)).collect()
         };
         let classes = namespaces.into_iter().flat_map(|it| self.snapshot.classes_in(it));
-        self.locate(classes, |other| terms.iter().all(|term| term.selects(own, other)))
+        self.locate(classes, |other| terms.iter().all(|term| pod.selects(term, other)))
     }
 }
 
@@ -95,7 +39,7 @@ pub(super) struct Neighbours<'p, 'a> {
 /// The topology keys by which `other` keeps `pod` away.
 fn keys_against<'o>(other: &'o PodTraits, pod: &Pod) -> impl Iterator<Item = &'o str> {
     let terms = other.constraints.anti_affinity.iter();
-    terms.filter(|term| term.selects(&other.namespace, pod)).map(|term| &*term.topology_key)
+    terms.filter(|term| other.selects(term, pod)).map(|term| &*term.topology_key)
 }
 
 impl<'p, 'a> Neighbours<'p, 'a> {
@@ -138,7 +82,7 @@ impl<'p, 'a> Neighbours<'p, 'a> {
         let spread = || self.skews.iter().find_map(|skew| skew.obstacle(node, victims));
         let shunned = || {
             let (_, census) = self.shunned.iter().find(|(term, census)| {
-                is_any(census.beside(node, victims, |it| term.selects(&pod.namespace, it)))
+                is_any(census.beside(node, victims, |it| pod.selects(term, it)))
             })?;
             Some(Rule::AntiAffinity(census.key))
         };
@@ -153,8 +97,7 @@ impl<'p, 'a> Neighbours<'p, 'a> {
     }
 
     fn lacks_company(&self, node: &Node, victims: &[&Pod]) -> Option<Rule<'a>> {
-        let (own, terms) = (&self.pod.namespace, &self.pod.constraints.affinity);
-        let is_companion = |other: &Pod| terms.iter().all(|term| term.selects(own, other));
+        let is_companion = |other: &Pod| self.pod.follows(other);
         // The first of some pods that want each other's company may go anywhere.
         let is_first = || {
             is_companion(self.pod)

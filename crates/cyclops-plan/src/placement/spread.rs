@@ -9,7 +9,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{Placement, Rule, neighbours::Census};
+use super::{Placement, Rule, census::Census};
 use crate::{
     Snapshot,
     model::{Name, Node, Pod, PodTraits, Spread},

@@ -245,7 +245,9 @@ fn a_budget_that_the_type_skips_is_named() {
 
 #[test]
 fn a_grant_is_no_consent_to_lose_a_local_volume() {
-    let mut world = world(group(1), [App::stateful_set("db", 1, Some(Storage::Local))]);
+    // An operator might answer the cordon by moving its data, so the node is asked for.
+    let mut world =
+        world(group(1), [App { storage: Some(Storage::Local), ..App::custom("db", 1) }]);
     world.protect("db", 1, Some(Hooks::v2("db")));
     world.begin(spec(1, |settings| settings.max_unavailable = Some(1)));
     world.waits("w-1", &WaitReason::LocalVolume, &["default/data-db-0"]);

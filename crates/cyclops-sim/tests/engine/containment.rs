@@ -65,10 +65,11 @@ fn a_pod_that_cannot_be_read_holds_its_own_node_and_no_other() {
 }
 
 #[test]
-fn a_pod_under_more_requirements_than_the_limit_is_held_and_named_whatever_the_drain_policy() {
+fn a_pod_under_more_requirements_than_the_limit_is_left_to_the_api_server_whatever_the_drain_policy()
+ {
     let policy = DrainPolicy::default;
     for policy in [policy(), policy().with_delete_pods(true), policy().with_skip(true)] {
-        let mut world = world(group(1), [App::deployment("web", 1)]);
+        let mut world = world(group(1), [App::deployment("web", 1).with_budget(0)]);
         let absent: Vec<_> = (0..1000).map(|key| format!("key-{key}")).collect();
         for index in 0..6 {
             let meta = world.cluster.meta(&format!("long-{index}"));

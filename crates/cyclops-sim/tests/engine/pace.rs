@@ -46,15 +46,16 @@ fn only_targets_are_tainted_and_only_while_they_are_still_to_go() {
 }
 
 #[test]
-fn a_refused_eviction_is_repeated_when_its_budget_changes_and_not_before() {
+fn a_refused_eviction_is_repeated_slowly_and_at_once_when_its_budget_changes() {
     let broken = App { works_up_to_image: 0, ..App::deployment("broken", 2).with_budget(1) };
     let mut world = world(group(1), [broken]);
     world.settings.unhealthy_pod_termination_after = None;
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::DisruptionBudget, &["could not be evicted"]);
-    world.trace = Some(Vec::new());
-    world.run_for(MINUTE);
-    assert!(!world.trace.iter().flatten().any(|line| line.contains("Evict")));
+    world.run_for(2 * MINUTE);
+    let asked = world.evictions_asked;
+    world.run_for(3 * MINUTE);
+    assert_eq!(world.evictions_asked - asked, 2 * 3, "once a minute for each pod");
 
     world.apps[0].budgets = vec![2];
     world.cluster.touch::<Pdb>("broken-0");

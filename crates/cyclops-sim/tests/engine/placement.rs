@@ -1,7 +1,10 @@
 //! No pod is evicted that has nowhere to go.
 
 use cyclops_api::atlassian::v1::FailureReason;
-use cyclops_plan::{model::Pod, snapshot::Observation};
+use cyclops_plan::{
+    model::{Pod, TEMPLATE_HASH},
+    snapshot::Observation,
+};
 
 use crate::support::*;
 
@@ -33,7 +36,7 @@ fn a_node_whose_pods_have_nowhere_to_go_goes_last_and_is_never_cordoned() {
         world.begin(spec(1, way));
         world.waits("w-1", &WaitReason::Unschedulable, &["default/picky-", "nodeSelector"]);
         assert_eq!(world.terminated(), ["w-2", "w-3"]);
-        world.fails(&["w-1: the node could not be cordoned within 20m", "default/picky-"]);
+        world.fails(&["w-1: the node could not be cordoned within 4m", "default/picky-"]);
         assert_eq!((world.verdict().evictions, was_cordoned(&world, "w-1")), (0, false));
     }
 }
@@ -54,7 +57,7 @@ fn with_leave_a_pod_is_evicted_but_its_old_instance_is_kept_until_it_has_a_node(
     world.waits("w-1", &WaitReason::Unschedulable, &[]);
     world.edit_request("r", |spec| spec.cycle_settings.allow_unschedulable = true);
     world.waits("w-1", &WaitReason::Unschedulable, &["the scheduler says: 0 nodes are available"]);
-    world.run_for(5 * MINUTE);
+    world.run_for(3 * MINUTE);
     assert_eq!((world.verdict().evictions, world.terminated().len()), (2, 0));
     world.meddle_with("w-2", &json!({ "metadata": { "labels": { "disk": "fast" } } }));
     world.succeeds();
@@ -78,7 +81,7 @@ fn the_scheduler_overrules_the_model_and_the_pod_gets_its_node_back() {
         let mut world = world(group(2), [app]);
         world.begin(World::spec("w", 1).with_node_names(["w-1", "w-2"]));
         world.waits("w-1", &WaitReason::Unschedulable, &["default/odd-", "the scheduler says"]);
-        world.fails(&["for 20m0s a pod has had nowhere to go"]);
+        world.fails(&["for 4m0s a pod has had nowhere to go"]);
         assert_eq!(world.cluster.cycles["r-w-1"].status.reason, Some(FailureReason::NotRecovered));
         assert_eq!(world.terminated(), ["w-3"]);
         assert!(
@@ -255,5 +258,32 @@ fn a_replacement_in_another_zone_is_not_blamed_for_a_label_that_it_lacks() {
     ]);
     world.cloud.groups.get_mut("w").unwrap().zones = vec!["elsewhere".into()];
     world.begin(World::spec("w", 1));
-    world.fails(&["could not be cordoned within 20m", "nodeSelector"]);
+    world.fails(&["could not be cordoned within 4m", "nodeSelector"]);
+}
+
+#[test]
+fn drains_that_begin_together_do_not_count_on_each_others_nodes() {
+    let boot_time = Duration::from_secs(20)..=Duration::from_secs(20);
+    let db = App::stateful_set("db", 2, Some(Storage::Zonal));
+    let mut world = world(Group { boot_time, zones: vec!["a".into()], ..group(2) }, [db]);
+    world.cloud.groups.get_mut("w").unwrap().zones = vec!["elsewhere".into()];
+    world.begin(World::spec("w", 2));
+    world.fails(&["default/db-"]);
+    assert!(world.run_until(MINUTE, |world| world.cluster.pods_of("db").all(Pod::is_available)));
+}
+
+#[test]
+fn the_replica_sets_of_a_rollout_count_as_one_workload() {
+    let revision = |hash: &str| {
+        let preferred = json!([{ "weight": 100, "podAffinityTerm": among("dns") }]);
+        let apart = json!({ "affinity": { "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": preferred } } });
+        let labels = [("app", "dns"), (TEMPLATE_HASH, hash)].into_iter().collect();
+        App::deployment(&format!("dns-{hash}"), 1)
+            .with_pods(|it| it.labels = labels)
+            .asking(1, apart)
+    };
+    let mut world = world(group(8), [revision("old"), revision("new")]);
+    world.begin(World::spec("w", 1));
+    world.run_for(Duration::from_secs(10));
+    assert_eq!(world.cluster.nodes.values().filter(|it| it.marks.steer).count(), 4);
 }

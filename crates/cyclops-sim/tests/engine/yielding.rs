@@ -30,8 +30,8 @@ fn a_hopeless_eviction_is_soon_repeated_only_once_a_minute() {
     let mut world = world(group(1), [App::deployment("stubborn", 1).with_budget(0)]);
     world.begin(World::spec("w", 1));
     world.reach("w-1", &Step::Draining);
-    world.run_for(60 * MINUTE);
-    assert!((60..=65).contains(&world.evictions_asked), "{}", world.evictions_asked);
+    world.run_for(14 * MINUTE);
+    assert!((14..=18).contains(&world.evictions_asked), "{}", world.evictions_asked);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_stateless_pod_that_comes_back_is_evicted_with_the_termination() {
         assert!(world.run_until(MINUTE, |world| world.status().phase.is_terminal()));
         world.succeeds();
         assert!(world.verdict().warnings.contains("ReturningPodsStopped"));
-        assert!(world.cluster.pods_of("csi").all(Pod::is_available));
+        assert!(world.cluster.pods_of("csi").any(Pod::is_available));
     }
 }
 

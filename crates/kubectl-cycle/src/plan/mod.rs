@@ -107,7 +107,7 @@ fn request_for(selector: &Selector) -> Result<CycleNodeRequest> {
     ensure!(!selector.is_empty(), "--node-selector is empty: for every node, use kubernetes.io/os");
     let selector = selector.to_label_selector().context("--node-selector cannot use < or >")?;
     let spec = CycleNodeRequestSpec::default()
-        .with_node_group_name(preview::NO_GROUP)
+        .with_node_group_name("(none)")
         .with_selector(selector)
         .with_cycle_settings(CycleSettings::new(CycleMethod::Drain).with_concurrency(1));
     Ok(CycleNodeRequest::new("nodes", spec))

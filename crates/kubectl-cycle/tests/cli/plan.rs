@@ -85,7 +85,7 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
             "{found}"
         );
     }
-    assert_eq!(findings.len(), 13, "{plan:#}");
+    assert_eq!(findings.len(), 12, "{plan:#}");
     assert!(lab.cloud().calls.keys().all(|action| action.starts_with("Describe")));
 
     let text = cycle(&lab.plane, "plan workers --no-cloud");
@@ -97,7 +97,7 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
             "BLOCKER  PodDisruptionBudget default/solo",
             "Add a replica",
             "Not checked",
-            "Blockers: 5.",
+            "Blockers: 4.",
         ],
     );
     assert!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{node::Drain, overlap, room::Room, successors};
+use super::{node::Drain, overlap, room::Room};
 use crate::{
     Snapshot,
     cycle::{
@@ -55,7 +55,7 @@ pub(super) fn evict<'r, 'a: 'r>(
         Ok(pdb) => pdb,
         Err(waiting) => return ask_slowly(pass, drain, room, (pod, None)).and(Err(waiting)),
     };
-    overlap::check_stand_in(pass, drain, room, pod)?;
+    overlap::check_stand_in(pass, drain, pod, |pass| room.check_pod(pass, drain, pod))?;
     // An unready pod takes nothing from its budget. Whether it may go is for the API server to say.
     let counted = pdb.filter(|_| pod.ready);
     if let Some(pdb) = counted {
@@ -169,7 +169,7 @@ pub(crate) fn exhausted(snapshot: &Snapshot, pdb: &Pdb, pod: &Pod) -> Waiting {
         let mut pending = snapshot.unscheduled_pods().take(PENDING_PODS_COMPARED);
         let cause = pending.find(|it| it.unschedulable.is_some() && pdb.covers(it));
         let cause =
-            cause.and_then(successors::quote).map(|it| format!("; {it}")).unwrap_or_default();
+            cause.and_then(Pod::quote_scheduler).map(|it| format!("; {it}")).unwrap_or_default();
         format!("cannot spare pod {pod} yet: {needs}{cause}")
     };
     Waiting::new(WaitReason::DisruptionBudget, format!("PodDisruptionBudget {pdb} {condition}"))

@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, DrainPolicy, WaitRe
 use crate::{
     Snapshot, Timestamp,
     cycle::{Check, Pass, View, Waiting, Work, grants},
-    model::{Claim, Cycle, InstanceState, Name, Node, Pod, PodPhase, State},
+    model::{Claim, Cycle, InstanceState, Name, Node, Pod, PodPhase},
     task::{Action, ClusterCall, Subject},
     text,
 };
@@ -74,7 +74,7 @@ impl<'a> Drain<'a> {
     }
 
     pub(crate) fn is_of_old_node(&self) -> bool {
-        self.instance == self.cycle.instance() || self.cycle.state() == State::New
+        self.instance == self.cycle.instance() || self.cycle.instance().is_empty()
     }
 
     pub(crate) fn settings(&self) -> &'a CycleSettings {

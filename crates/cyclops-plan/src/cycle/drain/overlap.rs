@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{node::Drain, room::Room, successors};
+use super::node::Drain;
 use crate::{
     Snapshot, Timestamp,
     cycle::{Check, Pass, Waiting},
@@ -103,7 +103,7 @@ fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
         |until: &str| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
     match stand_in_settles(snapshot, pod, release).filter(|_| !pass.is_busy(&subject(pod))) {
         None => {
-            let cause = snapshot.pods_of(&release.replica_set).find_map(successors::quote);
+            let cause = snapshot.pods_of(&release.replica_set).find_map(Pod::quote_scheduler);
             let cause = cause.map(|quoted| format!("; {quoted}")).unwrap_or_default();
             Err(waiting(&format!("a second one is Ready on another node{cause}")))
         }
@@ -122,11 +122,11 @@ fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
     }
 }
 
-pub(super) fn check_stand_in<'r, 'a: 'r>(
+pub(super) fn check_stand_in<'a>(
     pass: &mut Pass<'a>,
     drain: &Drain<'a>,
-    room: &mut Room<'r>,
     pod: &'a Pod,
+    check_room: impl FnOnce(&mut Pass<'a>) -> Check,
 ) -> Check {
     let snapshot = pass.snapshot;
     if let Some(release) = &pod.release {
@@ -142,7 +142,7 @@ pub(super) fn check_stand_in<'r, 'a: 'r>(
     let Some((owner, hash)) = family.filter(|_| is_marked && overlaps(snapshot, pod)) else {
         return Ok(());
     };
-    room.check_pod(pass, drain, pod)?;
+    check_room(pass)?;
     let request = pass.owner_named(&drain.cycle.request);
     let (replica_set, labels) = (owner.uid.clone(), BTreeMap::new());
     let release = Release {

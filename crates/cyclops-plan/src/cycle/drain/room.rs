@@ -237,6 +237,8 @@ fn place_rivals<'r, 'a: 'r>(pass: &Pass<'a>, drain: &Drain<'a>, placement: &mut 
     let others = pass.cycles.iter().filter(|cycle| {
         cycle.meaning().marks == Marking::Excluded && cycle.meta.uid != drain.cycle.meta.uid
     });
+    // Drains that begin together must not count on each other's nodes.
+    others.clone().for_each(|cycle| placement.cordon(&cycle.spec.node_name));
     let evicted = others.flat_map(|cycle| {
         let pods = snapshot.pods_on(&cycle.spec.node_name);
         pods.filter(|pod| is_between_nodes(pass, pod)).map(move |pod| (pod, Some(*cycle)))

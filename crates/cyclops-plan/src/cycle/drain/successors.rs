@@ -28,12 +28,6 @@ fn lacks_nodes(snapshot: &Snapshot, workload: &DisplacedWorkload) -> bool {
     snapshot.pods_of(&workload.uid).filter(is_placed).count() < workload.ready.min(wanted) as usize
 }
 
-/// The scheduler's own words, if it finds no node for the pod.
-pub(super) fn quote(pod: &Pod) -> Option<String> {
-    let said = pod.unschedulable.as_ref().filter(|_| pod.node.is_none())?;
-    Some(format!("pod {pod} is Pending, and the scheduler says: {said}"))
-}
-
 /// The workloads whose successors are waited for. With `maxUnavailable`, the room for them comes
 /// only of the node's end.
 fn displaced<'a>(drain: &Drain<'a>) -> &'a [DisplacedWorkload] {
@@ -43,21 +37,32 @@ fn displaced<'a>(drain: &Drain<'a>) -> &'a [DisplacedWorkload] {
     if could_return && !comes_later && !is_skipped { drain.cycle.moved() } else { &[] }
 }
 
+/// Whether the pod has a local volume on a node that is being replaced. It waits for its claim's
+/// deletion, and so two such drains would wait for each other.
+fn has_data_in_flight(view: &View<'_>, pod: &Pod) -> bool {
+    let volumes = view.snapshot.volumes_of(pod).filter(|(claim, _)| !claim.is_ephemeral);
+    volumes.filter_map(|(_, volume)| volume.host.as_deref()).any(|host| {
+        view.cycles.iter().any(|cycle| {
+            let hostname = cycle.profile().and_then(|it| it.hostname.as_deref());
+            cycle.spec.node_name == host || hostname == Some(host)
+        })
+    })
+}
+
 /// Waits while a displaced pod is `Unschedulable`. A rollback would give it its old node back.
 pub(crate) fn check_placed(view: &View<'_>, drain: &Drain<'_>) -> Check {
     let snapshot = view.snapshot;
     if snapshot.unscheduled_pods().next().is_none() {
         return Ok(());
     }
-    // A pod with a local volume waits for its claim's deletion, or for another node than this.
-    let is_pinned = |pod: &Pod| {
-        snapshot.volumes_of(pod).any(|(claim, it)| !claim.is_ephemeral && it.host.is_some())
-    };
     let is_refused = |pod: &&Pod| {
-        pod.unschedulable.is_some() && !is_pinned(pod) && room::needs_node(snapshot, pod)
+        pod.unschedulable.is_some()
+            && !has_data_in_flight(view, pod)
+            && room::needs_node(snapshot, pod)
     };
     let quoted = displaced(drain).iter().find_map(|workload| {
-        let quoted = snapshot.pods_of(&workload.uid).filter(is_refused).find_map(quote)?;
+        let quoted =
+            snapshot.pods_of(&workload.uid).filter(is_refused).find_map(Pod::quote_scheduler)?;
         lacks_nodes(snapshot, workload).then_some(quoted)
     });
     quoted.map_or(Ok(()), |quoted| Err(Waiting::new(WaitReason::Unschedulable, quoted)))
@@ -67,9 +72,12 @@ pub(crate) fn check_placed(view: &View<'_>, drain: &Drain<'_>) -> Check {
 /// the last has gone, which is just when the instance could be terminated.
 pub(crate) fn check_answered(pass: &mut Pass<'_>, drain: &Drain<'_>, emptied: Timestamp) -> Check {
     let (snapshot, end) = (pass.snapshot, emptied.plus(SCHEDULED_WITHIN));
+    let is_kept = |pod: &Pod| pod.is_terminating() && pod.finalizer.is_some();
     let is_unanswered = |workload: &&DisplacedWorkload| {
         let mut pods = snapshot.pods_of(&workload.uid);
-        lacks_nodes(snapshot, workload) && pods.all(|pod| pod.unschedulable.is_none())
+        // No successor comes while a finalizer keeps the last pod.
+        let is_silent = |pod: &Pod| pod.unschedulable.is_none() && !is_kept(pod);
+        lacks_nodes(snapshot, workload) && pods.all(is_silent)
     };
     match displaced(drain).iter().filter(|_| pass.now < end).find(is_unanswered) {
         None => Ok(()),

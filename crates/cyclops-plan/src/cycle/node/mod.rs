@@ -41,9 +41,13 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
     capacity::send_batch(pass);
 
     for cycle in pass.snapshot.open_cycles().filter(|cycle| cycle.is_done()) {
-        // The node has gone, so only this record can tell its request that it has failed.
+        // Only this record can tell its request that it has failed: the node has gone, or would
+        // look as if it had not started.
         let is_unheard = cycle.deleting
-            && cycle.status.reason == Some(FailureReason::NotRecovered)
+            && matches!(
+                cycle.status.reason,
+                Some(FailureReason::NotRecovered | FailureReason::Deleted)
+            )
             && pass.snapshot.owner_of(cycle).is_some_and(|request| !request.has_ended());
         let is_needed = is_unheard
             || capacity::is_record_needed(pass, cycle)

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{NO_GROUP, surroundings::Surroundings};
+use super::surroundings::Surroundings;
 use crate::{
     Snapshot,
     cycle::{
@@ -40,7 +40,7 @@ impl<'a> Fitter<'a> {
         loop {
             movers.retain(|pod| !self.refused.contains(owner(pod)));
             let Err(refusal) = placement.fit_all(movers.clone(), Reach::Any(&own)) else { break };
-            findings.push(self.of_refusal(drain, &refusal, twin.as_ref()));
+            findings.push(self.of_refusal(drain, &refusal));
             let is_refused = |pod: &&&Pod| pod.meta.uid == refusal.pod.meta.uid;
             self.refused.extend(movers.iter().find(is_refused).map(|pod| owner(pod)));
         }
@@ -57,7 +57,7 @@ impl<'a> Fitter<'a> {
         findings
     }
 
-    fn of_refusal(&self, drain: &Drain<'_>, refusal: &Refusal<'_>, twin: Option<&Node>) -> Finding {
+    fn of_refusal(&self, drain: &Drain<'_>, refusal: &Refusal<'_>) -> Finding {
         let (pod, settings) = (refusal.pod, drain.settings());
         let message = format!("no other node could take pod {pod}: {refusal}");
         let finding =
@@ -66,13 +66,7 @@ impl<'a> Fitter<'a> {
         let may_get_more = !settings.drains_first()
             && settings.surge_limit().is_none_or(|limit| limit.get() > 1)
             && !refusal.rules().all(Rule::is_about_node);
-        // Without a group, a label that seems set by hand may come of the node's own template.
-        let is_guess = self.targets.groups() == [NO_GROUP]
-            && !pod.constraints.names_nodes()
-            && drain.node.is_some_and(|node| pod.constraints.selects(node))
-            && twin.is_some_and(|twin| !pod.constraints.selects(twin));
-        let may_pass =
-            settings.allow_unschedulable || pod.runs_to_completion || may_get_more || is_guess;
+        let may_pass = settings.allow_unschedulable || pod.runs_to_completion || may_get_more;
         let remedy = match refusal.rules().next_back() {
             Some(Rule::Spread(_)) => {
                 "Set nodeTaintsPolicy: Honor on the constraint, so that a cordoned node is no \

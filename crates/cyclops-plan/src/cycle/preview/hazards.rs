@@ -79,9 +79,8 @@ fn of_pod<'a>(
         let message = format!("{} sees the eviction of pod {pod}, and may refuse it", webhook.name);
         Finding::new(Hazard::EvictionWebhook, &webhook.object, message)
     });
-    let may_be_moved = !source.is_plain()
-        || pod.runs_to_completion
-        || surroundings.webhooks_over(pod).any(|webhook| webhook.may_act);
+    let may_be_moved =
+        !source.is_plain() || surroundings.webhooks_over(pod).any(|webhook| webhook.may_act);
     let of_pdb = of_pdb(pass, drain, (pod, &source), may_be_moved).filter(|_| !is_waited_for);
     let all = [of_pdb, of_owner, of_protection, of_path, of_job, of_return];
     all.into_iter().flatten().chain(of_webhooks).collect()

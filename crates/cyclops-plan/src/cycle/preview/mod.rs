@@ -32,9 +32,6 @@ use crate::{
     time::TimeExt,
 };
 
-/// The group of a request that stands for some nodes, whatever made them.
-pub const NO_GROUP: &str = "(none)";
-
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preview {

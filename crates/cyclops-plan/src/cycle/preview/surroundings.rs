@@ -38,12 +38,9 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Whether no operator will take the pod away.
+    /// Whether nothing but an eviction will take the pod away.
     pub(super) fn is_plain(&self) -> bool {
-        matches!(
-            self.kind,
-            "Pod" | "Deployment" | "ReplicaSet" | "StatefulSet" | "ReplicationController"
-        )
+        matches!(self.kind, "Deployment" | "ReplicaSet" | "StatefulSet" | "ReplicationController")
     }
 }
 

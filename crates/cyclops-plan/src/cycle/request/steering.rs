@@ -5,11 +5,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ptr};
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::progress::Progress;
 use crate::{
     Snapshot,
     cycle::{Targets, View},
-    model::{Node, PodTraits, State},
+    model::{Node, PodTraits, State, TEMPLATE_HASH},
 };
 
 /// Each untainted target may get pods that must move again, so a large workload gets no more.
@@ -36,15 +38,21 @@ fn nodes_needed(snapshot: &Snapshot, remaining: &[&Node]) -> usize {
         let mut some = remaining.iter().step_by(remaining.len() / MOST_UNTAINTED + 1);
         some.any(|node| constraints.selects(node) && constraints.untolerated(node).next().is_none())
     };
-    let mut needed = 0;
+    let (mut needed, mut counted, mut sums) = (0, FxHashSet::default(), FxHashMap::default());
     for class in snapshot.classes_preferring_apart() {
-        let replicas = match (&class.owner, snapshot.workload_of(&class)) {
-            (_, Some(workload)) => workload.wanted as usize,
-            (Some(it), None) if it.is_custom => {
-                snapshot.pods_of(&it.uid).take(MOST_UNTAINTED).count()
-            }
-            _ => 0,
+        let Some(owner) = class.owner.as_ref().filter(|it| counted.insert(it.uid.clone())) else {
+            continue;
         };
+        // A rollout divides a Deployment's replicas among its ReplicaSets.
+        let hash = class.labels.get(TEMPLATE_HASH).unwrap_or_default();
+        let family = owner.name.strip_suffix(hash).unwrap_or(&owner.name).to_owned();
+        let sum = sums.entry((class.namespace.clone(), family)).or_insert(0);
+        *sum += match snapshot.workload_of(&class) {
+            Some(workload) => workload.wanted as usize,
+            None if owner.is_custom => snapshot.pods_of(&owner.uid).take(MOST_UNTAINTED).count(),
+            None => 0,
+        };
+        let replicas = *sum;
         if replicas > 1 && replicas * 2 > needed && could_come(&class) {
             needed = replicas * 2;
         }

@@ -73,9 +73,11 @@ impl Position<'_> {
 
         let settle_size = match ledger.size_offset {
             1.. if self.can_shrink() => self.give_up_surplus(),
-            ..=-1 if room > 0 => self
-                .take_back_withdrawn()
-                .or_else(|| self.change(Kind::Resize, None, room.min(-ledger.size_offset))),
+            ..=-1 if room > 0 => self.take_back_withdrawn().or_else(|| {
+                let growth = self.change(Kind::Resize, None, room.min(-ledger.size_offset));
+                // With both still running outside the group, a launch would be one too many.
+                growth.filter(|_| self.outside.is_none() || self.withdrawn.is_none())
+            }),
             _ => None,
         };
         let lower_by = ledger.max_size_offset.min(room);
@@ -213,6 +215,10 @@ mod tests {
         assert_eq!(
             play(0, 3, NEW, &refuses),
             "Drain, Withdraw new, (Reinstate old), Reinstate new"
+        );
+        assert_eq!(
+            play(0, 3, NEW, &["Reinstate old", "Reinstate new"]),
+            "Drain, Withdraw new, (Reinstate old), (Reinstate new)"
         );
         assert_eq!(play(3, 3, NEW, &refuses), "MoveMaximum +1, (Reinstate old), MoveMaximum -1");
         assert_eq!(play(0, 3, Surplus::Vacancy, &refuses), "Resize -1, (Reinstate old), Resize +1");
