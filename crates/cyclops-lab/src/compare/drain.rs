@@ -131,6 +131,7 @@ pub async fn compare(cases: Vec<Case>, programs: Programs<'_>) -> Result<(Vec<Ou
     let (this, mut tasks) = (Comparison { lab, seen: Shared::default() }, JoinSet::new());
     let (client, webhook) = (lab.plane.client(), Server::bind(&lab.plane).await?);
     tasks.spawn(imitations::follow(client.clone(), this.seen.clone()));
+    tasks.spawn(imitations::forget_evictions(client.clone()));
     let found = cases
         .iter()
         .map(|case| try_join_all(sites_of(case).map(|it| this.found(it, case, &webhook))));

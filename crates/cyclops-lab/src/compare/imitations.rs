@@ -11,15 +11,18 @@ use cyclops_api::{
     atlassian::v1::keys,
     node::{NodeExt, NodeSpecExt},
 };
-use cyclops_plan::model;
+use cyclops_plan::{Timestamp, model};
 use futures::{
     StreamExt,
     future::{join_all, ready},
 };
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::{
+    core::v1::{Node, Pod},
+    policy::v1::PodDisruptionBudget,
+};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams},
     core::Request,
 };
 use serde_json::{Value, json};
@@ -38,6 +41,8 @@ use crate::{GROUP_LABEL, create_all, lock, recorder::watch};
 pub(super) const AGENT_NOT_READY: &str = "node.cilium.io/agent-not-ready";
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 const GPU: &str = "nvidia.com/gpu";
+
+const EVICTION_REMEMBERED_FOR: Duration = Duration::from_secs(4);
 
 /// How long Cilium's taint stays on a new node.
 const AGENT_STARTS_IN: Duration = Duration::from_secs(3);
@@ -405,5 +410,27 @@ pub(super) async fn run(client: Client, seen: Shared, all: Vec<Operators>) {
         }
         let acts = acts.into_iter().chain(before.into_values().map(Act::Delete));
         join_all(acts.map(|act| carry_out(&client, act))).await;
+    }
+}
+
+/// A PDB counts an evicted pod as down until its controller has seen it go. If a busy one misses
+/// that, the next pod of the same name is down for two minutes, which is longer than any limit here.
+pub(super) async fn forget_evictions(client: Client) {
+    let mut rounds = interval(EVICTION_REMEMBERED_FOR / 2);
+    loop {
+        rounds.tick().await;
+        let pdbs = Api::<PodDisruptionBudget>::all(client.clone());
+        for pdb in pdbs.list(&ListParams::default()).await.into_iter().flatten() {
+            let evicted = pdb.status.iter().flat_map(|it| it.disrupted_pods.iter().flatten());
+            let stale = evicted.filter(|(_, at)| at.0 + EVICTION_REMEMBERED_FOR < Timestamp::now());
+            for (pod, _) in stale {
+                let path = format!("{}/status", path_of(&json!(pdb)));
+                let patch = json!({
+                    "metadata": { "resourceVersion": pdb.resource_version() },
+                    "status": { "disruptedPods": { pod: null } },
+                });
+                carry_out(&client, Act::Patch(path, patch)).await;
+            }
+        }
     }
 }

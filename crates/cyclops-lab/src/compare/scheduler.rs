@@ -31,6 +31,7 @@ use crate::{ControlPlane, Error, Result, Scoring, recorder::watch};
 pub const CASES_A_SEED: usize = 40;
 const CLAIMS: usize = 6;
 const DRIVER: &str = "disks.example.com";
+const BOUND_WITHIN: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
@@ -213,15 +214,20 @@ impl Bench {
         pod: &Pod,
         mut answer: impl FnMut(&Pod, bool) -> Option<T>,
     ) -> Result<T> {
+        let mut last = None;
         while let Ok(Some((seen, is_gone))) = timeout(PATIENCE, self.pods.next()).await {
             let answer = (seen.uid() == pod.uid()).then(|| answer(&seen, is_gone)).flatten();
+            if seen.uid() == pod.uid() {
+                last.clone_from(&seen.status);
+            }
             let change = if is_gone { Change::Deleted } else { Change::Watched };
             self.snapshot.observe(Observation::Pod(change(seen.into())), Timestamp::UNIX_EPOCH);
             if let Some(answer) = answer {
                 return Ok(answer);
             }
         }
-        Err(Error::TimedOut { what: format!("news of pod {}", pod.name_any()), limit: PATIENCE })
+        let what = format!("news of pod {}, whose status is {}", pod.name_any(), json!(last));
+        Err(Error::TimedOut { what, limit: PATIENCE })
     }
 
     async fn delete(&mut self, pod: &Pod) -> Result<()> {
@@ -281,18 +287,24 @@ impl Bench {
     }
 
     async fn await_outcome(&mut self, pod: &Pod) -> Result<Outcome> {
-        let mut has_preempted = false;
-        self.follow(pod, |pod, _| {
+        let host = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
+        let first = self.follow(pod, |pod, _| {
             let status = pod.status.as_ref()?;
-            has_preempted |= status.nominated_node_name.is_some();
-            if let Some(node) = pod.spec.as_ref()?.node_name.clone() {
-                return Some(Outcome::Bound { node, has_preempted });
+            let nominated = status.nominated_node_name.clone();
+            let has_preempted = nominated.is_some();
+            if let Some(node) = host(pod).or(nominated) {
+                return Some((Outcome::Bound { node, has_preempted }, host(pod).is_some()));
             }
             let mut conditions = status.conditions.iter().flatten();
             let refusal = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
-            (!has_preempted).then(|| Outcome::Refused(refusal.message.clone().unwrap_or_default()))
-        })
-        .await
+            Some((Outcome::Refused(refusal.message.clone().unwrap_or_default()), true))
+        });
+        let (outcome, is_final) = first.await?;
+        // A victim that goes at once may go unnoticed, and the pod then sleeps for five minutes.
+        if !is_final && timeout(BOUND_WITHIN, self.follow(pod, |pod, _| host(pod))).await.is_err() {
+            self.delete(pod).await?;
+        }
+        Ok(outcome)
     }
 
     async fn clear(&mut self) -> Result<()> {

@@ -64,6 +64,7 @@ async fn assert_names_the_unreadable(lab: &Lab, operator: &Operator) -> Result<(
 }
 
 #[tokio::test]
+#[ignore = "takes the whole machine for minutes, so `.ci/run` runs it by itself"]
 async fn a_hostile_tenant_stops_neither_a_cycle_nor_its_leader_nor_the_next_one() -> Result<()> {
     let groups = [Group::new("ours", 2), Group::new("later", 1), Group::new("theirs", 1)];
     let mut lab = lab(groups).await?;

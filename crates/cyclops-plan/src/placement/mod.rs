@@ -68,6 +68,8 @@ pub struct Placement<'a> {
     /// The pods that have left the nodes that the snapshot has them on.
     lifted: FxHashSet<*const Pod>,
     placed: Vec<(&'a Pod, &'a Node)>,
+    /// No pod is going to be evicted on the strength of this placement.
+    is_rehearsal: bool,
     comparisons: Cell<usize>,
     /// How many nodes the last search passed over. They are likely to be full for the next pod too.
     passed: Cell<usize>,
@@ -85,6 +87,7 @@ impl<'a> Placement<'a> {
             hurried: FxHashSet::default(),
             lifted: FxHashSet::default(),
             placed: Vec::new(),
+            is_rehearsal: false,
             comparisons: Cell::new(0),
             passed: Cell::new(0),
         }
@@ -138,7 +141,7 @@ impl<'a> Placement<'a> {
         });
         let mut first = None;
         for _ in 0..ORDERS_TRIED {
-            let mut trial = self.clone();
+            let mut trial = Self { is_rehearsal: true, ..self.clone() };
             let refused = pods.iter().enumerate().find_map(|(index, pod)| {
                 let Verdict::Nowhere(refusal) = trial.place(pod, reach) else { return None };
                 let is_guess = refusal.lacks_company() && trial.has_moving_companion(pod);

@@ -47,7 +47,9 @@ impl<'p, 'a> Neighbours<'p, 'a> {
     pub(super) fn of(placement: &'p Placement<'a>, pod: &'a Pod) -> Option<Self> {
         let constraints = &*pod.constraints;
         let lasting = |pods: Vec<Located<'a>>| pods.into_iter().filter(|it| !it.is_leaving);
-        let companions = placement.selected_by(pod, &constraints.affinity);
+        let mut companions = placement.selected_by(pod, &constraints.affinity);
+        // A companion's eviction may yet be refused, so a pod really follows only one that has landed.
+        companions.retain(|it| placement.is_rehearsal || !it.is_expected);
         let keys = || constraints.affinity.iter().map(|term| &*term.topology_key);
         let is_in_domain = |it: &Located<'_>| keys().any(|key| it.node.labels.get(key).is_some());
         let shunned = constraints.anti_affinity.iter().map(|term| {

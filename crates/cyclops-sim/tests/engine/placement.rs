@@ -287,3 +287,16 @@ fn the_replica_sets_of_a_rollout_count_as_one_workload() {
     world.run_for(Duration::from_secs(10));
     assert_eq!(world.cluster.nodes.values().filter(|it| it.marks.steer).count(), 4);
 }
+
+#[test]
+fn a_pod_stays_beside_a_companion_that_cannot_be_evicted() {
+    let leader = || App::deployment("leader", 1);
+    for leader in [leader().with_budget(0), App { is_guarded: true, ..leader() }] {
+        let follower =
+            App::deployment("follower", 1).asking(1, following("leader", "kubernetes.io/hostname"));
+        let mut world = world(group(1), [leader, follower]);
+        world.begin(World::spec("w", 1));
+        world.fails(&["default/"]);
+        assert_eq!(world.verdict().evictions, 0);
+    }
+}
