@@ -2,7 +2,7 @@
 
 mod parse;
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
@@ -45,15 +45,15 @@ use crate::{
 #[serde(try_from = "String", into = "String")]
 pub struct Selector {
     /// Sorted by key.
-    requirements: Box<[Requirement]>,
+    requirements: Arc<[Requirement]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Requirement {
-    key: String,
+    key: Box<str>,
     operator: Operator,
     /// Sorted.
-    values: Vec<String>,
+    values: Box<[String]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,7 +85,7 @@ impl Selector {
 
     /// The label keys that it looks at.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.requirements.iter().map(|requirement| requirement.key.as_str())
+        self.requirements.iter().map(|requirement| &*requirement.key)
     }
 
     /// Whether an object with these labels is selected.
@@ -102,7 +102,8 @@ impl Selector {
     pub fn to_label_selector(&self) -> Option<LabelSelector> {
         let mut labels = BTreeMap::new();
         let mut expressions = Vec::new();
-        for Requirement { key, operator, values } in self.requirements.iter().cloned() {
+        for Requirement { key, operator, values } in &*self.requirements {
+            let (key, values) = (key.to_string(), values.to_vec());
             let operator = match (operator, values.as_slice()) {
                 (Operator::Equals | Operator::DoubleEquals, [value])
                     if !labels.contains_key(&key) =>
@@ -132,7 +133,7 @@ impl Selector {
             at.field("matchLabels").check_labels(labels);
         }
         for (key, value) in stored.match_labels.iter().flatten() {
-            let (key, values) = (key.clone(), vec![value.clone()]);
+            let (key, values) = (key.as_str().into(), [value.clone()].into());
             requirements.push(Requirement { key, operator: Operator::Equals, values });
         }
         for (index, expression) in stored.match_expressions.iter().flatten().enumerate() {
@@ -166,7 +167,7 @@ impl Requirement {
         for (index, value) in values.iter().enumerate() {
             at.item(index).accept(check_label_value(value));
         }
-        Some(Self { key: stored.key.clone(), operator, values })
+        Some(Self { key: stored.key.as_str().into(), operator, values: values.into() })
     }
 
     fn admits(&self, label: Option<&str>) -> bool {

@@ -75,7 +75,7 @@ impl<'a> Parser<'a> {
             }
         }
         let values = values.into_iter().map(str::to_owned).collect();
-        Ok(Requirement { key: key.to_owned(), operator, values })
+        Ok(Requirement { key: key.into(), operator, values })
     }
 
     fn operator(&mut self) -> Result<Operator, Problem> {

@@ -6,7 +6,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
-use super::{HOSTNAME, Labels, Name, Node};
+use super::{HOSTNAME, Labels, Name, Node, node::ZONE};
 
 /// The one label of a namespace that we know without reading the namespace.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -57,7 +57,7 @@ impl Affinity {
 pub struct PodTerm {
     /// `None` selects no pod.
     pub selector: Option<Selector>,
-    pub topology_key: String,
+    pub topology_key: Name,
     /// With neither these nor a selector of namespaces, the term is about its pod's own.
     pub namespaces: Vec<String>,
     pub namespace_selector: Option<Selector>,
@@ -67,12 +67,21 @@ pub(super) fn read_selector(stored: Option<&LabelSelector>) -> Option<Selector> 
     stored?.try_into().ok()
 }
 
+/// Nearly every rule is by node or by zone, and a literal takes no memory.
+fn read_topology_key(key: &str) -> Name {
+    match key {
+        HOSTNAME => arcstr::literal!(HOSTNAME),
+        ZONE => arcstr::literal!(ZONE),
+        other => other.into(),
+    }
+}
+
 impl PodTerm {
     /// The API server has merged `matchLabelKeys` into the selector.
     pub(super) fn read(term: &core::PodAffinityTerm) -> Self {
         Self {
             selector: read_selector(term.label_selector.as_ref()),
-            topology_key: term.topology_key.clone(),
+            topology_key: read_topology_key(&term.topology_key),
             namespaces: term.namespaces.clone().unwrap_or_default(),
             namespace_selector: read_selector(term.namespace_selector.as_ref()),
         }
@@ -116,8 +125,22 @@ pub struct Spread {
 }
 
 impl Spread {
+    /// A pod's constraints mostly have the same selector, of which they keep one copy.
+    pub(super) fn read_all(
+        stored: Vec<&core::TopologySpreadConstraint>,
+        labels: &Labels,
+    ) -> Box<[Self]> {
+        let mut all: Box<[_]> = stored.into_iter().map(|it| Self::read(it, labels)).collect();
+        if let Some((first, others)) = all.split_first_mut() {
+            for other in others.iter_mut().filter(|it| it.selector == first.selector) {
+                other.selector.clone_from(&first.selector);
+            }
+        }
+        all
+    }
+
     /// Before Kubernetes 1.34 it is the scheduler that merges `matchLabelKeys` into the selector.
-    pub(super) fn read(stored: &core::TopologySpreadConstraint, labels: &Labels) -> Self {
+    fn read(stored: &core::TopologySpreadConstraint, labels: &Labels) -> Self {
         let mut selector = stored.label_selector.clone();
         for key in stored.match_label_keys.iter().flatten() {
             if let Some((selector, value)) = selector.as_mut().zip(labels.get(key)) {
@@ -126,7 +149,7 @@ impl Spread {
         }
         Self {
             selector: read_selector(selector.as_ref()),
-            topology_key: stored.topology_key.as_str().into(),
+            topology_key: read_topology_key(&stored.topology_key),
             max_skew: stored.max_skew,
             min_domains: stored.min_domains.and_then(|it| it.try_into().ok()).unwrap_or(1),
             honours_affinity: stored.node_affinity_policy.as_deref() != Some("Ignore"),

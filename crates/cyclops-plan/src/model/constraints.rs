@@ -1,5 +1,7 @@
 //! All that the scheduler reads of a pod's spec. Pods that ask for the same share one copy.
 
+use std::sync::Arc;
+
 use cyclops_api::{Selector, selector::match_labels};
 use k8s_openapi::api::core::v1 as core;
 
@@ -18,7 +20,7 @@ pub struct Constraints {
     pub requests: Resources,
     pub priority: i32,
     pub never_preempts: bool,
-    pub tolerations: Box<[Toleration]>,
+    pub tolerations: Arc<[Toleration]>,
     pub node_selector: Selector,
     /// The pod's node must match one of the terms.
     pub node_affinity: Option<Box<[Affinity]>>,
@@ -130,7 +132,7 @@ impl Constraints {
                 .any(|it| read_selector(it.as_ref()).is_some_and(|it| labels.satisfy(&it))),
             affinity: terms(near.required_during_scheduling_ignored_during_execution),
             anti_affinity: terms(apart.required_during_scheduling_ignored_during_execution),
-            spread: hard.into_iter().map(|it| Spread::read(it, labels)).collect(),
+            spread: Spread::read_all(hard, labels),
             ..essentials
         }
     }

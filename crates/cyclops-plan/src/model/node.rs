@@ -13,6 +13,7 @@ use super::{
 use crate::Timestamp;
 
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
@@ -115,7 +116,7 @@ impl From<core::Node> for Node {
                 .collect(),
             scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
             marks,
-            zone: name(label(&node.metadata, "topology.kubernetes.io/zone")),
+            zone: name(label(&node.metadata, ZONE)),
             labels: node.metadata.labels.iter().flatten().collect(),
             stored_taints,
             finalizers: node.metadata.finalizers.unwrap_or_default(),

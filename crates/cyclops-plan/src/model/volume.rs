@@ -1,6 +1,6 @@
 //! Where pods' data is, and where it can go.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::{
@@ -178,7 +178,7 @@ impl Record for Attachment {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsiNode {
     pub meta: Meta,
-    pub limits: Box<[(Name, usize)]>,
+    pub limits: Arc<[(Name, usize)]>,
 }
 
 impl From<CSINode> for CsiNode {

@@ -2,12 +2,12 @@
 //! traits, so a namespace has few distinct ones, and each leads to its owner's pods.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
-use super::Snapshot;
-use crate::model::{Constraints, Index, Name, Pod, PodTerm, PodTraits};
+use super::{Snapshot, copies::Copies};
+use crate::model::{Constraints, Index, Name, Pod, PodTerm, PodTraits, Toleration};
 
 const SIBLINGS_COMPARED: usize = 8;
 
@@ -23,7 +23,8 @@ pub(super) struct Classes {
     /// Those with a required anti-affinity. One that reaches other namespaces is under the empty name.
     shunning: BTreeMap<Name, Vec<Class>>,
     preferring_apart: Vec<Class>,
-    constraints: HashSet<Arc<Constraints>>,
+    constraints: Copies<Constraints>,
+    tolerations: Copies<[Toleration]>,
     adds_until_sweep: usize,
 }
 
@@ -33,10 +34,9 @@ impl Classes {
             self.sweep();
         }
         self.adds_until_sweep -= 1;
-        match self.constraints.get(&traits.constraints) {
-            Some(known) => Arc::make_mut(traits).constraints = known.clone(),
-            None => drop(self.constraints.insert(traits.constraints.clone())),
-        }
+        let constraints = &mut Arc::make_mut(traits).constraints;
+        self.tolerations.share(&mut Arc::make_mut(constraints).tolerations);
+        self.constraints.share(constraints);
         let (class, terms) = (Arc::downgrade(traits), &traits.constraints.anti_affinity);
         if !terms.is_empty() {
             let is_local = terms.iter().all(PodTerm::is_local);
@@ -56,7 +56,8 @@ impl Classes {
             });
         }
         self.preferring_apart.retain(is_used);
-        self.constraints.retain(|it| Arc::strong_count(it) > 1);
+        self.constraints.sweep();
+        self.tolerations.sweep();
         let kept: usize = self.all.values().map(Vec::len).sum();
         self.adds_until_sweep = (kept / 8).max(FEWEST_BETWEEN_SWEEPS);
     }

@@ -4,6 +4,7 @@
 mod calls;
 mod classes;
 mod cloud;
+mod copies;
 mod coverage;
 mod disruptions;
 mod outages;
@@ -21,8 +22,8 @@ pub(crate) use self::{
     cloud::Cloud,
 };
 use self::{
-    classes::Classes, coverage::Coverage, disruptions::DisruptionIndex, outages::Outages,
-    selections::Selections,
+    classes::Classes, copies::Copies, coverage::Coverage, disruptions::DisruptionIndex,
+    outages::Outages, selections::Selections,
 };
 pub use self::{
     cloud::CLOUD_LAG,
@@ -73,6 +74,7 @@ pub struct Snapshot {
     policy: BudgetPolicy,
     coverage: Coverage,
     classes: Classes,
+    attachment_limits: Copies<[(Name, usize)]>,
     /// The nodes that each unfinished request selects, by the digest of its `ValidatedSpec`.
     targeted: Selections,
     disruption_index: DisruptionIndex,
@@ -211,7 +213,7 @@ impl Snapshot {
             Observation::Claim(change) => self.claims.apply(change),
             Observation::Volume(change) => self.volumes.apply(change),
             Observation::Attachment(change) => self.attachments.apply(change),
-            Observation::CsiNode(change) => self.csi_nodes.apply(change),
+            Observation::CsiNode(change) => self.store_csi_node(change),
             Observation::LaunchFailure { group, cause, at } => {
                 self.cloud.read_launch_failure(group, cause, at)
             }
@@ -239,6 +241,14 @@ impl Snapshot {
             Observation::OutageBegan(since) => self.outages.begin(since),
             Observation::OutageEnded => self.outages.end(now),
         }
+    }
+
+    fn store_csi_node(&mut self, mut change: Change<CsiNode>) {
+        if let Some(node) = change.record_mut() {
+            self.attachment_limits.share(&mut node.limits);
+        }
+        self.csi_nodes.apply(change);
+        self.attachment_limits.sweep();
     }
 
     fn store_node(&mut self, mut change: Change<Node>, now: Timestamp) {
