@@ -52,19 +52,19 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     if cfg!(debug_assertions) {
         return Err(workspace::rerun_optimised());
     }
-    let operator = workspace::build_operator().await?;
+    let operator = workspace::build_operator;
     let all = Name::value_variants();
     for name in if options.worlds.is_empty() { all } else { &options.worlds } {
-        let race = async |world| race::run(&operator, &world, options.seed).await;
+        let race = async |world| race::run(&operator().await?, &world, options.seed).await;
         let table = match name {
             Name::Small => race(World::small(Scoring::LeastAllocated)).await?,
             Name::SmallPacked => race(World::small(Scoring::MostAllocated)).await?,
             Name::Medium => race(World::medium()).await?,
             Name::RealTime => race(World::real_time()).await?,
-            Name::Hostile => hostile::run(&operator, options.seed).await?,
-            Name::Numbers => numbers::run(&operator, options.seed).await?,
+            Name::Hostile => hostile::run(&operator().await?, options.seed).await?,
+            Name::Numbers => numbers::run(&operator().await?, options.seed).await?,
             Name::Placement => placement::run(&options.nodes, options.seed)?,
-            Name::Large => large::run(&operator, &options.nodes, options.seed).await?,
+            Name::Large => large::run(&operator().await?, &options.nodes, options.seed).await?,
         };
         println!("{table}");
     }

@@ -186,7 +186,9 @@ impl From<CSINode> for CsiNode {
         let limits = node.spec.drivers.into_iter().filter_map(|driver| {
             Some((driver.name.into(), driver.allocatable?.count?.try_into().ok()?))
         });
-        Self { meta: (&node.metadata).into(), limits: limits.collect() }
+        // Only a watch tells of these, so no UID is needed to order it with the replies to our calls.
+        let meta = Meta { uid: Name::new(), ..(&node.metadata).into() };
+        Self { meta, limits: limits.collect() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What Kubernetes does by itself: workloads, the scheduler, budgets, garbage collection.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use cyclops_plan::model::{
     Affinity, Attachment, Binding, Claim, Cycle, Disruption, Name, Node, Pdb, Pod, Request, Volume,
@@ -146,7 +146,10 @@ impl World {
         let (cluster, Some(app)) = (&self.cluster, self.app_of(pod)) else { return };
         let claims: Option<Vec<_>> = pod.claims.iter().map(|key| cluster.claims.get(key)).collect();
         let Some(claims) = claims else { return };
-        let load = |node: &Node| cluster.pods_on(&node.meta.name).count();
+        let mut loads = BTreeMap::<_, usize>::new();
+        for node in cluster.pods.values().filter_map(|pod| pod.node.as_ref()) {
+            *loads.entry(node).or_default() += 1;
+        }
         let tolerates_all = pod.constraints.tolerations.iter().any(|it| it.key.is_empty());
         let fits = |node: &&Node| {
             let mut volumes =
@@ -160,7 +163,7 @@ impl World {
             (
                 app.pinned_to.as_ref() != Some(&node.meta.name),
                 node.marks.steer && !tolerates_all,
-                load(node),
+                loads.get(&node.meta.name),
             )
         });
         if let Some(node) = best.map(|node| node.meta.name.clone()) {
