@@ -1,7 +1,7 @@
-//! What placement costs a decision pass, in the simulation. Only the nodes that are replaced have
-//! pods that the simulation moves. The operator is told of thirty more on each of the others.
+//! What placement costs a decision pass, in the simulation. Only the oldest nodes have pods that
+//! the simulation runs. The operator is merely told of the crowd: thirty pods on each of the others.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use cyclops_plan::{
@@ -88,24 +88,29 @@ fn passes(nodes: u32, rules: Rules, seed: u64) -> Result<Vec<Duration>> {
     world.run_for(Duration::from_mins(1));
     world.start_operator();
     world.run_for(Duration::from_secs(5));
-    fill(&mut world, &busy, rules);
+    let mut crowd = fill(&mut world, &busy, rules);
 
     world.pass_times = Some(Vec::new());
-    // The busy nodes are the oldest, and so go first.
+    // The busy nodes are the oldest, so most of those that go are busy.
     world.submit("all", World::spec(GROUP, 20));
-    let is_done = |world: &World| world.verdict().terminated.len() >= FOLLOWED_NODES;
-    ensure!(world.run_until(Duration::from_hours(1), is_done), "the request got no further");
+    let deadline = world.now() + Duration::from_hours(1);
+    while world.verdict().terminated.len() < FOLLOWED_NODES {
+        ensure!(world.now() < deadline, "the request got no further");
+        world.run_for(Duration::from_secs(1));
+        move_off_cordoned(&mut world, &mut crowd);
+    }
     ensure!(world.verdict().breaches.is_empty(), "{:#?}", world.verdict().breaches);
     Ok(world.pass_times.unwrap_or_default())
 }
 
-fn fill(world: &mut World, busy: &[Name], rules: Rules) {
+fn fill(world: &mut World, busy: &[Name], rules: Rules) -> Vec<Pod> {
+    let mut crowd = Vec::new();
     let others: Vec<_> =
         world.cluster.nodes.keys().filter(|it| !busy.contains(it)).cloned().collect();
     let mut places = others.iter().cycle().take(others.len() * PODS_A_NODE as usize).peekable();
     for (index, replicas) in REPLICAS.into_iter().cycle().enumerate() {
         if places.peek().is_none() {
-            return;
+            break;
         }
         let name = format!("other-{index}");
         let app = app(&name, 0, index, rules).with_pods(|pod| {
@@ -115,7 +120,22 @@ fn fill(world: &mut World, busy: &[Name], rules: Rules) {
         for node in places.by_ref().take(replicas) {
             let meta = Meta { version: 1, ..world.cluster.meta(&name) };
             let pod = Pod { meta, node: Some(node.clone()), traits: app.template.clone().into() };
-            world.observe(Observation::Pod(Change::Watched(pod)));
+            world.observe(Observation::Pod(Change::Watched(pod.clone())));
+            crowd.push(pod);
         }
+    }
+    crowd
+}
+
+/// Tells the operator that the crowd's pods have moved from the cordoned nodes to others.
+fn move_off_cordoned(world: &mut World, crowd: &mut [Pod]) {
+    let hosts: Vec<_> = crowd.iter().rev().take(1000).map(|pod| pod.node.clone()).collect();
+    let cordoned = world.cluster.nodes.values().filter(|node| node.unschedulable);
+    let cordoned: BTreeSet<_> = cordoned.map(|node| Some(node.meta.name.clone())).collect();
+    for pod in crowd.iter_mut().filter(|pod| cordoned.contains(&pod.node)) {
+        world.observe(Observation::Pod(Change::Deleted(pod.clone())));
+        pod.meta = Meta { version: 1, ..world.cluster.meta(&pod.meta.name) };
+        pod.node = world.rng.choice(&hosts).cloned().flatten();
+        world.observe(Observation::Pod(Change::Watched(pod.clone())));
     }
 }

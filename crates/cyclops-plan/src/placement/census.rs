@@ -1,6 +1,6 @@
 //! Where some pods would be, and how many of them each domain would have.
 
-use std::sync::Arc;
+use std::{ptr, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -60,7 +60,15 @@ impl<'a> Placement<'a> {
         let classes = classes.take_while(|_| self.may_compare()).filter(|class| selects(class));
         let stored = self.snapshot.relatives_of(classes).take_while(|_| self.may_compare());
         let stored = stored.filter(|it| it.phase != PodPhase::Finished);
-        let stored = stored.filter(|pod| selects(pod)).filter_map(|pod| {
+        // Siblings mostly share their traits, and then the answer.
+        let mut last = (ptr::null(), false);
+        let stored = stored.filter(|pod| {
+            if last.0 != Arc::as_ptr(&pod.traits) {
+                last = (Arc::as_ptr(&pod.traits), selects(pod));
+            }
+            last.1
+        });
+        let stored = stored.filter_map(|pod| {
             let node = self.snapshot.nodes.get(pod.node.as_ref()?).filter(|it| self.exists(it))?;
             let is_leaving = pod.is_terminating() || self.is_lifted(pod);
             Some(Located { pod, node, is_leaving, is_expected: false })

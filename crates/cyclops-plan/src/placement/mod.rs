@@ -256,6 +256,7 @@ impl<'a> Placement<'a> {
     /// Counts one comparison, and says whether it may be made.
     fn may_compare(&self) -> bool {
         self.comparisons.update(|made| made + 1);
+        self.domains.comparisons.update(|made| made + 1);
         self.comparisons.get() <= MOST_COMPARISONS
     }
 }

@@ -1,6 +1,9 @@
 //! The rules between pods: affinity, anti-affinity both ways, and topology spread.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     MOST_COMPARISONS, Placement, Rule,
@@ -57,14 +60,13 @@ impl<'p, 'a> Neighbours<'p, 'a> {
             (term, Census::new(&term.topology_key, lasting(pods)))
         });
         let classes = placement.snapshot.classes_shunning(&pod.namespace);
-        let mut shunning: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for other in lasting(placement.locate(classes, |it| keys_against(it, pod).next().is_some()))
-        {
-            let mut keys: Vec<_> = keys_against(other.pod, pod).collect();
-            keys.sort_unstable();
-            keys.dedup();
-            for key in keys {
-                shunning.entry(key).or_default().push(other);
+        let mut shunning: BTreeMap<_, Vec<Located<'a>>> = BTreeMap::new();
+        let others = placement.locate(classes, |it| keys_against(it, pod).next().is_some());
+        let others: Vec<_> = lasting(others).collect();
+        for siblings in others.chunk_by(|a, b| Arc::ptr_eq(&a.pod.traits, &b.pod.traits)) {
+            let first = siblings.iter().take(1);
+            for key in first.flat_map(|it| keys_against(it.pod, pod)).collect::<BTreeSet<_>>() {
+                shunning.entry(key).or_default().extend(siblings);
             }
         }
         let neighbours = Self {

@@ -2,7 +2,7 @@
 //! that every other domain is measured against.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::BTreeMap,
     rc::Rc,
 };
@@ -18,9 +18,14 @@ use crate::{
 /// Each value of a label, with the names of the nodes that have it.
 type Values = Rc<[(Box<str>, Vec<Name>)]>;
 
-/// The domains of each topology key, found once for all the placements in one snapshot.
+/// What all the placements in one snapshot have in common.
 #[derive(Default)]
-pub struct Domains(RefCell<BTreeMap<Name, Values>>);
+pub struct Domains {
+    /// The domains of each topology key, found once.
+    values: RefCell<BTreeMap<Name, Values>>,
+    /// How many pods they have compared with selectors, which is most of what they cost.
+    pub(crate) comparisons: Cell<usize>,
+}
 
 impl Domains {
     fn of(&self, snapshot: &Snapshot, key: &Name) -> Values {
@@ -33,7 +38,7 @@ impl Domains {
             }
             nodes.into_iter().map(|(value, nodes)| (value.into(), nodes)).collect()
         };
-        self.0.borrow_mut().entry(key.clone()).or_insert_with(find).clone()
+        self.values.borrow_mut().entry(key.clone()).or_insert_with(find).clone()
     }
 }
 

@@ -24,6 +24,9 @@ const LOOKAHEAD: usize = 16;
 /// How many nodes are put last before the rest are taken as they come. It bounds the cost too.
 const MOST_PUT_LAST: usize = 32;
 
+/// Some milliseconds' worth of placement.
+const COMPARISONS_A_PASS: usize = 20_000;
+
 pub(crate) struct Queue<'a> {
     snapshot: &'a Snapshot,
     targets: Targets<'a>,
@@ -168,6 +171,11 @@ impl<'a> Queue<'a> {
         {
             self.in_flight.0.entry(budget).and_modify(|known| known.pods -= evictions.pods);
         }
+    }
+
+    /// Whether choosing has cost so much that the next node had better be left to the next pass.
+    pub(super) fn has_cost_enough(&self) -> bool {
+        self.domains.comparisons.get() > COMPARISONS_A_PASS
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(&Node) -> bool) {

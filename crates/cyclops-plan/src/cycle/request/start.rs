@@ -83,7 +83,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
 
     let mut actions = Vec::new();
 
-    while actions.len() < free {
+    while actions.len() < free && (actions.is_empty() || !queue.has_cost_enough()) {
         if room.values().any(|room| *room == 0) {
             queue.retain(|node| room.get(group_of(node)) != Some(&0));
             room.retain(|_, room| *room > 0);

@@ -61,10 +61,10 @@ pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Ev
         }
         drain.check_closed(pass)?;
         check_schedule(pass, work, &drain)?;
-        room::check_node(pass, &drain)?;
         policy::check_hooks(pass, &drain)?;
         policy::check_spared(pass, &drain)?;
-        Ok(traffic::check_other_endpoints(pass, &drain)?)
+        traffic::check_other_endpoints(pass, &drain)?;
+        Ok(room::check_node(pass, &drain)?)
     })
 }
 

@@ -38,24 +38,27 @@ pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
         }
         turn => turn?,
     }
-    match room::check_before_cordon(pass, work) {
-        // A node that waits for room gives its grant and its drain slot to another.
-        Err(Stop::Wait(waiting)) if !waiting.is_brief && state == State::AskingToCordon => {
-            work.show_wait(waiting);
-            return Ok(Event::Held);
-        }
-        room => room?,
-    }
     check_scale_up_wait(pass, work)?;
+    let is_asking = state == State::AskingToCordon;
+    let outcome = if is_asking { check_grant(pass, work) } else { Ok(Event::Completed) };
+    match outcome {
+        // Only a write that changes the state needs the guard.
+        Err(Stop::Wait(_)) => {
+            work.guards.clear();
+            return outcome;
+        }
+        Err(_) => {}
+        // The room comes last, since each look at it rehearses the whole drain.
+        Ok(_) => match room::check_before_cordon(pass, work) {
+            // A node that waits for room gives its grant and its drain slot to another.
+            Err(Stop::Wait(waiting)) if !waiting.is_brief && is_asking => {
+                work.show_wait(waiting);
+                return Ok(Event::Held);
+            }
+            room => room?,
+        },
+    }
     work.guards.extend(guard);
-    if state != State::AskingToCordon {
-        return Ok(Event::Completed);
-    }
-    let outcome = check_grant(pass, work);
-    // Only a write that changes the state needs the guard.
-    if matches!(outcome, Err(Stop::Wait(_))) {
-        work.guards.clear();
-    }
     outcome
 }
 
