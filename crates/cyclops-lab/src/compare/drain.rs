@@ -255,7 +255,7 @@ impl Comparison<'_> {
     async fn drain_by_hand(&self, site: &Site, case: &Case) -> Result<Kubectl> {
         let old: Vec<_> =
             self.look(site, |scene| scene.nodes().map(ResourceExt::name_any).collect());
-        let lab = self.lab;
+        let (lab, mut outcome) = (self.lab, Kubectl::Emptied);
         for (capacity, node) in (case.nodes + 1..).zip(&old) {
             lab.cloud().resize(&site.name, capacity, capacity, Actor::Other);
             eventually("a new node", async || {
@@ -275,13 +275,16 @@ impl Comparison<'_> {
                 record.phase == PodPhase::Finished
                     || (record.ready && (!record.must_leave() || node_of(pod) != Some(node)))
             };
-            if !self.settles(site, |scene| scene.pods().all(is_well)).await {
-                return Ok(Kubectl::Harmed);
+            // It goes on after harm, since a later node may be one that it cannot empty either.
+            if outcome == Kubectl::Emptied
+                && !self.settles(site, |scene| scene.pods().all(is_well)).await
+            {
+                outcome = Kubectl::Harmed;
             }
             lab.plane.kubectl(&["delete", "node", node]).await?;
             self.settles(site, |scene| scene.nodes().all(|it| it.name_any() != *node)).await;
         }
-        Ok(Kubectl::Emptied)
+        Ok(outcome)
     }
 
     /// The judge takes every eviction for the operator's, so it hears nothing of `kubectl`'s sites.

@@ -300,3 +300,34 @@ fn a_pod_stays_beside_a_companion_that_cannot_be_evicted() {
         assert_eq!(world.verdict().evictions, 0);
     }
 }
+
+#[test]
+fn a_node_whose_room_goes_while_it_waits_for_its_grant_is_not_cordoned() {
+    let mut world = world_with_hand_set_label(1);
+    let label_spare = |world: &mut World, disk: Option<&str>| {
+        world.meddle_with("w-2", &json!({ "metadata": { "labels": { "disk": disk } } }));
+    };
+    world.protect("picky", 0, None);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::Unschedulable, &[]);
+    label_spare(&mut world, Some("fast"));
+    world.waits("w-1", &WaitReason::Grant, &["default/picky"]);
+    label_spare(&mut world, None);
+    world.steer("r", |it| it.overrides = vec!["default/picky".into()]);
+    world.waits("w-1", &WaitReason::Unschedulable, &["default/picky-"]);
+    world.run_for(Duration::from_secs(5));
+    assert!(world.cluster.disruptions.is_empty() && !was_cordoned(&world, "w-1"));
+}
+
+#[test]
+fn nodes_that_cost_too_much_to_choose_in_one_pass_still_start_together() {
+    let apps = (0..25).map(|index| {
+        let name = format!("app-{index}");
+        let apart = json!({ "requiredDuringSchedulingIgnoredDuringExecution": [among(&name)] });
+        App::deployment(&name, 20).asking(0, json!({ "affinity": { "podAntiAffinity": apart } }))
+    });
+    let mut world = world(group(20), apps);
+    world.begin(World::spec("w", 20));
+    world.run_for(Duration::from_secs(2));
+    assert_eq!(world.cluster.cycles.len(), 20);
+}
