@@ -307,9 +307,9 @@ fn a_node_whose_room_goes_while_it_waits_for_its_grant_is_not_cordoned() {
     let label_spare = |world: &mut World, disk: Option<&str>| {
         world.meddle_with("w-2", &json!({ "metadata": { "labels": { "disk": disk } } }));
     };
-    world.protect("picky", 0, None);
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::Unschedulable, &[]);
+    world.protect("picky", 0, None);
     label_spare(&mut world, Some("fast"));
     world.waits("w-1", &WaitReason::Grant, &["default/picky"]);
     label_spare(&mut world, None);
