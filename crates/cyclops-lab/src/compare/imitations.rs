@@ -425,11 +425,11 @@ pub(super) async fn forget_evictions(client: Client) {
             let stale = evicted.filter(|(_, at)| at.0 + EVICTION_REMEMBERED_FOR < Timestamp::now());
             for (pod, _) in stale {
                 let path = format!("{}/status", path_of(&json!(pdb)));
-                let patch = json!({
+                let forgotten = json!({
                     "metadata": { "resourceVersion": pdb.resource_version() },
                     "status": { "disruptedPods": { pod: null } },
                 });
-                carry_out(&client, Act::Patch(path, patch)).await;
+                carry_out(&client, Act::Patch(path, forgotten)).await;
             }
         }
     }
