@@ -49,6 +49,11 @@ impl<'a> Effects<'a> {
         }
     }
 
+    /// The number of tasks so far.
+    pub(crate) fn planned(&self) -> usize {
+        self.plan.tasks.len()
+    }
+
     /// Whether a task for this subject is running, or is part of this plan.
     pub(crate) fn is_running(&self, subject: &Subject) -> bool {
         self.snapshot.calls.get(subject).is_some_and(|call| call.is_running)

@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
+use cyclops_api::atlassian::v1::WaitReason;
 use cyclops_plan::{
     model::{Meta, Name, Pod, PodPhase},
     snapshot::{Change, Observation},
@@ -80,7 +81,8 @@ fn passes(nodes: u32, rules: Rules, seed: u64) -> Result<Vec<Duration>> {
     let mut world = World::new(seed, [Group { boot_time, ..Group::new(GROUP, BUSY_NODES) }]);
     let apps = (0..PODS_A_NODE as usize).map(|it| app(&format!("app-{it}"), BUSY_NODES, it, rules));
     world.deploy(apps.map(|app| app.with_budget(30)));
-    if rules == Rules::Stuck {
+    let is_stuck = rules == Rules::Stuck;
+    if is_stuck {
         world.deploy([App::deployment("giant", 5).asking(100, json!({}))]);
     }
     let busy: Vec<_> = world.cluster.nodes.keys().cloned().collect();
@@ -94,10 +96,13 @@ fn passes(nodes: u32, rules: Rules, seed: u64) -> Result<Vec<Duration>> {
     // The busy nodes are the oldest, so most of those that go are busy.
     world.submit("all", World::spec(GROUP, 20));
     let deadline = world.now() + Duration::from_hours(1);
-    while world.verdict().terminated.len() < FOLLOWED_NODES {
+    let mut has_waited = false;
+    while world.verdict().terminated.len() < FOLLOWED_NODES || has_waited != is_stuck {
         ensure!(world.now() < deadline, "the request got no further");
         world.run_for(Duration::from_secs(1));
         move_off_cordoned(&mut world, &mut crowd);
+        let mut waits = world.cluster.cycles.values().filter_map(|it| it.status.wait.as_ref());
+        has_waited |= is_stuck && waits.any(|it| it.reason == WaitReason::Unschedulable);
     }
     ensure!(world.verdict().breaches.is_empty(), "{:#?}", world.verdict().breaches);
     Ok(world.pass_times.unwrap_or_default())

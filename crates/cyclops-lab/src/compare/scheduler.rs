@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
 use cyclops_plan::{
     Snapshot, Timestamp, model,
-    placement::{Domains, Placement, Reach, Verdict},
+    placement::{Placement, Reach, Scratchpad, Verdict},
     snapshot::{Change, Observation},
 };
 use fastrand::Rng;
@@ -245,8 +245,8 @@ impl Bench {
             }
             created => created?,
         };
-        let (record, domains) = (model::Pod::from(pod.clone()), Domains::default());
-        let placement = || Placement::new(&self.snapshot, &domains, None);
+        let (record, scratchpad) = (model::Pod::from(pod.clone()), Scratchpad::default());
+        let placement = || Placement::new(&self.snapshot, &scratchpad, None);
         let fits =
             |node| matches!(placement().place(&record, Reach::Only(&[node])), Verdict::Fits(_));
         let fitting = self.snapshot.nodes.iter().filter(|node| fits(node));

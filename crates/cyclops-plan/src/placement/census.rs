@@ -33,6 +33,11 @@ impl<'a> Census<'a> {
         Self { key, counts }
     }
 
+    /// How many domains have any of the pods.
+    pub(super) fn domains(&self) -> usize {
+        self.counts.len()
+    }
+
     pub(super) fn count(&self, value: &str) -> i32 {
         self.counts.get(value).copied().unwrap_or(0)
     }

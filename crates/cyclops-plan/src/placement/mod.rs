@@ -8,6 +8,7 @@ mod census;
 mod neighbours;
 mod refusal;
 mod room;
+mod scratchpad;
 mod spread;
 mod twin;
 
@@ -19,7 +20,7 @@ use self::neighbours::Neighbours;
 pub(crate) use self::twin::{Likeness, twin_of};
 pub use self::{
     refusal::{Refusal, Rule},
-    spread::Domains,
+    scratchpad::Scratchpad,
 };
 use crate::{
     Snapshot,
@@ -54,7 +55,7 @@ pub enum Reach<'n, 'a> {
 #[derive(Clone)]
 pub struct Placement<'a> {
     snapshot: &'a Snapshot,
-    domains: &'a Domains,
+    scratchpad: &'a Scratchpad,
     /// The node that is being emptied. It counts as cordoned, and takes no pod whatever that tolerates.
     closed: Option<&'a Node>,
     /// The names of the nodes that other drains have cordoned, or are about to.
@@ -76,10 +77,14 @@ pub struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
-    pub fn new(snapshot: &'a Snapshot, domains: &'a Domains, closed: Option<&'a Node>) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        scratchpad: &'a Scratchpad,
+        closed: Option<&'a Node>,
+    ) -> Self {
         Self {
             snapshot,
-            domains,
+            scratchpad,
             closed,
             cordoned: FxHashSet::default(),
             is_closed_gone: false,
@@ -256,7 +261,7 @@ impl<'a> Placement<'a> {
     /// Counts one comparison, and says whether it may be made.
     fn may_compare(&self) -> bool {
         self.comparisons.update(|made| made + 1);
-        self.domains.comparisons.update(|made| made + 1);
+        self.scratchpad.comparisons.update(|made| made + 1);
         self.comparisons.get() <= MOST_COMPARISONS
     }
 }

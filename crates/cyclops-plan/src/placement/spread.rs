@@ -1,46 +1,10 @@
 //! Topology spread. By default a cordoned node stays a domain, so emptying it lowers the minimum
 //! that every other domain is measured against.
 
-use std::{
-    cell::{Cell, OnceCell, RefCell},
-    collections::BTreeMap,
-    rc::Rc,
-};
-
-use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
 
 use super::{Placement, Rule, census::Census};
-use crate::{
-    Snapshot,
-    model::{Name, Node, Pod, PodTraits, Spread},
-};
-
-/// Each value of a label, with the names of the nodes that have it.
-type Values = Rc<[(Box<str>, Vec<Name>)]>;
-
-/// What all the placements in one snapshot have in common.
-#[derive(Default)]
-pub struct Domains {
-    /// The domains of each topology key, found once.
-    values: RefCell<BTreeMap<Name, Values>>,
-    /// How many pods they have compared with selectors, which is most of what they cost.
-    pub(crate) comparisons: Cell<usize>,
-}
-
-impl Domains {
-    fn of(&self, snapshot: &Snapshot, key: &Name) -> Values {
-        let find = || {
-            let mut nodes: FxHashMap<_, Vec<_>> = FxHashMap::default();
-            for node in snapshot.nodes.iter() {
-                if let Some(value) = node.labels.get(key) {
-                    nodes.entry(value).or_default().push(node.meta.name.clone());
-                }
-            }
-            nodes.into_iter().map(|(value, nodes)| (value.into(), nodes)).collect()
-        };
-        self.values.borrow_mut().entry(key.clone()).or_insert_with(find).clone()
-    }
-}
+use crate::model::{Node, Pod, PodTraits, Spread};
 
 /// How the pods under one constraint are spread.
 pub(super) struct Skew<'p, 'a> {
@@ -94,10 +58,17 @@ impl<'p, 'a> Skew<'p, 'a> {
     fn find_least(&self) -> i32 {
         let Self { placement, pod, spread, census, .. } = self;
         let is_eligible = |node: &Node| is_eligible(placement, pod, spread, node);
+        // Where each node is a domain, an empty one is found long before they could all be listed.
+        let mut first = placement.nodes().filter(|it| is_eligible(it)).take(census.domains() + 1);
+        if first.any(|node| node.labels.get(census.key).is_some_and(|it| census.count(it) == 0)) {
+            return 0;
+        }
         let added = placement.added.filter(|node| is_eligible(node));
         let added = added.and_then(|node| node.labels.get(census.key));
         let (mut least, mut domains) = added.map_or((i32::MAX, 0), |it| (census.count(it), 1));
-        for (value, nodes) in &*placement.domains.of(placement.snapshot, &spread.topology_key) {
+        for (value, nodes) in
+            &*placement.scratchpad.domains_of(placement.snapshot, &spread.topology_key)
+        {
             let count = census.count(value);
             let mut nodes = nodes.iter().filter_map(|name| placement.snapshot.nodes.get(name));
             let matters = count < least || domains < spread.min_domains;

@@ -21,18 +21,24 @@ use crate::{
     Settings, Snapshot, Timestamp,
     effects::{Effects, Timer},
     model::{Group, Member, Meta},
-    placement::Domains,
+    placement::Scratchpad,
     task::{Action, ClusterCall, Kind, Plan, Subject},
+    time::TimeExt,
 };
+
+/// About two milliseconds' worth of placement.
+const COMPARISONS_A_PASS: usize = 4000;
 
 pub(super) struct Pass<'a> {
     pub(super) view: View<'a>,
     pub(super) effects: Effects<'a>,
     pub(super) evictions: InFlightEvictions<'a>,
     pub(super) batch: Batch<'a>,
-    pub(super) domains: Rc<Domains>,
+    pub(super) scratchpad: Rc<Scratchpad>,
     /// A search of all nodes has found no room for some pod. One such search is enough for a pass.
     pub(super) has_refused_pod: bool,
+    /// Placement has cost so much that the other nodes are left to the next pass.
+    pub(super) is_cut_short: bool,
     reads: WantedReads,
 }
 
@@ -62,8 +68,9 @@ impl<'a> Pass<'a> {
             effects: Effects::new(snapshot, now),
             evictions: InFlightEvictions::of(snapshot, now),
             batch: Batch::default(),
-            domains: Rc::default(),
+            scratchpad: Rc::default(),
             has_refused_pod: false,
+            is_cut_short: false,
             reads: WantedReads::default(),
         }
     }
@@ -71,6 +78,24 @@ impl<'a> Pass<'a> {
     pub(super) fn into_plan(mut self) -> Plan {
         self.plan_reads();
         self.effects.into_plan()
+    }
+
+    pub(super) fn has_cost_enough(&self) -> bool {
+        self.scratchpad.comparisons.get() > COMPARISONS_A_PASS
+    }
+
+    /// Runs one node's step. Only a step that has paid for a task may cut the pass short: one that
+    /// waits would do so in every pass, and the nodes behind it would never get their turn.
+    pub(super) fn metered(&mut self, step: impl FnOnce(&mut Self)) {
+        let before = (self.scratchpad.comparisons.get(), self.effects.planned());
+        step(self);
+        if self.has_cost_enough()
+            && self.scratchpad.comparisons.get() > before.0
+            && self.effects.planned() > before.1
+        {
+            self.is_cut_short = true;
+            self.set_timer(self.now.plus(Duration::from_millis(1)));
+        }
     }
 
     pub(super) fn is_busy(&self, subject: &Subject) -> bool {

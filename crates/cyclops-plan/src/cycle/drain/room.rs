@@ -9,7 +9,7 @@ use crate::{
     Snapshot,
     cycle::{Check, Pass, View, Waiting, context::is_granted},
     model::{Cycle, Marking, Node, Pod, ValidatedSpec},
-    placement::{Domains, Likeness, Placement, Reach, Refusal, Verdict, twin_of},
+    placement::{Likeness, Placement, Reach, Refusal, Scratchpad, Verdict, twin_of},
     task::Subject,
     time::TimeExt,
 };
@@ -41,8 +41,12 @@ pub(crate) fn twin(
 }
 
 /// The placement in which `node` is cordoned. Its pods that have no PDB all leave at once.
-fn after_cordon<'r>(snapshot: &'r Snapshot, domains: &'r Domains, node: &'r Node) -> Placement<'r> {
-    let mut placement = Placement::new(snapshot, domains, Some(node));
+fn after_cordon<'r>(
+    snapshot: &'r Snapshot,
+    scratchpad: &'r Scratchpad,
+    node: &'r Node,
+) -> Placement<'r> {
+    let mut placement = Placement::new(snapshot, scratchpad, Some(node));
     let is_free = |pod: &&Pod| snapshot.pdbs_of(pod).is_some_and(|pdbs| pdbs.is_empty());
     let leaving = snapshot.pods_on(&node.meta.name).filter(|pod| pod.must_leave());
     leaving.filter(is_free).for_each(|pod| placement.lift(pod));
@@ -52,11 +56,11 @@ fn after_cordon<'r>(snapshot: &'r Snapshot, domains: &'r Domains, node: &'r Node
 /// Whether the pods would all fit on the twin, if it had no others.
 pub(crate) fn fit_on_twin(
     snapshot: &Snapshot,
-    domains: &Domains,
+    scratchpad: &Scratchpad,
     (node, pods): (&Node, Vec<&Pod>),
     (twin, afterwards): (&Node, bool),
 ) -> bool {
-    let mut placement = after_cordon(snapshot, domains, node);
+    let mut placement = after_cordon(snapshot, scratchpad, node);
     placement.add_twin(twin, afterwards);
     placement.fit_all(pods, Reach::Only(&[twin])).is_ok()
 }
@@ -66,14 +70,14 @@ impl<'a> Drain<'a> {
     pub(crate) fn placement<'r>(
         &self,
         view: &View<'a>,
-        domains: &'r Domains,
+        scratchpad: &'r Scratchpad,
         node: &'r Node,
         twin: Option<&'r Node>,
     ) -> Placement<'r>
     where
         'a: 'r,
     {
-        let mut placement = after_cordon(view.snapshot, domains, node);
+        let mut placement = after_cordon(view.snapshot, scratchpad, node);
         let afterwards = self.settings().drains_first();
         if let Some(twin) = twin {
             placement.add_twin(twin, afterwards);
@@ -110,7 +114,7 @@ impl<'a> Drain<'a> {
         let Some((validated, old)) = request.zip(self.node) else { return false };
         let fit_on_one_like = |model| {
             let twin = twin(pass.snapshot, validated, model, Likeness::Hopeful);
-            fit_on_twin(pass.snapshot, &pass.domains, (old, self.movers(pass)), (&twin, false))
+            fit_on_twin(pass.snapshot, &pass.scratchpad, (old, self.movers(pass)), (&twin, false))
         };
         new.zone != old.zone && fit_on_one_like(old) && !fit_on_one_like(new)
     }
@@ -141,7 +145,7 @@ impl<'a> Drain<'a> {
 /// The room that is left for one node's pods, in one pass.
 pub(crate) struct Room<'r> {
     twin: Option<&'r Node>,
-    domains: &'r Domains,
+    scratchpad: &'r Scratchpad,
     /// Made once a pod needs it.
     placement: Option<Placement<'r>>,
     /// The pods of other nodes have been placed too.
@@ -149,8 +153,8 @@ pub(crate) struct Room<'r> {
 }
 
 impl<'r> Room<'r> {
-    pub(crate) fn new(domains: &'r Domains, twin: Option<&'r Node>) -> Self {
-        Self { twin, domains, placement: None, has_rivals: false }
+    pub(crate) fn new(scratchpad: &'r Scratchpad, twin: Option<&'r Node>) -> Self {
+        Self { twin, scratchpad, placement: None, has_rivals: false }
     }
 
     /// Waits until the pod has somewhere to go, and keeps that room for it.
@@ -186,7 +190,7 @@ impl<'r> Room<'r> {
             Vec::from_iter(pass.snapshot.node_of(drain.cycle.instance()))
         };
         let placement = self.placement.get_or_insert_with(|| {
-            let mut placement = drain.placement(pass, self.domains, node, self.twin);
+            let mut placement = drain.placement(pass, self.scratchpad, node, self.twin);
             for pod in drain.pods(pass).filter(|pod| is_between_nodes(pass, pod)) {
                 placement.place(pod, Reach::Only(&own));
             }
@@ -302,10 +306,10 @@ pub(crate) fn check_node<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     if movers.is_empty() {
         return Ok(());
     }
-    let (domains, twin) = (pass.domains.clone(), drain.expected_node(pass));
+    let (scratchpad, twin) = (pass.scratchpad.clone(), drain.expected_node(pass));
     let subject = Subject::Room(drain.cycle.meta.uid.clone());
     let outcome =
-        Room::new(&domains, twin.as_ref()).check(pass, drain, subject, |placement, reach| {
+        Room::new(&scratchpad, twin.as_ref()).check(pass, drain, subject, |placement, reach| {
             placement.fit_all(movers.clone(), reach)
         });
     outcome.or_else(|waiting| {

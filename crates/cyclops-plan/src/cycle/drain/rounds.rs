@@ -44,9 +44,9 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     let (pods, critical) =
         next_round(drain.pods(pass).filter(|pod| !is_excused(pod)), drain.is_reachable(), now);
     let is_idle = pods.is_empty() && left.is_empty();
-    let (domains, twin) =
-        (pass.domains.clone(), (!is_idle).then(|| drain.expected_node(pass)).flatten());
-    let room = &mut Room::new(&domains, twin.as_ref());
+    let (scratchpad, twin) =
+        (pass.scratchpad.clone(), (!is_idle).then(|| drain.expected_node(pass)).flatten());
+    let room = &mut Room::new(&scratchpad, twin.as_ref());
     if pods.is_empty() {
         returning::check_spared(pass, &left)?;
         for pod in left.iter().filter(|pod| !pod.is_terminating()) {

@@ -20,22 +20,8 @@ const PAUSE_BEFORE_REWORDING: Duration = Duration::from_secs(15);
 
 pub(super) fn plan(pass: &mut Pass<'_>) {
     for cycle in pass.cycles.clone() {
-        let mut work = Work::new(pass.snapshot, cycle, pass.now);
-        let is_busy = pass.is_busy(&work.record()) || pass.is_busy(&work.cloud_change());
-        if is_busy || pass.frozen.has_cycle(cycle) {
-            continue;
-        }
-        (pass.view.request, pass.view.reader) = (work.request, cycle.request.clone());
-        let Err(waiting) = machine::advance(pass, &mut work) else {
-            work.write(pass);
-            continue;
-        };
-        let pause = pause_before(cycle, &waiting);
-        if !waiting.is_brief {
-            work.show_wait(waiting);
-        }
-        if work.has_changed() && pass.effects.set_cooldown(&work.record(), pause).has_fired() {
-            work.write(pass);
+        if !pass.is_cut_short {
+            pass.metered(|pass| take_on(pass, cycle));
         }
     }
     capacity::send_batch(pass);
@@ -55,6 +41,23 @@ pub(super) fn plan(pass: &mut Pass<'_>) {
         if !is_needed && !pass.is_busy(&Subject::Cycle(cycle.meta.name.clone())) {
             pass.set_finalizer(Kind::Cycle, &cycle.meta, &cycle.finalizers, false);
         }
+    }
+}
+
+fn take_on<'a>(pass: &mut Pass<'a>, cycle: &'a Cycle) {
+    let mut work = Work::new(pass.snapshot, cycle, pass.now);
+    let is_busy = pass.is_busy(&work.record()) || pass.is_busy(&work.cloud_change());
+    if is_busy || pass.frozen.has_cycle(cycle) {
+        return;
+    }
+    (pass.view.request, pass.view.reader) = (work.request, cycle.request.clone());
+    let Err(waiting) = machine::advance(pass, &mut work) else { return work.write(pass) };
+    let pause = pause_before(cycle, &waiting);
+    if !waiting.is_brief {
+        work.show_wait(waiting);
+    }
+    if work.has_changed() && pass.effects.set_cooldown(&work.record(), pause).has_fired() {
+        work.write(pass);
     }
 }
 

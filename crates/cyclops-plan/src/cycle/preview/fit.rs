@@ -34,7 +34,7 @@ impl<'a> Fitter<'a> {
             return Vec::new();
         };
         let (twin, mut findings) = (drain.expected_node(pass), Vec::new());
-        let placement = drain.placement(pass, &pass.domains, node, twin.as_ref());
+        let placement = drain.placement(pass, &pass.scratchpad, node, twin.as_ref());
         let (own, mut movers) = (Vec::from_iter(&twin), drain.movers(pass));
         let owner = |pod: &'a Pod| pod.owner.as_ref().map_or("", |owner| &*owner.uid);
         loop {
@@ -123,7 +123,7 @@ impl<'a> Fitter<'a> {
             return None;
         }
         let verdict =
-            Placement::new(snapshot, &pass.domains, Some(node)).place(pod, Reach::Any(&[]));
+            Placement::new(snapshot, &pass.scratchpad, Some(node)).place(pod, Reach::Any(&[]));
         let message = format!(
             "no other node in zone {} has room for pod {pod}, whose claim {claim} is there",
             node.zone

@@ -84,7 +84,7 @@ pub(super) fn draw_up<'a>(
     let (times, slots) = (premises.times, Slots::default());
     let mut model = Model { snapshot, settings, outlook: outlook(), times, boots, slots };
     let (mut queue, mut in_flight) =
-        (Queue::new(snapshot, targets, progress, outlook()), BinaryHeap::new());
+        (Queue::new(pass, targets, progress, outlook()), BinaryHeap::new());
     let (width, mut canary) =
         (settings.surge_limit().map_or(usize::MAX, NonZeroUsize::get), settings.canary.as_ref());
     loop {

@@ -8,14 +8,15 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
 };
 
 use super::{budgets::Outlook, progress::Progress};
 use crate::{
     Snapshot,
-    cycle::{Targets, drain::room},
+    cycle::{Pass, Targets, drain::room},
     model::{Node, State},
-    placement::{Domains, Likeness},
+    placement::{Likeness, Scratchpad},
 };
 
 /// How many of a zone's oldest nodes are weighed for each start. It bounds the cost of a pass.
@@ -24,14 +25,11 @@ const LOOKAHEAD: usize = 16;
 /// How many nodes are put last before the rest are taken as they come. It bounds the cost too.
 const MOST_PUT_LAST: usize = 32;
 
-/// Some milliseconds' worth of placement.
-const COMPARISONS_A_PASS: usize = 20_000;
-
 pub(crate) struct Queue<'a> {
     snapshot: &'a Snapshot,
     targets: Targets<'a>,
     outlook: Outlook<'a>,
-    domains: Domains,
+    scratchpad: Rc<Scratchpad>,
     /// The names of the nodes that have been found to go last.
     misfits: BTreeSet<&'a str>,
     /// Queued nodes by readiness and zone, oldest first. Named nodes share one lane.
@@ -109,12 +107,12 @@ impl<'a> Demand<'a> {
 
 impl<'a> Queue<'a> {
     pub(crate) fn new(
-        snapshot: &'a Snapshot,
+        pass: &Pass<'a>,
         targets: Targets<'a>,
         progress: &Progress<'a>,
         outlook: Outlook<'a>,
     ) -> Self {
-        let spec = &targets.validated.spec;
+        let (snapshot, spec) = (pass.snapshot, &targets.validated.spec);
         let names = if spec.any_order { &[][..] } else { &spec.node_names };
         let position: BTreeMap<_, _> =
             names.iter().enumerate().rev().map(|(index, name)| (name.as_str(), index)).collect();
@@ -147,7 +145,7 @@ impl<'a> Queue<'a> {
             snapshot,
             targets,
             outlook,
-            domains: Domains::default(),
+            scratchpad: pass.scratchpad.clone(),
             misfits: BTreeSet::new(),
             lanes,
             lookahead,
@@ -173,11 +171,6 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Whether choosing has cost so much that the next node had better be left to the next pass.
-    pub(super) fn has_cost_enough(&self) -> bool {
-        self.domains.comparisons.get() > COMPARISONS_A_PASS
-    }
-
     pub(super) fn retain(&mut self, keep: impl Fn(&Node) -> bool) {
         self.lanes.values_mut().for_each(|lane| lane.retain(|node| keep(node)));
     }
@@ -197,7 +190,7 @@ impl<'a> Queue<'a> {
                 && room::needs_node(snapshot, pod)
         });
         let afterwards = settings.drains_first();
-        room::fit_on_twin(snapshot, &self.domains, (node, pods.collect()), (&twin, afterwards))
+        room::fit_on_twin(snapshot, &self.scratchpad, (node, pods.collect()), (&twin, afterwards))
     }
 
     /// The lane of the node that would go next, and its place there.

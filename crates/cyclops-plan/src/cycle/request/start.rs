@@ -54,6 +54,9 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
         pass.run(subject.clone(), vec![ClusterCall::CreateCycle(Box::new(record)).into()]);
         return Err(recording(pass));
     }
+    if pass.is_cut_short {
+        return Err(recording(pass));
+    }
     let mut room = room_in_groups(pass, targets, progress)?;
     if room.len() == targets.groups().len() && room.values().all(|room| *room == 0) {
         return Ok(());
@@ -62,7 +65,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
         |node: &Node| last_group_of(pass.snapshot, node, targets.groups()).unwrap_or_default();
     let outlook = Outlook::new(pass, targets, progress);
     let mut obstacle = outlook.obstacle(&progress.remaining);
-    let mut queue = Queue::new(pass.snapshot, targets, progress, outlook);
+    let mut queue = Queue::new(pass, targets, progress, outlook);
     let is_own = |node: &Node| pass.settings.own_node.as_deref() == Some(&node.meta.name);
     // Draining the operator's own node ends this process, so that node goes last and alone.
     if progress.remaining.len() > 1 || progress.unfinished().next().is_some() {
@@ -83,7 +86,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
 
     let mut actions = Vec::new();
 
-    while actions.len() < free && (actions.is_empty() || !queue.has_cost_enough()) {
+    while actions.len() < free && (actions.is_empty() || !pass.has_cost_enough()) {
         if room.values().any(|room| *room == 0) {
             queue.retain(|node| room.get(group_of(node)) != Some(&0));
             room.retain(|_, room| *room > 0);
