@@ -47,7 +47,7 @@ pub enum Subject {
     Node(Name),
     /// A pod, by UID.
     Pod(Name),
-    /// The search for room for a pod, or for a cycle's pods, by UID. It makes no call.
+    /// The search for room for a pod, or for a cycle's or a node's pods, by UID. It makes no call.
     Room(Name),
     /// A claim, by UID.
     Claim(Name),

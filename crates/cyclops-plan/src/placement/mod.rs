@@ -155,7 +155,9 @@ impl<'a> Placement<'a> {
             let Some((index, refusal)) = refused else { return Ok(()) };
             // Another order may suit it: after the pods that it follows, or before its rivals.
             let to = if refusal.lacks_company() { pods.len() - 1 } else { 0 };
-            let is_hopeless = to == index || refusal.rules().all(Rule::is_about_node);
+            let is_hopeless = to == index
+                || refusal.rules().all(Rule::is_about_node)
+                || (matches!(reach, Reach::Only([_])) && !refusal.lacks_company());
             first.get_or_insert(refusal);
             if is_hopeless {
                 break;

@@ -92,7 +92,7 @@ pub(super) fn draw_up<'a>(
             |started: usize| canary.is_some_and(|canary| started >= canary.nodes as usize);
         while in_flight.len() < width
             && !is_held(timetable.starts.len())
-            && let Some(node) = queue.next()
+            && let Some(node) = queue.next(|| false)
         {
             in_flight.push(Reverse((model.replace(node, timetable.end), timetable.starts.len())));
             timetable.starts.push((node, timetable.end));

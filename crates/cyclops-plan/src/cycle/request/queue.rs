@@ -17,6 +17,7 @@ use crate::{
     cycle::{Pass, Targets, drain::room},
     model::{Node, State},
     placement::{Likeness, Scratchpad},
+    task::Subject,
 };
 
 /// How many of a zone's oldest nodes are weighed for each start. It bounds the cost of a pass.
@@ -32,6 +33,8 @@ pub(crate) struct Queue<'a> {
     scratchpad: Rc<Scratchpad>,
     /// The names of the nodes that have been found to go last.
     misfits: BTreeSet<&'a str>,
+    /// Those of them that no earlier pass had found.
+    new_misfits: Vec<&'a Node>,
     /// Queued nodes by readiness and zone, oldest first. Named nodes share one lane.
     lanes: BTreeMap<(bool, &'a str), Vec<&'a Node>>,
     lookahead: usize,
@@ -147,6 +150,7 @@ impl<'a> Queue<'a> {
             outlook,
             scratchpad: pass.scratchpad.clone(),
             misfits: BTreeSet::new(),
+            new_misfits: Vec::new(),
             lanes,
             lookahead,
             topology_key,
@@ -221,24 +225,37 @@ impl<'a> Queue<'a> {
             .or_else(|| choose(&fits))
             .or_else(|| choose(&|_| true))
     }
-}
 
-impl<'a> Iterator for Queue<'a> {
-    type Item = &'a Node;
+    /// Has the next passes know the misfits without a rehearsal. Says whether there were new ones.
+    pub(super) fn remember_misfits(&self, pass: &mut Pass<'_>) -> bool {
+        for node in &self.new_misfits {
+            // The task does nothing. Its end is what is remembered.
+            pass.run(Subject::Room(node.meta.uid.clone()), Vec::new());
+        }
+        !self.new_misfits.is_empty()
+    }
 
-    /// Takes the node to be in flight from now on.
-    fn next(&mut self) -> Option<&'a Node> {
+    /// Takes the next node to be in flight from now on. After each rehearsal that finds a misfit,
+    /// `must_stop` may end the search.
+    pub(crate) fn next(&mut self, must_stop: impl Fn() -> bool) -> Option<&'a Node> {
         let (node, zone) = loop {
             let (lane, index) = self.choose()?;
             let node = *self.lanes.get(&lane)?.get(index)?;
+            let is_known = self.snapshot.calls.get(&Subject::Room(node.meta.uid.clone())).is_some();
             if self.lookahead == 1
                 || self.misfits.len() >= MOST_PUT_LAST
                 || self.misfits.contains(&*node.meta.name)
-                || self.fits_on_twin(node)
+                || (!is_known && self.fits_on_twin(node))
             {
                 break (self.lanes.get_mut(&lane)?.remove(index), lane.1);
             }
             self.misfits.insert(&node.meta.name);
+            if !is_known {
+                self.new_misfits.push(node);
+                if must_stop() {
+                    return None;
+                }
+            }
         };
         self.domain = self.topology_key.map(|key| topology_value(node, key));
         self.unfinished += 1;

@@ -91,7 +91,7 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
             queue.retain(|node| room.get(group_of(node)) != Some(&0));
             room.retain(|_, room| *room > 0);
         }
-        let Some(node) = queue.next() else { break };
+        let Some(node) = queue.next(|| pass.has_cost_enough()) else { break };
         let name = cycle_name(request, &node.meta.name);
         match pass.snapshot.cycles.get(&name) {
             // Left by an earlier request of the same name.
@@ -114,8 +114,9 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
             }
         }
     }
+    let has_new_misfits = queue.remember_misfits(pass);
     if actions.is_empty() {
-        return obstacle.map_or(Ok(()), Err);
+        return obstacle.or(has_new_misfits.then(|| recording(pass))).map_or(Ok(()), Err);
     }
     pass.run(subject.clone(), actions);
     Err(recording(pass))
