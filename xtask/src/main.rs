@@ -4,6 +4,7 @@ mod api_reference;
 mod bench;
 mod compare;
 mod conform;
+mod conform_aws;
 mod crdgen;
 mod demo;
 mod dist;
@@ -43,6 +44,8 @@ enum Task {
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
     Conform(conform::Options),
+    /// Try the AWS provider, and what it assumes, on a scratch group. It terminates that group's instances
+    ConformAws(conform_aws::Options),
     /// Record what this version stores, as a sample that the tests of later versions must read
     Sample,
     /// Put the archives, the packaged chart and their checksums into target/dist
@@ -65,6 +68,7 @@ async fn main() -> Result<ExitCode> {
             Task::Compare(options) => compare::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
             Task::Sample => sample::run().await,
+            Task::ConformAws(options) => conform_aws::run(options).await,
             Task::Dist => dist::run().await,
             Task::Conform(options) => conform::run(options).await,
         }

@@ -24,6 +24,21 @@ pub struct Group {
     /// Why the group would not launch a usable replacement now, in words for a status.
     #[setters(into)]
     pub obstacle: Option<String>,
+    /// Why the group would not terminate a member now.
+    #[setters(into)]
+    pub retirement_obstacle: Option<String>,
+    /// Why the group would not take an instance back now.
+    #[setters(into)]
+    pub reinstatement_obstacle: Option<String>,
+    /// The zones that the group keeps even, by terminating members of its own choice.
+    pub balanced_zones: Vec<String>,
+    /// The target groups in which the group registers its members, for `targets`.
+    pub target_groups: Vec<String>,
+    /// The group's other load balancers, whose targets cannot be read.
+    pub other_load_balancers: Vec<String>,
+    /// The service that owns the group and rolls it too, in words for a warning.
+    #[setters(into)]
+    pub manager: Option<String>,
     /// The group keeps instances in reserve, which may have an older image.
     pub has_reserve: bool,
     /// The group's tags.
@@ -48,6 +63,9 @@ pub struct Member {
     pub weight: u32,
     /// The group will not choose it when it shrinks.
     pub is_protected: bool,
+    /// The member will not leave its state soon: a hook holds its launch, or the group has given up
+    /// terminating it.
+    pub is_held: bool,
 }
 
 impl Member {
@@ -59,6 +77,7 @@ impl Member {
             zone: String::new(),
             weight: 1,
             is_protected: false,
+            is_held: false,
         }
     }
 }

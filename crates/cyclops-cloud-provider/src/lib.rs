@@ -13,7 +13,9 @@ mod credentials;
 mod drift;
 mod error;
 mod group;
+mod permission;
 pub mod registry;
+mod target;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +27,8 @@ pub use crate::{
     drift::{Difference, Drift},
     error::{Error, ErrorKind},
     group::{Group, Instance, InstanceState, Member, MemberState, Vacancy},
+    permission::{Access, Feature, Permission},
+    target::{Target, TargetState},
 };
 
 /// A cloud whose groups keep themselves at a set size.
@@ -87,6 +91,50 @@ pub trait CloudProvider: Send + Sync {
     /// Why the group's last launch failed, if it did and the cloud says.
     async fn launch_failure(&self, _group: &str) -> Result<Option<String>, Error> {
         Ok(None)
+    }
+
+    /// What else is replacing the group's instances, in words for a status. `tags` are the group's.
+    async fn other_roll(
+        &self,
+        _group: &str,
+        _tags: &BTreeMap<String, String>,
+    ) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    /// What would make [`Self::terminate`] refuse this instance, in words for a status.
+    async fn termination_protection(&self, _instance: &str) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    /// Tries what a feature would do to the group, and to one of its members. It changes nothing.
+    async fn permissions(
+        &self,
+        _group: &str,
+        _member: Option<&str>,
+        _feature: Feature,
+    ) -> Result<Vec<Permission>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Whose credentials the calls about this group are made with, if the cloud says.
+    async fn caller(&self, _group: &str) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    /// For each address of a load balancer, the target groups by which it sends to instances.
+    /// `group` says whose cloud and account is meant. An address that is not known there is left out.
+    async fn target_groups(
+        &self,
+        _group: &str,
+        _addresses: &[String],
+    ) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        Ok(BTreeMap::new())
+    }
+
+    /// The targets of a target group. One that does not exist has none.
+    async fn targets(&self, _group: &str, _target_group: &str) -> Result<Vec<Target>, Error> {
+        Err(cannot("read the targets of a load balancer"))
     }
 
     /// Which members in service differ from what their group would launch now. The observer and

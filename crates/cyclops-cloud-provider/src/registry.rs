@@ -12,8 +12,8 @@ use std::{
 use derive_setters::Setters;
 
 use crate::{
-    Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy,
-    async_trait,
+    Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Feature, Group, Instance,
+    Permission, Target, Vacancy, async_trait,
 };
 
 /// Every provider that is built in, by the name that `--cloud-provider` and a group's prefix give it.
@@ -88,6 +88,13 @@ impl Registry {
         Ok((&**provider, own_name))
     }
 
+    fn of_instance(&self, instance: &str) -> Result<&dyn CloudProvider, Error> {
+        let provider = self.providers.values().find(|it| it.owns(instance)).ok_or_else(|| {
+            Error::new(ErrorKind::Refused, format!("no provider that is on owns {instance:?}"))
+        })?;
+        Ok(&**provider)
+    }
+
     /// The groups by their provider, each under the name by which that knows it.
     fn by_provider<'g>(
         &self,
@@ -151,10 +158,11 @@ impl CloudProvider for Registry {
     }
 
     async fn terminate(&self, instance: &str) -> Result<(), Error> {
-        let provider = self.providers.values().find(|it| it.owns(instance)).ok_or_else(|| {
-            Error::new(ErrorKind::Refused, format!("no provider that is on owns {instance:?}"))
-        })?;
-        provider.terminate(instance).await
+        self.of_instance(instance)?.terminate(instance).await
+    }
+
+    async fn termination_protection(&self, instance: &str) -> Result<Option<String>, Error> {
+        self.of_instance(instance)?.termination_protection(instance).await
     }
 
     /// A provider that takes no keys is left out, so that its groups fail rather than use our own.
@@ -198,6 +206,44 @@ impl CloudProvider for Registry {
     async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
         let (provider, group) = self.of_group(group)?;
         provider.launch_failure(group).await
+    }
+
+    async fn other_roll(
+        &self,
+        group: &str,
+        tags: &BTreeMap<String, String>,
+    ) -> Result<Option<String>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.other_roll(group, tags).await
+    }
+
+    async fn permissions(
+        &self,
+        group: &str,
+        member: Option<&str>,
+        feature: Feature,
+    ) -> Result<Vec<Permission>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.permissions(group, member, feature).await
+    }
+
+    async fn caller(&self, group: &str) -> Result<Option<String>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.caller(group).await
+    }
+
+    async fn target_groups(
+        &self,
+        group: &str,
+        addresses: &[String],
+    ) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.target_groups(group, addresses).await
+    }
+
+    async fn targets(&self, group: &str, target_group: &str) -> Result<Vec<Target>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.targets(group, target_group).await
     }
 
     async fn set_tags(

@@ -7,8 +7,8 @@ use std::{
 };
 
 use cyclops_cloud_provider::{
-    Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy,
-    async_trait,
+    Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Feature, Group, Instance,
+    Permission, Target, Vacancy, async_trait,
 };
 use cyclops_plan::{
     Snapshot,
@@ -195,6 +195,11 @@ impl CloudProvider for Accounts {
         self.open(self.secret_for_instance(instance).await).await?.terminate(instance).await
     }
 
+    async fn termination_protection(&self, instance: &str) -> Result<Option<String>, Error> {
+        let provider = self.open(self.secret_for_instance(instance).await).await?;
+        provider.termination_protection(instance).await
+    }
+
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {
         self.of_group(group).await?.request_replacements(group, instances).await
     }
@@ -217,6 +222,39 @@ impl CloudProvider for Accounts {
 
     async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
         self.of_group(group).await?.launch_failure(group).await
+    }
+
+    async fn other_roll(
+        &self,
+        group: &str,
+        tags: &BTreeMap<String, String>,
+    ) -> Result<Option<String>, Error> {
+        self.of_group(group).await?.other_roll(group, tags).await
+    }
+
+    async fn permissions(
+        &self,
+        group: &str,
+        member: Option<&str>,
+        feature: Feature,
+    ) -> Result<Vec<Permission>, Error> {
+        self.of_group(group).await?.permissions(group, member, feature).await
+    }
+
+    async fn caller(&self, group: &str) -> Result<Option<String>, Error> {
+        self.of_group(group).await?.caller(group).await
+    }
+
+    async fn target_groups(
+        &self,
+        group: &str,
+        addresses: &[String],
+    ) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        self.of_group(group).await?.target_groups(group, addresses).await
+    }
+
+    async fn targets(&self, group: &str, target_group: &str) -> Result<Vec<Target>, Error> {
+        self.of_group(group).await?.targets(group, target_group).await
     }
 
     async fn set_tags(

@@ -1,8 +1,11 @@
 //! The plan's calls to a provider, and its answers as the plan reads them. The simulation makes its
 //! calls through here too.
 
-use cyclops_cloud_provider::{self as provider, Capabilities, CloudProvider, ErrorKind, Vacancy};
+use cyclops_cloud_provider::{
+    self as provider, Access, Capabilities, CloudProvider, ErrorKind, Feature, Vacancy,
+};
 use cyclops_plan::{
+    inquiry::{Answer, Inquiry, Target, TargetState},
     model::{Group, Instance, InstanceState, Member, MemberState},
     snapshot::Observation,
     task::{CloudChange, CloudRead, Failure, FailureKind},
@@ -28,11 +31,60 @@ pub async fn read(provider: &dyn CloudProvider, read: &CloudRead) -> Result<Obse
             let states = instances.iter().map(|id| (id.clone(), instance_record(found.get(id))));
             Observation::Instances { states: states.collect(), at: *since }
         }
+        CloudRead::Inquiry { inquiry, since } => {
+            let answer = answer(provider, inquiry).await.map_err(failure)?.into();
+            Observation::Answer { topic: inquiry.topic(), answer, at: *since }
+        }
         CloudRead::LaunchFailure { group, since } => {
             let cause = provider.launch_failure(group).await.map_err(failure)?;
             Observation::LaunchFailure { group: group.clone(), cause, at: *since }
         }
     })
+}
+
+pub async fn answer(
+    provider: &dyn CloudProvider,
+    inquiry: &Inquiry,
+) -> Result<Answer, provider::Error> {
+    let mut answer = Answer::default();
+    match inquiry {
+        Inquiry::OtherRoll { group, tags } => {
+            answer.obstacle = provider.other_roll(group, tags).await?
+        }
+        Inquiry::Protection { instance } => {
+            answer.obstacle = provider.termination_protection(instance).await?
+        }
+        Inquiry::Permissions { group, member, detaches } => {
+            let feature = if *detaches { Feature::Detach } else { Feature::Retire };
+            for permission in provider.permissions(group, member.as_deref(), feature).await? {
+                let Access::Denied(denial) = permission.access else { continue };
+                let first =
+                    if permission.is_required { &mut answer.obstacle } else { &mut answer.caveat };
+                first.get_or_insert(denial);
+            }
+        }
+        Inquiry::TargetGroups { group, addresses } => {
+            answer.target_groups = provider.target_groups(group, addresses).await?
+        }
+        Inquiry::Targets { group, target_group } => {
+            let targets = provider.targets(group, target_group).await?.into_iter();
+            let mut targets: Vec<_> = targets.map(target_record).collect();
+            // Of an instance's several ports, the one with the most traffic counts.
+            targets.sort_by_key(|(_, target)| target.state);
+            answer.targets = targets.into_iter().collect();
+        }
+    }
+    Ok(answer)
+}
+
+fn target_record(target: provider::Target) -> (String, Target) {
+    let state = match target.state {
+        provider::TargetState::Healthy => TargetState::Healthy,
+        provider::TargetState::Unhealthy => TargetState::Unhealthy,
+        provider::TargetState::Draining => TargetState::Draining,
+        _ => TargetState::Registering,
+    };
+    (target.instance, Target { state, port: target.port.into() })
 }
 
 pub async fn change(provider: &dyn CloudProvider, change: &CloudChange) -> Result<(), Failure> {
@@ -96,6 +148,13 @@ pub fn group_record(group: &provider::Group, capabilities: Capabilities) -> Grou
         exists: true,
         resizes_only: !capabilities.can_detach,
         obstacle: group.obstacle.clone(),
+        retirement_obstacle: group.retirement_obstacle.clone(),
+        reinstatement_obstacle: group.reinstatement_obstacle.clone(),
+        held: members.iter().filter(|it| it.is_held).map(|it| it.provider_id.clone()).collect(),
+        balanced_zones: group.balanced_zones.clone(),
+        target_groups: group.target_groups.clone(),
+        other_load_balancers: group.other_load_balancers.clone(),
+        manager: group.manager.clone(),
         has_reserve: group.has_reserve,
         tags: group.tags.clone(),
         size: group.size.into(),

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+
 use crate::election::LOCK_NAME;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +25,25 @@ pub enum Role {
     Events,
     /// What `cycle` reads to know where pods can go. Without it, the operator assumes that they can.
     Placement,
+    /// What `cycle` reads to find load balancers. Without it, the operator assumes that there are some.
+    LoadBalancers,
 }
+
+pub struct Controller {
+    /// Its name in `--controllers`.
+    pub name: &'static str,
+    pub lease: &'static str,
+    pub role: Role,
+}
+
+pub const CONTROLLERS: [Controller; 5] = [
+    Controller { name: "cycle", lease: "cyclops", role: Role::Cycle },
+    Controller { name: "observer", lease: "cyclops-observer", role: Role::Observer },
+    // The Lease of Criteo's controller, so that the two never run together in a namespace.
+    Controller { name: "budgets", lease: "493e6e3e.criteo.com", role: Role::Budgets },
+    Controller { name: "pools", lease: "cyclops-pools", role: Role::Pools },
+    Controller { name: "etcd", lease: "cyclops-etcd", role: Role::Etcd },
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
@@ -65,6 +85,11 @@ const CYCLE_IN_NAMESPACE: Rules = &[
 ];
 const PLACEMENT: Rules =
     &[("daemonsets.apps", "list watch"), ("csinodes.storage.k8s.io", "list watch")];
+const LOAD_BALANCERS: Rules = &[
+    ("services", "list watch"),
+    ("ingresses.networking.k8s.io", "list watch"),
+    ("targetgroupbindings.elbv2.k8s.aws", "list watch"),
+];
 const OBSERVER_IN_CLUSTER: Rules = &[
     ("nodes", "list watch"),
     ("pods", "list watch"),
@@ -129,6 +154,7 @@ impl Role {
             Self::Observer => (OBSERVER_IN_CLUSTER, OBSERVER_IN_NAMESPACE),
             Self::Budgets => (BUDGETS_IN_CLUSTER, &[][..]),
             Self::Placement => (PLACEMENT, &[][..]),
+            Self::LoadBalancers => (LOAD_BALANCERS, &[][..]),
             Self::Pools => (&[][..], POOLS_IN_NAMESPACE),
             Self::Etcd => (ETCD_IN_CLUSTER, &[][..]),
             Self::EtcdMembers if namespace.is_empty() => (ETCD_MEMBERS, &[][..]),
@@ -161,6 +187,23 @@ fn grant(
         name: name.map(str::to_owned),
         verb: verb.to_owned(),
     })
+}
+
+impl Permission {
+    /// The permission as an access review asks for it.
+    pub fn attributes(&self) -> ResourceAttributes {
+        let Self { namespace, group, resource, name, verb } = self.clone();
+        let mut parts = resource.split('/').map(str::to_owned);
+        ResourceAttributes {
+            resource: parts.next(),
+            subresource: parts.next(),
+            group: Some(group),
+            verb: Some(verb),
+            namespace,
+            name,
+            ..ResourceAttributes::default()
+        }
+    }
 }
 
 impl fmt::Display for Permission {

@@ -9,10 +9,7 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
 };
 use futures::future::try_join_all;
-use k8s_openapi::{
-    Resource,
-    api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
-};
+use k8s_openapi::{Resource, api::authorization::v1::SelfSubjectAccessReview};
 use kube::{Api, Client, api::PostParams};
 
 use crate::{
@@ -70,18 +67,8 @@ async fn check_permissions(
 
 /// Every user may ask this of themselves.
 async fn is_granted(client: &Client, permission: &Permission) -> kube::Result<bool> {
-    let Permission { namespace, group, resource, name, verb } = permission.clone();
-    let mut parts = resource.split('/').map(str::to_owned);
     let mut review = SelfSubjectAccessReview::default();
-    review.spec.resource_attributes = Some(ResourceAttributes {
-        resource: parts.next(),
-        subresource: parts.next(),
-        group: Some(group),
-        verb: Some(verb),
-        namespace,
-        name,
-        ..ResourceAttributes::default()
-    });
+    review.spec.resource_attributes = Some(permission.attributes());
     let answer = in_time(Api::all(client.clone()).create(&PostParams::default(), &review)).await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
 }

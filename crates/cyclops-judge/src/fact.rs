@@ -64,13 +64,58 @@ pub enum Fact {
 /// Something that has happened in the cloud. Instances are named by provider ID.
 #[derive(Clone, Debug, PartialEq)]
 pub enum CloudFact {
-    Launched { instance: String, group: String, weight: u32 },
-    Booted { instance: String },
-    Membership { instance: String, is_member: bool },
-    Sized { group: String, size: u32, max_size: u32, by: Actor },
-    Stopped { instance: String },
-    Terminating { instance: String, by: Actor },
-    Terminated { instance: String },
+    Launched {
+        instance: String,
+        group: String,
+        weight: u32,
+    },
+    Booted {
+        instance: String,
+    },
+    Membership {
+        instance: String,
+        is_member: bool,
+    },
+    Sized {
+        group: String,
+        size: u32,
+        max_size: u32,
+        by: Actor,
+    },
+    Stopped {
+        instance: String,
+    },
+    Terminating {
+        instance: String,
+        by: Actor,
+    },
+    Terminated {
+        instance: String,
+    },
+    /// The instance boots for a warm pool, and is no member before it is launched from there.
+    Warming {
+        instance: String,
+    },
+    /// The group has shrunk by this instance, which has made its zones uneven.
+    Unbalanced {
+        instance: String,
+    },
+    /// `is_attached` if the instance's own group registers it there.
+    Target {
+        target_group: String,
+        instance: String,
+        health: Option<Health>,
+        is_attached: bool,
+    },
+}
+
+/// The state of an instance in a target group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Initial,
+    Healthy,
+    Unhealthy,
+    Draining,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 pub use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
-    fact::{Actor, CloudFact, Fact},
+    fact::{Actor, CloudFact, Fact, Health},
     promises::Promise,
     verdict::{Availability, Breach, Verdict},
 };

@@ -17,6 +17,7 @@ pub mod downgrade;
 mod effects;
 pub mod etcd;
 pub mod hook;
+pub mod inquiry;
 pub mod json;
 pub mod model;
 pub mod observer;

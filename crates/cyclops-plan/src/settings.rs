@@ -18,7 +18,9 @@ pub struct Settings {
     /// How long a drained node's volumes may take to detach.
     pub volume_detach_limit: Duration,
     /// The delay for requests that set no `loadBalancerDelay`.
-    pub load_balancer_delay: Duration,
+    pub load_balancer_delay: Option<Duration>,
+    /// With no such delay: how long a node gets to join or leave a load balancer that cannot be read.
+    pub unread_load_balancer_delay: Duration,
     /// `None` is never, whatever a request says.
     pub unhealthy_pod_termination_after: Option<Duration>,
     /// The type for requests that set no `disruptionType`.
@@ -31,4 +33,9 @@ pub struct Settings {
     pub own_node: Option<String>,
     /// The names of the environment variables that hold PEM text, for the `tls` of checks.
     pub pem_variables: BTreeSet<String>,
+}
+
+impl Settings {
+    /// A target group's own default for draining a target.
+    pub const UNREAD_LOAD_BALANCER_DELAY: Duration = Duration::from_mins(5);
 }

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::Taint;
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
+    inquiry::Inquiry,
     model::{DisruptionBudget, Marks, Membership, Meta, Name, Release, Remembered},
 };
 
@@ -71,6 +72,8 @@ pub enum Subject {
     GroupReads(Name),
     LaunchFailureRead(String),
     InstanceReads(Name),
+    /// An inquiry, by its topic.
+    Inquiry(String),
 }
 
 /// The kinds that we write and then rely on.
@@ -262,6 +265,7 @@ pub enum CloudRead {
     Groups { names: Vec<String>, since: Timestamp },
     Instances { instances: Vec<String>, since: Timestamp },
     LaunchFailure { group: String, since: Timestamp },
+    Inquiry { inquiry: Inquiry, since: Timestamp },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

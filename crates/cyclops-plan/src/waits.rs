@@ -3,8 +3,8 @@
 use cyclops_api::atlassian::v1::{
     Wait,
     WaitReason::{
-        self, Canary, Concurrency, Grant, OtherRequest, Paused, ProtectedPod, Replacement,
-        Schedule, Termination,
+        self, Canary, Concurrency, Grant, OtherRequest, OtherRoll, Paused, ProtectedPod,
+        Replacement, Schedule, Termination,
     },
 };
 
@@ -12,8 +12,10 @@ use crate::{Snapshot, model::Request};
 
 /// Whether someone has asked for this wait, so that its length is no reason for an alert.
 pub fn is_by_design(snapshot: &Snapshot, request: &Request, wait: &Wait) -> bool {
-    matches!(wait.reason, OtherRequest | Concurrency | Paused | Schedule | Canary | ProtectedPod)
-        || (wait.reason == Grant && is_under_freeze(snapshot, request, wait.node.as_deref()))
+    matches!(
+        wait.reason,
+        OtherRequest | OtherRoll | Concurrency | Paused | Schedule | Canary | ProtectedPod
+    ) || (wait.reason == Grant && is_under_freeze(snapshot, request, wait.node.as_deref()))
 }
 
 /// Whether a frozen budget protects the node, or with none any node that the request selects.

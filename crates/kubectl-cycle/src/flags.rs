@@ -43,6 +43,10 @@ pub(crate) enum Command {
     /// It changes nothing and needs no operator. With an AWS region and credentials, it checks the
     /// cloud groups too.
     Plan(Plan),
+    /// Check the installation, the credentials and each NodeGroup's cloud groups. Exits with 1 on a problem
+    ///
+    /// It changes nothing. It tries AWS with the credentials of whoever runs it.
+    Doctor(Doctor),
     /// Show how requests stand. Exits with 0 if they succeeded, 1 if one failed, and 2 if one runs
     Status {
         /// The request. By default those that have not ended, or else the latest
@@ -154,6 +158,19 @@ pub(crate) struct Plan {
     /// The operator's flag of this name
     #[arg(long, value_name = "TYPE", default_value = "decommission")]
     pub(crate) cycle_disruption_type: String,
+    /// The operator's flag of this name
+    #[arg(long, value_name = "DURATION", value_parser = parse_time)]
+    pub(crate) load_balancer_delay: Option<Duration>,
+    /// Do not ask the cloud
+    #[arg(long)]
+    pub(crate) no_cloud: bool,
+    /// Print one JSON document instead of text
+    #[arg(long, short, value_name = "FORMAT", value_parser = ["json"])]
+    pub(crate) output: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Doctor {
     /// Do not ask the cloud
     #[arg(long)]
     pub(crate) no_cloud: bool,

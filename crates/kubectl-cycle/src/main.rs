@@ -7,6 +7,7 @@
 mod can_revert;
 mod cluster;
 mod create;
+mod doctor;
 mod flags;
 mod import;
 mod manifest;
@@ -54,6 +55,7 @@ async fn run(flags: &Flags) -> Result<Exit> {
     match &flags.command {
         None => create::run(&cluster().await?, &flags.create).await,
         Some(Command::Plan(plan)) => Box::pin(plan::run(&cluster().await?, plan)).await,
+        Some(Command::Doctor(doctor)) => Box::pin(doctor::run(&cluster().await?, doctor)).await,
         Some(Command::Status { name, watch }) => {
             status::run(&cluster().await?, name.as_deref(), *watch).await
         }

@@ -23,6 +23,8 @@ const PODS_A_NODE: u32 = 30;
 const FOLLOWED_NODES: usize = 30;
 const REPLICAS: [usize; 6] = [2, 3, 5, 10, 30, 100];
 const WORKLOADS_A_NAMESPACE: usize = 24;
+/// More than the engine puts last, so that some of their nodes start at once.
+const GIANTS: u32 = 40;
 const HOST: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +85,7 @@ fn passes(nodes: u32, rules: Rules, seed: u64) -> Result<Vec<Duration>> {
     world.deploy(apps.map(|app| app.with_budget(30)));
     let is_stuck = rules == Rules::Stuck;
     if is_stuck {
-        world.deploy([App::deployment("giant", 5).asking(100, json!({}))]);
+        world.deploy([App::deployment("giant", GIANTS).asking(100, json!({}))]);
     }
     let busy: Vec<_> = world.cluster.nodes.keys().cloned().collect();
     world.cloud.resize(GROUP, nodes, nodes * 2, Actor::Other);

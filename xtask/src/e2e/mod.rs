@@ -1,5 +1,6 @@
 //! `cargo xtask e2e`: the chart and the image on real kubelets. Each test has an enclosure of its own.
 
+mod balancers;
 mod containment;
 mod machines;
 mod power_cuts;
@@ -56,10 +57,11 @@ macro_rules! test {
 }
 
 /// Each test with its group's size, and the images that it needs beside busybox and the operator's.
-const TESTS: [Test; 8] = [
+const TESTS: [Test; 9] = [
     test!(machines::kubelets_do_what_is_on_record, 1),
     test!(traffic::every_node_is_replaced_and_no_request_fails, 3),
     test!(traffic::a_lone_operator_replaces_its_own_node_which_shuts_down_slowly, 2),
+    test!(balancers::no_request_through_a_load_balancer_fails, 2),
     test!(power_cuts::the_leaders_node_loses_power, 3),
     test!(power_cuts::a_node_loses_power_in_mid_drain, 3),
     test!(power_cuts::a_replacement_loses_power_after_its_proof, 2),

@@ -144,7 +144,8 @@ pub trait NodeExt: NodeSpecExt {
     /// Whether the node's Ready condition is true.
     fn is_ready(&self) -> bool;
 
-    /// The last of its internal addresses, which is the one that requests record.
+    /// The internal address that requests record: the first of the family that is listed last. Later
+    /// ones may belong to pods.
     fn internal_ip(&self) -> Option<&str>;
 }
 
@@ -156,10 +157,10 @@ impl NodeExt for Node {
     }
 
     fn internal_ip(&self) -> Option<&str> {
-        let addresses = self.status.as_ref()?.addresses.as_ref()?;
-        addresses
-            .iter()
-            .rfind(|address| address.type_ == "InternalIP")
-            .map(|address| address.address.as_str())
+        let addresses = self.status.as_ref()?.addresses.iter().flatten();
+        let internal = addresses.filter(|it| it.type_ == "InternalIP");
+        let mut internal = internal.map(|it| it.address.as_str());
+        let is_v6 = internal.clone().next_back()?.contains(':');
+        internal.find(|address| address.contains(':') == is_v6)
     }
 }

@@ -9,14 +9,16 @@ use aws_sdk_autoscaling::{
 };
 use serde::de::IgnoredAny;
 
-use super::{
-    call::{answered, call, unanswered},
-    provider_id,
-};
-use crate::{Error, ErrorKind, Group, Member, MemberState};
+use super::call::{answered, call, unanswered};
+use crate::{Error, ErrorKind};
 
 const NAMES_PER_CALL: u8 = 100;
 const INSTANCES_PER_CALL: usize = 20;
+const TAGS_PER_CALL: usize = 25;
+
+// In characters.
+const LONGEST_TAG_KEY: usize = 128;
+const LONGEST_TAG_VALUE: usize = 256;
 
 /// What detaching does to the desired capacity.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,22 +135,36 @@ impl AutoScaling {
         group: &str,
         tags: &BTreeMap<String, Option<String>>,
     ) -> Result<(), Error> {
+        // A call overwrites the whole tag, with the owners' choice of whether instances get it.
+        let stored = self.describe(&[group.to_owned()]).await?;
+        let propagates = |key: &str| {
+            let mut tags = stored.iter().flat_map(AutoScalingGroup::tags);
+            tags.any(|it| it.key() == Some(key) && it.propagate_at_launch() == Some(true))
+        };
         let tag = |(key, value): (&String, &Option<String>)| {
             let tag =
                 Tag::builder().resource_type("auto-scaling-group").resource_id(group).key(key);
-            tag.set_value(value.clone()).propagate_at_launch(false).build()
+            tag.set_value(value.clone()).propagate_at_launch(propagates(key)).build()
         };
+        let (fitting, too_long): (Vec<_>, Vec<_>) = tags.iter().partition(|(key, value)| {
+            key.chars().count() <= LONGEST_TAG_KEY
+                && value.as_ref().is_none_or(|it| it.chars().count() <= LONGEST_TAG_VALUE)
+        });
         let (set, removed): (Vec<_>, Vec<_>) =
-            tags.iter().map(tag).partition(|it| it.value().is_some());
-        if !removed.is_empty() {
-            let request = self.0.delete_tags().set_tags(Some(removed));
+            fitting.into_iter().map(tag).partition(|it| it.value().is_some());
+        for tags in removed.chunks(TAGS_PER_CALL) {
+            let request = self.0.delete_tags().set_tags(Some(tags.to_vec()));
             send("DeleteTags", || request.clone().send()).await?;
         }
-        if !set.is_empty() {
-            let request = self.0.create_or_update_tags().set_tags(Some(set));
+        for tags in set.chunks(TAGS_PER_CALL) {
+            let request = self.0.create_or_update_tags().set_tags(Some(tags.to_vec()));
             send("CreateOrUpdateTags", || request.clone().send()).await?;
         }
-        Ok(())
+        too_long.first().map_or(Ok(()), |(key, _)| {
+            let limits = format!("{LONGEST_TAG_KEY} characters in a key, and {LONGEST_TAG_VALUE}");
+            let message = format!("tag {key} is not set: AWS allows {limits} in a value");
+            Err(Error::new(ErrorKind::Refused, message))
+        })
     }
 
     pub(super) async fn launch_failure(&self, group: &str) -> Result<Option<String>, Error> {
@@ -168,25 +184,32 @@ impl AutoScaling {
         Ok(launch.filter(has_failed).and_then(Activity::status_message).map(str::to_owned))
     }
 
-    pub(super) async fn update(
-        &self,
-        group: &str,
-        size: Option<u32>,
-        max_size: Option<u32>,
-    ) -> Result<(), Error> {
-        let signed = |size: Option<u32>| {
-            let too_large =
-                |_| Error::new(ErrorKind::Refused, "the size is beyond what AWS accepts");
-            size.map(i32::try_from).transpose().map_err(too_large)
-        };
-        let request = self
-            .0
-            .update_auto_scaling_group()
-            .auto_scaling_group_name(group)
-            .set_desired_capacity(signed(size)?)
-            .set_max_size(signed(max_size)?);
+    pub(super) async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
+        let size = signed(size)?;
+        let request =
+            self.0.set_desired_capacity().auto_scaling_group_name(group).desired_capacity(size);
+        match send("SetDesiredCapacity", || request.clone().send()).await {
+            // The policy of release 0.1.0 allows only the broader action.
+            Err(denial) if denial.kind() == ErrorKind::Denied => {
+                let request = self.0.update_auto_scaling_group().auto_scaling_group_name(group);
+                let request = request.desired_capacity(size);
+                let outcome = send("UpdateAutoScalingGroup", || request.clone().send()).await;
+                outcome.map(drop).map_err(|it| if it.kind() == denial.kind() { denial } else { it })
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub(super) async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error> {
+        let request = self.0.update_auto_scaling_group().auto_scaling_group_name(group);
+        let request = request.max_size(signed(max_size)?);
         send("UpdateAutoScalingGroup", || request.clone().send()).await.map(drop)
     }
+}
+
+fn signed(size: u32) -> Result<i32, Error> {
+    size.try_into()
+        .map_err(|_| Error::new(ErrorKind::Refused, "the size is beyond what AWS accepts"))
 }
 
 async fn send<T, E, F>(action: &str, attempt: impl Fn() -> F) -> Result<T, Error>
@@ -218,59 +241,4 @@ fn is_described(group: &AutoScalingGroup) -> bool {
             .iter()
             .all(Option::is_some)
         && group.instances().iter().all(is_identified)
-}
-
-pub(super) fn read_group(group: &AutoScalingGroup, share_percent: u8) -> Group {
-    let unsigned = |size: Option<i32>| size.and_then(|size| u32::try_from(size).ok()).unwrap_or(0);
-    let size = unsigned(group.desired_capacity());
-    let has_load_balancers = !group.load_balancer_names().is_empty()
-        || !group.target_group_arns().is_empty()
-        || !group.traffic_sources().is_empty();
-    let is_suspended = |name| {
-        group.suspended_processes().iter().any(|process| process.process_name() == Some(name))
-    };
-    let mut needed =
-        ["Launch"].into_iter().chain(has_load_balancers.then_some("AddToLoadBalancer"));
-    Group {
-        obstacle: needed
-            .find(|name| is_suspended(*name))
-            .map(|name| format!("the {name} process is suspended")),
-        has_reserve: group.warm_pool_configuration().is_some(),
-        tags: group
-            .tags()
-            .iter()
-            .filter_map(|it| {
-                Some((it.key()?.to_owned(), it.value().unwrap_or_default().to_owned()))
-            })
-            .collect(),
-        name: group.auto_scaling_group_name().unwrap_or_default().to_owned(),
-        size,
-        min_size: unsigned(group.min_size()),
-        max_size: unsigned(group.max_size()),
-        members: group.instances().iter().filter_map(read_member).collect(),
-        max_awaiting_replacement: has_load_balancers
-            .then(|| (size.saturating_mul(share_percent.into()) / 100).max(1)),
-    }
-}
-
-pub(super) fn read_member(instance: &Instance) -> Option<Member> {
-    let lifecycle = instance.lifecycle_state()?.as_str();
-    let state = match lifecycle.split(':').next()? {
-        "Warmed" | "Detached" => return None,
-        "Detaching" => MemberState::Leaving,
-        "InService" => MemberState::InService,
-        "EnteringStandby" | "Standby" => MemberState::SetAside,
-        "Terminating" | "Terminated" => MemberState::Terminating,
-        // A member in a state that we do not know is there, but not to be relied on.
-        _ => MemberState::Launching,
-    };
-    let zone = instance.availability_zone()?;
-    let weight = instance.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1);
-    let member =
-        Member::new(provider_id::format(zone, instance.instance_id()?), state).with_zone(zone);
-    Some(
-        member
-            .with_weight(weight)
-            .with_is_protected(instance.protected_from_scale_in() == Some(true)),
-    )
 }

@@ -5,22 +5,32 @@
 
 mod auto_scaling;
 mod call;
+mod client;
 mod drift;
 mod ec2;
+mod elb;
+mod group;
 mod launch;
+mod permissions;
 mod provider_id;
+mod rolls;
 
 use std::collections::BTreeMap;
 
 pub use aws_config::SdkConfig;
 use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use serde::Deserialize;
+use tokio::sync::Mutex;
 
 use self::{
     auto_scaling::AutoScaling,
-    ec2::{Described, Ec2},
+    client::{Client, STS},
+    ec2::{Described, InstanceType},
 };
 use crate::{
-    CloudProvider, Credentials, Drift, Error, ErrorKind, Group, Instance, Vacancy, async_trait,
+    CloudProvider, Credentials, Drift, Error, ErrorKind, Feature, Group, Instance, Permission,
+    Target, Vacancy, async_trait,
     registry::{Connecting, Options},
 };
 
@@ -28,7 +38,9 @@ use crate::{
 pub struct Aws {
     config: SdkConfig,
     auto_scaling: AutoScaling,
-    ec2: Ec2,
+    client: Client,
+    /// What an instance type has never changes, so each is read once.
+    instance_types: Mutex<BTreeMap<String, InstanceType>>,
     load_balancer_share_percent: u8,
 }
 
@@ -49,7 +61,8 @@ impl Aws {
         Ok(Self {
             config: config.clone(),
             auto_scaling: AutoScaling::new(config),
-            ec2: Ec2::new(config, region.as_ref())?,
+            client: Client::new(config, region.as_ref())?,
+            instance_types: Mutex::default(),
             load_balancer_share_percent: Self::DEFAULT_LOAD_BALANCER_SHARE,
         })
     }
@@ -60,6 +73,45 @@ impl Aws {
     pub fn with_load_balancer_share(self, percent: u8) -> Self {
         Self { load_balancer_share_percent: percent, ..self }
     }
+
+    async fn read_group(&self, described: &AutoScalingGroup) -> Result<Group, Error> {
+        let read = |weights| group::read(described, &weights, self.load_balancer_share_percent);
+        let (unit, types) = group::unweighed(described).unwrap_or_default();
+        let mut weights = BTreeMap::new();
+        for name in types {
+            match self.instance_type(name).await {
+                Ok(found) => weights.insert(name, found.weight_in(unit)),
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => {
+                    let cause = format!("its size is in {unit}, and no weights are known: {error}");
+                    let group = read(weights).with_obstacle(&cause);
+                    return Ok(group.with_retirement_obstacle(cause));
+                }
+            };
+        }
+        Ok(read(weights))
+    }
+
+    async fn instance_type(&self, name: &str) -> Result<InstanceType, Error> {
+        if let Some(known) = self.instance_types.lock().await.get(name) {
+            return Ok(*known);
+        }
+        let found = ec2::instance_type(&self.client, name).await?;
+        self.instance_types.lock().await.insert(name.to_owned(), found);
+        Ok(found)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct CallerReply {
+    get_caller_identity_result: Caller,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Caller {
+    arn: String,
 }
 
 pub(crate) fn connect(options: Options) -> Connecting {
@@ -76,15 +128,17 @@ impl CloudProvider for Aws {
     }
 
     async fn groups(&self, names: &[String]) -> Result<Vec<Group>, Error> {
-        let groups = self.auto_scaling.describe(names).await?;
-        let read = |group| auto_scaling::read_group(group, self.load_balancer_share_percent);
-        Ok(groups.iter().map(read).collect())
+        let mut groups = Vec::new();
+        for described in self.auto_scaling.describe(names).await? {
+            groups.push(self.read_group(&described).await?);
+        }
+        Ok(groups)
     }
 
     async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error> {
         let ids: Vec<_> =
             instances.iter().filter_map(|id| provider_id::instance_id(id).ok()).collect();
-        let states = self.ec2.describe(&ids).await?;
+        let states = ec2::describe(&self.client, &ids).await?;
         let state_of = |id| states.get(provider_id::instance_id(id).ok()?).map(Described::read);
         Ok(instances.iter().filter_map(|id| Some((id.clone(), state_of(id)?))).collect())
     }
@@ -96,7 +150,7 @@ impl CloudProvider for Aws {
     }
 
     async fn terminate(&self, instance: &str) -> Result<(), Error> {
-        self.ec2.terminate(provider_id::instance_id(instance)?).await
+        ec2::terminate(&self.client, provider_id::instance_id(instance)?).await
     }
 
     async fn reinstate(&self, group: &str, instance: &str) -> Result<(), Error> {
@@ -121,8 +175,48 @@ impl CloudProvider for Aws {
         self.auto_scaling.launch_failure(group).await
     }
 
+    async fn other_roll(
+        &self,
+        group: &str,
+        tags: &BTreeMap<String, String>,
+    ) -> Result<Option<String>, Error> {
+        rolls::find(&self.client, group, tags).await
+    }
+
+    async fn termination_protection(&self, instance: &str) -> Result<Option<String>, Error> {
+        ec2::protection(&self.client, provider_id::instance_id(instance)?).await
+    }
+
+    async fn permissions(
+        &self,
+        group: &str,
+        member: Option<&str>,
+        feature: Feature,
+    ) -> Result<Vec<Permission>, Error> {
+        let member = member.map(provider_id::instance_id).transpose()?;
+        permissions::try_all(&self.client, (group, member), feature).await
+    }
+
+    async fn caller(&self, _group: &str) -> Result<Option<String>, Error> {
+        let params: [(&str, &str); 0] = [];
+        let reply: CallerReply = self.client.query(STS, "GetCallerIdentity", &params).await?;
+        Ok(Some(reply.get_caller_identity_result.arn))
+    }
+
+    async fn target_groups(
+        &self,
+        _group: &str,
+        addresses: &[String],
+    ) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        elb::target_groups(&self.client, addresses).await
+    }
+
+    async fn targets(&self, _group: &str, target_group: &str) -> Result<Vec<Target>, Error> {
+        elb::targets(&self.client, target_group).await
+    }
+
     async fn drift(&self, groups: &[String]) -> Result<Drift, Error> {
-        Ok(drift::read(&self.ec2, groups, &self.auto_scaling.describe(groups).await?).await)
+        Ok(drift::read(&self.client, groups, &self.auto_scaling.describe(groups).await?).await)
     }
 
     async fn set_tags(
@@ -146,10 +240,10 @@ impl CloudProvider for Aws {
     }
 
     async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
-        self.auto_scaling.update(group, Some(size), None).await
+        self.auto_scaling.set_size(group, size).await
     }
 
     async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error> {
-        self.auto_scaling.update(group, None, Some(max_size)).await
+        self.auto_scaling.set_max_size(group, max_size).await
     }
 }

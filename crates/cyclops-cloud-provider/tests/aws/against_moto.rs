@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use cyclops_cloud_provider::{
-    CloudProvider, Error, ErrorKind, Group, Instance, InstanceState, MemberState, Vacancy,
+    Access, CloudProvider, Error, ErrorKind, Feature, Group, Instance, InstanceState, MemberState, TargetState, Vacancy,
     async_trait, aws::Aws,
 };
 use cyclops_lab::moto::Moto;
 
 const POLICY: &str = include_str!("../../../../docs/examples/iam-policy.json");
+const SCOPED_POLICY: &str = include_str!("../../../../docs/examples/iam-policy-scoped.json");
 const SET_UP_CALLS: usize = 5;
 
 /// moto routes by the scope of the credential, and does not check these first calls.
@@ -26,14 +27,23 @@ async fn unchecked(moto: &Moto, service: &str, params: &[(&str, &str)]) -> Strin
     request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
 }
 
-/// A group of 2, and the keys of a user who has the documented policy.
+/// The text of the first element with this name.
+fn text_of(xml: &str, tag: &str) -> String {
+    xml.split(&format!("<{tag}>")).nth(1).unwrap().split('<').next().unwrap().to_owned()
+}
+
 async fn set_up(moto: &Moto) -> [String; 2] {
+    set_up_with(moto, POLICY).await
+}
+
+/// A group of 2, and the keys of a user who has this policy.
+async fn set_up_with(moto: &Moto, policy: &str) -> [String; 2] {
     let user = ("UserName", "cyclops");
     unchecked(moto, "iam", &[("Action", "CreateUser"), user]).await;
     unchecked(
         moto,
         "iam",
-        &[("Action", "PutUserPolicy"), user, ("PolicyName", "cyclops"), ("PolicyDocument", POLICY)],
+        &[("Action", "PutUserPolicy"), user, ("PolicyName", "cyclops"), ("PolicyDocument", policy)],
     )
     .await;
     let keys = unchecked(moto, "iam", &[("Action", "CreateAccessKey"), user]).await;
@@ -57,9 +67,7 @@ async fn set_up(moto: &Moto) -> [String; 2] {
     ];
     unchecked(moto, "autoscaling", &group).await;
 
-    ["AccessKeyId", "SecretAccessKey"].map(|tag| {
-        keys.split(&format!("<{tag}>")).nth(1).unwrap().split('<').next().unwrap().to_owned()
-    })
+    ["AccessKeyId", "SecretAccessKey"].map(|tag| text_of(&keys, tag))
 }
 
 #[tokio::test]
@@ -153,6 +161,97 @@ async fn a_launch_template_alias_is_resolved_as_another_imitation_of_ec2_words_i
         (drift.outdated.len(), &drift.doubts[..]),
         (0, &["the cloud has no group named \"typo\"".to_owned()][..])
     );
+}
+
+/// Sends parameters that need no escaping, written as `name=value` with spaces between them.
+async fn call(moto: &Moto, service: &str, version: &str, params: &str) -> String {
+    let params = params.split_whitespace().filter_map(|pair| pair.split_once('='));
+    unchecked(moto, service, &params.chain([("Version", version)]).collect::<Vec<_>>()).await
+}
+
+#[tokio::test]
+async fn target_groups_are_found_and_follow_the_group() {
+    let moto = Moto::start(SET_UP_CALLS + 7).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    let elb = async |params: String| call(&moto, "elasticloadbalancing", "2015-12-01", &params).await;
+    let subnets = call(&moto, "ec2", "2016-11-15", "Action=DescribeSubnets").await;
+    let [subnet, vpc] = ["subnetId", "vpcId"].map(|tag| text_of(&subnets, tag));
+    let balancer = elb(format!("Action=CreateLoadBalancer Name=web Type=network Subnets.member.1={subnet}")).await;
+    let mut arns = Vec::new();
+    for (kind, port) in [("instance", 30080), ("ip", 8080)] {
+        let group = format!("Name=by-{kind} TargetType={kind} Protocol=TCP Port={port} VpcId={vpc}");
+        let arn = text_of(&elb(format!("Action=CreateTargetGroup {group}")).await, "TargetGroupArn");
+        let (own, action) = (text_of(&balancer, "LoadBalancerArn"), "DefaultActions.member.1");
+        let forward = format!("{action}.Type=forward {action}.TargetGroupArn={arn}");
+        elb(format!("Action=CreateListener LoadBalancerArn={own} Protocol=TCP Port={port} {forward}")).await;
+        arns.push(arn);
+    }
+    let (arn, address) = (arns.remove(0), text_of(&balancer, "DNSName"));
+    let attach = format!("Action=AttachLoadBalancerTargetGroups AutoScalingGroupName=workers TargetGroupARNs.member.1={arn}");
+    call(&moto, "autoscaling", "2011-01-01", &attach).await;
+
+    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    let found = aws.target_groups("workers", &[address.clone(), "192.0.2.1".into()]).await.unwrap();
+    assert_eq!(found, [(address, vec![arn.clone()])].into());
+    let group = aws.groups(&["workers".into()]).await.unwrap().remove(0);
+    assert_eq!((&group.target_groups[..], &group.other_load_balancers[..]), (&[arn.clone()][..], &[][..]));
+
+    let old = &group.members[0].provider_id;
+    let old_health = async || {
+        let targets = aws.targets("workers", &arn).await.unwrap();
+        assert_eq!(targets.len(), 2);
+        targets.into_iter().find(|it| old.ends_with(&it.instance)).map(|it| (it.state, it.port))
+    };
+    assert_eq!(old_health().await, Some((TargetState::Healthy, 30080)));
+    aws.request_replacements("workers", std::slice::from_ref(old)).await.unwrap();
+    assert_eq!(old_health().await, None);
+    assert_eq!(aws.targets("workers", &format!("{arn}0")).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn protection_and_suspended_processes_are_read() {
+    let moto = Moto::start(SET_UP_CALLS + 4).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    let members = aws.groups(&["workers".into()]).await.unwrap().remove(0).members;
+    for (member, attribute) in members.iter().zip(["DisableApiTermination", "DisableApiStop"]) {
+        let id = member.provider_id.rsplit('/').next().unwrap();
+        let protect = format!("Action=ModifyInstanceAttribute InstanceId={id} {attribute}.Value=true");
+        call(&moto, "ec2", "2016-11-15", &protect).await;
+    }
+    let suspend = "Action=SuspendProcesses AutoScalingGroupName=workers ScalingProcesses.member.1=Terminate";
+    call(&moto, "autoscaling", "2011-01-01", suspend).await;
+
+    let group = aws.groups(&["workers".into()]).await.unwrap().remove(0);
+    assert_eq!((group.obstacle, group.retirement_obstacle.unwrap().as_str()), (None, "the Terminate process is suspended"));
+    for (member, kind) in members.iter().zip(["termination protection", "stop protection"]) {
+        assert_eq!(aws.termination_protection(&member.provider_id).await.unwrap().unwrap(), kind);
+    }
+    assert_eq!(aws.terminate(&members[0].provider_id).await.unwrap_err().kind(), ErrorKind::Refused);
+}
+
+/// moto checks a policy's grammar and its actions, and not its conditions.
+#[tokio::test]
+async fn a_trial_changes_nothing_and_is_denied_just_where_the_policy_lacks_its_action() {
+    use Feature::*;
+    let lacking = SCOPED_POLICY.replace("DetachInstances", "Nothing").replace("ec2:TerminateInstances", "ec2:Nothing");
+    for (policy, expected) in [(SCOPED_POLICY, &[][..]), (&lacking, &["autoscaling:DetachInstances", "ec2:TerminateInstances"])] {
+        let moto = Moto::start(SET_UP_CALLS).await.unwrap();
+        let [key, secret] = set_up_with(&moto, policy).await;
+        let aws = crate::provider(&moto.endpoint(), &key, &secret);
+        let read = async || aws.groups(&["workers".into()]).await.unwrap().remove(0);
+        let (before, mut denied) = (read().await, Vec::new());
+        let member = &before.members[0].provider_id;
+        for feature in [Detach, RollBack, Retire, Resize, LoadBalancers, Preflight, Observe, Pools] {
+            let permissions = aws.permissions("workers", Some(member), feature).await.unwrap();
+            println!("{permissions:?}");
+            denied.extend(permissions.into_iter().filter(|it| matches!(it.access, Access::Denied(_))).map(|it| it.action));
+        }
+        assert_eq!(denied, expected);
+        assert_eq!(read().await, before);
+        assert_eq!(aws.termination_protection(member).await.unwrap(), None);
+        assert!(aws.caller("workers").await.unwrap().unwrap().ends_with("user/cyclops"));
+    }
 }
 
 /// AWS refuses to detach an instance that is no member. moto lowers the size all the same, so that one

@@ -5,6 +5,7 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::CycleNodeStatusStatus;
 use cyclops_plan::{
     Snapshot,
+    inquiry::Inquiry,
     model::Marks,
     task::{Action, CloudChange, CloudRead, ClusterCall, Failure, FailureKind, Outcome, Task},
 };
@@ -159,6 +160,13 @@ fn cloud_call(action: &Action) -> Option<&'static str> {
         Action::Read(CloudRead::Groups { .. }) => "groups",
         Action::Read(CloudRead::Instances { .. }) => "instances",
         Action::Read(CloudRead::LaunchFailure { .. }) => "launch_failure",
+        Action::Read(CloudRead::Inquiry { inquiry, .. }) => match inquiry {
+            Inquiry::OtherRoll { .. } => "other_roll",
+            Inquiry::Permissions { .. } => "permissions",
+            Inquiry::Protection { .. } => "termination_protection",
+            Inquiry::TargetGroups { .. } => "target_groups",
+            Inquiry::Targets { .. } => "targets",
+        },
         Action::Cloud(CloudChange::RequestReplacements { .. }) => "request_replacements",
         Action::Cloud(CloudChange::Terminate { .. }) => "terminate",
         Action::Cloud(CloudChange::Reinstate { .. }) => "reinstate",

@@ -79,7 +79,7 @@ pub(super) struct Watch<R> {
     version: Option<String>,
     /// Whether the kind has been listed since the last 404.
     was_served: bool,
-    /// The kind is taken to have no objects while it may not be read.
+    /// The kind is taken to have no objects while it may not be read, or is not installed.
     is_optional: bool,
     /// The failures since a watch last brought news, or ended in good order.
     failures: u32,
@@ -125,15 +125,8 @@ impl<R: Record> Watch<R> {
                 self.take_for_absent().await;
                 continue;
             }
-            if code == 403 && self.is_optional {
-                tracing::warn!(
-                    resource = self.url,
-                    "this may not be read, so placement leaves it out"
-                );
-                self.version = None;
-                self.tell(Change::ListBegan);
-                self.tell(Change::ListEnded);
-                sleep(FORBIDDEN_BACKOFF).await;
+            if matches!(code, 403 | 404) && self.is_optional {
+                self.do_without(code == 403).await;
                 continue;
             }
             tracing::warn!(resource = self.url, error = describe(&error), "watch interrupted");
@@ -159,6 +152,16 @@ impl<R: Record> Watch<R> {
             self.tell(Change::ListEnded);
         }
         sleep(LONGEST_BACKOFF).await;
+    }
+
+    async fn do_without(&mut self, is_forbidden: bool) {
+        self.version = None;
+        self.tell(Change::ListBegan);
+        if is_forbidden {
+            tracing::warn!(resource = self.url, "this may not be read, so decisions leave it out");
+        }
+        self.tell(if is_forbidden { Change::Forbidden } else { Change::ListEnded });
+        sleep(FORBIDDEN_BACKOFF).await;
     }
 
     async fn list(&mut self) -> kube::Result<()> {

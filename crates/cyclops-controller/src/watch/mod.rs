@@ -19,7 +19,8 @@ use cyclops_plan::{
 };
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
-    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Service},
+    networking::v1::Ingress,
     policy::v1::PodDisruptionBudget,
     storage::v1::{CSINode, VolumeAttachment},
 };
@@ -89,6 +90,9 @@ pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infal
         all.built_in::<Deployment, _>(Observation::Deployment);
         all.built_in::<VolumeAttachment, _>(Observation::Attachment);
         all.optional::<CSINode, _>(Observation::CsiNode);
+        all.optional::<Service, _>(|change| Observation::Service(change.into()));
+        all.optional::<Ingress, _>(|change| Observation::Ingress(change.into()));
+        all.target_group_bindings();
         all.custom::<CycleNodeStatus, _>(served, Observation::Cycle);
     }
     if needs.observer {
@@ -135,6 +139,13 @@ impl Watches {
         R: From<K> + Record + Send + 'static,
     {
         self.tasks.spawn(self.typed::<K, R>(observation).unless_forbidden().run());
+    }
+
+    fn target_group_bindings(&mut self) {
+        let (resource, read) = (model::Exposure::target_group_binding(), model::read_custom);
+        let observation = Box::new(|change| Observation::TargetGroupBinding(Box::new(change)));
+        let watch = Watch::new(self.shared.clone(), resource, None, read, observation);
+        self.tasks.spawn(watch.unless_forbidden().run());
     }
 
     fn typed<K, R>(&self, observation: fn(Change<R>) -> Observation) -> Watch<R>

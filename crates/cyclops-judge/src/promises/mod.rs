@@ -9,6 +9,8 @@ mod placement;
 pub(crate) mod recovery;
 mod restoration;
 mod targets;
+mod traffic;
+mod zones;
 
 use std::fmt;
 
@@ -54,7 +56,7 @@ impl fmt::Display for Promise {
 /// Returns what is wrong, if anything is.
 pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
 
-pub(crate) const CHECKS: [(Promise, Check); 20] = [
+pub(crate) const CHECKS: [(Promise, Check); 23] = [
     (Promise::CapacityFirst, capacity::drained_in_its_turn),
     (Promise::CapacityFirst, capacity::stands_in_first),
     (Promise::WithinConcurrency, capacity::nodes_at_once),
@@ -62,6 +64,9 @@ pub(crate) const CHECKS: [(Promise, Check); 20] = [
     (Promise::WithinConcurrency, capacity::records_agree),
     (Promise::NoPodHarmed, harm::no_pod_harmed),
     (Promise::NoPodHarmed, grants::check),
+    (Promise::NoPodHarmed, traffic::last_target_kept),
+    (Promise::NoPodHarmed, traffic::drained_before_its_end),
+    (Promise::NoPodHarmed, zones::kept_even),
     (Promise::OnlyTargets, targets::only_targets_go),
     (Promise::OnlyTargets, targets::foreign_nodes_untouched),
     (Promise::GroupRestored, restoration::group_restored),

@@ -1,9 +1,9 @@
 //! Instances and the sizes of groups.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::World;
-use crate::{Actor, CloudFact, Name, Timestamp};
+use crate::{Actor, CloudFact, Health, Name, Timestamp};
 
 /// The longest that a change to a group may take to show in a read, with the read's own age.
 const SHOWN_WITHIN: Duration = Duration::from_secs(10);
@@ -43,6 +43,22 @@ pub(crate) struct Sizes {
     /// The group's size has been lowered, or a rollback has left something in it. An instance over
     /// the size may then be nobody's surge.
     pub(crate) is_unsettled: bool,
+    /// When the group last got an instance, or lost one to anyone but the operator.
+    pub(crate) last_stirred: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub(crate) struct TargetGroup {
+    pub(crate) targets: BTreeMap<String, Target>,
+    /// When a target last ceased to be healthy with no cycle behind that.
+    pub(crate) last_failure: Option<Timestamp>,
+}
+
+pub(crate) struct Target {
+    pub(crate) health: Health,
+    pub(crate) is_attached: bool,
+    /// The target is healthy, or has been draining since it was.
+    pub(crate) has_requests: bool,
 }
 
 impl Sizes {
@@ -56,6 +72,7 @@ impl World {
     pub(super) fn apply_cloud(&mut self, now: Timestamp, fact: &CloudFact) {
         match fact {
             CloudFact::Launched { instance, group, weight } => {
+                self.groups.entry(group.clone()).or_default().last_stirred = Some(now);
                 *self.instance_mut(instance) = Instance {
                     group: group.clone(),
                     launched: now,
@@ -72,6 +89,10 @@ impl World {
             CloudFact::Terminating { instance, by } => {
                 let instance = self.instances.entry(instance.clone()).or_default();
                 instance.terminated_by = Some(*by);
+                if let Some(sizes) = self.groups.get_mut(&instance.group) {
+                    sizes.last_stirred =
+                        sizes.last_stirred.max((*by != Actor::Operator).then_some(now));
+                }
                 // Nothing need stand in for an instance by which the owners shrink their group.
                 instance.is_drained &= (self.groups.get(&instance.group))
                     .is_none_or(|sizes| *by != Actor::Other || sizes.owners_set != Some(now));
@@ -80,7 +101,36 @@ impl World {
             CloudFact::Sized { group, size, max_size, by } => {
                 self.apply_sizes(now, group, (*size, *max_size), *by)
             }
-            CloudFact::Booted { .. } => {}
+            CloudFact::Warming { instance } => drop(self.warmed.insert(instance.clone())),
+            CloudFact::Target { target_group, instance, health, is_attached } => {
+                self.apply_target(now, (target_group, instance), *health, *is_attached)
+            }
+            CloudFact::Booted { .. } | CloudFact::Unbalanced { .. } => {}
+        }
+    }
+
+    fn apply_target(
+        &mut self,
+        now: Timestamp,
+        (name, id): (&str, &str),
+        health: Option<Health>,
+        is_attached: bool,
+    ) {
+        let is_up = |it: &Instance| {
+            it.up_since.is_some() && it.terminated_by.is_none_or(|by| by == Actor::Operator)
+        };
+        let is_taken = health == Some(Health::Draining)
+            && self.instances.get(id).is_some_and(is_up)
+            && self.cycle_replacing(id).or(self.cycle_withdrawing(id)).is_some();
+        let group = self.target_groups.entry(name.to_owned()).or_default();
+        let was_healthy = group.targets.remove(id).is_some_and(|it| it.health == Health::Healthy);
+        if was_healthy && !is_taken {
+            group.last_failure = Some(now);
+        }
+        if let Some(health) = health {
+            let has_requests =
+                health == Health::Healthy || (was_healthy && health == Health::Draining);
+            group.targets.insert(id.to_owned(), Target { health, is_attached, has_requests });
         }
     }
 

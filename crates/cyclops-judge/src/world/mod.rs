@@ -12,7 +12,7 @@ use std::{
 use cyclops_api::atlassian::v1::Step;
 
 pub(crate) use self::{
-    cloud::{Instance, Sizes},
+    cloud::{Instance, Sizes, TargetGroup},
     requests::{Allowed, Run},
 };
 use crate::{
@@ -46,6 +46,9 @@ pub(crate) struct World {
     pub(crate) cycles: BTreeMap<Name, Arc<Cycle>>,
     pub(crate) instances: BTreeMap<String, Instance>,
     pub(crate) groups: BTreeMap<String, Sizes>,
+    pub(crate) target_groups: BTreeMap<String, TargetGroup>,
+    /// The instances that began in a warm pool.
+    warmed: BTreeSet<String>,
     pub(crate) grants: Grants,
     pub(crate) policies: Policies,
     pub(crate) losses: Losses,

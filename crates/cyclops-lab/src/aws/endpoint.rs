@@ -16,12 +16,9 @@ use futures::future::BoxFuture;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{
-    Call, Cloud, Refusal, is_ec2,
+    Call, Cloud, Refusal, elb, is_ec2,
     query::Params,
-    xml::{
-        describe_activities, describe_groups, describe_instances, describe_template, set_tags, tag,
-        text,
-    },
+    xml::{self, tag, text},
 };
 use crate::{Result, lock};
 
@@ -109,31 +106,45 @@ impl Endpoint {
         *lock(&self.before_change) = Some(hook);
     }
 
-    async fn answer(self, params: Params) -> (StatusCode, String) {
+    async fn serve(&self, params: &Params) -> Result<String, Refusal> {
         let action = params.text("Action");
-        let result = match (params.change(), action.as_str()) {
-            (Some(call), _) => {
-                let hook = lock(&self.before_change).clone();
-                if let Some(hook) = hook {
-                    hook(&call).await;
-                }
-                self.cloud().call(&call).map(|()| String::new())
+        let trial = params.trial(&self.cloud());
+        if let Some(end) = trial {
+            return self.cloud().admit_trial(&action).and(Err(end));
+        }
+        if let Some(call) = params.change() {
+            let hook = lock(&self.before_change).clone();
+            if let Some(hook) = hook {
+                hook(&call).await;
             }
-            (None, "CreateOrUpdateTags" | "DeleteTags") => Ok(set_tags(&mut self.cloud(), &params)),
-            (None, "DescribeAutoScalingGroups") => describe_groups(&mut self.cloud(), &params),
-            (None, "DescribeScalingActivities") => describe_activities(&mut self.cloud(), &params),
-            (None, "DescribeLaunchTemplateVersions") => {
-                describe_template(&mut self.cloud(), &params)
+            return self.cloud().call(&call).map(|()| String::new());
+        }
+        let cloud = &mut *self.cloud();
+        match &*action {
+            "CreateOrUpdateTags" | "DeleteTags" => xml::set_tags(cloud, params),
+            "DescribeAutoScalingGroups" => xml::describe_groups(cloud, params),
+            "DescribeScalingActivities" => xml::describe_activities(cloud, params),
+            "DescribeInstanceRefreshes" => xml::describe_refreshes(cloud, params),
+            "DescribeLaunchTemplateVersions" => xml::describe_template(cloud, params),
+            "DescribeInstanceAttribute" => xml::describe_attribute(cloud, params),
+            "DescribeInstanceTypes" => xml::describe_type(cloud, params),
+            "DescribeInstances" => {
+                xml::describe_instances(cloud, params, Timestamp::now() - self.started.elapsed())
             }
-            (None, "DescribeInstances") => describe_instances(
-                &mut self.cloud(),
-                &params,
-                Timestamp::now() - self.started.elapsed(),
-            ),
-            (None, _) => {
+            "DescribeLoadBalancers" => elb::describe_balancers(cloud, params),
+            "DescribeTargetGroups" => elb::describe_target_groups(cloud, params),
+            "DescribeTargetHealth" => elb::describe_health(cloud, params),
+            "GetCallerIdentity" => {
+                Ok(text("Arn", "arn:aws:sts::111122223333:assumed-role/lab/lab"))
+            }
+            _ => {
                 Err(Refusal::new(400, "InvalidAction", format!("the lab does not serve {action}")))
             }
-        };
+        }
+    }
+
+    async fn answer(self, params: Params) -> (StatusCode, String) {
+        let (action, result) = (params.text("Action"), self.serve(&params).await);
         let (status, mut body) = match result {
             Ok(body) if is_ec2(&action) => {
                 (StatusCode::OK, tag(&format!("{action}Response"), &body))

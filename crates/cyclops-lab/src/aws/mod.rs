@@ -1,5 +1,6 @@
 //! The simulation's model of AWS, served to real clients.
 
+mod elb;
 mod endpoint;
 mod query;
 mod xml;

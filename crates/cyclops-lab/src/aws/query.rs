@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Call, xml::text};
+use super::{Call, Cloud, Refusal, xml::text};
 
 pub(super) struct Params {
     pub(super) fields: BTreeMap<String, String>,
@@ -24,6 +24,22 @@ impl Params {
             .collect()
     }
 
+    /// How a call ends that can change nothing, once IAM has allowed it.
+    pub(super) fn trial(&self, cloud: &Cloud) -> Option<Refusal> {
+        let group = self.fields.get("AutoScalingGroupName");
+        let group = group.or(self.fields.get("Tags.member.1.ResourceId"));
+        let instances = self.list("InstanceIds.member");
+        let problem = if self.text("DryRun") == "true" {
+            return Some(Refusal::new(412, "DryRunOperation", "Request would have succeeded"));
+        } else if instances.iter().any(|id| !cloud.instances.contains_key(id)) {
+            "Invalid instance ID"
+        } else {
+            group.filter(|name| !cloud.groups.contains_key(*name))?;
+            "AutoScalingGroup name not found"
+        };
+        Some(Refusal::new(400, "ValidationError", problem))
+    }
+
     pub(super) fn change(&self) -> Option<Call> {
         let (group, instances) =
             (self.text("AutoScalingGroupName"), self.list("InstanceIds.member"));
@@ -39,6 +55,7 @@ impl Params {
                 size: self.number("DesiredCapacity"),
                 max_size: self.number("MaxSize"),
             },
+            "SetDesiredCapacity" => Call::SetSize { group, size: self.number("DesiredCapacity")? },
             "TerminateInstanceInAutoScalingGroup" => Call::TerminateInGroup {
                 instance: self.text("InstanceId"),
                 decrement: self.text("ShouldDecrementDesiredCapacity") == "true",
@@ -55,7 +72,7 @@ impl Params {
         items: impl Iterator<Item = String>,
         token_name: &str,
     ) -> (String, String) {
-        let start = self.number("NextToken").unwrap_or(0);
+        let start = self.number("NextToken").or(self.number("Marker")).unwrap_or(0);
         let mut rest = items.skip(start);
         let page = rest.by_ref().take(self.page_size).collect();
         (page, rest.next().map(|_| text(token_name, start + self.page_size)).unwrap_or_default())

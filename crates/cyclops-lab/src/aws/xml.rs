@@ -4,7 +4,8 @@ use cyclops_plan::Timestamp;
 use quick_xml::escape::escape;
 
 use super::{
-    Cloud, Group, Image, Instance, Lifecycle, NO_CAPACITY, Power, Refusal, query::Params, require,
+    Cloud, Group, Image, Instance, Lifecycle, NO_CAPACITY, Power, Refusal, TargetGroup,
+    query::Params, require,
 };
 
 pub(super) fn describe_groups(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
@@ -21,65 +22,105 @@ pub(super) fn describe_groups(cloud: &mut Cloud, params: &Params) -> Result<Stri
     Ok(tag("AutoScalingGroups", &page) + &token)
 }
 
-pub(super) fn set_tags(cloud: &mut Cloud, params: &Params) -> String {
-    for index in 1..=params.fields.len() {
-        let field = |name| params.fields.get(&format!("Tags.member.{index}.{name}")).cloned();
-        let Some((group, key)) = field("ResourceId").zip(field("Key")) else { break };
+pub(super) fn set_tags(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    let is_deletion = params.text("Action") == "DeleteTags";
+    cloud.admit(if is_deletion { "DeleteTags" } else { "CreateOrUpdateTags" })?;
+    let field = |index, name| params.fields.get(&format!("Tags.member.{index}.{name}")).cloned();
+    let count = (1..).take_while(|index| field(*index, "Key").is_some()).count();
+    require(count <= 25, "at most 25 tags are allowed in a call")?;
+    let mut values = (1..=count).filter_map(|index| field(index, "Value"));
+    require(values.all(|it| it.chars().count() <= 256), "a tag's value is too long")?;
+    for index in 1..=count {
+        let [group, key, value, propagates] = ["ResourceId", "Key", "Value", "PropagateAtLaunch"]
+            .map(|it| field(index, it).unwrap_or_default());
         cloud.edit_group(&group, |group| {
             group.tags.remove(&key);
-            group.tags.extend(field("Value").map(|value| (key, value)));
+            group.propagated.remove(&key);
+            if !is_deletion {
+                group.propagated.extend((propagates == "true").then(|| key.clone()));
+                group.tags.insert(key, value);
+            }
         });
     }
-    String::new()
+    Ok(String::new())
+}
+
+fn list(name: &str, members: impl IntoIterator<Item = String>) -> String {
+    tag(name, &members.into_iter().map(|member| tag("member", &member)).collect::<String>())
+}
+
+fn names(name: &str, members: impl IntoIterator<Item = String>) -> String {
+    list(name, members.into_iter().map(|member| escape(member).into_owned()))
+}
+
+fn member_xml(group: &Group, instance: &Instance) -> String {
+    let lifecycle = match instance.lifecycle {
+        Some(Lifecycle::Warmed) => "Warmed:Stopped".to_owned(),
+        Some(Lifecycle::Pending) if instance.is_held => "Pending:Wait".to_owned(),
+        Some(Lifecycle::Terminating) if instance.is_held => "Terminating:Retained".to_owned(),
+        Some(Lifecycle::Terminating) if instance.is_alive() => "Terminating:Wait".to_owned(),
+        other => other.map(|lifecycle| format!("{lifecycle:?}")).unwrap_or_default(),
+    };
+    let weight = instance.image.weight;
+    [
+        text("InstanceId", &instance.id),
+        text("InstanceType", format!("lab.{weight}")),
+        text("AvailabilityZone", &instance.zone),
+        text("LifecycleState", lifecycle),
+        if group.counts_vcpus { String::new() } else { text("WeightedCapacity", weight) },
+        text("ProtectedFromScaleIn", instance.is_protected),
+        template_xml(group, instance.image.version),
+    ]
+    .concat()
 }
 
 fn group_xml(cloud: &Cloud, group: &Group) -> String {
-    let member = |instance: &Instance| {
-        let lifecycle = match instance.lifecycle {
-            Some(Lifecycle::Warmed) => "Warmed:Stopped".to_owned(),
-            Some(Lifecycle::Terminating) if instance.is_alive() => "Terminating:Wait".to_owned(),
-            other => other.map(|lifecycle| format!("{lifecycle:?}")).unwrap_or_default(),
-        };
-        let fields = [
-            text("InstanceId", &instance.id),
-            text("AvailabilityZone", &instance.zone),
-            text("LifecycleState", lifecycle),
-            text("WeightedCapacity", instance.image.weight),
-            text("ProtectedFromScaleIn", instance.is_protected),
-            template_xml(group, instance.image.version),
-        ];
-        tag("member", &fields.concat())
-    };
-    let load_balancers =
-        if group.has_load_balancer { text("member", &group.name) } else { String::new() };
+    let tags = group.tags.iter().map(|(key, value)| {
+        text("Key", key)
+            + &text("Value", value)
+            + &text("PropagateAtLaunch", group.propagated.contains(key))
+    });
+    let warm_pool = group.has_warm_pool.then(|| tag("WarmPoolConfiguration", &text("MinSize", 1)));
     [
         text("AutoScalingGroupName", &group.name),
         text("DesiredCapacity", group.size),
+        text("DesiredCapacityType", if group.counts_vcpus { "vcpu" } else { "units" }),
         text("MinSize", group.min_size),
         text("MaxSize", group.max_size),
         template_xml(group, &group.template_version),
-        tag("LoadBalancerNames", &load_balancers),
-        tag(
-            "Tags",
-            &group
-                .tags
-                .iter()
-                .map(|(key, value)| tag("member", &(text("Key", key) + &text("Value", value))))
-                .collect::<String>(),
-        ),
-        if group.is_suspended {
-            tag("SuspendedProcesses", &tag("member", &text("ProcessName", "Launch")))
-        } else {
-            String::new()
-        },
-        if group.has_warm_pool {
-            tag("WarmPoolConfiguration", &text("MinSize", 1))
-        } else {
-            String::new()
-        },
-        tag("Instances", &cloud.members(&group.name).map(member).collect::<String>()),
+        names("AvailabilityZones", group.zones.clone()),
+        names("LoadBalancerNames", group.has_load_balancer.then(|| group.name.clone())),
+        names("TargetGroupARNs", cloud.target_groups_of(&group.name).map(TargetGroup::arn)),
+        list("Tags", tags),
+        list("SuspendedProcesses", group.suspended.iter().map(|name| text("ProcessName", name))),
+        warm_pool.unwrap_or_default(),
+        list("Instances", cloud.members(&group.name).map(|it| member_xml(group, it))),
     ]
     .concat()
+}
+
+pub(super) fn describe_refreshes(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeInstanceRefreshes")?;
+    let running = cloud.groups.get(&params.text("AutoScalingGroupName")).and_then(|it| it.refresh);
+    let describe =
+        |it: Image| text("InstanceRefreshId", it.version) + &text("Status", "InProgress");
+    Ok(list("InstanceRefreshes", running.map(describe)))
+}
+
+pub(super) fn describe_attribute(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeInstanceAttribute")?;
+    let (id, attribute) = (params.text("InstanceId"), params.text("Attribute"));
+    let instance =
+        cloud.instances.get(&id).ok_or(Refusal::new(400, "InvalidInstanceID.NotFound", id))?;
+    Ok(tag(&attribute, &text("value", instance.image.protection == Some(&attribute))))
+}
+
+/// The type `lab.N` has N vCPUs.
+pub(super) fn describe_type(cloud: &mut Cloud, params: &Params) -> Result<String, Refusal> {
+    cloud.admit("DescribeInstanceTypes")?;
+    let vcpus = text("defaultVCpus", params.text("InstanceType.1").trim_start_matches("lab."));
+    let fields = tag("vCpuInfo", &vcpus) + &tag("memoryInfo", &text("sizeInMiB", 4096));
+    Ok(tag("instanceTypeSet", &tag("item", &fields)))
 }
 
 fn template_xml(group: &Group, version: impl ToString) -> String {

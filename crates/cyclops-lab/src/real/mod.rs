@@ -1,6 +1,7 @@
 //! The lab with real machines, whose pods run containers. It needs root, and an [`Enclosure`].
 
 pub mod apps;
+mod balancer;
 mod cgroups;
 mod enclosure;
 mod images;
@@ -23,6 +24,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
 
 pub use self::{
+    balancer::Balancer,
     enclosure::Enclosure,
     images::{BUSYBOX, StandIn},
     programs::{ETCD_VERSION, Programs},

@@ -1,6 +1,6 @@
 //! A client that sends 20 requests a second through a Service, each on a new connection.
 
-use std::{fmt, net::IpAddr, thread, time::Duration};
+use std::{fmt, net::SocketAddr, thread, time::Duration};
 
 use cyclops_plan::Timestamp;
 use tokio::{sync::oneshot, task::JoinSet, time};
@@ -34,8 +34,12 @@ impl fmt::Display for Tally {
 impl Traffic {
     /// Begins once the Service has answered for a second, so that the proxies have its pods.
     pub async fn start(lab: &RealLab, service: &str) -> Result<Self> {
-        let (address, client, mut answers) = (lab.address_of(service).await?, client()?, 0);
-        eventually(&format!("Service {service} to answer"), async || {
+        Self::start_at((lab.address_of(service).await?, 80).into()).await
+    }
+
+    pub async fn start_at(address: SocketAddr) -> Result<Self> {
+        let (client, mut answers) = (client()?, 0);
+        eventually(&format!("{address} to answer"), async || {
             answers = if request(client.clone(), address).await.is_ok() { answers + 1 } else { 0 };
             Ok((answers == 10).then_some(()))
         })
@@ -62,12 +66,12 @@ fn client() -> Result<reqwest::Client> {
     Ok(builder.pool_max_idle_per_host(0).timeout(REQUEST_LIMIT).build()?)
 }
 
-async fn request(client: reqwest::Client, address: IpAddr) -> reqwest::Result<()> {
+async fn request(client: reqwest::Client, address: SocketAddr) -> reqwest::Result<()> {
     let answer = client.get(format!("http://{address}/")).send().await?;
     answer.error_for_status()?.bytes().await.map(drop)
 }
 
-async fn run(address: IpAddr, mut stopped: oneshot::Receiver<()>) -> Result<Tally> {
+async fn run(address: SocketAddr, mut stopped: oneshot::Receiver<()>) -> Result<Tally> {
     let (client, mut requests) = (client()?, JoinSet::new());
     let mut ticks = time::interval(BETWEEN_REQUESTS);
     while stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {

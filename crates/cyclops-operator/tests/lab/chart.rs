@@ -53,8 +53,14 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
     for (controllers, roles) in [
         (
             "cycle",
-            &[Role::Lease("cyclops"), Role::Lock, Role::LockTakeover, Role::Cycle, Role::Placement]
-                [..],
+            &[
+                Role::Lease("cyclops"),
+                Role::Lock,
+                Role::LockTakeover,
+                Role::Cycle,
+                Role::Placement,
+                Role::LoadBalancers,
+            ][..],
         ),
         ("observer", &[Role::Lease("cyclops-observer"), Role::Observer]),
         ("budgets", &[Role::Lease("493e6e3e.criteo.com"), Role::Budgets]),
@@ -66,6 +72,7 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
                 Role::LockTakeover,
                 Role::Cycle,
                 Role::Placement,
+                Role::LoadBalancers,
                 Role::Lease("cyclops-pools"),
                 Role::Pools,
             ],

@@ -32,6 +32,15 @@ pub enum Hazard {
     UnlikeReplacement,
     ReturningPod,
     JobFails,
+    CannotTerminate,
+    Protected,
+    UnevenZones,
+    LastTarget,
+    MissingPermission,
+    OtherRoll,
+    ManagedGroup,
+    WarmPool,
+    UnreadLoadBalancer,
 }
 
 /// Something that will block a request, or hurt.
@@ -72,6 +81,11 @@ impl Finding {
 }
 
 impl Hazard {
+    pub(super) fn remedy(self) -> &'static str {
+        self.verdict().1
+    }
+
+    #[expect(clippy::too_many_lines, reason = "a row for each hazard")]
     fn verdict(self) -> (bool, &'static str) {
         match self {
             Self::Invalid => (true, "Correct the request, or its NodeGroup."),
@@ -90,7 +104,7 @@ impl Hazard {
                  cyclops.atlassian.com/allow-loss=true.",
             ),
             Self::Unreadable => (true, "Ask its owner to correct it, or to delete it."),
-            Self::CannotLaunch => (true, "Mend that in the cloud first."),
+            Self::CannotLaunch | Self::CannotTerminate => (true, "Mend that in the cloud first."),
             Self::NoHeadroom => {
                 (true, "Raise the group's maximum size, or use the Detach strategy.")
             }
@@ -131,6 +145,36 @@ impl Hazard {
             Self::ReturningPod => (
                 false,
                 "Narrow its tolerations, so that none covers node.kubernetes.io/unschedulable.",
+            ),
+            Self::Protected => {
+                (true, "Turn that off, skip those nodes, or use the Resize strategy.")
+            }
+            Self::UnevenZones => (
+                true,
+                "Replace as many nodes at once as the group has zones, with room for them. Or \
+                 suspend its AZRebalance process, or use the Detach strategy.",
+            ),
+            Self::LastTarget => (
+                true,
+                "Give that a second target, or raise the group's maximum size and use the Resize \
+                 strategy.",
+            ),
+            Self::MissingPermission => (
+                false,
+                "If they are the operator's, grant it. kubectl cycle doctor lists them all.",
+            ),
+            Self::OtherRoll => (false, "The request waits until that has ended."),
+            Self::ManagedGroup => (
+                false,
+                "Let that service roll out new images, and do not update the group during a request.",
+            ),
+            Self::WarmPool => {
+                (false, "Empty the pool first, or replacements may have an old image.")
+            }
+            Self::UnreadLoadBalancer => (
+                false,
+                "Give the operator the IAM statement LoadBalancers, or set loadBalancerDelay to \
+                 the time that it needs.",
             ),
             Self::JobFails => (
                 false,

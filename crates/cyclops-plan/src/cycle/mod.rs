@@ -13,8 +13,10 @@
 //! | `cleanup` | Keeps marks, grants and released pods as the table of states says |
 //! | `capacity` | The strategies, which get a replacement and remove the old instance |
 //! | `drain`, `readiness` | Empty a node; judge a replacement and the displaced workloads |
+//! | `balancing` | Follows nodes into and out of load balancers |
 //! | `work`, `context` | One node's next status; what a pass reads, and its effects |
 
+mod balancing;
 mod capacity;
 mod cleanup;
 mod context;

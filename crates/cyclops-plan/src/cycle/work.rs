@@ -116,7 +116,7 @@ impl<'a> Work<'a> {
 
     /// When the stored step began.
     pub(super) fn step_began(&self) -> Timestamp {
-        self.cycle.entered(self.cycle.state()).unwrap_or(self.cycle.meta.created)
+        self.cycle.last_step_began().unwrap_or(self.cycle.meta.created)
     }
 
     pub(super) fn settings(&self) -> &'a CycleSettings {
@@ -159,6 +159,20 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// Passes the wait on until it has lasted for the limit, and then returns what it says.
+    pub(super) fn bear_with(
+        &self,
+        pass: &mut Pass<'_>,
+        waiting: Waiting,
+        limit: Duration,
+    ) -> Check<String> {
+        match self.waiting_since(&waiting).filter(|_| !waiting.is_brief && !waiting.is_transient())
+        {
+            Some(since) if pass.set_deadline(since, limit).has_fired() => Ok(waiting.message),
+            _ => Err(waiting),
+        }
+    }
+
     /// Since when the stored wait has had this one's reason.
     pub(super) fn waiting_since(&self, waiting: &Waiting) -> Option<Timestamp> {
         let stored = self.cycle.status.wait.as_ref().filter(|it| it.reason == waiting.reason)?;
@@ -180,6 +194,11 @@ impl<'a> Work<'a> {
     /// Stores a warning before the new status, for the use of an override.
     pub(super) fn announce(&mut self, reason: &'static str, message: &str) {
         self.guards.push(self.announcement(reason, message));
+    }
+
+    /// Announces that a load balancer loses its last target, if one does.
+    pub(super) fn announce_last_target(&mut self, warning: Option<String>) {
+        warning.into_iter().for_each(|message| self.announce("LastTargetTaken", &message));
     }
 
     pub(super) fn announcement(&self, reason: &'static str, message: &str) -> Action {

@@ -16,6 +16,19 @@ pub struct Group {
     pub max_awaiting_replacement: Option<usize>,
     /// Why the group would not launch a usable replacement now.
     pub obstacle: Option<String>,
+    /// Why it would not terminate a member now.
+    pub retirement_obstacle: Option<String>,
+    /// Why it would not take an instance back now.
+    pub reinstatement_obstacle: Option<String>,
+    /// The members whose launch a hook holds, or whose termination the group has given up.
+    pub held: BTreeSet<String>,
+    /// The zones that the group keeps even, by terminating members of its own choice.
+    pub balanced_zones: Vec<String>,
+    pub target_groups: Vec<String>,
+    /// Its load balancers that have no target group.
+    pub other_load_balancers: Vec<String>,
+    /// The service that owns the group, and rolls it too.
+    pub manager: Option<String>,
     /// The group keeps instances in reserve, which are not members.
     pub has_reserve: bool,
     /// The provider can only resize the group, not take an instance out or put one in.
@@ -106,6 +119,11 @@ impl Group {
 
     pub(crate) fn counts(&self, instance: &str) -> bool {
         self.members.get(instance).is_some_and(Member::counts)
+    }
+
+    /// Whether the group keeps an instance that it was terminating, for a person to look at.
+    pub(crate) fn retains(&self, instance: &str) -> bool {
+        self.held.contains(instance) && self.state_of(instance) == Some(MemberState::Terminating)
     }
 
     /// How much the group has yet to launch. Below zero, it may be about to terminate something.

@@ -1,7 +1,7 @@
 use cyclops_api::{
     atlassian::v1::{
         CycleNodeStatusSpec, CycleNodeStatusStatus, DisplacedWorkload, GroupChange,
-        GroupChangeKind, NodeProfile, Replacement, Step, keys,
+        GroupChangeKind, NodeProfile, Replacement, Step, SurgeStrategy, keys,
     },
     kube::core::DynamicObject,
 };
@@ -90,6 +90,13 @@ impl Cycle {
     /// Whether the cycle begins with the cordon of `waitBeforeSurge`.
     pub(crate) fn waits_first(&self) -> bool {
         self.spec.cycle_settings.wait_before_surge && !self.status.inherited
+    }
+
+    /// Whether the instance leaves its group before its replacement is launched.
+    pub(crate) fn detaches(&self) -> bool {
+        let settings = &self.spec.cycle_settings;
+        self.status.inherited
+            || !(settings.drains_first() || settings.strategy() == SurgeStrategy::Resize)
     }
 
     /// Whether the node takes up a slot in its request's window.
@@ -226,6 +233,15 @@ impl Cycle {
 
     pub(crate) fn emptied_at(&self) -> Option<Timestamp> {
         self.began(&Step::Terminating)
+    }
+
+    /// When a rollback began to put the node back.
+    pub(crate) fn rolled_back_at(&self) -> Option<Timestamp> {
+        self.began(&Step::RollingBack)
+    }
+
+    pub(crate) fn last_step_began(&self) -> Option<Timestamp> {
+        self.entered(self.state())
     }
 
     pub(crate) fn surplus_drain_began_at(&self) -> Option<Timestamp> {

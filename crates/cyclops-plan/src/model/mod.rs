@@ -10,6 +10,7 @@ mod directives;
 mod disruption;
 mod disruption_budget;
 mod etcd;
+mod exposure;
 mod labels;
 mod listing;
 mod marks;
@@ -39,6 +40,7 @@ pub use self::{
     disruption::{Disruption, Entry, budget_of},
     disruption_budget::{Ceiling, DisruptionBudget, Hook, StatusDigest, Terms, Types},
     etcd::Etcd,
+    exposure::{Exposure, LocalPorts},
     labels::Labels,
     listing::{Index, Listing, Subset},
     marks::{Gate, Marks},

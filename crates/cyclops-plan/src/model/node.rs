@@ -5,7 +5,7 @@ use cyclops_api::{
     cyclops::v1alpha1::keys as pool_keys,
     node::{NodeExt, NodeSpecExt, TaintEffect},
 };
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::{
     Index, Labels, Listing, Marks, Meta, Name, Record, Resources, Subset, annotation, label, name,
@@ -14,12 +14,13 @@ use crate::Timestamp;
 
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
+const FORMER_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
 pub struct Node {
     pub meta: Meta,
-    /// Empty until the cloud's controller has set it.
+    /// Empty until the cloud's controller has set it. An EC2 instance's has the zone in it.
     pub provider_id: Name,
     pub labels: Labels,
     /// The value of the node's zone label. Empty if it has none.
@@ -82,6 +83,18 @@ impl Node {
     }
 }
 
+/// A kubelet may be given `aws:////i-…`, or the bare ID. Groups name their members with the zone.
+fn provider_id_of(meta: &ObjectMeta, stored: Option<&str>) -> Name {
+    let stored = stored.unwrap_or_default();
+    let id = stored.strip_prefix("aws://").map_or(stored, |path| path.trim_matches('/'));
+    match label(meta, ZONE).or(label(meta, FORMER_ZONE)) {
+        Some(zone) if id.starts_with("i-") && !id.contains('/') => {
+            format!("aws:///{zone}/{id}").into()
+        }
+        _ => stored.into(),
+    }
+}
+
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
         let (ready, unschedulable) = (node.is_ready(), node.is_cordoned());
@@ -103,7 +116,7 @@ impl From<core::Node> for Node {
             skips_repair: (pool_keys::SKIP_REMEDIATION.iter())
                 .chain([&super::read::CAUSE])
                 .any(|key| annotation(&node.metadata, key).is_some()),
-            provider_id: name(spec.provider_id.as_ref()),
+            provider_id: provider_id_of(&node.metadata, spec.provider_id.as_deref()),
             allocatable: Resources::read(status.allocatable.as_ref()),
             is_excluded: label(&node.metadata, keys::EXCLUDE_FROM_LOAD_BALANCERS).is_some(),
             private_ip,

@@ -43,9 +43,13 @@ pub(crate) struct GroupView {
     pub(crate) read: Option<Read<Group>>,
     /// Why the group's last launch failed, if it did.
     pub(crate) launch_failure: Option<Read<Option<String>>>,
+    /// When a read first listed each member that the read before it lacked.
+    pub(crate) first_listed: BTreeMap<String, Timestamp>,
     pub(crate) changes_running: usize,
     /// When our last change ended.
     pub(crate) changed: Timestamp,
+    /// When our last change ended that only a new read can show.
+    outdated: Timestamp,
     /// When a change last ended without our knowing what it did.
     pub(crate) unanswered: Timestamp,
     /// What our recent changes must show in a read that has caught up with them. A change and its
@@ -65,7 +69,7 @@ enum Fact {
 impl GroupView {
     /// The last read, if it reflects every change that we know we made.
     pub(crate) fn current(&self) -> Option<&Read<Group>> {
-        let read = self.read.as_ref().filter(|it| it.at > self.changed && !it.is_unconfirmed());
+        let read = self.read.as_ref().filter(|it| it.at > self.outdated && !it.is_unconfirmed());
         let read = read.filter(|_| self.changes_running == 0)?;
         let agrees = self.expected.iter().all(|&(ref fact, (expected, changed))| {
             let found = match fact {
@@ -80,6 +84,16 @@ impl GroupView {
             found == expected || read.at >= changed.plus(CLOUD_LAG)
         });
         agrees.then_some(read)
+    }
+
+    /// Shows a detachment in the last read, which saves a read that could show nothing else yet.
+    fn detach(&mut self, instances: &[String]) {
+        let Some(group) = self.read.as_mut().map(|read| &mut read.value) else { return };
+        let staying = group.members.iter().filter(|(id, _)| !instances.contains(id));
+        group.members = staying.map(|(id, member)| (id.clone(), member.clone())).collect();
+        if group.max_awaiting_replacement.is_some() {
+            group.leaving.extend(instances.iter().cloned());
+        }
     }
 
     fn expect(&mut self, change: &CloudChange, now: Timestamp) {
@@ -115,16 +129,25 @@ impl Cloud {
         Some(&self.groups.get(name)?.read.as_ref()?.value)
     }
 
+    pub(crate) fn last_reads(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().filter_map(|view| Some(&view.read.as_ref()?.value))
+    }
+
     pub(crate) fn instance(&self, id: &str) -> Option<&Read<Instance>> {
         self.instances.get(id)
     }
 
     pub(super) fn read_groups(&mut self, groups: Vec<(String, Group)>, at: Timestamp) {
         for (name, value) in groups {
-            let last = &mut self.groups.entry(name).or_default().read;
+            let GroupView { read: last, first_listed, .. } = self.groups.entry(name).or_default();
             // Two requests may read one group at once.
             if last.as_ref().is_some_and(|last| last.at > at) {
                 continue;
+            }
+            first_listed.retain(|_, listed| at < listed.plus(KEPT_FOR));
+            if let Some(last) = last.as_ref().filter(|last| last.value.exists) {
+                let new = value.members.keys().filter(|id| !last.value.members.contains_key(*id));
+                first_listed.extend(new.map(|id| (id.clone(), at)));
             }
             let missing_since = (!value.exists)
                 .then(|| last.as_ref().and_then(|last| last.missing_since).unwrap_or(at));
@@ -191,6 +214,10 @@ impl Cloud {
         };
         view.changes_running = view.changes_running.saturating_sub(1);
         view.changed = now;
+        match (change, result) {
+            (CloudChange::RequestReplacements { instances, .. }, Ok(())) => view.detach(instances),
+            _ => view.outdated = now,
+        }
         match result {
             Ok(()) => view.expect(change, now),
             // A batch takes several calls, and only the last of them need have failed.

@@ -7,6 +7,7 @@ mod cloud;
 mod copies;
 mod coverage;
 mod disruptions;
+mod inquiries;
 mod outages;
 mod overlaps;
 mod pairs;
@@ -20,10 +21,11 @@ use std::{collections::BTreeMap, mem, time::Duration};
 pub(crate) use self::{
     calls::{CALLS_REMEMBERED_FOR, Call, Calls},
     cloud::Cloud,
+    inquiries::Reply,
 };
 use self::{
     classes::Classes, copies::Copies, coverage::Coverage, disruptions::DisruptionIndex,
-    outages::Outages, selections::Selections,
+    inquiries::Inquiries, outages::Outages, selections::Selections,
 };
 pub use self::{
     cloud::CLOUD_LAG,
@@ -32,12 +34,13 @@ pub use self::{
 };
 use crate::{
     Timestamp,
+    inquiry::Answer,
     model::{
         Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
-        Etcd, Group, Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod, PodPhase,
-        PodTraits, PoolSet, Request, Revision, Subset, ValidatedSpec, Volume, Workload,
+        Etcd, Exposure, Group, Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod,
+        PodPhase, PodTraits, PoolSet, Request, Revision, Subset, ValidatedSpec, Volume, Workload,
     },
-    task::{Action, FailureKind, Kind, Outcome, Subject, Task},
+    task::{Action, CloudRead, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
 };
 
@@ -61,6 +64,9 @@ pub struct Snapshot {
     pub volumes: Table<Volume>,
     pub attachments: Table<Attachment>,
     pub csi_nodes: Table<CsiNode>,
+    pub services: Table<Exposure>,
+    pub ingresses: Table<Exposure>,
+    pub target_group_bindings: Table<Exposure>,
     pub requests: Table<Request>,
     pub cycles: Table<Cycle>,
     pub node_groups: Table<NodeGroup>,
@@ -80,6 +86,7 @@ pub struct Snapshot {
     disruption_index: DisruptionIndex,
     pub(crate) outages: Outages,
     pub(crate) cloud: Cloud,
+    pub(crate) inquiries: Inquiries,
     pub(crate) calls: Calls,
     /// When the instances that joined lately did so, by our own clock.
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
@@ -103,6 +110,9 @@ pub enum Observation {
     Volume(Change<Volume>),
     Attachment(Change<Attachment>),
     CsiNode(Change<CsiNode>),
+    Service(Box<Change<Exposure>>),
+    Ingress(Box<Change<Exposure>>),
+    TargetGroupBinding(Box<Change<Exposure>>),
     Request(Box<Change<Request>>),
     Cycle(Box<Change<Cycle>>),
     NodeGroup(Box<Change<NodeGroup>>),
@@ -120,6 +130,11 @@ pub enum Observation {
     LaunchFailure {
         group: String,
         cause: Option<String>,
+        at: Timestamp,
+    },
+    Answer {
+        topic: String,
+        answer: Box<Answer>,
         at: Timestamp,
     },
     Instances {
@@ -162,6 +177,7 @@ impl Snapshot {
             && self.attachments.is_complete()
             && self.csi_nodes.is_complete()
             && self.daemon_sets.is_complete()
+            && self.exposure_tables().into_iter().all(Table::is_complete)
             && self.requests.is_complete()
             && self.cycles.is_complete()
             && self.node_groups.is_complete()
@@ -214,6 +230,14 @@ impl Snapshot {
             Observation::Volume(change) => self.volumes.apply(change),
             Observation::Attachment(change) => self.attachments.apply(change),
             Observation::CsiNode(change) => self.store_csi_node(change),
+            Observation::Service(change) => store_exposure(&mut self.services, *change),
+            Observation::Ingress(change) => store_exposure(&mut self.ingresses, *change),
+            Observation::TargetGroupBinding(change) => {
+                store_exposure(&mut self.target_group_bindings, *change)
+            }
+            Observation::Answer { topic, answer, at } => {
+                self.inquiries.answer(topic, *answer, at, now)
+            }
             Observation::LaunchFailure { group, cause, at } => {
                 self.cloud.read_launch_failure(group, cause, at)
             }
@@ -309,12 +333,30 @@ impl Snapshot {
             };
             self.cloud.finish(change, result, now);
         }
+        if let ([Action::Read(CloudRead::Inquiry { inquiry, .. })], Err((_, failure))) =
+            (&task.actions[..], &outcome)
+        {
+            self.inquiries.fail(inquiry.topic(), failure.clone(), now);
+        }
         self.calls.finish(task, outcome, now);
         if let Subject::Node(name) = &task.subject
             && let Some(node) = self.nodes.get(name)
         {
             self.calls.settle_mark(&node.meta);
         }
+    }
+
+    fn exposure_tables(&self) -> [&Table<Exposure>; 3] {
+        [&self.services, &self.ingresses, &self.target_group_bindings]
+    }
+
+    pub(crate) fn exposures(&self) -> impl Iterator<Item = &Exposure> {
+        self.exposure_tables().into_iter().flat_map(Table::iter)
+    }
+
+    /// Whether there may be load balancers that nothing tells of.
+    pub(crate) fn lacks_exposures(&self) -> bool {
+        self.exposure_tables().into_iter().any(Table::is_forbidden)
     }
 
     /// The instance's Node. If a kubelet has registered under two names, the later one.
@@ -452,6 +494,14 @@ impl Snapshot {
 
     pub(crate) fn owner_of(&self, cycle: &Cycle) -> Option<&Request> {
         self.requests.iter().find(|request| Some(&request.meta.uid) == cycle.owner.as_ref())
+    }
+}
+
+fn store_exposure(table: &mut Table<Exposure>, change: Change<Exposure>) {
+    match change {
+        Change::Listed(it) if it.is_empty() => {}
+        Change::Watched(it) if it.is_empty() => table.apply(Change::Deleted(it)),
+        change => table.apply(change),
     }
 }
 

@@ -14,6 +14,8 @@ pub enum Change<T> {
     /// The version of the whole list, just before its end.
     ListedAt(u64),
     ListEnded,
+    /// The kind may not be listed, and is taken to have no objects.
+    Forbidden,
     Watched(T),
     Deleted(T),
     /// The object from the reply to a call of ours, which may overtake the watch or trail it.
@@ -34,7 +36,7 @@ impl<T: Record> Change<T> {
             | Self::Replied(record)
             | Self::Deleted(record) => Some(record.key()),
             Self::FoundGone { key, .. } => Some(key),
-            Self::ListBegan | Self::ListedAt(_) | Self::ListEnded => None,
+            Self::ListBegan | Self::ListedAt(_) | Self::ListEnded | Self::Forbidden => None,
         }
     }
 
@@ -65,6 +67,7 @@ pub struct Table<T> {
     /// The rows that only a reply has vouched for since that list began.
     replied: BTreeSet<Name>,
     is_complete: bool,
+    is_forbidden: bool,
 }
 
 impl<T> Default for Table<T> {
@@ -78,6 +81,7 @@ impl<T> Default for Table<T> {
             unlisted: BTreeSet::new(),
             replied: BTreeSet::new(),
             is_complete: false,
+            is_forbidden: false,
         }
     }
 }
@@ -110,6 +114,10 @@ impl<T: Record> Table<T> {
 
     pub fn is_complete(&self) -> bool {
         self.is_complete
+    }
+
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.is_forbidden
     }
 
     pub(super) fn find<'a>(
@@ -166,6 +174,9 @@ impl<T: Record> Table<T> {
                 self.watched_version = 0;
                 self.buried.clear();
             }
+            Change::Forbidden => {
+                *self = Self { is_complete: true, is_forbidden: true, ..Self::default() }
+            }
             Change::ListedAt(version) => {
                 self.watched_version = version;
                 // A reply may be older than the list, and of an object that went in between.
@@ -184,7 +195,7 @@ impl<T: Record> Table<T> {
                 self.rows = std::mem::take(&mut self.rows).into_iter().collect();
                 let lists = self.indexes.values_mut().flat_map(BTreeMap::values_mut);
                 lists.for_each(Vec::shrink_to_fit);
-                self.is_complete = true;
+                (self.is_complete, self.is_forbidden) = (true, false);
             }
             Change::Listed(record) => {
                 self.replied.remove(record.key());

@@ -1,15 +1,21 @@
 //! The calls that change the cloud, with the rules and the errors that AWS documents for them.
 
+use std::time::Duration;
+
 use super::{Actor, Cloud, CloudFact, Group, Instance, Lifecycle, Power};
 
 const INSTANCES_PER_CALL: usize = 20;
 const LONGEST_GROUP_NAME: usize = 255;
+
+/// An instance that is attached is Pending first.
+const ATTACHING_TAKES: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub enum Call {
     Detach { group: String, instances: Vec<String>, decrement: bool },
     Attach { group: String, instances: Vec<String> },
     Update { group: String, size: Option<u32>, max_size: Option<u32> },
+    SetSize { group: String, size: u32 },
     Terminate { instances: Vec<String> },
     TerminateInGroup { instance: String, decrement: bool },
     Protect { instances: Vec<String> },
@@ -33,7 +39,9 @@ pub fn require(holds: bool, message: impl Into<String>) -> Result<(), Refusal> {
 }
 
 pub fn is_ec2(action: &str) -> bool {
-    matches!(action, "DescribeInstances" | "DescribeLaunchTemplateVersions" | "TerminateInstances")
+    ["Instances", "InstanceAttribute", "InstanceTypes", "LaunchTemplateVersions"]
+        .contains(&action.strip_prefix("Describe").unwrap_or_default())
+        || action == "TerminateInstances"
 }
 
 impl Call {
@@ -42,6 +50,7 @@ impl Call {
             Self::Detach { .. } => "DetachInstances",
             Self::Attach { .. } => "AttachInstances",
             Self::Update { .. } => "UpdateAutoScalingGroup",
+            Self::SetSize { .. } => "SetDesiredCapacity",
             Self::TerminateInGroup { .. } => "TerminateInstanceInAutoScalingGroup",
             Self::Protect { .. } => "SetInstanceProtection",
             Self::Terminate { .. } => "TerminateInstances",
@@ -53,6 +62,16 @@ impl Cloud {
     /// Counts a call, and applies the faults that stop one at the door.
     pub fn admit(&mut self, action: &'static str) -> Result<(), Refusal> {
         *self.calls.entry(action).or_default() += 1;
+        self.authorize(action)
+    }
+
+    /// The same for a dry run, or for a change to something that does not exist.
+    pub fn admit_trial(&mut self, action: &str) -> Result<(), Refusal> {
+        *self.calls.entry("trials").or_default() += 1;
+        self.authorize(action)
+    }
+
+    fn authorize(&mut self, action: &str) -> Result<(), Refusal> {
         let denial = || format!("the caller is not authorized to perform {action}");
         match (is_ec2(action), self.rng.f64() < self.throttled_share, self.denied.contains(action))
         {
@@ -82,6 +101,12 @@ impl Cloud {
     /// A call from the operator.
     pub fn call(&mut self, call: &Call) -> Result<(), Refusal> {
         self.admit(call.action())?;
+        if let Call::Terminate { instances } = call
+            && self.is_limited_by_group_tag
+            && instances.iter().filter_map(|id| self.instances.get(id)).any(|it| !it.counts())
+        {
+            return Err(Refusal::new(403, "UnauthorizedOperation", "You are not authorized"));
+        }
         self.apply(call, Actor::Operator)?;
         if self.rng.f64() < self.unanswered_share {
             return Err(Refusal::new(
@@ -99,6 +124,10 @@ impl Cloud {
                 self.detach(&self.group(group)?, instances, *decrement, by)
             }
             Call::Attach { group, instances } => self.attach(&self.group(group)?, instances, by),
+            Call::SetSize { group, size } => {
+                let (group, size) = (group.clone(), Some(*size));
+                self.apply(&Call::Update { group, size, max_size: None }, by)
+            }
             Call::Update { group, size, max_size } => {
                 let group = self.group(group)?;
                 let max_size = max_size.unwrap_or(group.max_size);
@@ -111,30 +140,15 @@ impl Cloud {
                 self.resize(&group.name, size, max_size, by);
                 Ok(())
             }
-            Call::TerminateInGroup { instance: id, decrement } => {
-                let member = self.instances.get(id).filter(|instance| instance.counts());
-                let member = member.ok_or_else(|| {
-                    Refusal::new(
-                        400,
-                        "ValidationError",
-                        format!("Instance Id not found - no managed instance {id}"),
-                    )
-                })?;
-                let (group, weight) = (self.group(&member.group)?, member.image.weight);
-                if *decrement {
-                    require(
-                        group.size >= group.min_size + weight,
-                        "terminating it would violate the min size constraint",
-                    )?;
-                    self.resize(&group.name, group.size - weight, group.max_size, by);
-                }
-                self.retire(id, by);
-                Ok(())
+            Call::TerminateInGroup { instance, decrement } => {
+                self.terminate_in_group(instance, *decrement, by)
             }
             Call::Protect { instances } => {
                 for instance in
                     self.instances.values_mut().filter(|instance| instances.contains(&instance.id))
                 {
+                    let problem = format!("The instance {} is not in InService.", instance.id);
+                    require(instance.lifecycle == Some(Lifecycle::InService), problem)?;
                     instance.is_protected = true;
                 }
                 self.facts.has_changed = true;
@@ -150,11 +164,39 @@ impl Cloud {
                     ));
                 }
                 for id in instances {
+                    if let Some(attribute) = self.instances[id].image.protection {
+                        let message =
+                            format!("The instance '{id}' may not be terminated: {attribute}");
+                        return Err(Refusal::new(400, "OperationNotPermitted", message));
+                    }
                     self.terminate(id, by);
                 }
                 Ok(())
             }
         }
+    }
+
+    fn terminate_in_group(&mut self, id: &str, decrement: bool, by: Actor) -> Result<(), Refusal> {
+        let unknown = || {
+            let message = format!("Instance Id not found - no managed instance {id}");
+            Refusal::new(400, "ValidationError", message)
+        };
+        let member = self.instances.get(id).filter(|it| it.counts()).ok_or_else(unknown)?;
+        let (group, weight, instance) =
+            (self.group(&member.group)?, member.image.weight, member.provider_id());
+        let was_even = !self.is_uneven(&group) && self.capacity(&group.name) == group.size;
+        if decrement {
+            require(
+                group.size >= group.min_size + weight,
+                "terminating it would violate the min size constraint",
+            )?;
+            self.resize(&group.name, group.size - weight, group.max_size, by);
+        }
+        self.retire(id, by);
+        if by == Actor::Operator && was_even && self.is_uneven(&self.groups[&group.name]) {
+            self.facts.push(CloudFact::Unbalanced { instance });
+        }
+        Ok(())
     }
 
     fn group(&self, name: &str) -> Result<Group, Refusal> {
@@ -203,12 +245,18 @@ impl Cloud {
             )?;
             self.resize(&group.name, group.size - count, group.max_size, by);
         }
-        self.set_lifecycle(ids, group.has_load_balancer.then_some(Lifecycle::Detaching));
+        let draining = self.draining_time(&group.name);
+        self.set_lifecycle(
+            ids,
+            draining.map(|_| Lifecycle::Detaching),
+            draining.unwrap_or_default(),
+        );
         Ok(())
     }
 
     fn attach(&mut self, group: &Group, ids: &[String], by: Actor) -> Result<(), Refusal> {
         let (instances, count) = self.batch(ids)?;
+        require(!group.is_suspended("Launch"), "the Launch process is suspended")?;
         require(
             group.size + count <= group.max_size,
             "please update the AutoScalingGroup sizes appropriately",
@@ -232,15 +280,15 @@ impl Cloud {
             )?;
         }
         self.resize(&group.name, group.size + count, group.max_size, by);
-        self.set_lifecycle(ids, Some(Lifecycle::InService));
+        self.set_lifecycle(ids, Some(Lifecycle::Pending), ATTACHING_TAKES);
         Ok(())
     }
 
-    fn set_lifecycle(&mut self, ids: &[String], lifecycle: Option<Lifecycle>) {
+    fn set_lifecycle(&mut self, ids: &[String], lifecycle: Option<Lifecycle>, lasts: Duration) {
         for instance in self.instances.values_mut().filter(|instance| ids.contains(&instance.id)) {
             instance.is_protected = false;
-            (instance.lifecycle, instance.detached) =
-                (lifecycle, self.now + self.connection_draining);
+            instance.lifecycle = lifecycle;
+            (instance.detached, instance.in_service_at) = (self.now + lasts, self.now + lasts);
             self.facts.push(CloudFact::Membership {
                 instance: instance.provider_id(),
                 is_member: instance.counts(),

@@ -2,12 +2,15 @@
 
 mod calls;
 mod model;
+mod scaling;
+mod target_groups;
 
-pub use cyclops_judge::{Actor, CloudFact};
+pub use cyclops_judge::{Actor, CloudFact, Health};
 
 pub use self::{
     calls::{Call, Refusal, is_ec2, require},
     model::{Cloud, Group, Image, Instance, Lifecycle, Machine, Power},
+    target_groups::TargetGroup,
 };
 
 pub const REGION: &str = "us-east-1";

@@ -1,4 +1,4 @@
-//! Groups and instances, and what they do by themselves as time passes.
+//! Groups and instances, and how instances change as time passes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,16 +7,23 @@ use std::{
     time::Duration,
 };
 
-use super::{Actor, CloudFact, REGION};
+use super::{Actor, CloudFact, REGION, TargetGroup};
+
+/// How long an instance of a warm pool runs on once it has booted.
+const WARMS_FOR: Duration = Duration::from_secs(3);
 
 pub struct Cloud {
     pub groups: BTreeMap<String, Group>,
     /// The instances, by instance ID.
     pub instances: BTreeMap<String, Instance>,
+    /// The target groups, by name.
+    pub target_groups: BTreeMap<String, TargetGroup>,
     /// Images that have been deregistered, whose instances cannot be attached to a group.
     pub deleted_images: BTreeSet<u32>,
     /// IAM actions that the caller lacks, such as `UpdateAutoScalingGroup`.
     pub denied: BTreeSet<&'static str>,
+    /// The caller may terminate only instances with the tag `aws:autoscaling:groupName`.
+    pub is_limited_by_group_tag: bool,
     /// Groups that the caller may not even read, as when the keys of their account are revoked.
     pub locked: BTreeSet<String>,
     /// Names of nodes that have gone. A private address, and so the name, can come round again.
@@ -26,12 +33,14 @@ pub struct Cloud {
     /// The share of changes that are made, but answered with a server error.
     pub unanswered_share: f64,
     pub shutdown_time: Duration,
-    /// How long load balancers keep an instance Detaching.
+    /// How long classic load balancers keep an instance Detaching.
     pub connection_draining: Duration,
     /// The number of calls of each action.
     pub calls: BTreeMap<&'static str, usize>,
     /// Since when each group has been off its size.
-    off_size: BTreeMap<String, Duration>,
+    pub(super) off_size: BTreeMap<String, Duration>,
+    /// Since when each group's zones have been uneven.
+    pub(super) uneven: BTreeMap<String, Duration>,
     pub(super) now: Duration,
     pub(super) rng: fastrand::Rng,
     /// Apart, so that the boot times do not depend on how often the cloud is called.
@@ -52,19 +61,30 @@ pub struct Group {
     pub boot_time: RangeInclusive<Duration>,
     /// False while EC2 has no capacity for it.
     pub can_launch: bool,
-    /// The group's Launch process is suspended.
-    pub is_suspended: bool,
+    /// The suspended processes, such as `Launch`.
+    pub suspended: BTreeSet<&'static str>,
+    /// The image that a running instance refresh brings.
+    pub refresh: Option<Image>,
     pub has_warm_pool: bool,
     /// How long the group takes to notice that it is off its size.
     pub reaction_time: Duration,
     /// How long a lifecycle hook holds each member that the group terminates.
     pub hook_time: Duration,
+    /// That hook abandons, and the group then retains the instance.
+    pub retains: bool,
+    /// A hook holds each launch until its machine is healthy, or for this long, and then abandons it.
+    pub launch_hook_time: Option<Duration>,
+    /// The group has a classic load balancer.
     pub has_load_balancer: bool,
+    /// The group's size is in vCPUs, and its members report no weights.
+    pub counts_vcpus: bool,
     /// How it names the version of its launch template: `$Latest`, `$Default` or a number.
     pub template_version: String,
     /// Versions of that template which are later than the one that it launches.
     pub drafts: u32,
     pub tags: BTreeMap<String, String>,
+    /// The keys of the tags that new instances get.
+    pub propagated: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +96,8 @@ pub struct Image {
     pub machine: Machine,
     /// How much each of its instances counts for in a group's size.
     pub weight: u32,
+    /// The attribute that keeps EC2 from terminating its instances, such as `disableApiStop`.
+    pub protection: Option<&'static str>,
 }
 
 /// What becomes of an instance once it has booted.
@@ -100,13 +122,19 @@ pub struct Instance {
     pub power: Power,
     /// The instance is protected from scale-in.
     pub is_protected: bool,
+    /// The instance is `Pending:Wait` or `Terminating:Retained`.
+    pub is_held: bool,
+    /// The instance came into service while `AddToLoadBalancer` was suspended.
+    pub(super) missed_registration: bool,
     pub image: Image,
     /// Until when a lifecycle hook holds the instance.
     hooked_until: Option<Duration>,
     pub launched: Duration,
     pub boot_time: Duration,
     /// When the instance's power changes next.
-    due: Duration,
+    pub(super) due: Duration,
+    /// When the instance ceases to be Pending.
+    pub(super) in_service_at: Duration,
     /// When the instance was, or will be, let go of by its group.
     pub(super) detached: Duration,
 }
@@ -158,23 +186,52 @@ impl Group {
             min_size: 0,
             max_size: size * 2,
             zones: ["a", "b", "c"].map(|letter| format!("{REGION}{letter}")).into(),
-            image: Image { version: 1, parameter: None, machine: Machine::Healthy, weight: 1 },
+            image: Image {
+                version: 1,
+                parameter: None,
+                machine: Machine::Healthy,
+                weight: 1,
+                protection: None,
+            },
             boot_time: Duration::from_millis(500)..=Duration::from_millis(1500),
             can_launch: true,
-            is_suspended: false,
+            suspended: BTreeSet::new(),
+            refresh: None,
             has_warm_pool: false,
             reaction_time: Duration::ZERO,
             hook_time: Duration::ZERO,
+            retains: false,
+            launch_hook_time: None,
             has_load_balancer: false,
+            counts_vcpus: false,
             template_version: "$Default".to_owned(),
             drafts: 0,
             tags: BTreeMap::new(),
+            propagated: BTreeSet::new(),
         }
     }
 
     #[must_use]
     pub fn with_limits(self, min_size: u32, max_size: u32) -> Self {
         Self { min_size, max_size, ..self }
+    }
+
+    #[must_use]
+    pub fn suspending(mut self, process: &'static str) -> Self {
+        self.suspended.insert(process);
+        self
+    }
+
+    pub fn is_suspended(&self, process: &str) -> bool {
+        self.suspended.contains(process)
+    }
+
+    pub(super) fn launches(&self) -> bool {
+        self.can_launch && !self.is_suspended("Launch")
+    }
+
+    pub fn rebalances(&self) -> bool {
+        self.zones.len() > 1 && !self.is_suspended("AZRebalance")
     }
 }
 
@@ -202,7 +259,9 @@ impl Cloud {
         Self {
             groups: BTreeMap::new(),
             instances: BTreeMap::new(),
+            target_groups: BTreeMap::new(),
             deleted_images: BTreeSet::new(),
+            is_limited_by_group_tag: false,
             denied: BTreeSet::new(),
             locked: BTreeSet::new(),
             free_names: Vec::new(),
@@ -212,6 +271,7 @@ impl Cloud {
             connection_draining: Duration::from_secs(3),
             calls: BTreeMap::new(),
             off_size: BTreeMap::new(),
+            uneven: BTreeMap::new(),
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             boots: fastrand::Rng::with_seed(seed).fork(),
@@ -269,21 +329,20 @@ impl Cloud {
         if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
             (instance.power, instance.due) = (Power::ShuttingDown, self.now + self.shutdown_time);
             instance.lifecycle = instance.lifecycle.map(|_| Lifecycle::Terminating);
+            (instance.is_held, instance.hooked_until) = (false, None);
             self.facts.push(CloudFact::Terminating { instance: instance.provider_id(), by });
         }
     }
 
-    /// Terminates a member as its group does, which first runs the lifecycle hook.
+    /// Terminates a member as its group does, after its load balancers and its lifecycle hook.
     pub(super) fn retire(&mut self, id: &str, by: Actor) {
-        let hook_time = self
-            .instances
-            .get(id)
-            .map(|instance| self.groups[&instance.group].hook_time)
-            .unwrap_or_default();
+        let Some(group) = self.instances.get(id).map(|it| &self.groups[&it.group]) else { return };
+        let hook_time = group.hook_time + self.draining_time(&group.name).unwrap_or_default();
+        let is_delayed = !hook_time.is_zero() || group.is_suspended("Terminate");
         let power = self.instances.get(id).map(|instance| instance.power);
         self.terminate(id, by);
         if let Some((instance, power)) =
-            self.instances.get_mut(id).zip(power).filter(|_| !hook_time.is_zero())
+            self.instances.get_mut(id).zip(power).filter(|_| is_delayed)
         {
             (instance.power, instance.hooked_until) = (power, Some(self.now + hook_time));
             instance.due = Duration::MAX;
@@ -320,110 +379,85 @@ impl Cloud {
 
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
+        let mut abandoned = Vec::new();
         for instance in
             self.instances.values_mut().filter(|instance| instance.power != Power::Terminated)
         {
-            let before = (instance.lifecycle, instance.power);
-            // A group puts an instance in service once EC2 runs it, well before a kubelet starts.
-            if instance.lifecycle == Some(Lifecycle::Pending)
-                && now >= instance.launched + instance.due.saturating_sub(instance.launched) / 4
-            {
-                instance.lifecycle = Some(Lifecycle::InService);
+            let group = &self.groups[&instance.group];
+            let before = (instance.lifecycle, instance.power, instance.is_held);
+            match instance.lifecycle {
+                Some(Lifecycle::Pending) if now < instance.in_service_at => {}
+                Some(Lifecycle::Pending)
+                    if instance.is_held && instance.image.machine != Machine::Healthy =>
+                {
+                    abandoned.push(instance.id.clone());
+                }
+                Some(Lifecycle::Pending) => {
+                    (instance.lifecycle, instance.is_held) = (Some(Lifecycle::InService), false);
+                    instance.missed_registration = group.is_suspended("AddToLoadBalancer");
+                }
+                Some(Lifecycle::Detaching) if now >= instance.detached => instance.lifecycle = None,
+                _ => {}
             }
-            instance.lifecycle.take_if(|lifecycle| {
-                *lifecycle == Lifecycle::Detaching && now >= instance.detached
-            });
-            if instance.hooked_until.take_if(|until| now >= *until).is_some() {
-                (instance.power, instance.due) = (Power::ShuttingDown, now + self.shutdown_time);
+            let is_due = |until: &mut Duration| now >= *until && !group.is_suspended("Terminate");
+            if instance.hooked_until.take_if(is_due).is_some() {
+                instance.is_held = group.retains;
+                if !group.retains {
+                    (instance.power, instance.due) =
+                        (Power::ShuttingDown, now + self.shutdown_time);
+                }
             }
             match instance.power {
-                Power::Booting if now >= instance.due => {
-                    instance.power = Power::Running;
+                _ if now < instance.due => {}
+                Power::Booting => {
+                    (instance.power, instance.due) = (Power::Running, now + WARMS_FOR);
                     self.facts.push(CloudFact::Booted { instance: instance.provider_id() });
                 }
-                Power::ShuttingDown if now >= instance.due => {
-                    (instance.power, instance.lifecycle, instance.hooked_until) =
-                        (Power::Terminated, None, None);
+                Power::Running if instance.lifecycle == Some(Lifecycle::Warmed) => {
+                    instance.power = Power::Stopped;
+                    self.facts.push(CloudFact::Stopped { instance: instance.provider_id() });
+                }
+                Power::ShuttingDown => {
+                    (instance.power, instance.lifecycle) = (Power::Terminated, None);
                     self.facts.push(CloudFact::Terminated { instance: instance.provider_id() });
                 }
                 _ => {}
             }
-            self.facts.has_changed |= before != (instance.lifecycle, instance.power);
+            self.facts.has_changed |=
+                before != (instance.lifecycle, instance.power, instance.is_held);
         }
-        let is_off_size = |group: &&Group| self.capacity(&group.name) != group.size;
-        let off_size: Vec<_> = self.groups.values().filter(is_off_size).cloned().collect();
-        self.off_size.retain(|name, _| off_size.iter().any(|group| group.name == *name));
-        for group in off_size {
-            if now >= *self.off_size.entry(group.name.clone()).or_insert(now) + group.reaction_time
-            {
-                self.scale(&group);
-                self.off_size.remove(&group.name);
-            }
+        for id in abandoned {
+            self.terminate(&id, Actor::Other);
         }
+        self.run_groups();
+        self.move_targets();
     }
 
-    fn scale(&mut self, group: &Group) {
-        while group.can_launch && !group.is_suspended && self.capacity(&group.name) < group.size {
-            self.launch(group);
-        }
-        // A group tolerates an overshoot of less than its heaviest type of instance.
-        let heaviest = self
-            .members(&group.name)
-            .map(|instance| instance.image.weight)
-            .fold(group.image.weight, u32::max);
-        // The default policy: the oldest image first, whatever runs on it.
-        while let Some(victim) = self
-            .members(&group.name)
-            .filter(|instance| {
-                instance.counts()
-                    && !instance.is_protected
-                    && self.capacity(&group.name) >= group.size + heaviest
-            })
-            .min_by_key(|instance| instance.image.version)
-            .map(|instance| instance.id.clone())
-        {
-            self.retire(&victim, Actor::ScaleIn);
-        }
-    }
-
-    fn capacity(&self, group: &str) -> u32 {
-        self.members(group)
-            .filter(|instance| instance.counts())
-            .map(|instance| instance.image.weight)
-            .sum()
-    }
-
-    fn launch(&mut self, group: &Group) {
-        let population = |zone: &&String| {
-            self.members(&group.name)
-                .filter(|member| member.counts() && member.zone == **zone)
-                .count()
-        };
-        let zone = group.zones.iter().min_by_key(population).cloned().unwrap_or_default();
+    /// A new instance in the group's emptiest zone, as its warm pool would have it.
+    pub(super) fn make(&mut self, group: &Group) -> Instance {
+        let counts = self.zones(group);
+        let zone = group.zones.iter().min_by_key(|zone| counts[zone.as_str()]).cloned();
         let (shortest, longest) = (*group.boot_time.start(), *group.boot_time.end());
         let number = self.instances.values().next_back().map_or(1, |last| last.number + 1);
         let boot_time = shortest + longest.saturating_sub(shortest).mul_f64(self.boots.f64());
-        let instance = Instance {
+        Instance {
             id: format!("i-{number:017x}"),
             number,
             name: self.free_names.pop().unwrap_or_else(|| format!("{}-{number}", group.name)),
-            zone,
+            zone: zone.unwrap_or_default(),
             group: group.name.clone(),
-            lifecycle: Some(Lifecycle::Pending),
+            lifecycle: Some(Lifecycle::Warmed),
             power: Power::Booting,
             is_protected: false,
+            is_held: false,
+            missed_registration: false,
             hooked_until: None,
-            image: group.image,
+            image: group.refresh.unwrap_or(group.image),
             launched: self.now,
             detached: Duration::ZERO,
             boot_time,
             due: self.now + boot_time,
-        };
-        self.facts.push(CloudFact::Launched {
-            instance: instance.provider_id(),
-            group: group.name.clone(),
-            weight: group.image.weight,
-        });
-        self.instances.insert(instance.id.clone(), instance);
+            in_service_at: Duration::ZERO,
+        }
     }
 }

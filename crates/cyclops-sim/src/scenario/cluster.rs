@@ -7,7 +7,7 @@ use cyclops_api::{
     atlassian::v1::{CycleMethod, CycleNodeRequestSpec, DrainPolicy, SurgeStrategy},
 };
 
-use super::{Capabilities, GROUP, LOCKED, SECOND_GROUP, TROUBLE, some_node_of};
+use super::{Capabilities, GROUP, LOCKED, SECOND_GROUP, TROUBLE, aws, some_node_of};
 use crate::{
     aws::{Group, Machine},
     world::{App, GROUP_LABEL, Storage, World},
@@ -92,6 +92,8 @@ pub(super) fn request(world: &mut World, names: &[&str]) -> CycleNodeRequestSpec
         }
         _ => {}
     }
+    aws::allow_shrinking(world, &spec, names);
+    let settings = &mut spec.cycle_settings;
     if world.chance(0.2) {
         (settings.method, settings.wait_before_surge) = (CycleMethod::Wait, world.rng.bool());
         let node = some_node_of(world, names);

@@ -1,5 +1,6 @@
 //! A whole run from one seed: a random cluster, random requests, and random trouble.
 
+mod aws;
 mod budgets;
 mod cluster;
 mod policies;
@@ -98,6 +99,10 @@ pub fn run(seed: u64, provider: Capabilities, keep: Keep) -> Run {
     }
     if seed % 3 == 2 {
         budgets::set_up(&mut world, is_benign);
+    }
+    // The other providers have none of these.
+    if provider.can_detach {
+        aws::set_up(&mut world, seed, is_benign);
     }
     trouble::unreliable_calls(&mut world);
     world.start_operator();

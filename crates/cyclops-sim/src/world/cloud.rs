@@ -23,11 +23,7 @@ use crate::{
 impl World {
     /// The group as the `pools` controller would read it now.
     pub fn pool_group(&self, name: &str) -> cyclops_plan::pools::CloudGroup {
-        let now = Moment {
-            at: self.elapsed,
-            groups: self.cloud.groups.clone(),
-            instances: self.cloud.instances.clone(),
-        };
+        let now = Moment::of(&self.cloud, self.elapsed);
         let (image, can_launch) =
             self.cloud.groups.get(name).map_or((0, true), |it| (it.image.version, it.can_launch));
         let members = || self.cloud.members(name);
@@ -50,6 +46,7 @@ impl World {
     }
 
     pub(super) fn tick(&mut self) {
+        self.register_targets();
         self.cloud.advance(self.elapsed);
         self.after(Duration::from_secs(1), Self::tick);
     }
@@ -57,11 +54,7 @@ impl World {
     pub(super) fn hear_cloud(&mut self) {
         if self.cloud.take_changed() {
             let past = &mut self.past.moments;
-            past.push_back(Moment {
-                at: self.elapsed,
-                groups: self.cloud.groups.clone(),
-                instances: self.cloud.instances.clone(),
-            });
+            past.push_back(Moment::of(&self.cloud, self.elapsed));
             while past
                 .get(1)
                 .is_some_and(|second| second.at + Duration::from_mins(1) < self.elapsed)
@@ -83,6 +76,12 @@ impl World {
             let Some(instance) = self.cloud.instance(instance).cloned() else { continue };
             let name = instance.node_name();
             match fact {
+                // A warm instance has registered already.
+                CloudFact::Booted { instance: id }
+                    if self.cluster.nodes.get(&*name).is_some_and(|it| it.provider_id == id) =>
+                {
+                    self.power_on(&name);
+                }
                 CloudFact::Booted { .. } => self.register(&instance),
                 CloudFact::Stopped { .. } => self.silence(&name),
                 _ => {

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use cyclops_plan::{
     Timestamp,
     model::{
-        Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Meta, Name,
-        Node, Pdb, Pod, Record, Request, Volume, Workload,
+        Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Exposure,
+        Meta, Name, Node, Pdb, Pod, Record, Request, Volume, Workload,
     },
     snapshot::{Change, Observation},
 };
@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1 as core;
 use super::wire;
 use crate::judge::Fact;
 
-pub(super) const WATCHES: usize = 13;
+pub(super) const WATCHES: usize = 14;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -31,6 +31,7 @@ pub struct Cluster {
     pub claims: BTreeMap<Name, Claim>,
     pub volumes: BTreeMap<Name, Volume>,
     pub attachments: BTreeMap<Name, Attachment>,
+    pub services: BTreeMap<Name, Exposure>,
     pub requests: BTreeMap<Name, Request>,
     pub cycles: BTreeMap<Name, Cycle>,
     /// The disruption budgets of both kinds.
@@ -122,6 +123,7 @@ stored!(11, Deployment in deployments, Observation::Deployment,
     |it, _| Fact::Deployment(read(wire::deployment(it))),
     |it| Fact::DeploymentGone(it.key.clone()));
 stored!(12, DaemonSet in daemon_sets, Observation::DaemonSet);
+stored!(13, Exposure in services, Observation::Service);
 
 impl Cluster {
     /// The metadata for an object that is about to be created.
@@ -200,6 +202,8 @@ impl Cluster {
         let other_kinds = [
             Observation::StatefulSet(Change::ListEnded),
             Observation::CsiNode(Change::ListEnded),
+            Observation::Ingress(Box::new(Change::ListEnded)),
+            Observation::TargetGroupBinding(Box::new(Change::ListEnded)),
             Observation::NodeGroup(Box::new(Change::ListEnded)),
             Observation::NodeBudget(Box::new(Change::ListEnded)),
         ];
@@ -218,6 +222,7 @@ impl Cluster {
             self.list::<Disruption>(),
             self.list::<Deployment>(),
             self.list::<DaemonSet>(),
+            self.list::<Exposure>(),
         ]
     }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod balancers;
 mod cloud;
 mod cluster;
 mod controllers;
@@ -115,7 +116,8 @@ impl World {
                 default_cycling_timeout: Duration::from_mins(15),
                 recovery_limit: Duration::from_mins(10),
                 volume_detach_limit: Duration::from_mins(2),
-                load_balancer_delay: Duration::ZERO,
+                load_balancer_delay: None,
+                unread_load_balancer_delay: Duration::from_mins(2),
                 unhealthy_pod_termination_after: Some(Duration::from_mins(5)),
                 delete_requests_after: None,
                 own_node: None,

@@ -8,12 +8,14 @@ use std::{
 };
 
 use cyclops_cloud_provider::{
-    self as provider, Capabilities, CloudProvider, Error, ErrorKind, InstanceState, Member,
-    MemberState, Vacancy, async_trait,
+    self as provider, Access, Capabilities, CloudProvider, Error, ErrorKind, Feature,
+    InstanceState, Member, MemberState, Permission, Target, TargetState, Vacancy, async_trait,
 };
 
 use super::{Faults, World};
-use crate::aws::{Call, Cloud, Group, Instance, Lifecycle, NO_CAPACITY, Power, Refusal};
+use crate::aws::{
+    Call, Cloud, Group, Health, Instance, Lifecycle, NO_CAPACITY, Power, Refusal, TargetGroup,
+};
 
 /// Two reads that agree are believed, so a run has at most one blank read while its faults last.
 const BETWEEN_BLANKS: Duration = Duration::from_mins(5);
@@ -27,8 +29,9 @@ pub(super) struct Past {
 
 pub(super) struct Moment {
     pub(super) at: Duration,
-    pub(super) groups: BTreeMap<String, Group>,
-    pub(super) instances: BTreeMap<String, Instance>,
+    groups: BTreeMap<String, Group>,
+    instances: BTreeMap<String, Instance>,
+    target_groups: Vec<TargetGroup>,
 }
 
 /// The provider for the length of one call.
@@ -63,8 +66,7 @@ impl<'w> Provider<'w> {
     fn send(&self, call: &Call) -> Result<(), Error> {
         let mut remote = self.remote();
         remote.transcribe(format_args!("{call:?}"));
-        let is_resize =
-            matches!(call, Call::TerminateInGroup { .. } | Call::Update { max_size: None, .. });
+        let is_resize = matches!(call, Call::TerminateInGroup { .. } | Call::SetSize { .. });
         if !self.capabilities.can_detach && !is_resize {
             return Err(Error::new(ErrorKind::Refused, "this cloud can only resize"));
         }
@@ -87,6 +89,10 @@ impl Remote<'_> {
             self.past.last_blank = Some(self.elapsed);
             return None;
         }
+        self.late()
+    }
+
+    fn late(&mut self) -> Option<&Moment> {
         let (lag, past) = (self.faults.cloud_lag.mul_f64(self.rng.f64()), &self.past.moments);
         past.iter().rfind(|moment| moment.at + lag <= self.elapsed).or(past.front())
     }
@@ -136,6 +142,80 @@ impl CloudProvider for Provider<'_> {
         Ok(cloud.groups.get(group).filter(|it| !it.can_launch).map(|_| NO_CAPACITY.to_owned()))
     }
 
+    async fn other_roll(
+        &self,
+        group: &str,
+        _: &BTreeMap<String, String>,
+    ) -> Result<Option<String>, Error> {
+        let cloud = &mut *self.remote().cloud;
+        cloud.admit("DescribeInstanceRefreshes").map_err(error)?;
+        Ok(cloud
+            .groups
+            .get(group)
+            .and_then(|it| it.refresh)
+            .map(|_| "an instance refresh".to_owned()))
+    }
+
+    async fn termination_protection(&self, instance: &str) -> Result<Option<String>, Error> {
+        let cloud = &mut *self.remote().cloud;
+        // There are two kinds of protection, and a call for each.
+        cloud.admit("DescribeInstanceAttribute").map_err(error)?;
+        cloud.admit("DescribeInstanceAttribute").map_err(error)?;
+        Ok(cloud.instance(instance).and_then(|it| it.image.protection).map(str::to_owned))
+    }
+
+    async fn permissions(
+        &self,
+        _: &str,
+        _: Option<&str>,
+        feature: Feature,
+    ) -> Result<Vec<Permission>, Error> {
+        let needs: &[_] = match feature {
+            Feature::Detach => &["DetachInstances", "TerminateInstances", "AttachInstances"],
+            _ => &["TerminateInstanceInAutoScalingGroup"],
+        };
+        let try_one = |action: &&str| {
+            let access = match self.remote().cloud.admit_trial(action).map_err(error) {
+                Ok(()) => Access::Granted,
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => Access::Denied(error.to_string()),
+            };
+            Ok(Permission::new(*action, access).with_is_required(*action != "AttachInstances"))
+        };
+        needs.iter().map(try_one).collect()
+    }
+
+    async fn target_groups(
+        &self,
+        _: &str,
+        addresses: &[String],
+    ) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        let cloud = &mut *self.remote().cloud;
+        cloud.admit("DescribeLoadBalancers").map_err(error)?;
+        cloud.admit("DescribeTargetGroups").map_err(error)?;
+        let all = cloud.target_groups.values().map(|it| (it.address(), vec![it.arn()]));
+        Ok(all.filter(|(address, _)| addresses.contains(address)).collect())
+    }
+
+    async fn targets(&self, _group: &str, arn: &str) -> Result<Vec<Target>, Error> {
+        let mut remote = self.remote();
+        remote.transcribe(format_args!("DescribeTargetHealth {arn}"));
+        remote.cloud.admit("DescribeTargetHealth").map_err(error)?;
+        let group = remote.late().and_then(|it| it.target_groups.iter().find(|it| it.arn() == arn));
+        let targets = group.into_iter().flat_map(|group| {
+            group.targets.iter().map(|(id, target)| {
+                let state = match target.health {
+                    Health::Initial => TargetState::Registering,
+                    Health::Healthy => TargetState::Healthy,
+                    Health::Unhealthy => TargetState::Unhealthy,
+                    Health::Draining => TargetState::Draining,
+                };
+                Target::new(id, state).with_port(group.port)
+            })
+        });
+        Ok(targets.collect())
+    }
+
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {
         let instances = instances.iter().map(|id| short(id)).collect();
         self.send(&Call::Detach { group: group.into(), instances, decrement: false })
@@ -164,7 +244,7 @@ impl CloudProvider for Provider<'_> {
     }
 
     async fn set_size(&self, group: &str, size: u32) -> Result<(), Error> {
-        self.send(&Call::Update { group: group.into(), size: Some(size), max_size: None })
+        self.send(&Call::SetSize { group: group.into(), size })
     }
 
     async fn set_max_size(&self, group: &str, max_size: u32) -> Result<(), Error> {
@@ -173,6 +253,11 @@ impl CloudProvider for Provider<'_> {
 }
 
 impl Moment {
+    pub(super) fn of(cloud: &Cloud, at: Duration) -> Self {
+        let target_groups = cloud.target_groups.values().cloned().collect();
+        Self { at, groups: cloud.groups.clone(), instances: cloud.instances.clone(), target_groups }
+    }
+
     pub(super) fn group(&self, name: &str) -> Option<provider::Group> {
         let group = self.groups.get(name)?;
         let member = |instance: &Instance| {
@@ -185,6 +270,7 @@ impl Moment {
                 Lifecycle::Warmed => return None,
             };
             let member = Member::new(instance.provider_id(), state).with_zone(&instance.zone);
+            let member = member.with_is_held(instance.is_held);
             Some(member.with_weight(instance.image.weight).with_is_protected(instance.is_protected))
         };
         let mut read = provider::Group::default().with_name(name).with_size(group.size);
@@ -192,8 +278,18 @@ impl Moment {
             (group.min_size, group.max_size, group.has_warm_pool);
         read.members =
             self.instances.values().filter(|it| it.group == name).filter_map(member).collect();
-        read.max_awaiting_replacement = group.has_load_balancer.then(|| (group.size / 4).max(1));
-        read.obstacle = group.is_suspended.then(|| "the Launch process is suspended".to_owned());
+        let attached = self.target_groups.iter().filter(|it| it.groups.iter().any(|it| it == name));
+        read.target_groups = attached.map(TargetGroup::arn).collect();
+        read.other_load_balancers.extend(group.has_load_balancer.then(|| name.to_owned()));
+        let is_balanced = group.has_load_balancer || !read.target_groups.is_empty();
+        read.max_awaiting_replacement = is_balanced.then(|| (group.size / 4).max(1));
+        let suspension =
+            |it| group.is_suspended(it).then(|| format!("the {it} process is suspended"));
+        read.obstacle =
+            suspension("Launch").or(suspension("AddToLoadBalancer").filter(|_| is_balanced));
+        (read.retirement_obstacle, read.reinstatement_obstacle) =
+            (suspension("Terminate"), suspension("Launch"));
+        read.balanced_zones = group.zones.iter().filter(|_| group.rebalances()).cloned().collect();
         Some(read)
     }
 }

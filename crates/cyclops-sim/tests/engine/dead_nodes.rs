@@ -95,7 +95,7 @@ fn a_replacement_that_dies_after_its_proof_is_rolled_back_within_the_scale_up_li
     }) {
         let mut world = world(group(1), [slow("web", 2 * MINUTE)]);
         world.settings.default_cycling_timeout = 180 * MINUTE;
-        world.settings.load_balancer_delay = 4 * MINUTE;
+        world.settings.load_balancer_delay = Some(4 * MINUTE);
         world.begin(spec(1, |it| it.surge_strategy = Some(strategy)));
         world.reach("w-1", &step);
         world.run_for(Duration::from_secs(5));

@@ -253,8 +253,9 @@ fn a_resize_that_races_ours_stands_and_is_reported() {
 #[test]
 fn a_cloud_that_will_not_terminate_stops_the_request_and_its_surplus_is_retried() {
     let mut world = world(group(3), [App::deployment("web", 3)]);
-    world.cloud.denied.insert("TerminateInstances");
     world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Proving);
+    world.cloud.denied.insert("TerminateInstances");
     world.fails(&["could not be terminated", "It is surplus"]);
     assert_eq!(world.cluster.cycles.len(), 1);
     world.run_for(30 * MINUTE);
@@ -311,9 +312,11 @@ fn a_spare_instance_is_still_named_and_retried_once_its_request_is_deleted() {
 
 #[test]
 fn a_request_does_not_end_while_a_mark_awaits_a_read_of_the_cloud() {
-    let mut world = world(Group { is_suspended: true, ..group(1) }, []);
+    let mut world = world(group(1), []);
     world.begin(World::spec("w", 1));
-    world.waits("w-1", &WaitReason::Cloud, &["suspended"]);
+    world.reach("w-1", &Step::Surging);
+    world.cloud.denied.insert("DetachInstances");
+    world.waits("w-1", &WaitReason::Cloud, &["DetachInstances"]);
     world.stop_operator();
     world.cluster.remove::<Cycle>("r-w-1");
     world.delete_request("r");

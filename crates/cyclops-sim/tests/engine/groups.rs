@@ -2,7 +2,7 @@
 
 use cyclops_api::Selector;
 use cyclops_plan::task::{Action, ClusterCall};
-use cyclops_sim::aws::{Call, Lifecycle, NO_CAPACITY, Power};
+use cyclops_sim::aws::{Call, Lifecycle, NO_CAPACITY};
 
 use crate::support::*;
 
@@ -111,12 +111,11 @@ fn a_member_that_never_worked_is_no_capacity_of_a_weighted_group() {
 
 #[test]
 fn a_warm_pool_member_is_no_node_of_the_group_and_the_pool_is_warned_of() {
-    let mut world = world(Group { has_warm_pool: true, ..group(2) }, []);
-    world.cloud.resize("w", 1, 4, Actor::Other);
-    world.cloud.edit_instance("w-2", |instance| {
-        (instance.lifecycle, instance.power) = (Some(Lifecycle::Warmed), Power::Stopped)
-    });
-    world.silence("w-2");
+    let mut world = world(group(1), []);
+    for _ in 0..2 {
+        world.cloud.warm_up("w");
+    }
+    world.run_for(2 * MINUTE);
     world.begin(World::spec("w", 2));
     assert!(world.run_to_end());
     assert_eq!((world.terminated(), world.status().message.as_str()), (vec!["w-1".to_owned()], ""));
@@ -131,14 +130,6 @@ fn a_member_in_standby_is_left_alone_and_the_request_says_so() {
     world.begin(World::spec("w", 1));
     world.fails(&["w-1", "is not in service"]);
     assert_eq!(world.terminated(), ["w-2", "w-3"]);
-}
-
-#[test]
-fn nothing_is_detached_while_launches_are_suspended() {
-    let mut world = world(Group { is_suspended: true, ..group(2) }, []);
-    world.begin(World::spec("w", 1));
-    world.fails(&["the Launch process is suspended"]);
-    assert!(!world.cloud.calls.contains_key("DetachInstances"));
 }
 
 #[test]

@@ -4,6 +4,8 @@
 
 mod answering;
 mod asking;
+mod aws;
+mod balancers;
 mod checks;
 mod containment;
 mod dead_nodes;

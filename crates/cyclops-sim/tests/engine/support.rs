@@ -12,9 +12,10 @@ pub(crate) use serde_json::json;
 
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);
 
-/// The group `w`, whose nodes are `w-1` and so on.
+/// The group `w`, whose nodes are `w-1` and so on. It leaves its zones be.
 pub(crate) fn group(size: u32) -> Group {
     Group { boot_time: Duration::from_secs(20)..=Duration::from_secs(30), ..Group::new("w", size) }
+        .suspending("AZRebalance")
 }
 
 pub(crate) fn world(group: Group, apps: impl IntoIterator<Item = App>) -> World {

@@ -2,55 +2,92 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cyclops_cloud_provider::{
-    CloudProvider, Drift, Group,
+    CloudProvider,
     registry::{self, Options, Registry},
 };
-use cyclops_plan::preview::CloudGroup;
+use cyclops_controller::cloud;
+use cyclops_plan::{
+    Settings, Snapshot, Timestamp,
+    model::Request,
+    preview::{self, CloudGroup},
+    snapshot::Observation,
+    task::{Action, CloudRead, Failure, FailureKind, Task},
+};
+use futures::future::join_all;
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_mins(1);
+
+pub(crate) async fn connect(groups: &[String]) -> Result<Registry> {
+    let providers: Vec<_> = groups.iter().map(|name| registry::split(name).0).collect();
+    Ok(Registry::connect(&providers, Options::default()).await?)
+}
 
 /// The cloud's groups, with the reason if something could not be read. A plan is of use anyway.
-pub(super) async fn read(names: &[String]) -> (Vec<CloudGroup>, Option<String>) {
-    let answer = tokio::time::timeout(DEADLINE, ask(names))
-        .await
-        .context("the cloud did not answer in time");
+pub(super) async fn read(
+    snapshot: &mut Snapshot,
+    request: &Request,
+    premises: (&Settings, Timestamp),
+) -> (Vec<CloudGroup>, Option<String>) {
+    let ask = async {
+        let provider = connect(&request.groups).await?;
+        let mut groups = read_groups(&provider, snapshot, request, premises).await?;
+        let doubt = note_current(&provider, &mut groups).await.err();
+        Ok((groups, doubt.map(|doubt| format!("the images were not compared: {doubt}"))))
+    };
+    let answer = tokio::time::timeout(DEADLINE, ask).await;
+    let answer = answer.context("the cloud did not answer in time");
     answer.flatten().unwrap_or_else(|error| (Vec::new(), Some(format!("{error:#}"))))
 }
 
-async fn ask(names: &[String]) -> Result<(Vec<CloudGroup>, Option<String>)> {
-    let providers: Vec<_> = names.iter().map(|name| registry::split(name).0).collect();
-    let cloud = Registry::connect(&providers, Options::default()).await?;
-    let (groups, drift) = (cloud.groups(names).await?, cloud.drift(names).await);
-    let doubt = drift
-        .as_ref()
-        .map_or_else(|error| Some(error.to_string()), |it| it.doubts.first().cloned());
-    let drift = drift.ok().filter(|_| doubt.is_none());
-    let describe = |name: &String| CloudGroup {
-        resizes_only: !cloud.capabilities(name).can_detach,
-        ..describe(name, groups.iter().find(|it| it.name == *name), drift.as_ref())
+/// Also puts into the snapshot all that the operator would ask before it touched a node.
+pub(crate) async fn read_groups(
+    provider: &impl CloudProvider,
+    snapshot: &mut Snapshot,
+    request: &Request,
+    (settings, now): (&Settings, Timestamp),
+) -> Result<Vec<CloudGroup>> {
+    let read = CloudRead::Groups { names: request.groups.clone(), since: now };
+    let read = cloud::read(provider, &read).await.map_err(|failure| anyhow!(failure.message))?;
+    let groups = match &read {
+        Observation::Groups { groups, .. } => {
+            groups.iter().map(|(name, it)| CloudGroup::of(name, it)).collect()
+        }
+        _ => Vec::new(),
     };
-    Ok((
-        names.iter().map(describe).collect(),
-        doubt.map(|doubt| format!("the images were not compared: {doubt}")),
-    ))
+    snapshot.observe(read, now);
+    loop {
+        let tasks = preview::inquiries(snapshot, request.clone(), settings, now);
+        if tasks.is_empty() {
+            return Ok(groups);
+        }
+        let answers = join_all(tasks.iter().map(|task| answer(provider, task))).await;
+        for (task, answer) in tasks.iter().zip(answers) {
+            // Whatever the cause of a failure, nothing is asked twice.
+            let outcome = answer.map(|answer| snapshot.observe(answer, now));
+            let outcome = outcome.map_err(|it| (0, Failure::new(FailureKind::Refused, it.message)));
+            snapshot.finish(task, outcome, now);
+        }
+    }
 }
 
-fn describe(name: &str, group: Option<&Group>, drift: Option<&Drift>) -> CloudGroup {
-    let members =
-        group.iter().flat_map(|group| &group.members).map(|member| member.provider_id.clone());
-    CloudGroup {
-        name: name.to_owned(),
-        obstacle: group
-            .map_or(Some("this account and region have no such group".to_owned()), |it| {
-                it.obstacle.clone()
-            }),
-        is_at_maximum: group.is_some_and(|it| it.size >= it.max_size),
-        resizes_only: false,
-        most_awaiting: group.and_then(|it| it.max_awaiting_replacement?.try_into().ok()),
-        current: members
-            .filter(|id| drift.is_some_and(|drift| !drift.outdated.contains_key(id)))
-            .collect(),
+async fn answer(provider: &impl CloudProvider, task: &Task) -> Result<Observation, Failure> {
+    match &task.actions[..] {
+        [Action::Read(read)] => cloud::read(provider, read).await,
+        _ => Err(Failure::new(FailureKind::Refused, "a plan only reads")),
     }
+}
+
+async fn note_current(provider: &impl CloudProvider, groups: &mut [CloudGroup]) -> Result<()> {
+    let names: Vec<_> = groups.iter().map(|group| group.name.clone()).collect();
+    let drift = provider.drift(&names).await?;
+    if let Some(doubt) = drift.doubts.first() {
+        anyhow::bail!("{doubt}");
+    }
+    for group in groups {
+        let members = group.members.iter().filter(|id| !drift.outdated.contains_key(*id));
+        group.current = members.cloned().collect();
+    }
+    Ok(())
 }

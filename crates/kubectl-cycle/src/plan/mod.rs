@@ -1,7 +1,7 @@
 //! `kubectl cycle plan`.
 
-mod cloud;
-mod survey;
+pub(crate) mod cloud;
+pub(crate) mod survey;
 mod text;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -38,7 +38,7 @@ struct Outcome {
     preview: Preview,
     /// Why the cloud was not asked, or not all of it.
     cloud_unchecked: Option<String>,
-    /// Why some kinds that would sharpen the plan were not read.
+    /// Why something that would sharpen the plan was not read.
     unchecked: Vec<String>,
 }
 
@@ -53,17 +53,22 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
         pod_stop: flags.pod_stop_time.unwrap_or(pod_start),
         shutdown: flags.shutdown_time.unwrap_or(flags.boot_time / 10),
     };
-    let settings =
-        Settings { disruption_type: flags.cycle_disruption_type.clone(), ..Settings::default() };
+    let settings = Settings {
+        disruption_type: flags.cycle_disruption_type.clone(),
+        load_balancer_delay: flags.load_balancer_delay,
+        unread_load_balancer_delay: Settings::UNREAD_LOAD_BALANCER_DELAY,
+        ..Settings::default()
+    };
 
     let mut outcomes = Vec::new();
     for (name, request) in requests {
+        let now = Timestamp::now();
         let (cloud, cloud_unchecked) = if flags.no_cloud {
             (Vec::new(), Some("--no-cloud was given".to_owned()))
         } else if flags.node_selector.is_some() {
             (Vec::new(), Some("--node-selector names no group".to_owned()))
         } else {
-            cloud::read(&request.groups).await
+            cloud::read(&mut snapshot, &request, (&settings, now)).await
         };
         let preview = preview::of(
             &mut snapshot,
@@ -73,15 +78,15 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
                 times,
                 cloud: &cloud,
                 surroundings: &surroundings,
-                now: Timestamp::now(),
+                now,
             },
         );
         outcomes.push(Outcome {
             name,
             blocked: preview.findings.iter().any(|it| it.blocks),
+            unchecked: [&unchecked[..], &preview.unchecked].concat(),
             preview,
             cloud_unchecked,
-            unchecked: unchecked.clone(),
         });
     }
     let blocked = outcomes.iter().any(|outcome| outcome.blocked);

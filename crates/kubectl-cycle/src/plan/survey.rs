@@ -9,6 +9,7 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     Snapshot, Timestamp,
+    model::Exposure,
     preview::{Surroundings, Webhook},
     snapshot::{Change, Observation},
 };
@@ -18,7 +19,8 @@ use k8s_openapi::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::{Deployment, ReplicaSet, StatefulSet},
         batch::v1::Job,
-        core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
+        core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Service},
+        networking::v1::Ingress,
         policy::v1::PodDisruptionBudget,
         storage::v1::CSINode,
     },
@@ -33,13 +35,13 @@ use serde_json::json;
 use crate::cluster::Cluster;
 
 #[derive(Default)]
-pub(super) struct Survey {
-    pub(super) snapshot: Snapshot,
-    pub(super) surroundings: Surroundings,
+pub(crate) struct Survey {
+    pub(crate) snapshot: Snapshot,
+    pub(crate) surroundings: Surroundings,
     /// The time that a pod usually takes to start.
-    pub(super) usual_start: Duration,
+    pub(crate) usual_start: Duration,
     /// Why some kinds were not read.
-    pub(super) unchecked: Vec<String>,
+    pub(crate) unchecked: Vec<String>,
 }
 
 struct Reader<'a> {
@@ -47,7 +49,7 @@ struct Reader<'a> {
     snapshot: Snapshot,
 }
 
-pub(super) async fn take(cluster: &Cluster) -> Result<Survey> {
+pub(crate) async fn take(cluster: &Cluster) -> Result<Survey> {
     let mut survey = Reader { cluster, snapshot: Snapshot::default() };
     let (mut starts, mut surroundings) = (Vec::new(), Surroundings::default());
     survey.built_in::<Node, _>(Observation::Node).await?;
@@ -82,6 +84,9 @@ pub(super) async fn take(cluster: &Cluster) -> Result<Survey> {
         .await?;
     let extras = [
         survey.built_in::<CSINode, _>(Observation::CsiNode).await,
+        survey.built_in::<Service, _>(|it| Observation::Service(it.into())).await,
+        survey.built_in::<Ingress, _>(|it| Observation::Ingress(it.into())).await,
+        survey.target_group_bindings().await,
         each(cluster, |job: Job| surroundings.note_job(job)).await,
         each(cluster, |it: Namespace| surroundings.note_namespace(it)).await,
         webhooks::<ValidatingWebhookConfiguration>(cluster, &mut surroundings).await,
@@ -164,16 +169,32 @@ impl Reader<'_> {
         self.list(Api::<K>::all(self.cluster.client.clone()), R::from, observation).await
     }
 
-    /// A kind that is not installed has no objects.
+    async fn target_group_bindings(&mut self) -> Result<()> {
+        let kind = Exposure::target_group_binding();
+        let api = Api::all_with(self.cluster.client.clone(), &kind);
+        self.if_installed((&kind.api_version, &kind.kind), api, Observation::TargetGroupBinding)
+            .await
+    }
+
     async fn custom<K: Resource, R: From<DynamicObject>>(
         &mut self,
         api: Api<DynamicObject>,
         observation: fn(Box<Change<R>>) -> Observation,
     ) -> Result<()> {
+        self.if_installed((K::API_VERSION, K::KIND), api, observation).await
+    }
+
+    /// A kind that is not installed has no objects.
+    async fn if_installed<R: From<DynamicObject>>(
+        &mut self,
+        (api_version, kind): (&str, &str),
+        api: Api<DynamicObject>,
+        observation: fn(Box<Change<R>>) -> Observation,
+    ) -> Result<()> {
         let is_installed = async {
-            match self.cluster.client.list_api_group_resources(K::API_VERSION).await {
+            match self.cluster.client.list_api_group_resources(api_version).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-                served => Ok(served?.resources.iter().any(|it| it.kind == K::KIND)),
+                served => Ok(served?.resources.iter().any(|it| it.kind == kind)),
             }
         };
         if self.cluster.call(is_installed).await? {

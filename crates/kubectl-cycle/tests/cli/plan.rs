@@ -56,7 +56,7 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
         Ok((!lab.plane.kubectl(&["get", "pvc"]).await?.contains("Pending")).then_some(()))
     })
     .await?;
-    lab.cloud().edit_group("workers", |group| group.is_suspended = true);
+    lab.cloud().edit_group("workers", |group| group.suspended.extend(["Launch"]));
 
     let run = in_lab(&lab, "plan workers -o json").await;
     assert_ends(&run, 1, &[]);
@@ -86,7 +86,12 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
         );
     }
     assert_eq!(findings.len(), 12, "{plan:#}");
-    assert!(lab.cloud().calls.keys().all(|action| action.starts_with("Describe")));
+    assert!(
+        lab.cloud()
+            .calls
+            .keys()
+            .all(|action| action.starts_with("Describe") || *action == "trials")
+    );
 
     let text = cycle(&lab.plane, "plan workers --no-cloud");
     assert_ends(

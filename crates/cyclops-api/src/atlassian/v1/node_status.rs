@@ -134,9 +134,9 @@ open_enum! {
         CheckFailed = "CheckFailed",
         /// The Go Cyclops was already giving the request up when it was handed over.
         FailedBeforeHandOver = "FailedBeforeHandOver",
-        /// The node could not be emptied in time.
+        /// Something kept the node from being started or emptied in time.
         Blocked = "Blocked",
-        /// No replacement came in the zone that a pod's volume is in.
+        /// No replacement came in the zone that a pod's volume is in, or that its group needs.
         NoRoomInZone = "NoRoomInZone",
         /// The cloud would not terminate the instance.
         TerminationRefused = "TerminationRefused",
@@ -186,7 +186,7 @@ pub struct CycleNodeStatusStatus {
     pub lost_claims: Vec<LostClaim>,
     /// The instance was already outside its group, so its replacement was launched earlier.
     pub inherited: bool,
-    /// New instances that were in the group before this node asked for one, and so cannot be it.
+    /// Instances that look new, but were in the group before this node asked for one.
     pub bystanders: Vec<String>,
     /// The new capacity that stands in for the node.
     pub replacements: Vec<Replacement>,
@@ -210,7 +210,7 @@ pub struct CycleNode {
     pub provider_id: String,
     /// The cloud group that held the instance.
     pub node_group_name: String,
-    /// The last of the node's internal addresses.
+    /// The node's own internal address. Of two families, it has the one that the Node lists last.
     pub private_ip: Option<String>,
 }
 
@@ -234,6 +234,8 @@ pub struct NodeProfile {
     pub group_size: Option<i64>,
     /// Its instance was protected from scale-in, which a rollback restores.
     pub protected_from_scale_in: bool,
+    /// The target groups in which it was healthy, and its replacement must be.
+    pub target_groups: Vec<String>,
 }
 
 /// A claim whose data goes with a node.

@@ -82,8 +82,8 @@ pub struct CycleSettings {
     /// take none of the places that `concurrency` allows. Absent or 0, they do. It has no effect
     /// with `maxUnavailable`.
     pub max_waiting: Option<u32>,
-    /// The least time from taking a node out of load balancers to terminating it. The default is
-    /// the operator's.
+    /// The time from taking a node out of load balancers to terminating it. It replaces the wait
+    /// for them to drain the node. The default is the operator's, which sets none.
     pub load_balancer_delay: Option<GoDuration>,
     /// Terminate nodes that have local volumes, and then delete their claims. **The data is lost.**
     /// It may be set while the request waits for such a node.

@@ -65,6 +65,12 @@ open_enum! {
         Unreadable = "Unreadable",
         /// No other node can take a pod, or the scheduler has found none for one that was evicted.
         Unschedulable = "Unschedulable",
+        /// A missing permission, a protection or a group's settings would keep nodes from being replaced.
+        Preflight = "Preflight",
+        /// Something else, such as an instance refresh, is replacing a group's instances.
+        OtherRoll = "OtherRoll",
+        /// Without the node, its group would terminate another to even out its zones.
+        ZoneBalance = "ZoneBalance",
     }
 }
 

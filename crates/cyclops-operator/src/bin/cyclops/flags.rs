@@ -5,7 +5,7 @@ use std::{env, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration
 use clap::{Arg, CommandFactory, Parser, ValueEnum, builder::NonEmptyStringValueParser};
 use cyclops_api::TimeLimit;
 use cyclops_cloud_provider::aws::Aws;
-use cyclops_controller::{CycleSettings, http};
+use cyclops_controller::{CycleSettings, http, permissions::CONTROLLERS};
 use cyclops_operator::{
     ObserverFlags, process,
     values::{
@@ -65,9 +65,13 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     volume_detach_limit: Duration,
 
-    /// The least time from taking a node out of load balancers to terminating it
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
-    load_balancer_delay: Duration,
+    /// The time from taking a node out of load balancers to terminating it. By default, until they have drained it
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    load_balancer_delay: Option<Duration>,
+
+    /// With no such delay: how long a node gets to join or to leave a load balancer whose targets cannot be read
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    unread_load_balancer_delay: Duration,
 
     /// How long a stateless pod may be unready before it is deleted in spite of its budget
     #[arg(long, value_name = "DURATION|never", default_value = "5m", value_parser = parse_duration_or_never)]
@@ -208,15 +212,10 @@ impl Flags {
     }
 
     pub(crate) fn leases(&self) -> Vec<&'static str> {
-        let lease = |controller: &Controller| match controller {
-            Controller::Cycle => "cyclops",
-            Controller::Observer => "cyclops-observer",
-            // The Lease of Criteo's controller, so that the two never run together in a namespace.
-            Controller::Budgets => "493e6e3e.criteo.com",
-            Controller::Pools => "cyclops-pools",
-            Controller::Etcd => "cyclops-etcd",
-        };
-        self.controllers.iter().map(lease).collect()
+        let names = self.controllers.iter().filter_map(ValueEnum::to_possible_value);
+        let known =
+            names.filter_map(|name| CONTROLLERS.iter().find(|it| it.name == name.get_name()));
+        known.map(|controller| controller.lease).collect()
     }
 
     pub(crate) fn http_rules(&self) -> http::Rules {
@@ -243,6 +242,7 @@ impl Flags {
             recovery_limit: self.recovery_limit,
             volume_detach_limit: self.volume_detach_limit,
             load_balancer_delay: self.load_balancer_delay,
+            unread_load_balancer_delay: self.unread_load_balancer_delay,
             unhealthy_pod_termination_after: self.unhealthy_pod_termination_after.duration(),
             delete_requests_after: (self.delete_cnr && !self.no_delete_cnr)
                 .then_some(self.delete_cnr_expiry),

@@ -17,11 +17,12 @@ pub(super) use self::{
         cover::is_booting_in_zone,
         ledger::{check_turn, is_record_needed},
         matching::{check_matched, note_bystanders},
-        surplus,
+        preflight::{self, Obstacle, Preflight},
+        surplus, zones,
     },
     termination::{Disposal, TERMINATING, dispose, terminate},
 };
-use super::{Attempt, Check, Pass, Rigour, Work};
+use super::{Attempt, Check, Pass, Rigour, Work, balancing};
 use crate::{
     model::{Node, Slot},
     task::Action,
@@ -80,7 +81,7 @@ pub(super) trait Strategy {
 
 /// What is fit to replace a node.
 pub(super) struct Replacements<'a> {
-    /// The nodes that must pass the request's health checks.
+    /// The nodes that must pass the request's health checks, and those of load balancers.
     pub(super) nodes: Vec<&'a Node>,
     /// The call that would confirm the proof past the cache, where one node stands in.
     pub(super) guard: Option<Action>,
@@ -127,6 +128,35 @@ pub(super) fn settings_in(resizes_only: bool, settings: &CycleSettings) -> Cycle
         settings.surge_strategy = Some(SurgeStrategy::Resize);
     }
     settings
+}
+
+/// Whether the node's group is to be resized although the settings name no strategy.
+///
+/// Detaching takes an instance out of its group's load balancers before any other can be there.
+pub(super) fn read_must_resize(
+    pass: &mut Pass<'_>,
+    (name, node): (&str, &Node),
+    settings: &CycleSettings,
+) -> Check<bool> {
+    let Some(group) = pass.snapshot.cloud.last_read(name) else { return Ok(false) };
+    let may_choose = settings.surge_strategy.is_none()
+        && !settings.drains_first()
+        && !group.target_groups.is_empty()
+        && group.size + group.weight_of(&node.provider_id) <= group.max_size;
+    Ok(group.resizes_only || (may_choose && balancing::is_only_target(pass, name, node)?))
+}
+
+/// Whether the node is all of a target group, and nothing could be launched before it left that.
+pub(super) fn read_lacks_stand_in(
+    pass: &mut Pass<'_>,
+    (name, node): (&str, &Node),
+    settings: &CycleSettings,
+) -> Check<bool> {
+    let resizes = !settings.drains_first()
+        && (settings.strategy() == SurgeStrategy::Resize
+            || read_must_resize(pass, (name, node), settings)?);
+    let is_waived = balancing::set_delay(settings, pass.settings).is_some();
+    Ok(!resizes && !is_waived && balancing::is_only_target(pass, name, node)?)
 }
 
 /// Why the group cannot be served as the settings ask, if it cannot.

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{FailureReason, GroupChange, GroupChangeKind, Wa
 
 use super::{
     Removal, Strategy,
-    scaling_group::{ledger, matching, removal, surge},
+    scaling_group::{ledger, matching, removal, surge, zones},
 };
 use crate::{
     cycle::{Attempt, Pass, Stop, Waiting, Work},
@@ -33,6 +33,7 @@ impl Strategy for Resize {
             return Err(surge::retry_until_timeout(pass, work, reason, problem));
         }
         ledger::check_turn(pass, cycle)?;
+        zones::check_before_growth(pass, cycle, group)?;
         let group = ledger::read_group(pass, work)?;
         work.status.bystanders = matching::bystanders(pass, cycle, group);
         let change =

@@ -4,8 +4,8 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        Check, Drain, Pass, Waiting, Work,
-        drain::{self, policy, returning, traffic, volumes},
+        Check, Drain, Pass, Waiting, Work, balancing,
+        drain::{self, policy, returning, volumes},
     },
     model::InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted},
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
@@ -58,7 +58,9 @@ pub(crate) fn dispose<'a>(
             };
             // A pod that tolerates the cordon may have arrived since the drain.
             let drained = drain::evict_pods(pass, drain);
-            if let Err(waiting) = drained.and_then(|()| policy::check_hooks(pass, drain)) {
+            let free = (drained.and_then(|()| policy::check_hooks(pass, drain)))
+                .and_then(|()| balancing::check_deregistered(pass, &drain.departure()));
+            if let Err(waiting) = free {
                 return impossible(FailureReason::Blocked, &work.wait_out(pass, waiting)?.1);
             }
             if let Some(refusal) = pass.refusal(&subject, began)
@@ -71,6 +73,14 @@ pub(crate) fn dispose<'a>(
     }
 }
 
+/// Why a group keeps an instance that it was terminating.
+pub(super) fn retention(group: &str, instance: &str) -> String {
+    format!(
+        "group {group} retains {instance}, since a lifecycle hook abandoned its termination. Drain \
+         it, and terminate it through the group"
+    )
+}
+
 pub(super) fn shutting_down(instance: &str) -> Waiting {
     Waiting::new(WaitReason::Termination, format!("instance {instance} is shutting down"))
 }
@@ -78,7 +88,7 @@ pub(super) fn shutting_down(instance: &str) -> Waiting {
 /// Waits for what still uses an empty node: load balancers, and volumes.
 fn check_unused<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Check {
     let (group, began, instance) = (work.cycle.group(), work.step_began(), drain.instance);
-    traffic::check_deregistration(pass, drain)?;
+    balancing::check_drained(pass, &drain.departure())?;
     if !group.is_empty() && pass.read_cached_group(group)?.leaving.contains(instance) {
         pass.poll_group(group, began);
         let message = format!("the load balancers of group {group} are still draining {instance}");

@@ -4,6 +4,7 @@
 mod cloud_reads;
 mod evictions;
 mod frozen;
+mod inquiries;
 mod view;
 mod waiting;
 
@@ -14,6 +15,7 @@ use cyclops_api::atlassian::v1::keys;
 use self::cloud_reads::WantedReads;
 pub(super) use self::{
     evictions::{InFlightEvictions, SHOWS_WITHIN, is_granted},
+    inquiries::Freshness,
     view::View,
     waiting::{Check, Waiting},
 };

@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::WaitReason;
 use super::{eviction, node::Drain, policy, returning, room::Room};
 use crate::{
     Timestamp,
-    cycle::{Check, Pass, Waiting},
+    cycle::{Check, Pass, Waiting, balancing},
     model::{Pod, PodPhase},
     task::Subject,
     text,
@@ -97,10 +97,13 @@ fn next_round<'a>(
 
 /// Whether the pod is held by something that the drain cannot expect to end by itself.
 fn is_stuck(pod: &Pod, outcome: &Check, now: Timestamp) -> bool {
-    use WaitReason::{ApiServer, StandIn};
+    use WaitReason::{ApiServer, Cloud, LoadBalancer, StandIn};
     match outcome {
         Ok(()) => pod.deletion_deadline.is_some_and(|deadline| now >= deadline),
-        Err(waiting) => !waiting.is_routine && !matches!(waiting.reason, ApiServer | StandIn),
+        Err(waiting) => {
+            !waiting.is_routine
+                && !matches!(waiting.reason, ApiServer | Cloud | LoadBalancer | StandIn)
+        }
     }
 }
 
@@ -136,6 +139,7 @@ fn remove<'r, 'a: 'r>(
     }
     let (due, has_returned) = latecomer(pod, drain.began).unwrap_or((Timestamp::MIN, false));
     if pass.set_timer(due).has_fired() {
+        balancing::check_pod(pass, &drain.departure(), pod)?;
         eviction::evict(pass, drain, room, pod)?;
     }
     if !has_returned {

@@ -4,10 +4,9 @@ use cyclops_api::atlassian::v1::WaitReason;
 
 use super::node::Drain;
 use crate::{
-    cycle::{Check, Pass, Waiting},
+    cycle::{Check, Pass, Waiting, balancing::Departure},
     model::{Cycle, Marking, Pod},
     task::Subject,
-    time::TimeExt,
 };
 
 /// Keeps the node in its load balancers while it has the last reachable pod of a workload that
@@ -49,21 +48,8 @@ pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> C
     Ok(())
 }
 
-/// Load balancers take a while to stop sending traffic, and do not say when they have.
-pub(crate) fn check_deregistration(pass: &mut Pass<'_>, drain: &Drain<'_>) -> Check {
-    let delay =
-        drain.settings().load_balancer_delay.as_ref().and_then(cyclops_api::GoDuration::to_std);
-    let delay = delay.unwrap_or(pass.settings.load_balancer_delay);
-    let (Some(node), Some(began)) = (drain.node.filter(|node| node.ready), drain.began) else {
-        return Ok(());
-    };
-    // The label may have gone on later than the step began.
-    let labelled = pass.snapshot.calls.ended(&Subject::Node(node.meta.name.clone()));
-    let labelled = labelled.map_or(began, |labelled| labelled.max(began));
-    if pass.set_timer(labelled.plus(delay)).has_fired() {
-        return Ok(());
+impl<'a> Drain<'a> {
+    pub(crate) fn departure(&self) -> Departure<'a> {
+        Departure { cycle: self.cycle, instance: self.instance, node: self.node, began: self.began }
     }
-    let message =
-        format!("load balancers get {} to stop sending traffic", crate::text::span(delay));
-    Err(Waiting::new(WaitReason::LoadBalancer, message))
 }

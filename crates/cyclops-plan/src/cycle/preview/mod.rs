@@ -1,11 +1,15 @@
 //! What a request would do, by the engine's own rules, without doing any of it.
 
+mod cloud;
 mod fit;
 mod hazards;
 mod surroundings;
 mod timetable;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, Scope};
 use serde::Serialize;
@@ -28,6 +32,7 @@ use crate::{
     Settings, Snapshot, Timestamp,
     model::{Cycle, Node, Request, ValidatedSpec},
     snapshot::{Change, Observation},
+    task::{Subject, Task},
     text,
     time::TimeExt,
 };
@@ -43,6 +48,9 @@ pub struct Preview {
     pub seconds: f64,
     /// Blockers first.
     pub findings: Vec<Finding>,
+    /// Why the cloud did not say something.
+    #[serde(skip)]
+    pub unchecked: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,8 +88,7 @@ pub struct Premises<'a> {
     pub now: Timestamp,
 }
 
-/// The request is in the snapshot only while this runs.
-pub fn of(snapshot: &mut Snapshot, mut request: Request, premises: &Premises<'_>) -> Preview {
+pub fn of(snapshot: &mut Snapshot, request: Request, premises: &Premises<'_>) -> Preview {
     let mut preview = Preview::default();
     let validated = match request.validated.clone() {
         Ok(validated) => validated,
@@ -98,23 +105,66 @@ pub fn of(snapshot: &mut Snapshot, mut request: Request, premises: &Premises<'_>
     });
     preview.findings.extend(rivals);
 
-    // No stored request can have this name.
-    (request.meta.name, request.meta.uid) = ("(preview)".into(), "(preview)".into());
-    let scope =
-        Scope::default().with_digest(&validated.digest).with_cut_off(Timestamp::MAX.to_time());
-    request.status =
-        CycleNodeRequestStatus::default().with_phase(CycleNodeRequestPhase::Initialised);
-    request.status.scope = Some(scope);
-    snapshot.observe(Observation::Request(Change::Listed(request.clone()).into()), premises.now);
-    preview.findings.extend(of_selection(snapshot, &validated));
-    foresee(snapshot, &request, premises, &mut preview);
-    snapshot.observe(Observation::Request(Change::Deleted(request).into()), premises.now);
+    as_if_admitted(snapshot, request, premises.now, |snapshot, request, _| {
+        preview.findings.extend(of_selection(snapshot, &validated));
+        foresee(snapshot, request, premises, &mut preview);
+    });
 
     // A budget or a workload is named once, however many nodes it is on.
     let by_object =
         preview.findings.drain(..).rev().map(|it| ((!it.blocks, it.hazard, it.object.clone()), it));
     preview.findings = by_object.collect::<BTreeMap<_, _>>().into_values().collect();
     preview
+}
+
+/// The findings about the request's cloud groups and load balancers alone.
+pub fn of_cloud(
+    snapshot: &mut Snapshot,
+    request: Request,
+    premises: &Premises<'_>,
+) -> Vec<Finding> {
+    let found = as_if_admitted(snapshot, request, premises.now, |snapshot, request, targets| {
+        let mut pass = Pass::new(snapshot, premises.settings, premises.now);
+        let settings = &targets.validated.spec.cycle_settings;
+        let of_groups =
+            premises.cloud.iter().filter(|it| it.exists).flat_map(|it| it.findings(settings, &[]));
+        of_groups.chain(cloud::survey(&mut pass, request, targets).findings).collect()
+    });
+    found.unwrap_or_default()
+}
+
+/// The inquiries that a preview still wants answered. The snapshot must have the request's groups.
+pub fn inquiries(
+    snapshot: &mut Snapshot,
+    request: Request,
+    settings: &Settings,
+    now: Timestamp,
+) -> Vec<Task> {
+    let tasks = as_if_admitted(snapshot, request, now, |snapshot, request, targets| {
+        let mut pass = Pass::new(snapshot, settings, now);
+        cloud::survey(&mut pass, request, targets);
+        pass.into_plan().tasks
+    });
+    tasks.into_iter().flatten().filter(|it| matches!(it.subject, Subject::Inquiry(_))).collect()
+}
+
+/// The request is in the snapshot only while `look` runs. `None` if it is invalid.
+fn as_if_admitted<T>(
+    snapshot: &mut Snapshot,
+    mut request: Request,
+    now: Timestamp,
+    look: impl FnOnce(&Snapshot, &Request, Targets<'_>) -> T,
+) -> Option<T> {
+    // No stored request can have this name.
+    (request.meta.name, request.meta.uid) = ("(preview)".into(), "(preview)".into());
+    let scope = Scope::default().with_digest(&request.validated.as_ref().ok()?.digest);
+    request.status =
+        CycleNodeRequestStatus::default().with_phase(CycleNodeRequestPhase::Initialised);
+    request.status.scope = Some(scope.with_cut_off(Timestamp::MAX.to_time()));
+    snapshot.observe(Observation::Request(Change::Listed(request.clone()).into()), now);
+    let seen = Targets::of(&request).map(|targets| look(snapshot, &request, targets));
+    snapshot.observe(Observation::Request(Change::Deleted(request).into()), now);
+    seen
 }
 
 fn of_selection(snapshot: &Snapshot, validated: &ValidatedSpec) -> Option<Finding> {
@@ -149,6 +199,9 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     findings.extend(
         premises.cloud.iter().flat_map(|group| group.findings(settings, &progress.remaining)),
     );
+    let cloud = cloud::survey(&mut pass, request, targets);
+    findings.extend(cloud.findings);
+    preview.unchecked = BTreeSet::from_iter(cloud.unchecked).into_iter().collect();
     if let Err(waiting) = pause::check(&mut pass, Some(request)) {
         findings.push(Finding::new(Hazard::Held, "the request", waiting.message));
     }
@@ -166,7 +219,7 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
             .extend(closed.into_iter().chain(skipped).map(|finding| finding.on(&node.meta.name)));
     }
 
-    let timetable = timetable::draw_up(&pass, targets, &progress, premises);
+    let timetable = timetable::draw_up(&pass, targets, &progress, (premises, cloud.departure));
     let held = progress.remaining.iter().filter(|node| outlook.closure(node).is_some());
     let started = timetable.starts.into_iter().map(|(node, start)| (node, Some(start)));
     let turns = started.chain(held.map(|node| (*node, None)));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use cyclops_api::{GoDuration, atlassian::v1::CycleSettings};
+use cyclops_api::atlassian::v1::CycleSettings;
 
 use super::Premises;
 use crate::{
@@ -63,6 +63,8 @@ struct Model<'a> {
     settings: &'a CycleSettings,
     outlook: Outlook<'a>,
     times: Times,
+    /// How long a node takes to leave its load balancers.
+    departure: Duration,
     /// How many replacements may boot at once.
     boots: i64,
     /// Slots are keyed by the UID of a PDB, or by `boots` and `drains`.
@@ -73,7 +75,7 @@ pub(super) fn draw_up<'a>(
     pass: &Pass<'a>,
     targets: Targets<'a>,
     progress: &Progress<'a>,
-    premises: &Premises<'_>,
+    (premises, departure): (&Premises<'_>, Duration),
 ) -> Timetable<'a> {
     let (snapshot, outlook) = (pass.snapshot, || Outlook::new(pass, targets, progress));
     let mut timetable = Timetable::default();
@@ -82,7 +84,8 @@ pub(super) fn draw_up<'a>(
     let boots = capacity::strategy_of(settings).most_awaiting(boots).filter(|boots| *boots > 0);
     let boots = boots.and_then(|boots| boots.try_into().ok()).unwrap_or(i64::MAX);
     let (times, slots) = (premises.times, Slots::default());
-    let mut model = Model { snapshot, settings, outlook: outlook(), times, boots, slots };
+    let mut model =
+        Model { snapshot, settings, outlook: outlook(), times, departure, boots, slots };
     let (mut queue, mut in_flight) =
         (Queue::new(pass, targets, progress, outlook()), BinaryHeap::new());
     let (width, mut canary) =
@@ -138,9 +141,7 @@ impl<'a> Model<'a> {
         self.slots.give_back("boots", proven);
         let cordon = proven.max(free);
 
-        let delay = self.settings.load_balancer_delay.as_ref().and_then(GoDuration::to_std);
-        let delay = delay.unwrap_or_default();
-        let (mut empty, mut recovered) = (cordon + delay.max(CORDON_TAKES_HOLD), cordon);
+        let (mut empty, mut recovered) = (cordon + self.departure.max(CORDON_TAKES_HOLD), cordon);
         for pod in snapshot.pods_on(name).filter(|pod| pod.must_leave()) {
             let (gone, back) = self.evict(pod, cordon);
             (empty, recovered) = (empty.max(gone), recovered.max(back));

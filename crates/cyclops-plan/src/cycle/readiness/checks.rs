@@ -25,7 +25,7 @@ impl From<Miss> for Stop {
 pub(crate) fn of_new_nodes(pass: &mut Pass<'_>, work: &mut Work<'_>, nodes: &[&Node]) -> Attempt {
     let (meta, checks, mut outcomes) =
         (&work.cycle.meta, &work.cycle.spec.health_checks, Vec::new());
-    for node in nodes.iter().map(|node| describe(node, "")) {
+    for node in nodes.iter().filter(|_| !checks.is_empty()).map(|node| describe(node, "")) {
         let record = work.status.health_checks.entry(probe::key_of(&node)).or_default();
         let since = record.ready.get_or_insert(pass.now.to_time()).0;
         record.checks.resize(checks.len(), false);

@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::{
     CycleNodeRequestPhase as Phase, FailureReason, Scope, WaitReason, keys,
 };
 
-use super::{budgets, checks, report::Report, summary::LONGEST_LIST};
+use super::{budgets, checks, preflight, report::Report, summary::LONGEST_LIST};
 use crate::{
     Snapshot,
     cycle::{
@@ -16,7 +16,7 @@ use crate::{
         probe::Miss,
         targets::describe,
     },
-    model::{Request, State, ValidatedSpec},
+    model::{Node, Request, State, ValidatedSpec},
     task::{Kind, Subject},
     text,
     time::TimeExt,
@@ -76,6 +76,7 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
         .any(|reads| pass.refusal(reads, first_seen).is_some());
     let limit = match waiting.reason {
         WaitReason::Validation => Some(COMPLAINT_STANDS.min(pass.settings.equilibrium_limit)),
+        WaitReason::Preflight => Some(pass.settings.equilibrium_limit),
         WaitReason::Cloud if is_denied && !waiting.is_brief => {
             Some(pass.settings.equilibrium_limit)
         }
@@ -85,7 +86,9 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     if let (Some(limit), Some(since)) = (limit, &wait.since)
         && pass.set_deadline(since.0, limit).has_fired()
     {
-        return report.fail(&FailureReason::Invalid, &wait.message, progress);
+        let is_in_cloud = wait.reason == WaitReason::Preflight;
+        let reason = if is_in_cloud { FailureReason::Blocked } else { FailureReason::Invalid };
+        return report.fail(&reason, &wait.message, progress);
     }
     report.status.waits = vec![wait];
 }
@@ -142,6 +145,7 @@ fn admit<'a>(
     }
     check_turn(pass, request, targets.groups())?;
     check_groups(pass, report, targets)?;
+    let preflights = preflight::check(pass, request, targets)?;
     checks::of_targets(pass, request, targets)?;
     hand_over::forget_failed_nodes(pass, request)?;
 
@@ -166,14 +170,7 @@ fn admit<'a>(
         });
         report.status.nodes_to_terminate = described.collect();
     }
-    let has_reserve = |name: &&String| pass.read_cached_group(name).is_ok_and(|it| it.has_reserve);
-    for name in targets.groups().iter().filter(has_reserve) {
-        let message = format!(
-            "group {name} has a warm pool: replacements may come from it, with the image that \
-             they were made with"
-        );
-        report.warn("WarmPool", message);
-    }
+    preflight::tell(pass, report, targets, preflights);
     let names: Vec<_> = nodes.iter().map(|node| &*node.meta.name).collect();
     budgets::note_skipped(pass, report, &names);
     report.status.num_nodes = nodes.len().try_into().ok();
@@ -262,13 +259,21 @@ fn check_groups<'a>(pass: &mut Pass<'a>, report: &Report<'a>, targets: Targets<'
     let mut foreign = Vec::new();
     for (node, place) in places {
         if matches!(place?, Place::Foreign) {
-            foreign.push(&node.meta.name);
+            foreign.push(node);
         }
     }
     if foreign.is_empty() {
         return Ok(());
     }
-    let (groups, foreign) = (targets.groups().join(", "), text::some_of(foreign, ", "));
+    let describe = |node: &Node| match node.provider_id.trim_start_matches("aws:").trim_matches('/')
+    {
+        id if id.starts_with("i-") => {
+            format!("{} (no zone is in its provider ID or labels)", node.meta.name)
+        }
+        _ => node.meta.name.to_string(),
+    };
+    let foreign = text::some_of(foreign.into_iter().map(describe), ", ");
+    let groups = targets.groups().join(", ");
     Err(complaint(format!(
         "the selector {selector} matches nodes that are not in {groups}: {foreign}"
     )))

@@ -5,6 +5,7 @@ mod budgets;
 mod canary;
 mod checks;
 mod directives;
+mod preflight;
 mod progress;
 mod queue;
 mod report;

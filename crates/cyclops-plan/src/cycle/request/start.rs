@@ -61,8 +61,9 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
     if room.len() == targets.groups().len() && room.values().all(|room| *room == 0) {
         return Ok(());
     }
+    let snapshot = pass.snapshot;
     let group_of =
-        |node: &Node| last_group_of(pass.snapshot, node, targets.groups()).unwrap_or_default();
+        |node: &Node| last_group_of(snapshot, node, targets.groups()).unwrap_or_default();
     let outlook = Outlook::new(pass, targets, progress);
     let mut obstacle = outlook.obstacle(&progress.remaining);
     let mut queue = Queue::new(pass, targets, progress, outlook);
@@ -107,9 +108,10 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
             }
             None => {
                 room.entry(group_of(node)).and_modify(|room| *room -= 1);
-                let group = pass.snapshot.cloud.last_read(group_of(node));
-                let record =
-                    record(request, targets, node, group.is_some_and(|it| it.resizes_only), name);
+                let (member, settings) =
+                    ((group_of(node), node), &targets.validated.spec.cycle_settings);
+                let resizes = capacity::read_must_resize(pass, member, settings)?;
+                let record = record(request, targets, node, resizes, name);
                 actions.push(ClusterCall::CreateCycle(Box::new(record)).into());
             }
         }

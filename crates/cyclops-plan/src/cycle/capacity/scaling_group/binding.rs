@@ -6,7 +6,7 @@ use super::{ledger, matching};
 use crate::{
     Snapshot,
     cycle::{Attempt, Check, Pass, Stop, Work},
-    model::{InstanceState, Node, Request},
+    model::{Cycle, Group, InstanceState, Node, Request},
 };
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(crate) enum Place<'a> {
     Member(&'a str),
     /// An earlier request took the instance out of this group, and did not finish with it.
     LeftOutside(&'a str),
-    /// The instance seems to be in a warm pool: its kubelet is off, and a group has such a pool.
+    /// The instance was in a warm pool when the request came, and has no need of replacing.
     Reserve,
     Gone,
     Foreign,
@@ -32,7 +32,8 @@ pub(crate) fn locate<'a>(
         let group = group?;
         has_reserve |= group.has_reserve;
         if group.members.contains_key(&*node.provider_id) {
-            return Ok(Place::Member(name));
+            let is_new = group.has_reserve && has_come_from_reserve(pass, request, group, node);
+            return Ok(if is_new { Place::Reserve } else { Place::Member(name) });
         }
     }
     if node.provider_id.is_empty() {
@@ -52,6 +53,16 @@ pub(crate) fn locate<'a>(
         Some(name) => Place::LeftOutside(name),
         None if state != InstanceState::Unlisted && has_reserve && !node.ready => Place::Reserve,
         None => Place::Foreign,
+    })
+}
+
+/// A Node that registered while its instance warmed is as old as any target.
+fn has_come_from_reserve(pass: &Pass<'_>, request: &Request, group: &Group, node: &Node) -> bool {
+    let id = &*node.provider_id;
+    let is_of_group = |cycle: &Cycle| pass.snapshot.cloud.last_read(cycle.group()) == Some(group);
+    pass.snapshot.cycles_of(request).any(|cycle| {
+        cycle.replacements().any(|it| it.provider_id == id)
+            || (matching::was_member(cycle, group, id) == Some(false) && is_of_group(cycle))
     })
 }
 

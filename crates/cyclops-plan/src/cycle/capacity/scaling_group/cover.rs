@@ -147,9 +147,6 @@ fn read_liveness(pass: &mut Pass<'_>, cycle: &Cycle, group: &Group) -> bool {
 
 /// The nodes that must pass the health checks. Where no one instance is the replacement, all that may be.
 fn to_check<'a>(view: &View<'a>, cycle: &Cycle, group: &'a Group) -> Vec<&'a Node> {
-    if cycle.spec.health_checks.is_empty() {
-        return Vec::new();
-    }
     if has_one_replacement(cycle, group) {
         return Vec::from_iter(
             cycle.replacement().and_then(|it| view.snapshot.node_of(&it.provider_id)),

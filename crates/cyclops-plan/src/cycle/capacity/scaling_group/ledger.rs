@@ -106,21 +106,20 @@ pub(super) fn follow(
     let (name, subject) = (work.cycle.group(), work.cloud_change());
     let decided = change.at.as_ref().map_or(work.step_began(), |at| at.0);
     let instance = change.provider_id.as_deref().unwrap_or_default();
-    let is_too_young =
-        change.kind == Kind::Withdraw && group.state_of(instance) == Some(MemberState::Launching);
+    let is_too_young = matches!(change.kind, Kind::Withdraw | Kind::Protect)
+        && group.state_of(instance) == Some(MemberState::Launching);
     match read_verdict(pass, work, group, change, decided) {
         Err(waiting) => return waiting.into(),
         Ok(Verdict::Made) => book(work, group, change, pass.now),
         Ok(Verdict::Overtaken) => of(work).pending = None,
+        Ok(Verdict::Due) if has_become_futile(change, group) => of(work).pending = None,
         Ok(Verdict::Due) if group.leaving.contains(instance) => {
             pass.poll_group(name, decided);
             let message = format!("the group is still letting go of {instance}");
             return Waiting::new(WaitReason::Rollback, message).into();
         }
         Ok(Verdict::Due) if is_too_young => {
-            let problem = format!(
-                "replacement {instance} must be in service before it can be taken out of the group"
-            );
+            let problem = format!("the group has yet to put {instance} in service");
             if !pass.set_deadline(decided, pass.settings.equilibrium_limit).has_fired() {
                 pass.poll_group(name, decided);
                 return Waiting::new(WaitReason::Rollback, problem).into();
@@ -137,6 +136,16 @@ pub(super) fn follow(
         }
     }
     Stop::Save
+}
+
+/// Whether the group has come to stand in the way of the change, so that another must be chosen.
+fn has_become_futile(change: &GroupChange, group: &Group) -> bool {
+    match change.kind {
+        Kind::Withdraw => change.provider_id.as_ref().is_some_and(|it| group.held.contains(it)),
+        Kind::Reinstate => group.reinstatement_obstacle.is_some(),
+        Kind::Retire => group.retirement_obstacle.is_some(),
+        _ => false,
+    }
 }
 
 #[derive(Debug, PartialEq)]

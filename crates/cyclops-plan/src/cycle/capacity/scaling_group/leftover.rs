@@ -19,6 +19,7 @@ pub(super) fn describe(
     surplus: Surplus<'_>,
 ) -> Option<String> {
     let (name, is_needed) = (cycle.group(), surplus == Surplus::Needed);
+    let is_last_target = surplus == Surplus::LastTarget;
     let surplus = cycle.replacement().map_or("another instance", |it| &it.provider_id);
     let mut left = Vec::new();
     let mut remedies = Vec::new();
@@ -50,6 +51,11 @@ pub(super) fn describe(
         refused.filter_map(|change| change.refusal.as_deref()).collect::<BTreeSet<_>>(),
     );
     causes.extend(ledger.surplus_kept.then_some("the replacement could not be drained"));
+    causes.extend(
+        is_last_target.then_some("the replacement is a load balancer's last healthy target"),
+    );
+    causes.extend(group.reinstatement_obstacle.as_deref().filter(|_| outside.is_some()));
+    causes.extend(group.retirement_obstacle.as_deref().filter(|_| ledger.size_offset > 0));
     if causes.is_empty() {
         causes.push(if group.exists {
             "the group has no instance to spare"

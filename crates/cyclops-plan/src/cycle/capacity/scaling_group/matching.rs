@@ -43,7 +43,7 @@ pub(super) fn update<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>, group: &'a Gr
 fn newcomers<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
     let (snapshot, since) = (pass.snapshot, pass.cycles.first().map(|it| it.meta.created));
     let find = || {
-        let is_new = |node: &Node| Some(node.meta.created) >= since;
+        let is_new = |node: &Node| group.has_reserve || Some(node.meta.created) >= since;
         let new = snapshot.nodes_of(group).filter(|(_, _, node)| node.is_none_or(is_new));
         new.map(|(instance, member, _)| (instance, member)).collect()
     };
@@ -54,8 +54,10 @@ fn newcomers<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
 /// Matched ones count too, since a match ends with its record, and a person may delete that.
 pub(crate) fn bystanders<'a>(pass: &mut Pass<'a>, cycle: &Cycle, group: &'a Group) -> Vec<String> {
     let instances = newcomers(pass, group).into_iter().map(|(instance, _)| instance);
+    // An instance in reserve may have had its Node for long, so there no Node's age says anything.
     let is_recent = |instance: &&str| {
-        pass.snapshot.node_of(instance).is_none_or(|node| node.meta.created >= cycle.meta.created)
+        let node = pass.snapshot.node_of(instance).filter(|_| !group.has_reserve);
+        node.is_none_or(|node| node.meta.created >= cycle.meta.created)
     };
     instances.filter(is_recent).map(str::to_owned).collect()
 }
@@ -88,11 +90,22 @@ fn owed_in<'a>(view: &View<'a>, name: &str, group: &Group) -> Vec<(&'a Cycle, i6
 
 /// Whether the instance came after the cycle asked for one, as far as is known of it.
 fn is_new_to(view: &View<'_>, cycle: &Cycle, group: &Group, instance: &str) -> bool {
+    if let Some(was_member) = was_member(cycle, group, instance) {
+        return !was_member;
+    }
     // An old member whose Node has been deleted, or registered anew, looks new to the cluster.
     let read = view.snapshot.cloud.instance(instance).filter(|_| !group.has_reserve);
     read.and_then(|it| it.value.launched).is_none_or(|it| it.plus(CLOCK_SKEW) >= cycle.meta.created)
         && view.snapshot.node_of(instance).is_none_or(|it| it.meta.created >= cycle.meta.created)
         && !cycle.status.bystanders.iter().any(|bystander| bystander == instance)
+}
+
+/// Whether the instance was a member when the cycle asked for one. That is known if its record lists
+/// every member, which it does if it lists its own instance.
+pub(super) fn was_member(cycle: &Cycle, group: &Group, instance: &str) -> Option<bool> {
+    let lists =
+        |id: &str| cycle.status.bystanders.binary_search_by(|it| it.as_str().cmp(id)).is_ok();
+    (group.has_reserve && lists(cycle.instance())).then(|| lists(instance))
 }
 
 /// New members that no cycle has a part for.
@@ -112,6 +125,10 @@ fn unmatched<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
 pub(super) fn read_candidates<'a>(pass: &mut Pass<'a>, name: &str, group: &'a Group) -> Check {
     let (waiting, mut candidates) = (owed_in(pass, name, group), unmatched(pass, group));
     candidates.retain(|(id, _)| waiting.iter().any(|(cycle, _)| is_new_to(pass, cycle, group, id)));
+    // A member that we have seen come is no old one that has lost its Node.
+    let listed = pass.snapshot.cloud.group(name).map(|view| &view.first_listed);
+    let last_bound = waiting.iter().filter_map(|(cycle, _)| cycle.started()).max();
+    candidates.retain(|(id, _)| listed.and_then(|it| it.get(*id)).copied() <= last_bound);
     let unread = candidates.iter().filter(|(id, _)| pass.read_launch_time(id).is_err()).count();
     let may_have_grown = |it: &Cycle| it.state() == State::Surging && it.pending_change().is_some();
     let is_writing =

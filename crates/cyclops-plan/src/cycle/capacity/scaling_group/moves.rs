@@ -17,6 +17,8 @@ pub(super) struct Position<'a> {
     pub(super) surplus: Surplus<'a>,
     /// A replacement that we have taken out of the group, and that still runs.
     pub(super) withdrawn: Option<&'a str>,
+    /// The ways in which the surplus may leave the group, the best first.
+    pub(super) exits: &'a [Kind],
 }
 
 /// What holds the place in the group that was the old instance's.
@@ -30,6 +32,8 @@ pub(super) enum Surplus<'a> {
     Kept,
     /// A Ready replacement of a node that is not Ready.
     Needed,
+    /// A replacement that load balancers need until the old node is back in them.
+    LastTarget,
     /// The group has failed to launch anything.
     Vacancy,
     /// Nothing that may be given up. Shrinking the group would let it pick a node to terminate.
@@ -50,6 +54,10 @@ impl Position<'_> {
 
         // Beside the replacement that stays, a dead instance would only make the group too large.
         let outside = self.outside.filter(|_| self.surplus != Surplus::Needed);
+        // The replacement is all that the group has in its place until the old instance can return.
+        if outside.is_some() && group.reinstatement_obstacle.is_some() {
+            return None;
+        }
         if let Some(reinstate) =
             outside.and_then(|old| self.change(Kind::Reinstate, Some(old), self.weight))
         {
@@ -65,7 +73,7 @@ impl Position<'_> {
             if room >= self.weight {
                 return Some(reinstate);
             }
-            let is_worth_it = shrink.is_some() || (may_prepare && self.surplus == Surplus::Kept);
+            let is_worth_it = shrink.is_some() || (may_prepare && self.stays_for_now());
             if is_worth_it && ledger.max_size_offset == 0 {
                 return self.change(Kind::MoveMaximum, None, self.weight - room);
             }
@@ -85,6 +93,13 @@ impl Position<'_> {
             .or_else(|| self.change(Kind::MoveMaximum, None, -lower_by).filter(|_| lower_by > 0))
     }
 
+    fn stays_for_now(&self) -> bool {
+        match self.surplus {
+            Surplus::Instance { id, .. } => self.group.held.contains(id),
+            surplus => matches!(surplus, Surplus::Kept | Surplus::LastTarget),
+        }
+    }
+
     fn can_shrink(&self) -> bool {
         let by = if let Surplus::Instance { id, .. } = self.surplus {
             self.group.weight_of(id)
@@ -102,12 +117,13 @@ impl Position<'_> {
     fn give_up_surplus(&self) -> Option<Move> {
         match self.surplus {
             Surplus::Instance { id, is_drained } => {
-                let kind = if self.group.resizes_only { Kind::Retire } else { Kind::Withdraw };
-                let removal = self.change(kind, Some(id), -self.group.weight_of(id))?;
+                let remove =
+                    |kind: &Kind| self.change(kind.clone(), Some(id), -self.group.weight_of(id));
+                let removal = self.exits.iter().find_map(remove)?;
                 Some(if is_drained { removal } else { Move::DrainSurplus })
             }
             Surplus::Vacancy => self.change(Kind::Resize, None, -1),
-            Surplus::Kept | Surplus::Needed | Surplus::None => None,
+            Surplus::Kept | Surplus::Needed | Surplus::LastTarget | Surplus::None => None,
         }
     }
 
@@ -118,7 +134,12 @@ impl Position<'_> {
                 && refused.provider_id.as_deref() == instance
                 && refused.to - refused.from == by
         };
-        let is_offered = !self.group.resizes_only || matches!(kind, Kind::Resize | Kind::Retire);
+        let is_offered = match kind {
+            Kind::Resize => true,
+            Kind::Retire => self.group.retirement_obstacle.is_none(),
+            Kind::Reinstate if self.group.reinstatement_obstacle.is_some() => false,
+            _ => !self.group.resizes_only,
+        };
         if !is_offered || self.ledger.refused.iter().any(is_alike) {
             return None;
         }
@@ -139,10 +160,17 @@ mod tests {
     fn play(min_size: i64, max_size: i64, mut surplus: Surplus, refuses: &[&str]) -> String {
         let mut group = Group { size: 3, min_size, max_size, ..Group::default() };
         let (mut ledger, mut outside, mut withdrawn) = (GroupLedger::default(), Some("old"), None);
-        let mut moves = Vec::new();
-        while let Some(next) =
-            (Position { group: &group, ledger: &ledger, outside, weight: 1, surplus, withdrawn })
-                .next_move()
+        let (mut moves, exits) = (Vec::new(), &[Kind::Withdraw]);
+        while let Some(next) = (Position {
+            group: &group,
+            ledger: &ledger,
+            outside,
+            weight: 1,
+            surplus,
+            withdrawn,
+            exits,
+        })
+        .next_move()
         {
             assert!(moves.len() < 10, "{moves:?} does not end");
             let Move::Change(change) = next else {

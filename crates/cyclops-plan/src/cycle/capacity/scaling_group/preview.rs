@@ -9,7 +9,7 @@ use crate::{
         capacity::{mismatch, settings_in},
         finding::{Finding, Hazard},
     },
-    model::Node,
+    model::{Group, Node},
     text,
 };
 
@@ -17,17 +17,29 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct CloudGroup {
     pub name: String,
-    /// Why the group would not launch a usable replacement now.
-    pub obstacle: Option<String>,
+    pub exists: bool,
     pub is_at_maximum: bool,
     pub resizes_only: bool,
     /// How many of its instances may be detached and await their replacements, if it limits that.
     pub most_awaiting: Option<usize>,
+    pub members: BTreeSet<String>,
     /// The provider IDs of the members known to match what the group would launch now.
     pub current: BTreeSet<String>,
 }
 
 impl CloudGroup {
+    pub fn of(name: &str, group: &Group) -> Self {
+        Self {
+            name: name.to_owned(),
+            exists: group.exists,
+            is_at_maximum: group.exists && group.size >= group.max_size,
+            resizes_only: group.resizes_only,
+            most_awaiting: group.max_awaiting_replacement,
+            members: group.members.keys().cloned().collect(),
+            current: BTreeSet::new(),
+        }
+    }
+
     pub(crate) fn findings(&self, settings: &CycleSettings, targets: &[&Node]) -> Vec<Finding> {
         let about = |hazard, message: &str| {
             Finding::new(hazard, format!("cloud group {}", self.name), message)
@@ -53,7 +65,8 @@ impl CloudGroup {
             let message = "the replacements of these nodes would have the same image";
             about(Hazard::SameImage, &format!("{message}: {current}"))
         });
-        let of_launch = self.obstacle.as_ref().map(|it| about(Hazard::CannotLaunch, it));
+        let of_launch = (!self.exists)
+            .then(|| about(Hazard::CannotLaunch, "this account and region have no such group"));
         [of_strategy, of_launch, of_size, of_image].into_iter().flatten().collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, GroupChange, GroupChangeKind, WaitReason};
 
-use super::{cover, ledger};
+use super::{cover, ledger, preflight, zones};
 use crate::{
     cycle::{
         Attempt, Check, Drain, Pass, Rigour, Stop, Waiting, Work,
@@ -42,6 +42,7 @@ pub(crate) fn check_due<'a>(
             ledger::check_turn(pass, cycle)?;
             let kept = work.status.replacements.drain(..).map(|it| it.provider_id);
             work.status.bystanders.extend(kept);
+            work.status.bystanders.sort();
             Ok(Some(Removal::ReplacedTwice))
         }
         Disposal::Impossible(reason, cause) => Err(Stop::RollBack(reason, cause)),
@@ -101,8 +102,13 @@ pub(crate) fn through_group<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
     }
     let (cycle, instance, name) = (work.cycle, drain.instance, work.cycle.group());
     let waiting = |message| Err(Waiting::new(WaitReason::Termination, message).into());
-    match if name.is_empty() { None } else { pass.read_group(name)?.state_of(instance) } {
+    let group = if name.is_empty() { None } else { Some(pass.read_group(name)?) };
+    match group.and_then(|group| group.state_of(instance)) {
         Some(MemberState::InService | MemberState::Launching) => {}
+        _ if group.is_some_and(|group| group.retains(instance)) => {
+            let cause = termination::retention(name, instance);
+            return Err(Stop::RollBack(FailureReason::TerminationRefused, cause));
+        }
         Some(MemberState::Terminating) => {
             pass.poll_group(name, work.step_began());
             let hint = "and may be waiting for a lifecycle hook";
@@ -128,6 +134,15 @@ pub(crate) fn through_group<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
     }
     let shrinks = (work.settings().shrink || cycle.size_offset() >= cycle.weight())
         && group.size - cycle.weight() >= group.min_size;
+    // Once the group has grown for the node, it need launch nothing more.
+    let obstacle = preflight::of_group(name, group, work.settings());
+    if let Some(obstacle) = obstacle.filter(|_| !shrinks || group.retirement_obstacle.is_some()) {
+        let cause = work.bear_with(pass, obstacle.waiting(), pass.settings.equilibrium_limit)?;
+        return Err(Stop::RollBack(obstacle.reason, cause));
+    }
+    if shrinks {
+        zones::check_before_retirement(pass, work, group)?;
+    }
     let to = group.size - if shrinks { cycle.weight() } else { 0 };
     let change =
         GroupChange::default().with_kind(GroupChangeKind::Retire).with_provider_id(instance);

@@ -2,10 +2,10 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::ledger;
+use super::{ledger, preflight};
 use crate::{
     Timestamp,
-    cycle::{Attempt, Drain, Pass, Stop, Waiting, Work},
+    cycle::{Attempt, Drain, Pass, Stop, Waiting, Work, capacity::termination},
     model::{Cycle, Group, MemberState},
 };
 
@@ -26,40 +26,43 @@ pub(crate) fn check_due<'a>(
     } else {
         pass.read_group(name)?
     };
-    let (reason, problem) = match (group.state_of(instance), &group.obstacle) {
-        (state, _) if state.is_none() || has_grown => {
-            // A change that has been made, and not yet booked, would be taken for the owners'.
-            if pass.cycles_in(name).any(|other| other.pending_change().is_some()) {
-                let message = "the group is being resized for another node";
-                return Err(Waiting::new(WaitReason::Cloud, message).briefly().into());
-            }
-            let ours: i64 = pass.cycles_in(name).map(Cycle::size_offset).sum();
-            work.status.profile.get_or_insert_default().group_size = Some(group.size - ours);
-            return Ok(None);
-        }
-        // A replacement would only idle beside a node that may not go.
-        (Some(MemberState::InService), None) => {
-            return match Drain::of_old_node(pass, work).check_data(pass) {
-                Ok(()) => Ok(Some(group)),
-                Err(it) if pass.set_deadline(began, work.cycling_timeout(pass)).has_fired() => {
-                    Err(Stop::RollBack(FailureReason::Blocked, it.message))
+    let (reason, problem) =
+        match (group.state_of(instance), preflight::of_group(name, group, work.settings())) {
+            (state, _) if state.is_none() || has_grown => {
+                // A change that has been made, and not yet booked, would be taken for the owners'.
+                if pass.cycles_in(name).any(|other| other.pending_change().is_some()) {
+                    let message = "the group is being resized for another node";
+                    return Err(Waiting::new(WaitReason::Cloud, message).briefly().into());
                 }
-                Err(waiting) => Err(waiting.into()),
-            };
-        }
-        (Some(MemberState::Terminating), _) => {
-            pass.poll_group(name, began);
-            let message = format!("group {name} is terminating the instance itself");
-            return Err(Waiting::new(WaitReason::Termination, message).into());
-        }
-        (Some(MemberState::InService), Some(obstacle)) => {
-            (FailureReason::ReplacementFailed, format!("in group {name}, {obstacle}"))
-        }
-        _ => (
-            FailureReason::Blocked,
-            format!("instance {instance} is not in service in group {name}"),
-        ),
-    };
+                let ours: i64 = pass.cycles_in(name).map(Cycle::size_offset).sum();
+                work.status.profile.get_or_insert_default().group_size = Some(group.size - ours);
+                return Ok(None);
+            }
+            // A replacement would only idle beside a node that may not go.
+            (Some(MemberState::InService), None) => {
+                return match Drain::of_old_node(pass, work).check_data(pass) {
+                    Ok(()) => Ok(Some(group)),
+                    Err(it) if pass.set_deadline(began, work.cycling_timeout(pass)).has_fired() => {
+                        Err(Stop::RollBack(FailureReason::Blocked, it.message))
+                    }
+                    Err(waiting) => Err(waiting.into()),
+                };
+            }
+            _ if group.retains(instance) => {
+                let cause = termination::retention(name, instance);
+                return Err(Stop::RollBack(FailureReason::Blocked, cause));
+            }
+            (Some(MemberState::Terminating), _) => {
+                pass.poll_group(name, began);
+                let message = format!("group {name} is terminating the instance itself");
+                return Err(Waiting::new(WaitReason::Termination, message).into());
+            }
+            (Some(MemberState::InService), Some(obstacle)) => (obstacle.reason, obstacle.message),
+            _ => (
+                FailureReason::Blocked,
+                format!("instance {instance} is not in service in group {name}"),
+            ),
+        };
     Err(retry_until_timeout(pass, work, reason, problem))
 }
 

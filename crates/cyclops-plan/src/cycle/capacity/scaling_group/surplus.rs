@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{CycleNodeStatusPhase as Phase, GroupChange, GroupChangeKind};
+use cyclops_api::atlassian::v1::{
+    CycleNodeStatusPhase as Phase, FailureReason, GroupChange, GroupChangeKind,
+};
 
 use super::{ledger, leftover, removal};
 use crate::{
@@ -11,7 +13,7 @@ use crate::{
         Attempt, Check, Drain, Pass, View, Work,
         capacity::termination::{self, Disposal},
     },
-    model::Pod,
+    model::{Group, Pod},
     snapshot::CLOUD_LAG,
     time::TimeExt,
 };
@@ -60,12 +62,19 @@ pub(crate) fn retire<'a>(
     }
     let group = pass.read_group(cycle.group())?;
     let ledger = cycle.status.ledger.clone().unwrap_or_default();
-    let was_refused = ledger.refused.iter().any(|it| it.provider_id.as_deref() == Some(id));
-    if group.counts(id) && (was_refused || ledger.size_offset <= 0 || read_need(pass, work, id)?) {
+    let is_barred = ledger.refused.iter().any(|it| it.provider_id.as_deref() == Some(id))
+        || group.retirement_obstacle.is_some();
+    if group.counts(id)
+        && (is_barred || !read_excess(pass, work, group)? || read_need(pass, work, id)?)
+    {
         return Ok(Disposal::Due);
     }
     match termination::dispose(pass, work, drain)? {
         Disposal::Due if group.counts(id) => {}
+        Disposal::Due if group.retains(id) => {
+            let cause = termination::retention(cycle.group(), id);
+            return Ok(Disposal::Impossible(FailureReason::TerminationRefused, cause));
+        }
         Disposal::Due if work.check_limit(pass).is_none() => {
             return Err(termination::shutting_down(id).into());
         }
@@ -80,6 +89,15 @@ pub(crate) fn retire<'a>(
     }
     let change = GroupChange::default().with_kind(GroupChangeKind::Retire).with_provider_id(id);
     Err(ledger::intend(pass, work, group, change.with_from(group.size).with_to(to)))
+}
+
+/// Reads whether the group is too large, or would be with the old instance back in it.
+fn read_excess(pass: &mut Pass<'_>, work: &Work<'_>, group: &Group) -> Check<bool> {
+    let (cycle, old) = (work.cycle, work.cycle.instance());
+    Ok(cycle.size_offset() > 0
+        || (cycle.size_offset() + cycle.weight() > 0
+            && !group.members.contains_key(old)
+            && !work.read_state(pass, old, work.step_began())?.is_ending()))
 }
 
 pub(crate) fn note_leftover(work: &mut Work<'_>, leftover: Option<String>) {

@@ -7,10 +7,14 @@ use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, Replaceme
 use super::{
     cover, ledger, leftover, matching,
     moves::{Move, Position, Surplus},
-    surplus,
+    preflight, surplus,
 };
 use crate::{
-    cycle::{Attempt, Check, Pass, Waiting, Work, capacity::Undo},
+    cycle::{
+        Attempt, Check, Pass, Waiting, Work,
+        balancing::{self, Exit, Hold},
+        capacity::Undo,
+    },
     model::{Cycle, Group, Pod, State},
     time::TimeExt,
 };
@@ -41,8 +45,10 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<
     let withdrawn = if_running(pass, work, cycle.withdrawn().filter(|_| ledger.size_offset < 0))?;
     let surplus = if has_surplus { read_surplus(pass, work, group)? } else { Surplus::None };
 
-    let change = match (Position { group, ledger, outside, weight, surplus, withdrawn }).next_move()
-    {
+    let exits = read_exits(pass, cycle, group, surplus)?;
+    let position = Position { group, ledger, outside, weight, surplus, withdrawn, exits };
+
+    let change = match position.next_move() {
         Some(Move::DrainSurplus) => return Ok(Undo::GiveUp { drained: None }),
         Some(Move::Change(change)) if change.kind == Kind::Retire => {
             return Ok(Undo::GiveUp { drained: cycle.replacement().map(|it| &*it.provider_id) });
@@ -53,11 +59,49 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Undo<
             protect.with_from(group.size).with_to(group.size)
         }
         None => {
+            if surplus == Surplus::LastTarget && outside.is_none() {
+                check_patience(pass, work)?;
+            }
             let leftover = leftover::describe(cycle, group, ledger, outside, surplus);
             return Ok(Undo::Ended { leftover });
         }
     };
     Err(ledger::intend(pass, work, group, change))
+}
+
+/// A group runs its lifecycle hooks only for what it terminates itself, and that is also the only way
+/// for a member that a hook holds, or that is protected from termination.
+fn read_exits(
+    pass: &mut Pass<'_>,
+    cycle: &Cycle,
+    group: &Group,
+    surplus: Surplus<'_>,
+) -> Check<&'static [Kind]> {
+    let Surplus::Instance { id, .. } = surplus else { return Ok(&[]) };
+    let must_retire = !cycle.detaches()
+        || group.resizes_only
+        || group.held.contains(id)
+        || preflight::read_protected(pass, id)?;
+    Ok(if must_retire { &[Kind::Retire] } else { &[Kind::Withdraw] })
+}
+
+/// The old node gets as long to be a target again as a replacement does.
+fn check_patience(pass: &mut Pass<'_>, work: &Work<'_>) -> Check {
+    let limit =
+        pass.settings.scale_up_limit + balancing::waiting_time(work.settings(), pass.settings);
+    let message = "the replacement stays until the old node is a healthy target again";
+    let is_over = pass.set_deadline(work.step_began(), limit).has_fired();
+    if is_over { Ok(()) } else { Err(Waiting::new(WaitReason::LoadBalancer, message)) }
+}
+
+/// Whether a load balancer would have no healthy target without the replacement.
+fn read_last_target<'a>(pass: &mut Pass<'a>, work: &Work<'a>, id: &str) -> Check<bool> {
+    let Some(node) = pass.snapshot.node_of(id) else { return Ok(false) };
+    let outcome = balancing::check_not_last(pass, work, (work.cycle.group(), node), Exit::Drain);
+    match outcome.map_err(Hold::into_waiting) {
+        Err(waiting) if waiting.is_brief || waiting.is_transient() => Err(waiting),
+        outcome => Ok(outcome.is_err()),
+    }
 }
 
 /// Leaving its group costs an instance its protection from scale-in.
@@ -78,6 +122,8 @@ fn read_surplus<'a>(pass: &mut Pass<'a>, work: &Work<'a>, group: &'a Group) -> C
             Surplus::Needed
         } else if cycle.keeps_surplus() {
             Surplus::Kept
+        } else if !is_drained && read_last_target(pass, work, id)? {
+            Surplus::LastTarget
         } else {
             Surplus::Instance { id, is_drained }
         });

@@ -4,7 +4,9 @@ use cyclops_api::atlassian::v1::{CycleMethod, FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        Attempt, Drain, Pass, Rigour, Stop, View, Waiting, Work, capacity,
+        Attempt, Check, Drain, Pass, Rigour, Stop, View, Waiting, Work,
+        balancing::{self, Exit, Hold},
+        capacity,
         drain::{self, policy, room, successors, traffic},
         node::event::Event,
         pause,
@@ -42,6 +44,14 @@ pub(crate) fn check_clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> bool {
         && drain.check_data(pass).is_ok()
         && work.settings().drain.is_none()
         && traffic::check_other_endpoints(pass, &drain).is_ok()
+        && check_targets(pass, work).is_ok_and(|warning| warning.is_none())
+}
+
+/// Returns the words for a Warning, if a load balancer is to lose its last target.
+fn check_targets<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Check<Option<String>> {
+    let Some(node) = work.node else { return Ok(None) };
+    balancing::check_not_last(pass, work, (work.cycle.group(), node), Exit::Drain)
+        .map_err(Hold::into_waiting)
 }
 
 pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
@@ -64,7 +74,10 @@ pub(crate) fn cordon<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Ev
         policy::check_hooks(pass, &drain)?;
         policy::check_spared(pass, &drain)?;
         traffic::check_other_endpoints(pass, &drain)?;
-        Ok(room::check_node(pass, &drain)?)
+        let warning = check_targets(pass, work)?;
+        room::check_node(pass, &drain)?;
+        work.announce_last_target(warning);
+        Ok(())
     })
 }
 

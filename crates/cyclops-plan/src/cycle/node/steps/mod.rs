@@ -1,5 +1,6 @@
 //! The step of each state. A step returns how it has ended, and never names the next state.
 
+mod clearance;
 pub(super) mod draining;
 pub(super) mod proving;
 pub(super) mod rollback;

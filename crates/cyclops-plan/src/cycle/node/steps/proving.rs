@@ -2,10 +2,11 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::{room, waiting::check_grant};
+use super::{clearance, room, waiting::check_grant};
 use crate::{
     cycle::{
-        Attempt, Pass, Rigour, Stop, Waiting, Work, capacity,
+        Attempt, Pass, Rigour, Stop, Waiting, Work, balancing,
+        capacity::{self, zones},
         node::{PAUSE_BEFORE_REWORDING, event::Event},
         pause,
         readiness::{checks, proof::NONE_HAS_JOINED},
@@ -39,6 +40,8 @@ pub(crate) fn prove<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
         turn => turn?,
     }
     check_scale_up_wait(pass, work)?;
+    clearance::check_group(pass, work)?;
+    zones::check_replaced(pass, work)?;
     let is_asking = state == State::AskingToCordon;
     let outcome = if is_asking { check_grant(pass, work) } else { Ok(Event::Completed) };
     match outcome {
@@ -70,7 +73,11 @@ pub(super) enum Proof {
 }
 
 pub(super) fn check_proof<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Proof> {
-    let waiting = match capacity::strategy(work).replacements(pass, work, Rigour::Full)? {
+    let fit = match capacity::strategy(work).replacements(pass, work, Rigour::Full)? {
+        Ok(fit) => balancing::check_registered(pass, work.cycle, &fit.nodes)?.map(|()| fit),
+        unfit => unfit,
+    };
+    let waiting = match fit {
         Ok(fit) => {
             return checks::of_new_nodes(pass, work, &fit.nodes).map(|()| Proof::Given(fit.guard));
         }

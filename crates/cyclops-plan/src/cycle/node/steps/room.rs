@@ -52,9 +52,6 @@ fn wait_out(pass: &mut Pass<'_>, work: &Work<'_>, waiting: Waiting) -> Result<St
         WaitReason::LocalVolume => work.cycling_timeout(pass),
         _ => work.cycling_timeout(pass).min(pass.settings.scale_up_limit),
     };
-    let since = work.waiting_since(&waiting).filter(|_| !waiting.is_brief);
-    if !since.is_some_and(|since| pass.set_deadline(since, limit).has_fired()) {
-        return Err(waiting);
-    }
-    Ok(format!("the node could not be cordoned within {}: {}", text::span(limit), waiting.message))
+    let cause = work.bear_with(pass, waiting, limit)?;
+    Ok(format!("the node could not be cordoned within {}: {cause}", text::span(limit)))
 }

@@ -2,10 +2,10 @@
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::room;
+use super::{clearance, room};
 use crate::{
     cycle::{
-        Attempt, Check, Drain, Pass, Stop, Targets, Waiting, Work,
+        Attempt, Check, Drain, Pass, Stop, Targets, Waiting, Work, balancing,
         capacity::{self, Place},
         hand_over,
         node::event::Event,
@@ -56,7 +56,7 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
     if let Some((_, instance)) = targets.unjoined().find(|(name, _)| name == work.node_name()) {
         pause::check(pass, Some(request))?;
         add_finalizer(pass, work)?;
-        return bind_unjoined(pass, work, targets, instance);
+        return bind_unjoined(pass, work, (request, targets), instance);
     }
     let node = pass.snapshot.nodes.get(work.node_name());
     let Some(node) = node.filter(|node| targets.is_old_enough(node)) else {
@@ -91,11 +91,16 @@ fn bind<'a>(
             if !work.settings().wait_before_surge {
                 slots::check(pass, work.cycle, capacity::strategy(work).first_slot())?;
             }
+            clearance::check_member(pass, work, request, (group, &node.provider_id))?;
+            profile.target_groups = balancing::healthy_in(pass, group, node)?;
             if work.settings().wait_before_surge || work.settings().drains_first() {
                 let drain = Drain::of_unbound(pass, work, node);
                 room::check_before_start(pass, work, &drain)?;
             }
             capacity::bind(pass, work, (group, &node.provider_id), &mut profile)?;
+            if !work.settings().wait_before_surge {
+                clearance::check_targets(pass, work, (group, node), Stop::Fail)?;
+            }
             (group, Event::Completed)
         }
         Place::LeftOutside(group) => {
@@ -104,7 +109,7 @@ fn bind<'a>(
         }
         Place::Gone => ("", Event::AlreadyEmpty),
         Place::Reserve => {
-            work.warn("WarmPool", "its instance is in a warm pool, and is left as it is");
+            work.warn("WarmPool", "its instance is of a warm pool, and is left as it is");
             ("", Event::NothingLeft)
         }
         Place::Foreign => return invalid("its instance is in none of the request's groups"),
@@ -125,11 +130,16 @@ fn bind<'a>(
 fn bind_unjoined<'a>(
     pass: &mut Pass<'a>,
     work: &mut Work<'a>,
-    targets: Targets<'_>,
+    (request, targets): (&Request, Targets<'_>),
     instance: &str,
 ) -> Attempt<Event> {
     if let Some(node) = pass.snapshot.node_of(instance) {
         return invalid(format!("instance {instance} has joined, as {}", node.meta.name));
+    }
+    for name in targets.groups() {
+        if pass.read_group(name)?.counts(instance) {
+            clearance::check_member(pass, work, request, (name, instance))?;
+        }
     }
     capacity::bind_unjoined(pass, work, targets.groups(), instance)?;
     work.status.started_timestamp = Some(pass.now.to_time());

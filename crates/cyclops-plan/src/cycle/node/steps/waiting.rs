@@ -2,6 +2,7 @@
 
 use cyclops_api::atlassian::v1::FailureReason;
 
+use super::clearance;
 use crate::{
     cycle::{
         Attempt, Drain, Pass, Stop, View, Work, capacity, grants, node::event::Event, pause,
@@ -28,6 +29,9 @@ pub(crate) fn wait<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Even
     if !strategy.removes_first() {
         capacity::note_bystanders(pass, work)?;
     }
+    if let Some(node) = work.node {
+        clearance::check_targets(pass, work, (work.cycle.group(), node), Stop::RollBack)?;
+    }
     Ok(Event::Completed)
 }
 
@@ -39,7 +43,7 @@ pub(crate) fn ask<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
         work.show_wait(waiting);
         return Ok(Event::Held);
     }
-    check_grant(pass, work)
+    check_grant(pass, work).and_then(|event| clearance::check_group(pass, work).map(|()| event))
 }
 
 pub(super) fn check_grant<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt<Event> {

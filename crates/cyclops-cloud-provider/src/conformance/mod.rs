@@ -2,6 +2,9 @@
 //!
 //! **The suite terminates instances.** Give it an imitation of the cloud, or a group made for it.
 
+mod assumptions;
+
+pub use self::assumptions::{Assumption, assumptions};
 use crate::{CloudProvider, Error, Group, InstanceState, MemberState, Vacancy};
 
 /// How often a change is looked for before it counts as not made.
@@ -27,12 +30,7 @@ type Outcome<T = ()> = Result<T, Violation>;
 /// ends at the size that it had. `pause` is awaited between two reads, up to 100 times for a change,
 /// and should let the cloud move on.
 pub async fn run(provider: &dyn CloudProvider, group: &str, pause: impl AsyncFn()) -> Outcome {
-    let mut suite = Suite { provider, name: group, pause, size: 0 };
-    let start = suite.read().await?;
-    suite.size = start.size;
-    let is_fit = start.size >= 2 && start.size < start.max_size && is_steady(&start, start.size);
-    require(is_fit, "the group has two members or more, all in service, and room for another")?;
-
+    let (suite, start) = Suite::begin(provider, group, pause).await?;
     suite.reads(&start).await?;
     suite.resizing().await?;
     if provider.capabilities(group).can_detach {
@@ -69,7 +67,15 @@ struct Suite<'a, P> {
     size: u32,
 }
 
-impl<P: AsyncFn()> Suite<'_, P> {
+impl<'a, P: AsyncFn()> Suite<'a, P> {
+    async fn begin(provider: &'a dyn CloudProvider, name: &'a str, pause: P) -> Outcome<(Self, Group)> {
+        let suite = Self { provider, name, pause, size: 0 };
+        let start = suite.read().await?;
+        let is_fit = start.size >= 2 && start.size < start.max_size && is_steady(&start, start.size);
+        require(is_fit, "the group has two members or more, all in service, and room for another")?;
+        Ok((Self { size: start.size, ..suite }, start))
+    }
+
     async fn read(&self) -> Outcome<Group> {
         let groups = self.provider.groups(&[self.name.to_owned()]).await?;
         let group = groups.into_iter().find(|group| group.name == self.name);

@@ -1,0 +1,241 @@
+//! Load balancers. The judge hears every change to a target, so each run also checks that none loses
+//! its last healthy one, and that no instance ends under requests.
+
+use cyclops_api::Selector;
+use cyclops_plan::snapshot::{Change, Observation};
+use cyclops_sim::aws::{Health, TargetGroup};
+
+use crate::support::*;
+
+fn attached(mut world: World) -> World {
+    world.cloud.add_target_group(TargetGroup::new("web", &["w"]));
+    world
+}
+
+fn managed(size: u32, app: App, is_local: bool) -> World {
+    let mut world = world(group(size), [app]);
+    world.expose(TargetGroup::new("web", &[]), is_local);
+    world
+}
+
+fn health(world: &World, node: &str) -> Option<Health> {
+    let id = &world.cloud.instances.values().find(|it| it.node_name() == node)?.id;
+    world.cloud.target_groups["web"].targets.get(id).map(|it| it.health)
+}
+
+/// Runs the request to its end, and returns the fewest healthy targets that there were.
+fn fewest_healthy(world: &mut World) -> usize {
+    let fewest = std::cell::Cell::new(usize::MAX);
+    assert!(world.run_until(120 * MINUTE, |world| {
+        fewest.update(|it| it.min(world.cloud.target_groups["web"].healthy().count()));
+        world.status().phase.is_terminal()
+    }));
+    fewest.get()
+}
+
+fn three_groups_of_one() -> World {
+    let groups =
+        ["w", "x", "y"].map(|name| Group { name: name.into(), ..group(1).with_limits(1, 1) });
+    let mut world = World::new(1, groups);
+    world.cloud.add_target_group(TargetGroup::new("web", &["w", "x", "y"]));
+    world
+}
+
+fn all_three() -> CycleNodeRequestSpec {
+    let selector = "node-group".parse::<Selector>().unwrap().to_label_selector().unwrap();
+    World::spec("w", 3).with_node_groups_list(["x", "y"]).with_selector(selector)
+}
+
+#[test]
+fn three_groups_of_one_behind_one_target_group_never_all_leave_it() {
+    for (is_one_request, may_read) in [(true, true), (false, true), (true, false)] {
+        let mut world = three_groups_of_one();
+        world.cloud.denied.extend((!may_read).then_some("DescribeTargetHealth"));
+        world.begin(if is_one_request { all_three() } else { World::spec("w", 1) });
+        for name in ["x", "y"].into_iter().filter(|_| !is_one_request) {
+            world.submit(name, World::spec(name, 1));
+        }
+        assert_eq!(fewest_healthy(&mut world), 1);
+        world.succeeds();
+        assert_eq!(world.terminated().len(), 3);
+    }
+}
+
+#[test]
+fn the_judge_catches_an_engine_that_sees_no_target_group() {
+    fn blind(observation: &mut Observation) {
+        match observation {
+            Observation::Groups { groups, .. } => {
+                groups.iter_mut().for_each(|(_, group)| group.target_groups.clear())
+            }
+            Observation::Service(change) => {
+                change.record_mut().into_iter().for_each(|it| it.addresses.clear())
+            }
+            _ => {}
+        }
+    }
+    for (mut world, spec, breach) in [
+        (three_groups_of_one(), all_three(), "was the last healthy target"),
+        (managed(2, App::deployment("web", 2), false), World::spec("w", 1), "had requests on it"),
+    ] {
+        world.illusion = Some(blind);
+        world.begin(spec);
+        assert!(world.run_to_end());
+        let breaches = &world.verdict().breaches;
+        assert!(breaches.iter().any(|it| it.detail.contains(breach)), "{breaches:?}");
+    }
+}
+
+#[test]
+fn a_replacement_counts_once_it_is_healthy_wherever_the_old_node_is() {
+    for mut world in [attached(world(group(2), [])), managed(2, App::deployment("web", 2), false)] {
+        world.begin(World::spec("w", 1));
+        world.waits(
+            "w-1",
+            &WaitReason::Replacement,
+            &["w-3 is not a healthy target of target group web"],
+        );
+        assert!(world.run_until(5 * MINUTE, |world| world.cluster.nodes["w-1"].unschedulable));
+        assert_eq!(health(&world, "w-3"), Some(Health::Healthy));
+        world.succeeds();
+    }
+}
+
+#[test]
+fn a_replacement_that_never_turns_healthy_is_rolled_back_also_after_a_restart() {
+    let mut world = attached(world(group(2), []));
+    let old = world.cloud.instances.keys().cloned().collect();
+    world.cloud.target_groups.get_mut("web").unwrap().answering = Some(old);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Proving);
+    world.run_for(Duration::from_secs(5));
+    world.start_operator();
+    world.fails(&["w-3 is not a healthy target"]);
+    assert_eq!(world.terminated(), ["w-3"]);
+}
+
+#[test]
+fn the_deregistration_runs_beside_the_drain() {
+    let app =
+        App { stop_time: Duration::from_secs(25), ..App::deployment("web", 4).with_budget(1) };
+    let mut world = managed(2, app, false);
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Draining);
+    let began = world.elapsed();
+    world.waits("w-1", &WaitReason::LoadBalancer, &["target group web is draining the node"]);
+    assert!(world.run_until(5 * MINUTE, |world| !world.terminated().is_empty()));
+    let took = world.elapsed().saturating_sub(began).as_secs();
+    assert!((90..=106).contains(&took), "{took}");
+}
+
+#[test]
+fn the_only_target_is_replaced_by_resizing_or_not_at_all() {
+    let mut world = attached(world(group(1), []));
+    world.begin(World::spec("w", 1));
+    assert_eq!(fewest_healthy(&mut world), 1);
+    world.succeeds();
+    assert!(!world.cloud.calls.contains_key("DetachInstances"));
+
+    for spec in [World::spec("w", 1), spec(1, |it| it.max_unavailable = Some(1))] {
+        let mut world = attached(self::world(group(1).with_limits(1, 1), []));
+        world.begin(spec);
+        world.fails(&["w-1 is the last healthy target of target group web"]);
+        assert_eq!((world.cloud.instances.len(), world.members().len()), (1, 1));
+    }
+}
+
+#[test]
+fn the_only_target_goes_with_a_warning_if_that_cannot_be_known_or_a_delay_is_set() {
+    for delay in [None, Some(MINUTE.into())] {
+        let mut world = attached(world(group(1).with_limits(1, 1), []));
+        world.cloud.denied.extend(delay.is_none().then_some("DescribeTargetHealth"));
+        world.begin(spec(1, |it| it.load_balancer_delay = delay));
+        world.succeeds();
+        assert!(world.verdict().warnings.contains("LastTargetTaken"));
+    }
+}
+
+#[test]
+fn a_rollback_keeps_the_replacement_until_the_old_node_is_a_healthy_target_again() {
+    let stuck = || App::deployment("web", 1).with_budget(0).on("w-1");
+    let mut full = attached(world(group(2).with_limits(0, 2), [stuck()]));
+    let id = full.instance_of("w-2");
+    full.after(2 * MINUTE, move |world| world.cloud.stop(&id));
+    for mut world in [managed(1, stuck(), false), full] {
+        world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+        assert_eq!(fewest_healthy(&mut world), 1);
+        world.fails(&["w-1"]);
+        assert_eq!((health(&world, "w-1"), world.terminated().len()), (Some(Health::Healthy), 1));
+        assert_eq!(world.cloud.groups["w"].max_size, 2);
+    }
+}
+
+#[test]
+fn a_pod_that_answers_on_its_node_stays_until_the_node_is_drained_and_its_sibling_is_healthy() {
+    let mut world = managed(2, App::deployment("web", 2).with_budget(1), true);
+    world.begin(World::spec("w", 2));
+    let is_cut_off = |world: &World| {
+        ["w-1", "w-2"].into_iter().any(|node| {
+            matches!(health(world, node), Some(Health::Healthy | Health::Draining))
+                && !world.cluster.pods_on(node).any(cyclops_plan::model::Pod::is_available)
+        })
+    };
+    let is_dark = |world: &World| world.cloud.target_groups["web"].healthy().count() == 0;
+    assert!(!world.run_until(20 * MINUTE, |world| is_cut_off(world) || is_dark(world)));
+    world.succeeds();
+}
+
+#[test]
+fn a_load_balancer_that_cannot_be_read_gets_the_default_time_and_the_status_says_why() {
+    let denied = |action| {
+        let mut world = managed(2, App::deployment("web", 2), false);
+        world.cloud.denied.insert(action);
+        (world, "AccessDenied")
+    };
+    let mut foreign = world(group(2), []);
+    foreign.add_service("web", "192.0.2.1", None);
+    let mut forbidden = world(group(2), []);
+    forbidden.illusion = Some(|observation| {
+        if let Observation::Service(change) = observation {
+            **change = Change::Forbidden;
+        }
+    });
+    for (mut world, cause) in [
+        denied("DescribeTargetHealth"),
+        denied("DescribeLoadBalancers"),
+        (foreign, "not AWS's"),
+        (world(Group { has_load_balancer: true, ..group(2) }, []), "it has no target group"),
+        (forbidden, "may not list Services"),
+    ] {
+        world.begin(World::spec("w", 1));
+        world.waits("w-1", &WaitReason::LoadBalancer, &["gets 2m0s", cause]);
+        world.succeeds();
+    }
+}
+
+#[test]
+fn with_no_load_balancer_or_with_a_delay_of_zero_nothing_is_waited_for() {
+    let mut classic = world(group(2), []);
+    classic.add_service("web", "192.0.2.1", None);
+    classic.settings.load_balancer_delay = Some(Duration::ZERO);
+    for mut world in [world(group(2), []), classic] {
+        world.begin(World::spec("w", 1));
+        assert!(world.run_until(Duration::from_secs(80), |world| world.terminated().len() == 2));
+        assert!(!world.cloud.calls.contains_key("DescribeTargetHealth"));
+    }
+}
+
+#[test]
+fn a_node_that_nobody_deregisters_is_rolled_back() {
+    let mut world = managed(2, App::deployment("web", 2), false);
+    let group = world.cloud.target_groups.get_mut("web").unwrap();
+    // With a group of its own, no controller looks after it.
+    (group.groups, group.registration_time) = (vec!["other".into()], Duration::ZERO);
+    group.wanted.insert(format!("i-{:017x}", 3));
+    world.begin(
+        spec(1, |it| it.surge_strategy = Some(SurgeStrategy::Detach)).with_node_names(["w-1"]),
+    );
+    world.waits("w-1", &WaitReason::LoadBalancer, &["has not begun to drain"]);
+    world.reach("w-1", &Step::RollingBack);
+    assert!(world.terminated().is_empty());
+}
