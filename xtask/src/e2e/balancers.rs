@@ -10,7 +10,9 @@ use cyclops_lab::{
 };
 use serde_json::json;
 
-use super::support::{WORKERS, ensure_served, install_apart, kept_promises, members, request_for, succeeds, web};
+use super::support::{
+    WORKERS, ensure_served, install_apart, kept_promises, members, request_for, succeeds, web,
+};
 
 pub(super) async fn no_request_through_a_load_balancer_fails(lab: &mut RealLab) -> Result<()> {
     let slow = |name, groups| TargetGroup {
@@ -28,12 +30,17 @@ pub(super) async fn no_request_through_a_load_balancer_fails(lab: &mut RealLab) 
         manifest
     }))
     .await?;
-    let status = json!({ "status": { "loadBalancer": { "ingress": [{ "hostname": managed.address() }] } } });
+    let status =
+        json!({ "status": { "loadBalancer": { "ingress": [{ "hostname": managed.address() }] } } });
     let patch = format!("--patch={status}");
-    lab.plane.kubectl(&["patch", "service/web", "--subresource=status", "--type=merge", &patch]).await?;
-    let (own, managed) = tokio::try_join!(Balancer::start(lab, own, 2), Balancer::start(lab, managed, 2))?;
+    lab.plane
+        .kubectl(&["patch", "service/web", "--subresource=status", "--type=merge", &patch])
+        .await?;
+    let (own, managed) =
+        tokio::try_join!(Balancer::start(lab, own, 2), Balancer::start(lab, managed, 2))?;
 
-    let clients = tokio::try_join!(Traffic::start_at(own.address), Traffic::start_at(managed.address))?;
+    let clients =
+        tokio::try_join!(Traffic::start_at(own.address), Traffic::start_at(managed.address))?;
     lab.submit(&Lab::request("all", WORKERS, 2)).await?;
     succeeds(lab, "all").await?;
     ensure_served("through the group's target group", &clients.0.stop().await?, &[])?;

@@ -71,13 +71,17 @@ impl<P: AsyncFn()> Suite<'_, P> {
         for feature in [Detach, RollBack, Retire, Resize, Pools] {
             let permissions = self.provider.permissions(self.name, Some(&member), feature).await?;
             let is_used = feature != Pools;
-            let failed = permissions.into_iter().filter(|it| is_used && it.access != Access::Granted);
+            let failed =
+                permissions.into_iter().filter(|it| is_used && it.access != Access::Granted);
             doubted.extend(failed.map(|it| it.action));
         }
         (self.pause)().await;
         let granted = "A trial of a permission succeeds where the call itself is allowed";
         Ok(vec![
-            Assumption::new("A trial of a permission changes nothing", self.read().await? == *start),
+            Assumption::new(
+                "A trial of a permission changes nothing",
+                self.read().await? == *start,
+            ),
             Assumption::new(granted, doubted.is_empty()).with_detail(doubted.join(", ")),
         ])
     }
@@ -132,7 +136,8 @@ impl<P: AsyncFn()> Suite<'_, P> {
         provider.set_size(name, self.size + 1).await?;
         let mut new = None;
         for _ in 0..READS {
-            new = self.read().await?.members.into_iter().find(|it| !before.contains(&it.provider_id));
+            new =
+                self.read().await?.members.into_iter().find(|it| !before.contains(&it.provider_id));
             if new.is_some() {
                 break;
             }

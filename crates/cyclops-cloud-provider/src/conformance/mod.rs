@@ -68,10 +68,15 @@ struct Suite<'a, P> {
 }
 
 impl<'a, P: AsyncFn()> Suite<'a, P> {
-    async fn begin(provider: &'a dyn CloudProvider, name: &'a str, pause: P) -> Outcome<(Self, Group)> {
+    async fn begin(
+        provider: &'a dyn CloudProvider,
+        name: &'a str,
+        pause: P,
+    ) -> Outcome<(Self, Group)> {
         let suite = Self { provider, name, pause, size: 0 };
         let start = suite.read().await?;
-        let is_fit = start.size >= 2 && start.size < start.max_size && is_steady(&start, start.size);
+        let is_fit =
+            start.size >= 2 && start.size < start.max_size && is_steady(&start, start.size);
         require(is_fit, "the group has two members or more, all in service, and room for another")?;
         Ok((Self { size: start.size, ..suite }, start))
     }

@@ -1,6 +1,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
-use cyclops_cloud_provider::{Access, CloudProvider, ErrorKind, Feature, InstanceState, MemberState, TargetState, Vacancy, aws::Aws, conformance};
+use cyclops_cloud_provider::{
+    Access, CloudProvider, ErrorKind, Feature, InstanceState, MemberState, TargetState, Vacancy,
+    aws::Aws, conformance,
+};
 use cyclops_lab::aws::{Cloud, Endpoint, Group, Image, Instance, Lifecycle, Machine, TargetGroup};
 
 async fn start(groups: impl IntoIterator<Item = Group>) -> (Endpoint, Aws) {
@@ -106,7 +109,10 @@ async fn a_change_with_no_answer_is_not_repeated() {
     let (endpoint, aws) = start([Group::new("a", 1)]).await;
     endpoint.cloud().unanswered_share = 1.0;
     assert_eq!(aws.set_size("a", 2).await.unwrap_err().kind(), ErrorKind::Unavailable);
-    assert_eq!(calls(&endpoint, "SetDesiredCapacity") + calls(&endpoint, "UpdateAutoScalingGroup"), 1);
+    assert_eq!(
+        calls(&endpoint, "SetDesiredCapacity") + calls(&endpoint, "UpdateAutoScalingGroup"),
+        1
+    );
 }
 
 #[tokio::test]
@@ -166,14 +172,22 @@ async fn a_size_is_set_by_whichever_action_the_policy_allows() {
 
 #[tokio::test]
 async fn many_tags_are_set_past_one_that_is_too_long_and_keep_their_propagation() {
-    let owners = Group { tags: [("0".into(), "old".into())].into(), propagated: ["0".into()].into(), ..Group::new("a", 1) };
+    let owners = Group {
+        tags: [("0".into(), "old".into())].into(),
+        propagated: ["0".into()].into(),
+        ..Group::new("a", 1)
+    };
     let (endpoint, aws) = start([owners]).await;
-    let mut tags: BTreeMap<_, _> = (0..30).map(|it| (it.to_string(), Some("é".repeat(256)))).collect();
+    let mut tags: BTreeMap<_, _> =
+        (0..30).map(|it| (it.to_string(), Some("é".repeat(256)))).collect();
     tags.insert("long".into(), Some("x".repeat(257)));
     let error = aws.set_tags("a", &tags).await.unwrap_err();
     assert!(error.to_string().starts_with("tag long is not set"), "{error}");
     let group = endpoint.cloud().groups["a"].clone();
-    assert_eq!((group.tags.len(), group.tags["0"].len(), group.propagated), (30, 512, ["0".into()].into()));
+    assert_eq!(
+        (group.tags.len(), group.tags["0"].len(), group.propagated),
+        (30, 512, ["0".into()].into())
+    );
 }
 
 #[tokio::test]
@@ -200,13 +214,18 @@ async fn a_member_that_a_hook_holds_or_retains_is_marked() {
     let (endpoint, aws) = start([Group::new("a", 2)]).await;
     endpoint.cloud().release_image("a", Machine::NeverJoins);
     endpoint.cloud().edit_group("a", |it| {
-        (it.launch_hook_time, it.retains, it.hook_time) = (Some(hour), true, Duration::from_nanos(1))
+        (it.launch_hook_time, it.retains, it.hook_time) =
+            (Some(hour), true, Duration::from_nanos(1))
     });
     aws.retire("a", &instances(&endpoint)[0], Vacancy::Refilled).await.unwrap();
     let members = aws.groups(&["a".into()]).await.unwrap().remove(0).members;
     assert_eq!(
         members.iter().map(|it| (it.state, it.is_held)).collect::<Vec<_>>(),
-        [(MemberState::Terminating, true), (MemberState::InService, false), (MemberState::Launching, true)]
+        [
+            (MemberState::Terminating, true),
+            (MemberState::InService, false),
+            (MemberState::Launching, true)
+        ]
     );
 }
 
@@ -214,13 +233,17 @@ async fn a_member_that_a_hook_holds_or_retains_is_marked() {
 async fn the_new_instances_of_a_refresh_are_not_outdated() {
     let (endpoint, aws) = start([Group::new("a", 3)]).await;
     endpoint.cloud().edit_group("a", |it| it.refresh = Some(Image { version: 2, ..it.image }));
-    let is_new = |it: &Instance| it.image.version == 2 && it.lifecycle == Some(Lifecycle::InService);
+    let is_new =
+        |it: &Instance| it.image.version == 2 && it.lifecycle == Some(Lifecycle::InService);
     while !endpoint.cloud().members("a").any(is_new) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     endpoint.cloud().edit_group("a", |it| it.suspended.extend(["Terminate"]));
     let drift = aws.drift(&["a".into()]).await.unwrap();
-    assert!(drift.outdated.is_empty() && drift.doubts[0].contains("refresh 2 is InProgress"), "{drift:?}");
+    assert!(
+        drift.outdated.is_empty() && drift.doubts[0].contains("refresh 2 is InProgress"),
+        "{drift:?}"
+    );
 
     // That cannot be known under the Go Cyclops's policy.
     endpoint.cloud().denied.insert("DescribeInstanceRefreshes");

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cyclops_cloud_provider::{
-    Access, CloudProvider, Error, ErrorKind, Feature, Group, Instance, InstanceState, MemberState, TargetState, Vacancy,
-    async_trait, aws::Aws,
+    Access, CloudProvider, Error, ErrorKind, Feature, Group, Instance, InstanceState, MemberState,
+    TargetState, Vacancy, async_trait, aws::Aws,
 };
 use cyclops_lab::moto::Moto;
 
@@ -173,28 +173,41 @@ async fn call(moto: &Moto, service: &str, version: &str, params: &str) -> String
 async fn target_groups_are_found_and_follow_the_group() {
     let moto = Moto::start(SET_UP_CALLS + 7).await.unwrap();
     let [key, secret] = set_up(&moto).await;
-    let elb = async |params: String| call(&moto, "elasticloadbalancing", "2015-12-01", &params).await;
+    let elb =
+        async |params: String| call(&moto, "elasticloadbalancing", "2015-12-01", &params).await;
     let subnets = call(&moto, "ec2", "2016-11-15", "Action=DescribeSubnets").await;
     let [subnet, vpc] = ["subnetId", "vpcId"].map(|tag| text_of(&subnets, tag));
-    let balancer = elb(format!("Action=CreateLoadBalancer Name=web Type=network Subnets.member.1={subnet}")).await;
+    let balancer =
+        elb(format!("Action=CreateLoadBalancer Name=web Type=network Subnets.member.1={subnet}"))
+            .await;
     let mut arns = Vec::new();
     for (kind, port) in [("instance", 30080), ("ip", 8080)] {
-        let group = format!("Name=by-{kind} TargetType={kind} Protocol=TCP Port={port} VpcId={vpc}");
-        let arn = text_of(&elb(format!("Action=CreateTargetGroup {group}")).await, "TargetGroupArn");
+        let group =
+            format!("Name=by-{kind} TargetType={kind} Protocol=TCP Port={port} VpcId={vpc}");
+        let arn =
+            text_of(&elb(format!("Action=CreateTargetGroup {group}")).await, "TargetGroupArn");
         let (own, action) = (text_of(&balancer, "LoadBalancerArn"), "DefaultActions.member.1");
         let forward = format!("{action}.Type=forward {action}.TargetGroupArn={arn}");
-        elb(format!("Action=CreateListener LoadBalancerArn={own} Protocol=TCP Port={port} {forward}")).await;
+        elb(format!(
+            "Action=CreateListener LoadBalancerArn={own} Protocol=TCP Port={port} {forward}"
+        ))
+        .await;
         arns.push(arn);
     }
     let (arn, address) = (arns.remove(0), text_of(&balancer, "DNSName"));
-    let attach = format!("Action=AttachLoadBalancerTargetGroups AutoScalingGroupName=workers TargetGroupARNs.member.1={arn}");
+    let attach = format!(
+        "Action=AttachLoadBalancerTargetGroups AutoScalingGroupName=workers TargetGroupARNs.member.1={arn}"
+    );
     call(&moto, "autoscaling", "2011-01-01", &attach).await;
 
     let aws = crate::provider(&moto.endpoint(), &key, &secret);
     let found = aws.target_groups("workers", &[address.clone(), "192.0.2.1".into()]).await.unwrap();
     assert_eq!(found, [(address, vec![arn.clone()])].into());
     let group = aws.groups(&["workers".into()]).await.unwrap().remove(0);
-    assert_eq!((&group.target_groups[..], &group.other_load_balancers[..]), (&[arn.clone()][..], &[][..]));
+    assert_eq!(
+        (&group.target_groups[..], &group.other_load_balancers[..]),
+        (&[arn.clone()][..], &[][..])
+    );
 
     let old = &group.members[0].provider_id;
     let old_health = async || {
@@ -216,36 +229,55 @@ async fn protection_and_suspended_processes_are_read() {
     let members = aws.groups(&["workers".into()]).await.unwrap().remove(0).members;
     for (member, attribute) in members.iter().zip(["DisableApiTermination", "DisableApiStop"]) {
         let id = member.provider_id.rsplit('/').next().unwrap();
-        let protect = format!("Action=ModifyInstanceAttribute InstanceId={id} {attribute}.Value=true");
+        let protect =
+            format!("Action=ModifyInstanceAttribute InstanceId={id} {attribute}.Value=true");
         call(&moto, "ec2", "2016-11-15", &protect).await;
     }
-    let suspend = "Action=SuspendProcesses AutoScalingGroupName=workers ScalingProcesses.member.1=Terminate";
+    let suspend =
+        "Action=SuspendProcesses AutoScalingGroupName=workers ScalingProcesses.member.1=Terminate";
     call(&moto, "autoscaling", "2011-01-01", suspend).await;
 
     let group = aws.groups(&["workers".into()]).await.unwrap().remove(0);
-    assert_eq!((group.obstacle, group.retirement_obstacle.unwrap().as_str()), (None, "the Terminate process is suspended"));
+    assert_eq!(
+        (group.obstacle, group.retirement_obstacle.unwrap().as_str()),
+        (None, "the Terminate process is suspended")
+    );
     for (member, kind) in members.iter().zip(["termination protection", "stop protection"]) {
         assert_eq!(aws.termination_protection(&member.provider_id).await.unwrap().unwrap(), kind);
     }
-    assert_eq!(aws.terminate(&members[0].provider_id).await.unwrap_err().kind(), ErrorKind::Refused);
+    assert_eq!(
+        aws.terminate(&members[0].provider_id).await.unwrap_err().kind(),
+        ErrorKind::Refused
+    );
 }
 
 /// moto checks a policy's grammar and its actions, and not its conditions.
 #[tokio::test]
 async fn a_trial_changes_nothing_and_is_denied_just_where_the_policy_lacks_its_action() {
     use Feature::*;
-    let lacking = SCOPED_POLICY.replace("DetachInstances", "Nothing").replace("ec2:TerminateInstances", "ec2:Nothing");
-    for (policy, expected) in [(SCOPED_POLICY, &[][..]), (&lacking, &["autoscaling:DetachInstances", "ec2:TerminateInstances"])] {
+    let lacking = SCOPED_POLICY
+        .replace("DetachInstances", "Nothing")
+        .replace("ec2:TerminateInstances", "ec2:Nothing");
+    for (policy, expected) in [
+        (SCOPED_POLICY, &[][..]),
+        (&lacking, &["autoscaling:DetachInstances", "ec2:TerminateInstances"]),
+    ] {
         let moto = Moto::start(SET_UP_CALLS).await.unwrap();
         let [key, secret] = set_up_with(&moto, policy).await;
         let aws = crate::provider(&moto.endpoint(), &key, &secret);
         let read = async || aws.groups(&["workers".into()]).await.unwrap().remove(0);
         let (before, mut denied) = (read().await, Vec::new());
         let member = &before.members[0].provider_id;
-        for feature in [Detach, RollBack, Retire, Resize, LoadBalancers, Preflight, Observe, Pools] {
+        for feature in [Detach, RollBack, Retire, Resize, LoadBalancers, Preflight, Observe, Pools]
+        {
             let permissions = aws.permissions("workers", Some(member), feature).await.unwrap();
             println!("{permissions:?}");
-            denied.extend(permissions.into_iter().filter(|it| matches!(it.access, Access::Denied(_))).map(|it| it.action));
+            denied.extend(
+                permissions
+                    .into_iter()
+                    .filter(|it| matches!(it.access, Access::Denied(_)))
+                    .map(|it| it.action),
+            );
         }
         assert_eq!(denied, expected);
         assert_eq!(read().await, before);

@@ -24,7 +24,15 @@ pub(super) fn success_is_whole(world: &World, fact: &Fact, _: Timestamp) -> Opti
         request.status.skipped_nodes.iter().any(|it| **it == *node.meta.name)
             && request.skips(&node.meta.name)
     };
-    let left = (run.targets.iter())
+    // An instance of a warm pool may be as old as the targets, and yet replace one.
+    let is_spare = |target: &str| {
+        world.warmed.contains(target)
+            && world
+                .instances
+                .get(target)
+                .is_none_or(|it| !it.is_member || it.launched >= request.meta.created)
+    };
+    let left = (run.targets.iter().filter(|target| !is_spare(target)))
         .find(|target| world.node_of(target).is_some_and(|node| !is_skipped(node)))
         .map(|target| format!("{target} is still there"))
         .or_else(|| recovery::shortage(world, request))?;

@@ -48,7 +48,7 @@ pub(crate) struct World {
     pub(crate) groups: BTreeMap<String, Sizes>,
     pub(crate) target_groups: BTreeMap<String, TargetGroup>,
     /// The instances that began in a warm pool.
-    warmed: BTreeSet<String>,
+    pub(crate) warmed: BTreeSet<String>,
     pub(crate) grants: Grants,
     pub(crate) policies: Policies,
     pub(crate) losses: Losses,

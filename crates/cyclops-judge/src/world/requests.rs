@@ -136,12 +136,7 @@ impl World {
         let selected =
             self.nodes.values().filter(|it| it.meta.created <= cut_off && asks_for(request, it));
         let chosen_by_go = request.status.nodes_to_terminate.iter().filter(|_| scope.is_none());
-        let is_in_reserve = |id: &String| {
-            self.warmed.contains(id)
-                && self.instances.get(id).is_none_or(|it| !it.is_member || it.launched > cut_off)
-        };
         (selected.map(|node| node.provider_id.to_string()))
-            .filter(|id| !is_in_reserve(id))
             .chain(request.spec.instances.iter().cloned())
             .chain(chosen_by_go.map(|node| node.provider_id.clone()))
             .collect()

@@ -40,12 +40,14 @@ impl Balancer {
     /// Adds the target group to the cloud, and returns once it has this many healthy targets.
     pub async fn start(lab: &RealLab, group: TargetGroup, targets: usize) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, routes, mut tasks) = (listener.local_addr()?, Routes::default(), JoinSet::new());
+        let (address, routes, mut tasks) =
+            (listener.local_addr()?, Routes::default(), JoinSet::new());
         let name = group.name.clone();
         lab.cloud().add_target_group(TargetGroup { answering: Some(BTreeSet::new()), ..group });
         tasks.spawn(follow(lab.aws().clone(), lab.plane.client(), name, routes.clone()));
         tasks.spawn(forward(listener, routes.clone()));
-        eventually("healthy targets", async || Ok((lock(&routes).len() == targets).then_some(()))).await?;
+        eventually("healthy targets", async || Ok((lock(&routes).len() == targets).then_some(())))
+            .await?;
         Ok(Self { address, _tasks: tasks })
     }
 }
@@ -72,7 +74,8 @@ async fn follow(aws: Endpoint, client: Client, name: String, routes: Routes) {
             let cloud = aws.cloud();
             (cloud.target_groups[&name].clone(), cloud.instances.clone())
         };
-        let address = |id: &String| format!("{}:{}", network::address_of(instances[id].number), group.port);
+        let address =
+            |id: &String| format!("{}:{}", network::address_of(instances[id].number), group.port);
         let check = async |id: &String| {
             let connection = timeout(CHECK_LIMIT, TcpStream::connect(address(id))).await;
             connection.is_ok_and(|it| it.is_ok()).then(|| id.clone())
@@ -80,7 +83,8 @@ async fn follow(aws: Endpoint, client: Client, name: String, routes: Routes) {
         let checked = group.targets.iter().filter(|(_, it)| it.health != Health::Draining);
         let answering = join_all(checked.map(|(id, _)| check(id))).await;
         let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(client.clone());
-        let nodes = nodes.list(&ListParams::default()).await.ok().filter(|_| group.groups.is_empty());
+        let nodes =
+            nodes.list(&ListParams::default()).await.ok().filter(|_| group.groups.is_empty());
         let wanted = nodes.map(|nodes| {
             let nodes = nodes.into_iter().map(Node::from).filter(|it| it.ready && !it.is_excluded);
             let ids = nodes.filter_map(|it| Some(it.provider_id.rsplit('/').next()?.to_owned()));

@@ -3,6 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use cyclops_api::atlassian::v1::CycleNodeRequestSpec;
+use cyclops_plan::snapshot::CLOUD_LAG;
 
 use super::{GROUP, SECOND_GROUP, TROUBLE};
 use crate::{
@@ -86,6 +87,10 @@ fn add_target_groups(world: &mut World, rng: &mut fastrand::Rng) {
     }
     if rng.u8(..6) == 0 {
         world.expose(managed, false);
+    }
+    // No read may lag to before they were there.
+    if !world.cloud.target_groups.is_empty() {
+        world.run_for(CLOUD_LAG);
     }
 }
 

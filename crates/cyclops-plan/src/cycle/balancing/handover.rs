@@ -83,10 +83,11 @@ impl Departure<'_> {
         if !balancer.is_attached {
             return self.excluded_at(pass);
         }
-        let group = pass.snapshot.cloud.last_read(self.cycle.group())?;
-        let is_old = self.instance == self.cycle.instance();
-        let detached = if is_old { self.cycle.surged_at() } else { self.cycle.last_step_began() };
-        detached.filter(|_| !group.members.contains_key(self.instance))
+        if self.instance == self.cycle.instance() {
+            self.cycle.surged_at().filter(|_| self.cycle.detaches())
+        } else {
+            self.cycle.last_step_began().filter(|_| self.cycle.withdrawn() == Some(self.instance))
+        }
     }
 
     fn is_ready(&self) -> bool {

@@ -45,12 +45,12 @@ fn has(group: &Group, balancer: &Balancer<'_>) -> bool {
     group.target_groups.iter().chain(&group.other_load_balancers).any(|id| id == balancer.id)
 }
 
-/// Whether no other target of one of its group's target groups is healthy.
+/// Whether one of its group's target groups has no other target that is healthy, or on its way in or out.
 pub(crate) fn is_only_target(pass: &mut Pass<'_>, group: &str, node: &Node) -> Check<bool> {
     let balancers = balancer::read(pass, group, LATEST)?;
     Ok(balancers.iter().filter(|it| it.is_attached && it.is_healthy(&node.provider_id)).any(|it| {
         let targets = it.targets.into_iter().flat_map(|targets| targets.values());
-        targets.filter(|target| target.state == TargetState::Healthy).count() == 1
+        targets.filter(|target| target.state != TargetState::Unhealthy).count() == 1
     }))
 }
 

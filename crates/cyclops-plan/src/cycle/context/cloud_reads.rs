@@ -21,6 +21,8 @@ use crate::{
 
 /// The oldest read that a decision rests on.
 const SLOW_POLL: Duration = Duration::from_secs(30);
+/// How often a group is read while nothing is about to be decided on it.
+const IDLE_POLL: Duration = Duration::from_mins(1);
 const FAST_POLL: Duration = Duration::from_millis(100);
 
 /// EC2 advises allowing this long before a new instance is sure to be listed.
@@ -67,6 +69,11 @@ impl<'a> Pass<'a> {
         self.read_group_since(name, self.oldest_usable_read())
     }
 
+    /// The same for a wait whose end shows in the cluster, so that an older read will do.
+    pub(crate) fn read_idle_group(&mut self, name: &str) -> Check<&'a Group> {
+        self.read_group_for(name, self.now.minus(IDLE_POLL), IDLE_POLL)
+    }
+
     /// A read that is also late enough to show what a call with no answer did, or an earlier process.
     pub(crate) fn read_settled_group(&mut self, name: &str, since: Timestamp) -> Check<&'a Group> {
         let unanswered =
@@ -79,11 +86,20 @@ impl<'a> Pass<'a> {
     }
 
     pub(crate) fn read_group_since(&mut self, name: &str, since: Timestamp) -> Check<&'a Group> {
+        self.read_group_for(name, since, SLOW_POLL)
+    }
+
+    fn read_group_for(
+        &mut self,
+        name: &str,
+        since: Timestamp,
+        lasts: Duration,
+    ) -> Check<&'a Group> {
         let view = self.snapshot.cloud.group(name);
         match view.and_then(|view| view.current()) {
             Some(read) if read.at >= since => {
                 // Whoever asked is still waiting when this read has grown old.
-                self.set_timer(read.at.plus(SLOW_POLL + FAST_POLL));
+                self.set_timer(read.at.plus(lasts + FAST_POLL));
                 return Ok(&read.value);
             }
             Some(_) => self.poll_group(name, since),
@@ -101,7 +117,7 @@ impl<'a> Pass<'a> {
         let read = self.snapshot.cloud.group(name).and_then(|view| view.read.as_ref());
         match read.filter(|read| !read.is_unconfirmed()) {
             Some(read) => {
-                if self.set_timer(read.at.plus(SLOW_POLL)).has_fired() {
+                if self.set_timer(read.at.plus(IDLE_POLL)).has_fired() {
                     self.poll_group(name, self.now);
                 }
                 Ok(&read.value)

@@ -24,7 +24,12 @@ pub(crate) fn read_fresh<'a>(
     work: &mut Work<'a>,
     rigour: Rigour,
 ) -> Attempt<Check<Replacements<'a>>> {
-    let group = pass.read_group(work.cycle.group())?;
+    let (cycle, name) = (work.cycle, work.cycle.group());
+    // A Node that joins has the group read at once. One from a warm pool has joined already.
+    let last = pass.snapshot.cloud.last_read(name).filter(|it| !it.has_reserve);
+    let awaits_node = last.is_some_and(|group| has_one_replacement(cycle, group))
+        && pass.snapshot.replacement_nodes(cycle).next().is_none();
+    let group = if awaits_node { pass.read_idle_group(name)? } else { pass.read_group(name)? };
     matching::update(pass, work, group)?;
     let guard = check(pass, work, group, rigour);
     Ok(guard.map(|guard| Replacements { nodes: to_check(pass, work.cycle, group), guard }))
@@ -174,7 +179,8 @@ fn read_launch_failure<'a>(pass: &mut Pass<'a>, work: &Work<'_>, group: &Group) 
     }
     let asked = last_launch(pass, work.cycle.group(), group).max(Some(work.step_began()))?;
     let late = asked.plus(LAUNCH_IS_LATE.min(pass.settings.scale_up_limit / 2));
-    pass.set_timer(late).has_fired().then(|| pass.read_launch_failure(work.cycle.group()))?
+    let read = pass.snapshot.cloud.group(work.cycle.group())?.read.as_ref()?;
+    (read.at >= late).then(|| pass.read_launch_failure(work.cycle.group()))?
 }
 
 /// When any node last prompted a launch that it may still be waiting for.

@@ -111,7 +111,8 @@ pub(super) fn was_member(cycle: &Cycle, group: &Group, instance: &str) -> Option
 /// New members that no cycle has a part for.
 fn unmatched<'a>(pass: &mut Pass<'a>, group: &'a Group) -> Vec<Candidate<'a>> {
     let mut members = BTreeMap::from_iter(newcomers(pass, group));
-    for cycle in pass.snapshot.cycles.iter() {
+    // The record of a node that was found in a warm pool names no group.
+    for cycle in pass.snapshot.cycles.iter().filter(|cycle| !cycle.group().is_empty()) {
         members.remove(cycle.instance());
         for replacement in cycle.replacements() {
             members.remove(replacement.provider_id.as_str());

@@ -16,7 +16,9 @@ use crate::{
 
 pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let drain = Drain::of_old_node(pass, work);
-    if volumes::note_losses(pass, work, &drain) {
+    // A pod that tolerates the cordon may come while load balancers drain the node.
+    let has_newcomers = drain.is_reachable() && recovery::note_displaced(pass, work);
+    if volumes::note_losses(pass, work, &drain) || has_newcomers {
         return Err(Stop::Save);
     }
     Ok(match capacity::strategy(work).remove_old(pass, work)? {
