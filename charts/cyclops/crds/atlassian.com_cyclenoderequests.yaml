@@ -228,8 +228,9 @@ spec:
                     type: array
                   loadBalancerDelay:
                     description: >-
-                      The least time from taking a node out of load balancers to terminating it. The
-                      default is the operator's.
+                      The time from taking a node out of load balancers to terminating it. It
+                      replaces the wait for them to drain the node. The default is the operator's, which sets
+                      none.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -766,7 +767,9 @@ spec:
                       description: The cloud group that held the instance.
                       type: string
                     privateIp:
-                      description: The last of the node's internal addresses.
+                      description: >-
+                        The node's own internal address. Of two families, it has the one that the Node
+                        lists last.
                       nullable: true
                       type: string
                     providerId:
@@ -833,7 +836,9 @@ spec:
                       description: The cloud group that held the instance.
                       type: string
                     privateIp:
-                      description: The last of the node's internal addresses.
+                      description: >-
+                        The node's own internal address. Of two families, it has the one that the Node
+                        lists last.
                       nullable: true
                       type: string
                     providerId:
@@ -858,7 +863,9 @@ spec:
                       description: The cloud group that held the instance.
                       type: string
                     privateIp:
-                      description: The last of the node's internal addresses.
+                      description: >-
+                        The node's own internal address. Of two families, it has the one that the Node
+                        lists last.
                       nullable: true
                       type: string
                     providerId:

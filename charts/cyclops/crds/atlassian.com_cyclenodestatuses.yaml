@@ -224,8 +224,9 @@ spec:
                     type: array
                   loadBalancerDelay:
                     description: >-
-                      The least time from taking a node out of load balancers to terminating it. The
-                      default is the operator's.
+                      The time from taking a node out of load balancers to terminating it. It
+                      replaces the wait for them to drain the node. The default is the operator's, which sets
+                      none.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -570,9 +571,7 @@ spec:
             nullable: true
             properties:
               bystanders:
-                description: >-
-                  New instances that were in the group before this node asked for one, and so
-                  cannot be it.
+                description: Instances that look new, but were in the group before this node asked for one.
                 items:
                   type: string
                 nullable: true
@@ -587,7 +586,9 @@ spec:
                     description: The cloud group that held the instance.
                     type: string
                   privateIp:
-                    description: The last of the node's internal addresses.
+                    description: >-
+                      The node's own internal address. Of two families, it has the one that the Node
+                      lists last.
                     nullable: true
                     type: string
                   providerId:
@@ -876,6 +877,12 @@ spec:
                     type: boolean
                   taints:
                     description: Its taints that keep pods away, as `key:effect`.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  targetGroups:
+                    description: The target groups in which it was healthy, and its replacement must be.
                     items:
                       type: string
                     nullable: true

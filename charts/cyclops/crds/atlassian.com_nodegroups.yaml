@@ -222,8 +222,9 @@ spec:
                     type: array
                   loadBalancerDelay:
                     description: >-
-                      The least time from taking a node out of load balancers to terminating it. The
-                      default is the operator's.
+                      The time from taking a node out of load balancers to terminating it. It
+                      replaces the wait for them to drain the node. The default is the operator's, which sets
+                      none.
                     maxLength: 64
                     nullable: true
                     type: string

@@ -365,3 +365,18 @@ fn a_deadline_at_the_end_of_time_reads() {
     let retry: Retry = read(json!({ "deadline": "9999-12-31T23:59:59Z" }));
     assert_eq!(retry.deadline.unwrap().0.to_string(), "9999-12-30T22:00:00Z");
 }
+
+#[test]
+fn a_nodes_own_address_is_the_first_of_its_family() {
+    for (addresses, own) in [
+        (&["10.0.0.1", "10.0.0.2"][..], Some("10.0.0.1")),
+        (&["fd00::1", "10.0.0.1", "10.0.0.2"], Some("10.0.0.1")),
+        (&["10.0.0.1", "fd00::1", "fd00::2"], Some("fd00::1")),
+        (&[], None),
+    ] {
+        let internal = addresses.iter().map(|it| json!({ "type": "InternalIP", "address": it }));
+        let external = json!({ "type": "ExternalIP", "address": "192.0.2.1" });
+        let listed: Vec<_> = internal.chain([external]).collect();
+        assert_eq!(read::<Node>(json!({ "status": { "addresses": listed } })).internal_ip(), own);
+    }
+}

@@ -40,6 +40,8 @@ struct Known {
     providers: BTreeMap<String, (Instant, Provider)>,
     /// Each group's Secret, and the group's members at the last read.
     groups: BTreeMap<String, (String, Vec<String>)>,
+    /// The Secret of the group to which a target group is attached.
+    target_groups: BTreeMap<String, String>,
 }
 
 fn has_work_in(snapshot: &Snapshot, group: &str) -> bool {
@@ -157,10 +159,14 @@ impl CloudProvider for Accounts {
         for (secret, names) in self.by_secret(names).await {
             for group in self.open(secret.clone()).await?.groups(&names).await? {
                 let members = || group.members.iter().map(|it| it.provider_id.clone()).collect();
-                let known = &mut self.known.lock().await.groups;
-                known.remove(&group.name);
-                known
-                    .extend(secret.clone().map(|secret| (group.name.clone(), (secret, members()))));
+                let mut known = self.known.lock().await;
+                known.groups.remove(&group.name);
+                known.target_groups.retain(|id, _| !group.target_groups.contains(id));
+                if let Some(secret) = &secret {
+                    known.groups.insert(group.name.clone(), (secret.clone(), members()));
+                    let attached = group.target_groups.iter();
+                    known.target_groups.extend(attached.map(|id| (id.clone(), secret.clone())));
+                }
                 all.push(group);
             }
         }
@@ -245,16 +251,18 @@ impl CloudProvider for Accounts {
         self.of_group(group).await?.caller(group).await
     }
 
+    /// All groups share the answer about the cluster's load balancers, so no pool's keys may give it.
     async fn target_groups(
         &self,
         group: &str,
         addresses: &[String],
     ) -> Result<BTreeMap<String, Vec<String>>, Error> {
-        self.of_group(group).await?.target_groups(group, addresses).await
+        self.open(None).await?.target_groups(group, addresses).await
     }
 
     async fn targets(&self, group: &str, target_group: &str) -> Result<Vec<Target>, Error> {
-        self.of_group(group).await?.targets(group, target_group).await
+        let secret = self.known.lock().await.target_groups.get(target_group).cloned();
+        self.open(secret).await?.targets(group, target_group).await
     }
 
     async fn set_tags(

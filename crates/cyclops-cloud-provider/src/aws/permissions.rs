@@ -41,11 +41,12 @@ fn needs(feature: Feature) -> &'static [Need] {
         Feature::Detach => &[
             (AUTO_SCALING, "DetachInstances", Trial::Members, true),
             (EC2, "TerminateInstances", Trial::DryTermination, true),
-            (AUTO_SCALING, "AttachInstances", Trial::Members, false),
+            // With an instance, even one that does not exist, moto grows the group before it looks.
+            (AUTO_SCALING, "AttachInstances", Trial::Group, false),
         ],
         Feature::RollBack => &[
             (AUTO_SCALING, "SetInstanceProtection", Trial::Members, false),
-            (AUTO_SCALING, "UpdateAutoScalingGroup", Trial::Group, false),
+            (AUTO_SCALING, "UpdateAutoScalingGroup", Trial::NoGroup, false),
         ],
         Feature::Retire => {
             &[(AUTO_SCALING, "TerminateInstanceInAutoScalingGroup", Trial::Members, true)]
@@ -116,11 +117,10 @@ fn params<'a>(
     match trial {
         Trial::Members => {
             let flag = match action {
-                "AttachInstances" => None,
-                "SetInstanceProtection" => Some(("ProtectedFromScaleIn", "true")),
-                _ => Some(("ShouldDecrementDesiredCapacity", "false")),
+                "SetInstanceProtection" => ("ProtectedFromScaleIn", "true"),
+                _ => ("ShouldDecrementDesiredCapacity", "false"),
             };
-            [own, ("InstanceIds.member.1", NO_INSTANCE)].into_iter().chain(flag).collect()
+            vec![own, ("InstanceIds.member.1", NO_INSTANCE), flag]
         }
         Trial::Group => vec![own],
         Trial::NoGroup => vec![("AutoScalingGroupName", NOTHING), ("DesiredCapacity", "0")],

@@ -21,9 +21,9 @@ type Roll = Result<Option<String>, Error>;
 pub(super) async fn find(client: &Client, group: &str, tags: &BTreeMap<String, String>) -> Roll {
     let pair = |first, second| tags.get(first).zip(tags.get(second));
     let answers = tokio::join!(
-        in_time(of_refresh(client, group)),
         in_time(of_eks(client, pair(EKS_CLUSTER, EKS_NODE_GROUP))),
         in_time(of_stack(client, pair(STACK, RESOURCE))),
+        in_time(of_refresh(client, group)),
     );
     let rank = |answer: &Roll| match answer {
         Ok(Some(_)) => 0,

@@ -251,6 +251,26 @@ async fn the_new_instances_of_a_refresh_are_not_outdated() {
 }
 
 #[tokio::test]
+async fn an_update_by_eks_or_cloudformation_is_another_roll() {
+    for (keys, roll) in [
+        (["eks:cluster-name", "eks:nodegroup-name"], "EKS node group a/b is UPDATING"),
+        (
+            ["aws:cloudformation:stack-id", "aws:cloudformation:logical-id"],
+            "CloudFormation has a/b in UPDATE_IN_PROGRESS",
+        ),
+    ] {
+        let tags = keys.map(|key| (key.to_owned(), "a/b".to_owned())).into();
+        let (endpoint, aws) = start([Group { tags, ..Group::new("a", 1) }]).await;
+        let tags = aws.groups(&["a".into()]).await.unwrap().remove(0).tags;
+        assert_eq!(aws.other_roll("a", &tags).await.unwrap(), None);
+        endpoint.cloud().edit_group("a", |group| group.is_updating = true);
+        assert_eq!(aws.other_roll("a", &tags).await.unwrap().as_deref(), Some(roll));
+        endpoint.cloud().denied.extend(["DescribeNodegroup", "DescribeStackResource"]);
+        assert_eq!(aws.other_roll("a", &tags).await.unwrap_err().kind(), ErrorKind::Denied);
+    }
+}
+
+#[tokio::test]
 async fn target_groups_are_found_on_every_page_and_a_detached_target_drains() {
     let (endpoint, aws) = start([Group::new("a", 2)]).await;
     let groups: Vec<_> = (0..5).map(|it| TargetGroup::new(&format!("web-{it}"), &["a"])).collect();

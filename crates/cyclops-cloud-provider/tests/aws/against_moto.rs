@@ -12,16 +12,22 @@ const POLICY: &str = include_str!("../../../../docs/examples/iam-policy.json");
 const SCOPED_POLICY: &str = include_str!("../../../../docs/examples/iam-policy-scoped.json");
 const SET_UP_CALLS: usize = 5;
 
-/// moto routes by the scope of the credential, and does not check these first calls.
-async fn unchecked(moto: &Moto, service: &str, params: &[(&str, &str)]) -> String {
-    let scope = format!(
+const PATIENCE: std::time::Duration = std::time::Duration::from_mins(2);
+
+/// moto routes by the scope of the credential.
+fn scope(service: &str) -> String {
+    format!(
         "AWS4-HMAC-SHA256 Credential=set-up/20260101/us-east-1/{service}/aws4_request, \
          SignedHeaders=host, Signature=0"
-    );
+    )
+}
+
+/// moto does not check these first calls.
+async fn unchecked(moto: &Moto, service: &str, params: &[(&str, &str)]) -> String {
     let request = reqwest::Client::new()
         .post(moto.endpoint())
-        .timeout(std::time::Duration::from_mins(2))
-        .header("authorization", scope)
+        .timeout(PATIENCE)
+        .header("authorization", scope(service))
         .header("content-type", "application/x-www-form-urlencoded")
         .body(form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish());
     request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
@@ -209,16 +215,39 @@ async fn target_groups_are_found_and_follow_the_group() {
         (&[arn.clone()][..], &[][..])
     );
 
-    let old = &group.members[0].provider_id;
-    let old_health = async || {
-        let targets = aws.targets("workers", &arn).await.unwrap();
-        assert_eq!(targets.len(), 2);
-        targets.into_iter().find(|it| old.ends_with(&it.instance)).map(|it| (it.state, it.port))
-    };
-    assert_eq!(old_health().await, Some((TargetState::Healthy, 30080)));
-    aws.request_replacements("workers", std::slice::from_ref(old)).await.unwrap();
-    assert_eq!(old_health().await, None);
+    // Unlike AWS, moto leaves a detached instance registered. So only the members are compared.
+    aws.request_replacements("workers", &[group.members[0].provider_id.clone()]).await.unwrap();
+    let members = aws.groups(&["workers".into()]).await.unwrap().remove(0).members;
+    let targets = aws.targets("workers", &arn).await.unwrap();
+    assert!(members.len() == 2 && members != group.members);
+    for member in members {
+        let target = targets.iter().find(|it| member.provider_id.ends_with(&it.instance)).unwrap();
+        assert_eq!((target.state, target.port), (TargetState::Healthy, 30080));
+    }
     assert_eq!(aws.targets("workers", &format!("{arn}0")).await.unwrap(), []);
+}
+
+/// moto finishes each update at once. It has no instance refreshes, so that read fails if no other does.
+#[tokio::test]
+async fn an_eks_node_group_that_is_at_rest_is_read() {
+    let moto = Moto::start(usize::MAX).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    for (path, body) in [
+        ("clusters", r#"{"name":"main","roleArn":"role","resourcesVpcConfig":{}}"#),
+        ("clusters/main/node-groups", r#"{"nodegroupName":"w","nodeRole":"role","subnets":[]}"#),
+    ] {
+        let request = reqwest::Client::new().post(format!("{}/{path}", moto.endpoint()));
+        let request = request.timeout(PATIENCE).header("authorization", scope("eks")).body(body);
+        request.send().await.unwrap().error_for_status().unwrap();
+    }
+
+    let aws = crate::provider(&moto.endpoint(), &key, &secret);
+    for (name, cause) in [("w", "DescribeInstanceRefreshes"), ("other", "ResourceNotFound")] {
+        let tags = [("eks:cluster-name", "main"), ("eks:nodegroup-name", name)];
+        let tags = tags.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let failure = aws.other_roll("workers", &tags).await.unwrap_err().to_string();
+        assert!(failure.contains(cause), "{failure}");
+    }
 }
 
 #[tokio::test]
@@ -271,7 +300,6 @@ async fn a_trial_changes_nothing_and_is_denied_just_where_the_policy_lacks_its_a
         for feature in [Detach, RollBack, Retire, Resize, LoadBalancers, Preflight, Observe, Pools]
         {
             let permissions = aws.permissions("workers", Some(member), feature).await.unwrap();
-            println!("{permissions:?}");
             denied.extend(
                 permissions
                     .into_iter()

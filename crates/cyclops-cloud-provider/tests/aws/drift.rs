@@ -26,7 +26,9 @@ async fn both_aliases_are_resolved_in_one_call_whatever_the_size_of_the_group() 
             found.outdated.values().map(|it| it.wants.clone()).collect::<Vec<_>>(),
             wanted.iter().cycle().take(5).cloned().collect::<Vec<_>>()
         );
-        assert_eq!((endpoint.cloud().calls.values().sum::<usize>(), found.doubts.len()), (2, 0));
+        // The third asks whether a refresh is what has made them differ.
+        let calls = endpoint.cloud().calls.values().sum::<usize>();
+        assert_eq!((calls, found.doubts.len()), (if wants.is_some() { 3 } else { 2 }, 0));
     }
 }
 

@@ -29,7 +29,11 @@ use crate::{
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
-const FORBIDDEN_BACKOFF: Duration = Duration::from_mins(5);
+const LONGEST_REFUSAL_BACKOFF: Duration = Duration::from_mins(5);
+
+/// An API server that has just started refuses everyone until it has loaded the roles. A kind that has
+/// been read is kept through this many refusals, which take four seconds.
+const PASSING_REFUSALS: u32 = 4;
 
 /// After this many failures in a row, which take a minute, what we know of a kind is too old to act on.
 const MOST_FAILURES: u32 = 12;
@@ -83,6 +87,8 @@ pub(super) struct Watch<R> {
     is_optional: bool,
     /// The failures since a watch last brought news, or ended in good order.
     failures: u32,
+    /// The 403s and 404s of an optional kind since it was last listed.
+    refusals: u32,
 }
 
 impl<R: Record> Watch<R> {
@@ -104,6 +110,7 @@ impl<R: Record> Watch<R> {
             was_served: false,
             is_optional: false,
             failures: 0,
+            refusals: 0,
         }
     }
 
@@ -157,11 +164,18 @@ impl<R: Record> Watch<R> {
     async fn do_without(&mut self, is_forbidden: bool) {
         self.version = None;
         self.tell(Change::ListBegan);
-        if is_forbidden {
+        let passing = if self.was_served { PASSING_REFUSALS } else { 0 };
+        if self.refusals == passing && is_forbidden {
             tracing::warn!(resource = self.url, "this may not be read, so decisions leave it out");
         }
-        self.tell(if is_forbidden { Change::Forbidden } else { Change::ListEnded });
-        sleep(FORBIDDEN_BACKOFF).await;
+        if self.refusals >= passing {
+            self.tell(if is_forbidden { Change::Forbidden } else { Change::ListEnded });
+        }
+        // Most clusters lack some optional kind for good, so only a 403 is soon tried again.
+        let doublings = if is_forbidden || self.was_served { self.refusals } else { u32::MAX };
+        let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(doublings));
+        self.refusals = self.refusals.saturating_add(1);
+        sleep(backoff.min(LONGEST_REFUSAL_BACKOFF)).await;
     }
 
     async fn list(&mut self) -> kube::Result<()> {
@@ -177,7 +191,7 @@ impl<R: Record> Watch<R> {
         self.unreadable.end_list();
         self.tell(Change::ListedAt(version.parse().unwrap_or(0)));
         self.tell(Change::ListEnded);
-        (self.version, self.was_served) = (Some(version), true);
+        (self.version, self.was_served, self.refusals) = (Some(version), true, 0);
         Ok(())
     }
 

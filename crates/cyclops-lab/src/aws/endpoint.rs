@@ -10,13 +10,13 @@ use std::{
     time::Instant,
 };
 
-use axum::{Form, Router, http::StatusCode};
+use axum::{Form, Router, extract::Path, http::StatusCode, routing::get};
 use cyclops_plan::Timestamp;
 use futures::future::BoxFuture;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{
-    Call, Cloud, Refusal, elb, is_ec2,
+    Call, Cloud, Refusal, elb, is_ec2, managers,
     query::Params,
     xml::{self, tag, text},
 };
@@ -66,8 +66,16 @@ impl Endpoint {
             let page_size = shared.page_size.load(Ordering::Relaxed);
             shared.clone().answer(Params { fields, page_size })
         };
+        let shared = endpoint.clone();
+        let eks = move |Path((cluster, name)): Path<(String, String)>| {
+            std::future::ready(managers::describe_node_group(
+                &mut shared.cloud(),
+                (&cluster, &name),
+            ))
+        };
+        let routes = Router::new().route("/clusters/{cluster}/node-groups/{name}", get(eks));
         let mut server = JoinSet::new();
-        server.spawn(axum::serve(listener, Router::new().fallback(handler)).into_future());
+        server.spawn(axum::serve(listener, routes.fallback(handler)).into_future());
         Ok(Self { _server: Arc::new(server), ..endpoint })
     }
 
@@ -134,6 +142,7 @@ impl Endpoint {
             "DescribeLoadBalancers" => elb::describe_balancers(cloud, params),
             "DescribeTargetGroups" => elb::describe_target_groups(cloud, params),
             "DescribeTargetHealth" => elb::describe_health(cloud, params),
+            "DescribeStackResource" => managers::describe_stack_resource(cloud, params),
             "GetCallerIdentity" => {
                 Ok(text("Arn", "arn:aws:sts::111122223333:assumed-role/lab/lab"))
             }

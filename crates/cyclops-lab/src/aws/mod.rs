@@ -2,6 +2,7 @@
 
 mod elb;
 mod endpoint;
+mod managers;
 mod query;
 mod xml;
 

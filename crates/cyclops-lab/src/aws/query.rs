@@ -33,6 +33,8 @@ impl Params {
             return Some(Refusal::new(412, "DryRunOperation", "Request would have succeeded"));
         } else if instances.iter().any(|id| !cloud.instances.contains_key(id)) {
             "Invalid instance ID"
+        } else if instances.is_empty() && self.text("Action") == "AttachInstances" {
+            "At least one instance ID is required"
         } else {
             group.filter(|name| !cloud.groups.contains_key(*name))?;
             "AutoScalingGroup name not found"

@@ -85,7 +85,12 @@ async fn bad_input_fails_with_its_cause_and_touches_nothing() -> Result<()> {
         fails(&lab, request["metadata"]["name"].as_str().unwrap(), &[cause]).await?;
     }
     assert_eq!(versions().await?, before);
-    assert!(lab.cloud().calls.keys().all(|action| action.starts_with("Describe")));
+    assert!(
+        lab.cloud()
+            .calls
+            .keys()
+            .all(|action| action.starts_with("Describe") || *action == "trials")
+    );
     assert!(lab.cycles().await?.is_empty());
     Ok(())
 }

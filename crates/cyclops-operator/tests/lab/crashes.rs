@@ -89,6 +89,8 @@ fn kind_of(fact: &Fact) -> Option<String> {
 /// it makes together share one kill.
 async fn kill_after_each_kind(strategy: SurgeStrategy) -> Result<BTreeSet<String>> {
     let lab = busy_lab(4, PodTimes::default()).await?;
+    // Otherwise a Resize of one node at a time is refused.
+    lab.cloud().edit_group("workers", |group| group.suspended.extend(["AZRebalance"]));
     let launch = || lab.launch_operator(binary(), &["--no-leader-elect"]);
     let victim = Arc::new(Mutex::new(Some(launch()?)));
     let (killed, corpses) = std::sync::mpsc::channel();

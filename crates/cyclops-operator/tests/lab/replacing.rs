@@ -59,7 +59,15 @@ async fn a_full_cycle_replaces_every_node_within_the_budgets() -> Result<()> {
     let actions: Vec<_> = lab.cloud().calls.keys().copied().collect();
     assert_eq!(
         actions,
-        ["DescribeAutoScalingGroups", "DescribeInstances", "DetachInstances", "TerminateInstances"]
+        [
+            "DescribeAutoScalingGroups",
+            "DescribeInstanceAttribute",
+            "DescribeInstanceRefreshes",
+            "DescribeInstances",
+            "DetachInstances",
+            "TerminateInstances",
+            "trials"
+        ]
     );
     let calls = lab.plane.operator_calls()?;
     let calls: Vec<_> = calls.iter().filter(|call| call.is_work() && call.at >= began).collect();
@@ -150,7 +158,7 @@ async fn a_replacement_is_shielded_from_the_autoscaler_unless_its_node_group_opt
 async fn in_a_load_balanced_group_a_quarter_awaits_replacement_at_once() -> Result<()> {
     let lab = lab([Group { has_load_balancer: true, ..Group::new("workers", 8) }]).await?;
     lab.cloud().edit_group("workers", |group| group.can_launch = false);
-    let _operator = operator(&lab, &[]).await?;
+    let _operator = operator(&lab, &["--unread-load-balancer-delay=1s"]).await?;
     lab.submit(&Lab::request("all", "workers", 0)).await?;
 
     waits(&lab, "all", WaitReason::Replacement, "no replacement has joined").await?;
@@ -241,14 +249,16 @@ async fn a_rollout_in_mid_cycle_leaves_pods_that_prefer_it_apart() -> Result<()>
 #[tokio::test]
 async fn a_cycle_needs_no_right_that_the_roles_of_0_1_0_lack() -> Result<()> {
     let mut lab = lab([Group::new("workers", 1)]).await?;
-    let roles =
-        lab.plane.roles("cycle").await?.replace("csinodes, ", "").replace("daemonsets, ", "");
+    let added = ["csinodes", "daemonsets", "services", "ingresses", "targetgroupbindings"];
+    let roles = lab.plane.roles("cycle").await?;
+    let roles = added.iter().fold(roles, |roles, kind| roles.replace(kind, "nothings"));
     lab.plane.kubectl_with_input(&["apply", "--server-side", "--filename=-"], &roles).await?;
     lab.deploy([apps::daemon_set("agent"), apps::deployment("web", 2)]).await?;
-    let operator = operator(&lab, &[]).await?;
+    let operator = operator(&lab, &["--unread-load-balancer-delay=8s"]).await?;
     lab.submit(&Lab::request("upgraded", "workers", 1)).await?;
+    waits(&lab, "upgraded", WaitReason::LoadBalancer, "may not list Services").await?;
     succeeds(&lab, "upgraded").await?;
-    assert_eq!(operator.log().matches("placement leaves it out").count(), 2, "{}", operator.log());
+    assert_eq!(operator.log().matches("decisions leave it out").count(), 5, "{}", operator.log());
     kept_promises(&lab).await;
     Ok(())
 }

@@ -22,8 +22,10 @@ pub struct Exposure {
     pub object: String,
     /// The addresses of its load balancers.
     pub addresses: Vec<String>,
-    /// Those load balancers send to pods, and not to nodes.
+    /// The object asks those load balancers to send to pods, and not to nodes.
     pub skips_nodes: bool,
+    /// The addresses may be those of a Service, as an Ingress repeats its controller's.
+    pub may_repeat_addresses: bool,
     /// The target group in which a controller registers the nodes.
     pub target_group: Option<String>,
     pub local: Option<LocalPorts>,
@@ -69,9 +71,13 @@ impl From<Service> for Exposure {
         let spec = spec.unwrap_or_default();
         let balancers = status.and_then(|it| it.load_balancer?.ingress).into_iter().flatten();
         let is_auto_mode = spec.load_balancer_class.as_deref() == Some(AUTO_MODE_CLASS);
+        let kind = annotation(&metadata, BALANCER_TYPE);
+        // Kubernetes' own cloud controller ignores the type of target, and registers nodes.
+        let targets = annotation(&metadata, SERVICE_TARGETS)
+            .filter(|_| kind == Some("external") || spec.load_balancer_class.is_some());
         let skips_nodes = spec.allocate_load_balancer_node_ports == Some(false)
-            || annotation(&metadata, BALANCER_TYPE) == Some("nlb-ip")
-            || annotation(&metadata, SERVICE_TARGETS).map_or(is_auto_mode, |it| it == "ip");
+            || kind == Some("nlb-ip")
+            || targets.map_or(is_auto_mode, |it| it == "ip");
         let labels = spec.selector.filter(|labels| {
             !labels.is_empty() && spec.external_traffic_policy.as_deref() == Some("Local")
         });
@@ -95,6 +101,7 @@ impl From<Ingress> for Exposure {
         Self {
             addresses: hosts.filter(|host| host.contains(".elb.")).collect(),
             skips_nodes: annotation(&metadata, INGRESS_TARGETS) == Some("ip"),
+            may_repeat_addresses: true,
             ..Self::of("Ingress", &metadata)
         }
     }
@@ -132,6 +139,8 @@ mod tests {
             (json!({}), json!({}), false),
             (json!({ BALANCER_TYPE: "external", SERVICE_TARGETS: "instance" }), json!({}), false),
             (json!({ BALANCER_TYPE: "external", SERVICE_TARGETS: "ip" }), json!({}), true),
+            (json!({ BALANCER_TYPE: "nlb", SERVICE_TARGETS: "ip" }), json!({}), false),
+            (json!({ SERVICE_TARGETS: "ip" }), json!({ "loadBalancerClass": "any" }), true),
             (json!({ BALANCER_TYPE: "nlb-ip" }), json!({}), true),
             (json!({}), json!({ "allocateLoadBalancerNodePorts": false }), true),
             (json!({}), json!({ "loadBalancerClass": AUTO_MODE_CLASS }), true),

@@ -148,3 +148,26 @@ impl Record for Node {
         [Index::Instance.of(instance), Index::Owner.of(self.marks.owner.as_ref()).or(by_go)]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_instance_has_one_name_however_its_kubelet_was_given_it() {
+        for (stored, zone_label, read) in [
+            ("aws:///eu-west-1b/i-1", ZONE, "aws:///eu-west-1b/i-1"),
+            ("aws:////i-1", ZONE, "aws:///eu-west-1a/i-1"),
+            ("aws:///i-1", FORMER_ZONE, "aws:///eu-west-1a/i-1"),
+            ("i-1", ZONE, "aws:///eu-west-1a/i-1"),
+            ("aws:////i-1", "other", "aws:////i-1"),
+            ("gce://project/zone/i-1", ZONE, "gce://project/zone/i-1"),
+        ] {
+            let metadata = json!({ "labels": { zone_label: "eu-west-1a" } });
+            let node = json!({ "metadata": metadata, "spec": { "providerID": stored } });
+            assert_eq!(&*Node::from(from_value::<core::Node>(node).unwrap()).provider_id, read);
+        }
+    }
+}

@@ -196,6 +196,28 @@ impl<'a> Pool<'a> {
         Ok(Err(Step::Resize { group: name.to_owned(), size }))
     }
 
+    /// Marked machines, then unavailable ones, then those of the fullest zone. In a group that evens
+    /// out its zones by terminating nodes, the zone comes before availability.
+    fn in_order_of_leaving(
+        &self,
+        name: &'a str,
+        cloud: &CloudGroup,
+    ) -> impl Iterator<Item = Machine<'a>> + use<'a> {
+        let is_marked = |it: &Machine<'_>| it.node.is_some_and(|node| node.goes_first);
+        let mut machines: Vec<_> = self.machines_of(name).collect();
+        machines.sort_by_key(|it| (!is_marked(it), it.is_available(), !it.is_outdated));
+        let mut zones: BTreeMap<_, u32> = BTreeMap::new();
+        let mut count_staying = |zone| *zones.entry(zone).and_modify(|it| *it += 1).or_default();
+        let mut ranked: Vec<_> =
+            machines.into_iter().rev().map(|it| (it, Reverse(count_staying(it.zone)))).collect();
+        ranked.reverse();
+        let evens_out = !cloud.group.balanced_zones.is_empty();
+        ranked.sort_by_key(|(it, staying)| {
+            (!is_marked(it), evens_out.then_some(*staying), it.is_available(), *staying)
+        });
+        ranked.into_iter().map(|(it, _)| it)
+    }
+
     fn shrink(&self, tiers: &Tiers) -> Next {
         let Some(quantity) = self.quantity() else { return Ok(None) };
         let excess = match self.excess(self.name, self.cloud, quantity)? {
@@ -203,23 +225,7 @@ impl<'a> Pool<'a> {
             Ok(excess) => excess,
             Err(step) => return Ok(Some(step)),
         };
-        // Zones that are out of balance make the group terminate a node by itself.
-        let (mut machines, mut zones): (Vec<_>, BTreeMap<_, u32>) =
-            (self.machines_of(self.name).collect(), BTreeMap::new());
-        let rank =
-            |it: &Machine<'_>| (!it.node.is_some_and(|node| node.goes_first), it.is_available());
-        machines.sort_by_key(|it| (rank(it), !it.is_outdated));
-        let mut ranked: Vec<_> = machines
-            .into_iter()
-            .rev()
-            .map(|it| {
-                let staying = zones.entry(it.zone).and_modify(|staying| *staying += 1).or_default();
-                (it, Reverse(*staying))
-            })
-            .collect();
-        ranked.reverse();
-        ranked.sort_by_key(|(it, staying)| (rank(it), *staying));
-        let machines = ranked.into_iter().map(|(it, _)| it);
+        let machines = self.in_order_of_leaving(self.name, self.cloud);
         let admitted = tiers.admit(self, Purpose::Shrink, machines.take(excess))?;
         self.submit(Purpose::Shrink, &admitted, false)
     }
@@ -243,7 +249,9 @@ impl<'a> Pool<'a> {
         tiers.check_turn(self)?;
         match self.excess(name, cloud, 0)? {
             Ok(0) => Ok(None),
-            Ok(excess) => self.replace(tiers, self.machines_of(name).take(excess), None),
+            Ok(excess) => {
+                self.replace(tiers, self.in_order_of_leaving(name, cloud).take(excess), None)
+            }
             Err(step) => Ok(Some(step)),
         }
     }

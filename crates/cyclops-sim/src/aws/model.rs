@@ -65,6 +65,8 @@ pub struct Group {
     pub suspended: BTreeSet<&'static str>,
     /// The image that a running instance refresh brings.
     pub refresh: Option<Image>,
+    /// EKS or CloudFormation, whichever its tags name, is updating the group.
+    pub is_updating: bool,
     pub has_warm_pool: bool,
     /// How long the group takes to notice that it is off its size.
     pub reaction_time: Duration,
@@ -197,6 +199,7 @@ impl Group {
             can_launch: true,
             suspended: BTreeSet::new(),
             refresh: None,
+            is_updating: false,
             has_warm_pool: false,
             reaction_time: Duration::ZERO,
             hook_time: Duration::ZERO,

@@ -16,6 +16,8 @@ pub struct TargetGroup {
     pub groups: Vec<String>,
     /// The instances that a controller in the cluster wants here, by instance ID.
     pub wanted: BTreeSet<String>,
+    /// If set, that controller wants no others.
+    pub selected: Option<BTreeSet<String>>,
     /// If set, only these instances answer its health checks.
     pub answering: Option<BTreeSet<String>>,
     pub port: u16,
@@ -40,6 +42,7 @@ impl TargetGroup {
             name: name.to_owned(),
             groups: groups.iter().map(ToString::to_string).collect(),
             wanted: BTreeSet::new(),
+            selected: None,
             answering: None,
             port: 30080,
             registration_time: Duration::from_secs(40),

@@ -45,7 +45,8 @@ impl World {
     fn fill_target_group(&self, group: &mut TargetGroup) {
         let id = |node: &Node| Some(self.cloud.instance(&node.provider_id)?.id.clone());
         let nodes = self.cluster.nodes.values().filter(|node| node.ready && !node.is_excluded);
-        group.wanted = nodes.filter_map(id).collect();
+        let is_selected = |id: &String| group.selected.as_ref().is_none_or(|it| it.contains(id));
+        group.wanted = nodes.filter_map(id).filter(is_selected).collect();
         if let Some(answering) = &mut group.answering {
             let pods = self.cluster.pods_of(&group.name).filter(|pod| pod.is_available());
             *answering =

@@ -2,7 +2,11 @@
 //! its last healthy one, and that no instance ends under requests.
 
 use cyclops_api::Selector;
-use cyclops_plan::snapshot::{Change, Observation};
+use cyclops_plan::{
+    inquiry::TargetState,
+    model::Exposure,
+    snapshot::{Change, Observation},
+};
 use cyclops_sim::aws::{Health, TargetGroup};
 
 use crate::support::*;
@@ -238,4 +242,112 @@ fn a_node_that_nobody_deregisters_is_rolled_back() {
     world.waits("w-1", &WaitReason::LoadBalancer, &["has not begun to drain"]);
     world.reach("w-1", &Step::RollingBack);
     assert!(world.terminated().is_empty());
+}
+
+#[test]
+fn a_load_balancer_is_followed_whatever_an_object_claims_of_its_targets() {
+    fn claim(observation: &mut Observation) {
+        if let Observation::Service(change) = observation {
+            change.record_mut().into_iter().for_each(|it| it.skips_nodes = true);
+        }
+    }
+    let mut world = managed(2, App::deployment("web", 2), false);
+    world.illusion = Some(claim);
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::LoadBalancer, &["is draining the node"]);
+    world.succeeds();
+}
+
+#[test]
+fn an_ingress_cannot_hide_the_load_balancer_of_a_service() {
+    let mut world = world(group(2), []);
+    world.add_service("web", "192.0.2.1", None);
+    let (meta, addresses) = (world.cluster.meta("tenant"), vec!["192.0.2.1".to_owned()]);
+    let ingress = Exposure { skips_nodes: true, may_repeat_addresses: true, ..Exposure::default() };
+    world.cluster.put(Exposure { meta, addresses, ..ingress });
+    world.begin(World::spec("w", 1));
+    world.waits("w-1", &WaitReason::LoadBalancer, &["gets 2m0s"]);
+    world.succeeds();
+}
+
+#[test]
+fn a_replacement_that_a_service_does_not_select_blocks_only_its_own_node() {
+    for delay in [None, Some(MINUTE)] {
+        let mut world = managed(3, App::deployment("web", 3), false);
+        let (chosen, other) = (world.instance_of("w-1"), world.instance_of("w-3"));
+        world.cloud.target_groups.get_mut("web").unwrap().selected = Some([chosen, other].into());
+        world.run_for(2 * MINUTE);
+        world.begin(spec(1, |it| it.load_balancer_delay = delay.map(Into::into)).with_node_names(["w-1", "w-2"]));
+        if delay.is_some() {
+            world.succeeds();
+        } else {
+            world.fails(&["has not been registered in target group web"]);
+            assert_eq!(world.terminated(), ["w-4", "w-2"]);
+        }
+    }
+}
+
+#[test]
+fn the_replacement_of_an_only_target_must_be_healthy_also_under_a_fixed_delay() {
+    let mut world = attached(world(group(1).with_limits(1, 1), []));
+    let old = world.cloud.instances.keys().cloned().collect();
+    world.cloud.target_groups.get_mut("web").unwrap().answering = Some(old);
+    world.begin(spec(1, |it| it.load_balancer_delay = Some(Duration::ZERO.into())));
+    world.fails(&["w-2 is not a healthy target"]);
+    assert_eq!(world.terminated(), ["w-2"]);
+}
+
+#[test]
+fn health_that_outlasts_a_nodes_own_pod_is_not_demanded_of_its_replacement() {
+    fn stale(observation: &mut Observation) {
+        if let Observation::Answer { answer, .. } = observation {
+            let old = answer.targets.iter_mut().find(|(id, _)| id.ends_with("01"));
+            let old = old.filter(|(_, it)| it.state == TargetState::Unhealthy);
+            old.into_iter().for_each(|(_, it)| it.state = TargetState::Healthy);
+        }
+    }
+    let mut world = managed(2, App::deployment("web", 1).on("w-2"), true);
+    world.illusion = Some(stale);
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.succeeds();
+}
+
+#[test]
+fn a_target_that_never_finishes_draining_is_rolled_back() {
+    let mut world = managed(2, App::deployment("web", 2), false);
+    world.cloud.target_groups.get_mut("web").unwrap().deregistration_time = 6000 * MINUTE;
+    world.begin(World::spec("w", 1).with_node_names(["w-1"]));
+    world.run_for(60 * MINUTE);
+    assert!(!world.status().phase.is_terminal());
+    world.reach("w-1", &Step::RollingBack);
+    assert!(world.terminated().is_empty());
+}
+
+#[test]
+fn many_target_groups_are_read_within_the_rate_that_aws_allows() {
+    let mut world = world(group(2), []);
+    (0..60).for_each(|number| world.expose(TargetGroup::new(&format!("t{number}"), &[]), false));
+    world.begin(World::spec("w", 1));
+    world.succeeds();
+    let reads = world.cloud.calls["DescribeTargetHealth"] as u64;
+    assert!(reads <= 4 * world.elapsed().as_secs() + 60, "{reads} in {:?}", world.elapsed());
+}
+
+#[test]
+fn a_target_group_adds_a_bounded_number_of_calls_for_each_node() {
+    for is_attached in [true, false] {
+        let group = Group { boot_time: MINUTE..=2 * MINUTE, ..group(24) };
+        let mut world = world(group, [App::deployment("web", 24)]);
+        world.cloud.shutdown_time = Duration::from_secs(40);
+        if is_attached {
+            world.cloud.add_target_group(TargetGroup::new("web", &["w"]));
+        } else {
+            world.expose(TargetGroup::new("web", &[]), false);
+        }
+        world.begin(World::spec("w", 3));
+        world.succeeds();
+        let calls: usize = world.cloud.calls.values().sum();
+        println!("{calls} calls for 24 nodes: {:?}", world.cloud.calls);
+        assert!(calls <= 24 * 24);
+    }
 }

@@ -233,7 +233,6 @@ fn at_real_boot_times_the_calls_stay_within_their_allowance() {
     world.begin(World::spec("w", 3));
     world.succeeds();
     let to_cloud: usize = world.cloud.calls.values().sum();
-    println!("{:?}", world.cloud.calls);
     assert!(to_cloud <= 8 * 24, "{:?}", world.cloud.calls);
     assert!(world.actions - to_cloud <= 20 * 24 + 48 * 6 / 5, "{}", world.actions - to_cloud);
 }

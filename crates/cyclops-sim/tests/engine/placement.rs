@@ -310,11 +310,11 @@ fn a_node_whose_room_goes_while_it_waits_for_its_grant_is_not_cordoned() {
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::Unschedulable, &[]);
     world.protect("picky", 0, None);
+    // The two changes come by different watches.
+    world.run_for(Duration::from_secs(1));
     label_spare(&mut world, Some("fast"));
     world.waits("w-1", &WaitReason::Grant, &["default/picky"]);
     label_spare(&mut world, None);
-    // The two changes come by different watches.
-    world.run_for(Duration::from_millis(200));
     world.steer("r", |it| it.overrides = vec!["default/picky".into()]);
     world.waits("w-1", &WaitReason::Unschedulable, &["default/picky-"]);
     world.run_for(Duration::from_secs(5));

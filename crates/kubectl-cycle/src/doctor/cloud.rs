@@ -107,7 +107,16 @@ async fn uses(
     if operators.iter().any(|it| it.runs("pools")) {
         let (api, all) = (cluster.untyped::<MachinePoolSet>(), ListParams::default());
         let sets = cluster.list(api, all, |it| Some(PoolSet::from(it))).await?;
-        let pools = sets.into_iter().flat_map(|set| set.status.pools);
+        let has_keys = |set: &PoolSet| {
+            let pools = set.spec.rke_config.machine_pools.iter();
+            let secrets = pools.map(|pool| &pool.cloud_credential_secret_name);
+            secrets
+                .chain([&set.spec.cloud_credential_secret_name])
+                .flatten()
+                .any(|it| !it.is_empty())
+        };
+        // Such groups may be in another account.
+        let pools = sets.into_iter().filter(|it| !has_keys(it)).flat_map(|set| set.status.pools);
         for name in pools.filter_map(|pool| pool.group) {
             uses.entry(name).or_default().extend(STATEMENTS.map(|(feature, _)| feature));
         }
@@ -144,13 +153,15 @@ async fn check_permissions(
 ) -> Result<()> {
     let mut granted = Vec::new();
     for (feature, statement) in STATEMENTS.iter().filter(|(it, _)| features.contains(it)) {
-        let remedy = format!("Add the statement {statement} of docs/examples/iam-policy.json.");
+        let statement = format!("the statement {statement} of docs/examples/iam-policy.json");
+        let (remedy, if_lacking) =
+            (format!("Add {statement}."), format!("See that the policy has {statement}."));
         for permission in provider.permissions(group, member, *feature).await? {
             let subject = format!("{} on {group}", permission.action);
             let grade = if permission.is_required { Grade::Problem } else { Grade::Warning };
             match permission.access {
                 Access::Denied(denial) => checks.add(grade, &subject, denial, &remedy),
-                Access::Unknown(cause) => checks.add(Grade::Unknown, &subject, cause, ""),
+                Access::Unknown(cause) => checks.add(Grade::Unknown, &subject, cause, &if_lacking),
                 _ => granted.push(permission.action),
             }
         }

@@ -4,6 +4,7 @@
 
 mod compare;
 mod create;
+mod doctor;
 mod plan;
 mod proxy;
 mod steer;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::{SurgeStrategy, keys};
 use cyclops_lab::{
     Lab, PodTimes, Result, apps,
-    aws::{Group, Machine},
+    aws::{Group, Image, Machine, TargetGroup},
     eventually,
 };
 use serde_json::{Value, json};
 
-use crate::support::{assert_ends, cycle, in_lab, operator};
+use crate::support::{assert_ends, assert_only_read, cycle, in_lab, operator};
 
 /// A bound claim, on a volume that only nodes with this label can use.
 fn stored(name: &str, label: &str, value: &str) -> [Value; 2] {
@@ -86,12 +86,7 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
         );
     }
     assert_eq!(findings.len(), 12, "{plan:#}");
-    assert!(
-        lab.cloud()
-            .calls
-            .keys()
-            .all(|action| action.starts_with("Describe") || *action == "trials")
-    );
+    assert_only_read(&lab);
 
     let text = cycle(&lab.plane, "plan workers --no-cloud");
     assert_ends(
@@ -109,6 +104,34 @@ async fn it_names_each_hazard_changes_nothing_and_fails_on_a_blocker() -> Result
         !text.out.contains('\u{1b}')
             && lab.requests().list(&kube::api::ListParams::default()).await?.items.is_empty()
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_finds_trouble_in_the_cloud_and_load_balancers_that_must_be_waited_for() -> Result<()> {
+    let groups = [
+        Group { has_load_balancer: true, has_warm_pool: true, ..Group::new("workers", 2) },
+        Group::new("alone", 1).with_limits(1, 1),
+        Group::new("zonal", 3).suspending("Terminate"),
+    ];
+    let lab = Lab::start(groups, PodTimes::default()).await?;
+    let mut node_groups = ["workers", "alone", "zonal"].map(|name| Lab::node_group(name, 1));
+    node_groups[2].spec.cycle_settings.surge_strategy = Some(SurgeStrategy::Resize);
+    lab.plane.apply(node_groups.map(|it| json!(it))).await?;
+    lab.cloud().add_target_group(TargetGroup::new("web", &["alone"]));
+    lab.cloud().edit_instance("workers-2", |it| it.image.protection = Some("disableApiStop"));
+
+    let blocked = ["BLOCKER  Node alone-", "only healthy target"];
+    assert_ends(&in_lab(&lab, "plan alone").await, 1, &blocked);
+    let blocked = ["Terminate process is suspended", "AZRebalance", "Blockers: 2."];
+    assert_ends(&in_lab(&lab, "plan zonal").await, 1, &blocked);
+    lab.cloud().denied.insert("DetachInstances");
+    let found = ["workers-2 has stop protection", "DetachInstances", "warm pool", "gets 5m0s"];
+    assert_ends(&in_lab(&lab, "plan workers").await, 1, &found);
+    assert!(!in_lab(&lab, "plan workers --load-balancer-delay 0s").await.out.contains("gets"));
+    lab.cloud().edit_group("zonal", |it| it.refresh = Some(Image { version: 9, ..it.image }));
+    assert_ends(&in_lab(&lab, "plan zonal").await, 1, &["group zonal is being rolled"]);
+    assert_only_read(&lab);
     Ok(())
 }
 

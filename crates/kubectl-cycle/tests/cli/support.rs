@@ -60,3 +60,11 @@ pub(crate) fn assert_ends(run: &Run, code: i32, parts: &[&str]) {
         run.code
     );
 }
+
+/// A trial is a call that AWS refuses, or a dry run.
+#[track_caller]
+pub(crate) fn assert_only_read(lab: &Lab) {
+    let is_read = |action: &str| action.starts_with("Describe") || action.starts_with("Get");
+    let calls = lab.cloud().calls.clone();
+    assert!(calls.keys().all(|action| is_read(action) || *action == "trials"), "{calls:?}");
+}

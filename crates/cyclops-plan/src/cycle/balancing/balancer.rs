@@ -17,6 +17,9 @@ use crate::{
 /// Each target group costs a call at each look, and anybody who can make a Service adds one.
 const MOST_TARGET_GROUPS: usize = 100;
 
+/// An account may make ten reads of load balancers a second, and their controller needs some.
+const TIME_A_READ: Duration = Duration::from_millis(250);
+
 /// A load balancer gets another target group when its Service or Ingress is edited.
 const TARGET_GROUPS_KEPT: Freshness = Freshness::within(Duration::from_mins(5));
 
@@ -80,6 +83,18 @@ impl Balancer<'_> {
                     .any(|it| it.ports.iter().any(|it| is_sent_to(*it)) && it.are_served_by(pod)))
     }
 
+    /// Whether the node can be healthy only by a pod that a replacement would not have. That pod may
+    /// have left already, since health checks are slow to notice.
+    pub(super) fn follows_moving_pod(&self, snapshot: &Snapshot, node: &Node) -> bool {
+        let port = self.target(&node.provider_id).map(|target| target.port);
+        let local = snapshot.exposures().filter_map(|it| it.local.as_ref());
+        let staying = || snapshot.pods_on(&node.meta.name).filter(|it| !it.must_leave());
+        !self.pods_needed(snapshot, node).is_empty()
+            || local
+                .filter(|it| port.is_some_and(|port| it.ports.contains(&port)))
+                .any(|it| !staying().any(|pod| pod.is_available() && it.are_served_by(pod)))
+    }
+
     /// The pods that a drain moves, and with them the node's health as a target.
     pub(super) fn pods_needed<'s>(&self, snapshot: &'s Snapshot, node: &Node) -> Vec<&'s Pod> {
         let pods = snapshot.pods_on(&node.meta.name);
@@ -97,13 +112,15 @@ impl fmt::Display for Balancer<'_> {
     }
 }
 
+/// The load balancers that may send to nodes, going by the cluster's objects alone.
 pub(crate) fn sources(snapshot: &Snapshot) -> Vec<Source<'_>> {
-    // An Ingress may repeat the address of its controller's Service.
-    let skipping = snapshot.exposures().filter(|it| it.skips_nodes).flat_map(|it| &it.addresses);
-    let mut seen: BTreeSet<_> = skipping.collect();
-    let mut sources = Vec::new();
-    for exposure in snapshot.exposures() {
-        let addresses = exposure.addresses.iter().filter(|address| seen.insert(address));
+    let skipping = snapshot.exposures().filter(|it| it.skips_nodes && !it.may_repeat_addresses);
+    let skipping: BTreeSet<_> = skipping.flat_map(|it| &it.addresses).collect();
+    let (mut seen, mut sources) = (BTreeSet::new(), Vec::new());
+    for exposure in snapshot.exposures().filter(|it| !it.skips_nodes) {
+        let is_repeated = |it| exposure.may_repeat_addresses && skipping.contains(it);
+        let addresses =
+            exposure.addresses.iter().filter(|it| !is_repeated(*it) && seen.insert(*it));
         sources
             .extend(addresses.map(|address| Source::Address { address, object: &exposure.object }));
         sources.extend(exposure.target_group.as_deref().map(Source::TargetGroup));
@@ -138,11 +155,14 @@ pub(super) fn read<'a>(
     // One is as good as many, since the same is assumed of each.
     let unknown = unknown.or(excess).map(|(id, cause)| unread(id, false, cause));
 
+    let count = group.target_groups.len() + managed.len().min(MOST_TARGET_GROUPS);
+    let least = TIME_A_READ.saturating_mul(count.try_into().unwrap_or(u32::MAX));
+    let fresh = Freshness { age: fresh.age.max(least), ..fresh };
     let attached = group.target_groups.iter().map(|id| (id.as_str(), true));
     let managed = managed.into_iter().take(MOST_TARGET_GROUPS).map(|id| (id, false));
     let read = attached.chain(managed).map(|(id, is_attached)| {
         let inquiry = Inquiry::Targets { group: name.to_owned(), target_group: id.to_owned() };
-        let targets = pass.inquire(inquiry, fresh)?.map(|answer| &answer.targets);
+        let targets = pass.inquire(&inquiry, fresh)?.map(|answer| &answer.targets);
         Ok(Balancer { id, is_attached, targets })
     });
     // All are asked for in one pass.
@@ -164,16 +184,18 @@ fn read_managed<'a>(
     }
     let forbidden = "the operator may not list Services, Ingresses and TargetGroupBindings";
     let mut unknown = pass.snapshot.lacks_exposures().then_some(("of any Service", forbidden));
-    if let Some(&first) = addresses.first() {
-        let asked = addresses.iter().map(ToString::to_string).collect();
+    // The cloud is asked about all, since an object may not get the type of target that it asks for.
+    let all: BTreeSet<_> = pass.snapshot.exposures().flat_map(|it| &it.addresses).collect();
+    if !all.is_empty() {
+        let asked = all.into_iter().cloned().collect();
         let inquiry = Inquiry::TargetGroups { group: group.to_owned(), addresses: asked };
-        match pass.inquire(inquiry, TARGET_GROUPS_KEPT)? {
+        match pass.inquire(&inquiry, TARGET_GROUPS_KEPT)? {
             Ok(answer) => {
                 found.extend(answer.target_groups.values().flatten().map(String::as_str));
                 let other = addresses.iter().find(|it| !answer.target_groups.contains_key(**it));
                 unknown = unknown.or(other.map(|it| (*it, "it is a classic one, or not AWS's")));
             }
-            Err(cause) => unknown = Some((first, cause)),
+            Err(cause) => unknown = addresses.first().map(|it| (*it, cause)).or(unknown),
         }
     }
     Ok((found, unknown))

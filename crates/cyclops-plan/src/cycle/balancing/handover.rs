@@ -7,7 +7,7 @@ use cyclops_api::{
     atlassian::v1::{CycleSettings, WaitReason},
 };
 
-use super::balancer::{self, Balancer, RECENT, polled};
+use super::balancer::{self, Balancer, RECENT, key_of, polled};
 use crate::{
     Settings, Timestamp,
     cycle::{Check, Pass, Waiting},
@@ -17,6 +17,9 @@ use crate::{
     text,
     time::TimeExt,
 };
+
+/// AWS drains a deregistered target for an hour at the most.
+const LONGEST_DRAINING: Duration = Duration::from_mins(65);
 
 /// The delay that the request or the operator's flags set. It replaces all waits for a node to leave.
 pub(crate) fn set_delay(own: &CycleSettings, settings: &Settings) -> Option<Duration> {
@@ -37,26 +40,44 @@ pub(crate) fn healthy_in(pass: &mut Pass<'_>, group: &str, node: &Node) -> Check
 }
 
 fn is_demanded(pass: &Pass<'_>, balancer: &Balancer<'_>, old: &Node) -> bool {
-    balancer.is_healthy(&old.provider_id) && balancer.pods_needed(pass.snapshot, old).is_empty()
+    balancer.is_healthy(&old.provider_id) && !balancer.follows_moving_pod(pass.snapshot, old)
 }
 
 /// The inner error names a target group in which the old node is or was healthy, and a new one is not.
+/// Its reason is `LoadBalancer` if that is no fault of the new node, which nobody has registered.
 pub(crate) fn check_registered(pass: &mut Pass<'_>, cycle: &Cycle, new: &[&Node]) -> Check<Check> {
     let old = pass.snapshot.node_of(cycle.instance());
     let recorded = cycle.profile().map_or(&[][..], |profile| &profile.target_groups);
+    let is_ours = |key: &str| {
+        key == key_of(cycle.instance()) || new.iter().any(|it| key_of(&it.provider_id) == key)
+    };
     for balancer in balancer::read(pass, cycle.group(), RECENT)? {
-        // Where no target is healthy, the application is down, and that says nothing of a node.
-        let is_up = balancer.targets.is_ok_and(|all| all.values().any(|it| it.state == Healthy));
+        // Where all other targets fail too, the application is down, and that says nothing of a node.
+        let is_up = balancer.targets.is_ok_and(|all| {
+            all.values().any(|it| it.state == Healthy) || all.keys().all(|key| is_ours(key))
+        });
         let is_demanded = recorded.iter().any(|id| id == balancer.id)
             || old.is_some_and(|old| is_demanded(pass, &balancer, old));
         let lacking = new.iter().find(|node| !balancer.is_healthy(&node.provider_id));
-        if let Some(node) = lacking.filter(|_| is_up && is_demanded) {
-            let since = node.meta.created.max(cycle.surged_at().unwrap_or_default());
-            balancer::read(pass, cycle.group(), polled(since, pass.now)).ok();
-            let message =
-                format!("replacement {} is not a healthy target of {balancer}", node.meta.name);
-            return Ok(Err(Waiting::new(WaitReason::Replacement, message)));
+        let Some(node) = lacking.filter(|_| is_up && is_demanded) else { continue };
+        let (name, since) =
+            (&node.meta.name, node.meta.created.max(cycle.surged_at().unwrap_or_default()));
+        let is_left_out = !balancer.is_attached && balancer.target(&node.provider_id).is_none();
+        let delay = set_delay(&cycle.spec.cycle_settings, pass.settings).filter(|_| is_left_out);
+        if delay.is_some_and(|delay| pass.set_timer(since.plus(delay)).has_fired()) {
+            continue;
         }
+        balancer::read(pass, cycle.group(), polled(since, pass.now)).ok();
+        return Ok(Err(if is_left_out {
+            let message = format!(
+                "replacement {name} has not been registered in {balancer}, which may select nodes \
+                 by their labels or zones"
+            );
+            Waiting::new(WaitReason::LoadBalancer, message)
+        } else {
+            let message = format!("replacement {name} is not a healthy target of {balancer}");
+            Waiting::new(WaitReason::Replacement, message)
+        }));
     }
     Ok(Ok(()))
 }
@@ -127,11 +148,14 @@ impl Departure<'_> {
 /// Waits for what may never happen: for whoever registered the instance to deregister it.
 pub(crate) fn check_deregistered(pass: &mut Pass<'_>, departure: &Departure<'_>) -> Check {
     let balancers = departure.read(pass)?;
-    let mut sending = balancers.iter().filter(|(it, _)| it.is_healthy(departure.instance));
+    let now = pass.now;
+    let mut sending = balancers.iter().filter(|(it, left)| {
+        it.is_healthy(departure.instance) || now >= left.plus(LONGEST_DRAINING)
+    });
     sending.try_for_each(|(balancer, left)| departure.check_gone(pass, balancer, *left))
 }
 
-/// Waits until no load balancer has a request on the instance. That takes an hour at the most.
+/// Waits until no load balancer has a request on the instance.
 pub(crate) fn check_drained(pass: &mut Pass<'_>, departure: &Departure<'_>) -> Check {
     let delay = set_delay(&departure.cycle.spec.cycle_settings, pass.settings);
     let excluded = departure.excluded_at(pass).filter(|_| departure.is_ready());

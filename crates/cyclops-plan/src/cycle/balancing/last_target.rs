@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cycle::{Check, Pass, Waiting, Work, context::Freshness},
     inquiry::TargetState,
-    model::{Course, Cycle, Group, MemberState, Node, Slot},
+    model::{Course, Cycle, Group, MemberState, Node, Pod, PodPhase, Slot},
     task::Subject,
     text,
     time::TimeExt,
@@ -46,7 +46,7 @@ fn has(group: &Group, balancer: &Balancer<'_>) -> bool {
 }
 
 /// Whether one of its group's target groups has no other target that is healthy, or on its way in or out.
-pub(crate) fn is_only_target(pass: &mut Pass<'_>, group: &str, node: &Node) -> Check<bool> {
+pub(crate) fn read_only_target(pass: &mut Pass<'_>, group: &str, node: &Node) -> Check<bool> {
     let balancers = balancer::read(pass, group, LATEST)?;
     Ok(balancers.iter().filter(|it| it.is_attached && it.is_healthy(&node.provider_id)).any(|it| {
         let targets = it.targets.into_iter().flat_map(|targets| targets.values());
@@ -187,16 +187,19 @@ impl<'a> Census<'_, 'a> {
         node.ready && since.is_none_or(|since| view.now >= since.plus(delay))
     }
 
-    /// If the node's health follows its pods: whether one of them has a sibling on another node.
+    /// If the node's health follows its pods: whether a sibling serves on another node, or soon may.
     fn follows_pods(&self) -> Option<bool> {
         let snapshot = self.view.snapshot;
         let pods = self.balancer.pods_needed(snapshot, self.node);
         let owners = pods.iter().filter_map(|pod| pod.owner.as_ref());
         let mut siblings = owners.flat_map(|owner| snapshot.pods_of(&owner.uid));
-        (self.balancer.targets.is_ok() && !pods.is_empty()).then(|| {
-            siblings
-                .any(|it| it.node.as_ref() != Some(&self.node.meta.name) && !it.is_terminating())
-        })
+        let may_serve = |pod: &Pod| {
+            let is_starting = !pod.is_terminating()
+                && pod.phase != PodPhase::Finished
+                && self.view.now < pod.meta.created.plus(self.view.settings.recovery_limit);
+            pod.node.as_ref() != Some(&self.node.meta.name) && (pod.is_available() || is_starting)
+        };
+        (self.balancer.targets.is_ok() && !pods.is_empty()).then(|| siblings.any(may_serve))
     }
 
     fn may_get_target(&self, exit: Exit) -> bool {

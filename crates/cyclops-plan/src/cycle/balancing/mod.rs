@@ -13,5 +13,5 @@ pub(super) use self::{
         Departure, check_deregistered, check_drained, check_pod, check_registered, healthy_in,
         set_delay, waiting_time,
     },
-    last_target::{Exit, Hold, check_not_last, is_only_target},
+    last_target::{Exit, Hold, check_not_last, read_only_target},
 };

@@ -143,7 +143,7 @@ pub(super) fn read_must_resize(
         && !settings.drains_first()
         && !group.target_groups.is_empty()
         && group.size + group.weight_of(&node.provider_id) <= group.max_size;
-    Ok(group.resizes_only || (may_choose && balancing::is_only_target(pass, name, node)?))
+    Ok(group.resizes_only || (may_choose && balancing::read_only_target(pass, name, node)?))
 }
 
 /// Whether the node is all of a target group, and nothing could be launched before it left that.
@@ -156,7 +156,7 @@ pub(super) fn read_lacks_stand_in(
         && (settings.strategy() == SurgeStrategy::Resize
             || read_must_resize(pass, (name, node), settings)?);
     let is_waived = balancing::set_delay(settings, pass.settings).is_some();
-    Ok(!resizes && !is_waived && balancing::is_only_target(pass, name, node)?)
+    Ok(!resizes && !is_waived && balancing::read_only_target(pass, name, node)?)
 }
 
 /// Why the group cannot be served as the settings ask, if it cannot.

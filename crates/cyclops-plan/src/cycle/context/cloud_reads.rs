@@ -71,7 +71,9 @@ impl<'a> Pass<'a> {
 
     /// The same for a wait whose end shows in the cluster, so that an older read will do.
     pub(crate) fn read_idle_group(&mut self, name: &str) -> Check<&'a Group> {
-        self.read_group_for(name, self.now.minus(IDLE_POLL), IDLE_POLL)
+        // A wait that runs into its limit is to say why, so it must have seen the group meanwhile.
+        let lasts = IDLE_POLL.min(self.settings.scale_up_limit / 4).max(FAST_POLL);
+        self.read_group_for(name, self.now.minus(lasts), lasts)
     }
 
     /// A read that is also late enough to show what a call with no answer did, or an earlier process.

@@ -7,7 +7,7 @@ use crate::{
     Timestamp,
     inquiry::{Answer, Inquiry},
     snapshot::Reply,
-    task::{Action, CloudRead, FailureKind, Subject},
+    task::{Action, CloudRead, Failure, FailureKind, Subject},
     time::TimeExt,
 };
 
@@ -32,21 +32,23 @@ impl Freshness {
     }
 }
 
-/// How long an inquiry may fail for a cause that could pass. Without the health of targets a node
-/// waits for minutes, while the others only warn earlier of what would show anyway.
-fn patience(inquiry: &Inquiry) -> Duration {
-    match inquiry {
-        Inquiry::TargetGroups { .. } | Inquiry::Targets { .. } => Duration::from_mins(1),
+/// How long an inquiry may fail like this. Without the health of targets a node waits for minutes,
+/// while the others only warn earlier of what would show anyway.
+fn patience(inquiry: &Inquiry, failure: &Failure) -> Duration {
+    match (&failure.kind, inquiry) {
+        (FailureKind::Refused, _) => Duration::ZERO,
+        (FailureKind::Throttled, _) => Duration::from_mins(5),
+        (_, Inquiry::TargetGroups { .. } | Inquiry::Targets { .. }) => Duration::from_mins(1),
         _ => Duration::from_secs(2),
     }
 }
 
 impl<'a> Pass<'a> {
-    pub(crate) fn inquire(&mut self, inquiry: Inquiry, fresh: Freshness) -> Check<Answered<'a>> {
+    pub(crate) fn inquire(&mut self, inquiry: &Inquiry, fresh: Freshness) -> Check<Answered<'a>> {
         let topic = inquiry.topic();
-        let (subject, patience) = (Subject::Inquiry(topic.clone()), patience(&inquiry));
+        let subject = Subject::Inquiry(topic.clone());
         let ask = |pass: &mut Self| {
-            let read = CloudRead::Inquiry { inquiry, since: pass.now };
+            let read = CloudRead::Inquiry { inquiry: inquiry.clone(), since: pass.now };
             pass.run(subject.clone(), vec![Action::Read(read)]);
         };
         // A time from the API server's clock may be ahead of ours.
@@ -60,11 +62,7 @@ impl<'a> Pass<'a> {
                         return Ok(Ok(answer));
                     }
                 }
-                Err(failure)
-                    if failure.kind == FailureKind::Refused
-                        || (failure.kind != FailureKind::Throttled
-                            && reply.ended >= reply.asked.plus(patience)) =>
-                {
+                Err(failure) if reply.ended >= reply.asked.plus(patience(inquiry, failure)) => {
                     if self.set_timer(reply.ended.plus(RETRIED_AFTER)).has_fired() {
                         ask(self);
                     }

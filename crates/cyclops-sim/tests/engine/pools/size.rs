@@ -53,3 +53,15 @@ fn a_shrink_is_called_off_when_the_quantity_is_put_right() {
     settles(&mut world);
     assert!(world.terminated().is_empty() && world.cluster.nodes["w-1"].takes_pods());
 }
+
+#[test]
+fn a_group_that_evens_out_its_zones_shrinks_in_the_fullest_past_a_cordoned_node_elsewhere() {
+    let sized = |quantity| json!({ "machinePools": [pool(json!({ "quantity": quantity }))] });
+    let mut world = steady([Group { suspended: [].into(), ..named("w", 4) }], &sized(4));
+    world
+        .cluster
+        .edit_node("w-2", |node| node.spec.get_or_insert_default().unschedulable = Some(true));
+    declare(&mut world, &sized(3));
+    world.run_for(10 * MINUTE);
+    assert_eq!(world.terminated(), ["w-1"], "{}", report(&world));
+}

@@ -136,7 +136,7 @@ impl<'p> Preflight<'p> {
     fn ask(
         &mut self,
         pass: &mut Pass<'_>,
-        inquiry: Inquiry,
+        inquiry: &Inquiry,
         stands: Duration,
     ) -> Check<Option<String>> {
         let last = pass.snapshot.inquiries.get(&inquiry.topic());
@@ -169,7 +169,7 @@ impl<'p> Preflight<'p> {
         let has_sign = group.shortfall() < 0 || ending.any(|(id, _)| !is_ours(id));
         let inquiry = Inquiry::OtherRoll { group: name.to_owned(), tags: group.tags.clone() };
         let roll =
-            self.ask(pass, inquiry, if has_sign { OBSTACLE_STANDS } else { NO_ROLL_STANDS })?;
+            self.ask(pass, &inquiry, if has_sign { OBSTACLE_STANDS } else { NO_ROLL_STANDS })?;
         roll.map_or(Ok(()), |roll| {
             Err(Waiting::new(
                 WaitReason::OtherRoll,
@@ -181,7 +181,7 @@ impl<'p> Preflight<'p> {
     fn read_denial(&mut self, pass: &mut Pass<'_>, member: Option<&str>) -> Check<Option<String>> {
         let (group, member) = (self.name.to_owned(), member.map(str::to_owned));
         let inquiry = Inquiry::Permissions { group, member, detaches: detaches(self.settings) };
-        self.ask(pass, inquiry, ALL_CLEAR_STANDS)
+        self.ask(pass, &inquiry, ALL_CLEAR_STANDS)
     }
 
     /// A group terminates its members whatever protects them.
@@ -194,7 +194,7 @@ impl<'p> Preflight<'p> {
         for instance in instances.iter().take(MOST_READ_AHEAD).filter(|_| detaches(self.settings)) {
             let inquiry = Inquiry::Protection { instance: (*instance).to_owned() };
             let name = pass.snapshot.node_of(instance).map_or(*instance, |it| &it.meta.name);
-            match self.ask(pass, inquiry, ALL_CLEAR_STANDS) {
+            match self.ask(pass, &inquiry, ALL_CLEAR_STANDS) {
                 Ok(found) => protected.extend(found.map(|kind| format!("{name} has {kind}"))),
                 Err(waiting) => unread.push(waiting),
             }
@@ -210,6 +210,6 @@ impl<'p> Preflight<'p> {
 /// Whether the cloud would refuse to terminate the instance once it had left its group.
 pub(super) fn read_protected(pass: &mut Pass<'_>, instance: &str) -> Check<bool> {
     let inquiry = Inquiry::Protection { instance: instance.to_owned() };
-    let answer = pass.inquire(inquiry, Freshness::within(NO_ROLL_STANDS))?;
+    let answer = pass.inquire(&inquiry, Freshness::within(NO_ROLL_STANDS))?;
     Ok(answer.is_ok_and(|it| it.obstacle.is_some()))
 }

@@ -91,7 +91,11 @@ pub(super) fn check_proof<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attem
     capacity::check_matched(pass, work)?;
     let cause =
         format!("no replacement was ready within {}: {}", text::span(limit), waiting.message);
-    Err(Stop::RollBack(FailureReason::ReplacementFailed, cause))
+    // The next node may not be a target there at all, so it gets its try.
+    let is_left_out = waiting.reason == WaitReason::LoadBalancer;
+    let reason =
+        if is_left_out { FailureReason::Blocked } else { FailureReason::ReplacementFailed };
+    Err(Stop::RollBack(reason, cause))
 }
 
 /// What every replacement lacks while it starts up is not worth a write.
