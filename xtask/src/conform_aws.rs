@@ -32,7 +32,9 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let unfinished = || format!("instances of {name} may be left running outside it");
 
     let assumptions = conformance::assumptions(&aws, name, pause).await.with_context(unfinished)?;
-    assumptions.iter().for_each(|assumption| println!("{assumption}"));
+    for assumption in &assumptions {
+        println!("{assumption}");
+    }
     conformance::run(&aws, name, pause).await.with_context(unfinished)?;
     println!("{:9}Every rule of the conformance suite", "held");
     let broken = assumptions.iter().filter(|it| it.has_held == Some(false)).count();

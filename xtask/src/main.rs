@@ -67,7 +67,7 @@ async fn main() -> Result<ExitCode> {
             Task::Simulate(options) => simulate::run(options),
             Task::Compare(options) => compare::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
-            Task::Sample => sample::run().await,
+            Task::Sample => Box::pin(sample::run()).await,
             Task::ConformAws(options) => conform_aws::run(options).await,
             Task::Dist => dist::run().await,
             Task::Conform(options) => conform::run(options).await,

@@ -274,7 +274,9 @@ async fn an_update_by_eks_or_cloudformation_is_another_roll() {
 async fn target_groups_are_found_on_every_page_and_a_detached_target_drains() {
     let (endpoint, aws) = start([Group::new("a", 2)]).await;
     let groups: Vec<_> = (0..5).map(|it| TargetGroup::new(&format!("web-{it}"), &["a"])).collect();
-    groups.iter().for_each(|group| endpoint.cloud().add_target_group(group.clone()));
+    for group in &groups {
+        endpoint.cloud().add_target_group(group.clone());
+    }
     let (address, arn) = (groups[4].address(), groups[4].arn());
     let found = aws.target_groups("a", &[address.clone(), "192.0.2.1".into()]).await.unwrap();
     assert_eq!(found, [(address, vec![arn.clone()])].into());

@@ -1,6 +1,6 @@
 //! EKS and CloudFormation, which know a group by its tags.
 
-use axum::http::StatusCode;
+use axum::{http::StatusCode, response::IntoResponse};
 use serde_json::json;
 
 use super::{
@@ -32,7 +32,7 @@ pub(super) fn describe_stack_resource(
 pub(super) fn describe_node_group(
     cloud: &mut Cloud,
     (cluster, name): (&str, &str),
-) -> Result<String, (StatusCode, [(&'static str, &'static str); 1], String)> {
+) -> impl IntoResponse + use<> {
     let tags = [("eks:cluster-name", cluster), ("eks:nodegroup-name", name)];
     let missing = || Refusal::new(404, "ResourceNotFoundException", "no such node group");
     match cloud.admit("DescribeNodegroup").and_then(|()| find(cloud, tags).ok_or_else(missing)) {

@@ -26,7 +26,8 @@ pub(super) fn set_tags(cloud: &mut Cloud, params: &Params) -> Result<String, Ref
     let is_deletion = params.text("Action") == "DeleteTags";
     cloud.admit(if is_deletion { "DeleteTags" } else { "CreateOrUpdateTags" })?;
     let field = |index, name| params.fields.get(&format!("Tags.member.{index}.{name}")).cloned();
-    let count = (1..).take_while(|index| field(*index, "Key").is_some()).count();
+    let count =
+        (1..=params.fields.len()).take_while(|index| field(*index, "Key").is_some()).count();
     require(count <= 25, "at most 25 tags are allowed in a call")?;
     let mut values = (1..=count).filter_map(|index| field(index, "Value"));
     require(values.all(|it| it.chars().count() <= 256), "a tag's value is too long")?;

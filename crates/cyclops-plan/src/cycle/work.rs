@@ -198,7 +198,9 @@ impl<'a> Work<'a> {
 
     /// Announces that a load balancer loses its last target, if one does.
     pub(super) fn announce_last_target(&mut self, warning: Option<String>) {
-        warning.into_iter().for_each(|message| self.announce("LastTargetTaken", &message));
+        if let Some(message) = warning {
+            self.announce("LastTargetTaken", &message);
+        }
     }
 
     pub(super) fn announcement(&self, reason: &'static str, message: &str) -> Action {

@@ -93,7 +93,9 @@ fn an_engine_that_overlooks_the_zones_is_caught_and_the_group_terminates_a_node(
     let mut world = web(rebalancing(3));
     world.illusion = Some(|observation| {
         if let Observation::Groups { groups, .. } = observation {
-            groups.iter_mut().for_each(|(_, group)| group.balanced_zones.clear());
+            for (_, group) in groups {
+                group.balanced_zones.clear();
+            }
         }
     });
     world.begin(spec(1, RESIZE).with_node_names(["w-2"]));

@@ -70,7 +70,9 @@ fn the_judge_catches_an_engine_that_sees_no_target_group() {
     fn blind(observation: &mut Observation) {
         match observation {
             Observation::Groups { groups, .. } => {
-                groups.iter_mut().for_each(|(_, group)| group.target_groups.clear())
+                for (_, group) in groups {
+                    group.target_groups.clear();
+                }
             }
             Observation::Service(change) => {
                 change.record_mut().into_iter().for_each(|it| it.addresses.clear())
@@ -78,7 +80,7 @@ fn the_judge_catches_an_engine_that_sees_no_target_group() {
             _ => {}
         }
     }
-    for (mut world, spec, breach) in [
+    for (mut world, spec, breach) in vec![
         (three_groups_of_one(), all_three(), "was the last healthy target"),
         (managed(2, App::deployment("web", 2), false), World::spec("w", 1), "had requests on it"),
     ] {
@@ -92,7 +94,9 @@ fn the_judge_catches_an_engine_that_sees_no_target_group() {
 
 #[test]
 fn a_replacement_counts_once_it_is_healthy_wherever_the_old_node_is() {
-    for mut world in [attached(world(group(2), [])), managed(2, App::deployment("web", 2), false)] {
+    for mut world in
+        vec![attached(world(group(2), [])), managed(2, App::deployment("web", 2), false)]
+    {
         world.begin(World::spec("w", 1));
         world.waits(
             "w-1",
@@ -165,7 +169,7 @@ fn a_rollback_keeps_the_replacement_until_the_old_node_is_a_healthy_target_again
     let mut full = attached(world(group(2).with_limits(0, 2), [stuck()]));
     let id = full.instance_of("w-2");
     full.after(2 * MINUTE, move |world| world.cloud.stop(&id));
-    for mut world in [managed(1, stuck(), false), full] {
+    for mut world in vec![managed(1, stuck(), false), full] {
         world.begin(World::spec("w", 1).with_node_names(["w-1"]));
         assert_eq!(fewest_healthy(&mut world), 1);
         world.fails(&["w-1"]);
@@ -204,7 +208,7 @@ fn a_load_balancer_that_cannot_be_read_gets_the_default_time_and_the_status_says
             **change = Change::Forbidden;
         }
     });
-    for (mut world, cause) in [
+    for (mut world, cause) in vec![
         denied("DescribeTargetHealth"),
         denied("DescribeLoadBalancers"),
         (foreign, "not AWS's"),
@@ -222,7 +226,7 @@ fn with_no_load_balancer_or_with_a_delay_of_zero_nothing_is_waited_for() {
     let mut classic = world(group(2), []);
     classic.add_service("web", "192.0.2.1", None);
     classic.settings.load_balancer_delay = Some(Duration::ZERO);
-    for mut world in [world(group(2), []), classic] {
+    for mut world in vec![world(group(2), []), classic] {
         world.begin(World::spec("w", 1));
         assert!(world.run_until(Duration::from_secs(80), |world| world.terminated().len() == 2));
         assert!(!world.cloud.calls.contains_key("DescribeTargetHealth"));
@@ -277,7 +281,10 @@ fn a_replacement_that_a_service_does_not_select_blocks_only_its_own_node() {
         let (chosen, other) = (world.instance_of("w-1"), world.instance_of("w-3"));
         world.cloud.target_groups.get_mut("web").unwrap().selected = Some([chosen, other].into());
         world.run_for(2 * MINUTE);
-        world.begin(spec(1, |it| it.load_balancer_delay = delay.map(Into::into)).with_node_names(["w-1", "w-2"]));
+        world.begin(
+            spec(1, |it| it.load_balancer_delay = delay.map(Into::into))
+                .with_node_names(["w-1", "w-2"]),
+        );
         if delay.is_some() {
             world.succeeds();
         } else {
@@ -302,8 +309,9 @@ fn health_that_outlasts_a_nodes_own_pod_is_not_demanded_of_its_replacement() {
     fn stale(observation: &mut Observation) {
         if let Observation::Answer { answer, .. } = observation {
             let old = answer.targets.iter_mut().find(|(id, _)| id.ends_with("01"));
-            let old = old.filter(|(_, it)| it.state == TargetState::Unhealthy);
-            old.into_iter().for_each(|(_, it)| it.state = TargetState::Healthy);
+            if let Some((_, old)) = old.filter(|(_, it)| it.state == TargetState::Unhealthy) {
+                old.state = TargetState::Healthy;
+            }
         }
     }
     let mut world = managed(2, App::deployment("web", 1).on("w-2"), true);

@@ -170,11 +170,14 @@ pub(super) fn read<'a>(
     read.into_iter().chain(classic.chain(unknown).map(Ok)).collect()
 }
 
-/// The target groups that Kubernetes manages, and a load balancer that has none, with the cause.
+/// A load balancer whose targets cannot be read, and the cause.
+type Unread<'a> = (&'a str, &'a str);
+
+/// The target groups that Kubernetes manages, and a load balancer that has none.
 fn read_managed<'a>(
     pass: &mut Pass<'a>,
     group: &str,
-) -> Check<(BTreeSet<&'a str>, Option<(&'a str, &'a str)>)> {
+) -> Check<(BTreeSet<&'a str>, Option<Unread<'a>>)> {
     let (mut found, mut addresses) = (BTreeSet::new(), BTreeSet::new());
     for source in sources(pass.snapshot) {
         match source {

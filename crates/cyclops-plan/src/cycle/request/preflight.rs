@@ -24,8 +24,8 @@ pub(super) fn check(pass: &mut Pass<'_>, request: &Request, targets: Targets<'_>
     // What the Go manager has begun must be finished or rolled back.
     for name in targets.groups().iter().filter(|_| !request.was_begun_by_go()) {
         let group = pass.read_cached_group(name)?;
-        let nodes = targets.nodes(pass.snapshot).filter(|it| !request.skips(&it.meta.name));
-        let ids = nodes.map(|node| &*node.provider_id).chain(targets.unjoined().map(|(_, id)| id));
+        let chosen = targets.nodes(pass.snapshot).filter(|it| !request.skips(&it.meta.name));
+        let ids = chosen.map(|node| &*node.provider_id).chain(targets.unjoined().map(|(_, id)| id));
         let members: Vec<_> = ids.filter(|id| group.counts(id)).collect();
         if members.is_empty() {
             continue;
