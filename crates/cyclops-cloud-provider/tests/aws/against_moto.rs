@@ -233,7 +233,7 @@ async fn an_eks_node_group_that_is_at_rest_is_read() {
     let moto = Moto::start(usize::MAX).await.unwrap();
     let [key, secret] = set_up(&moto).await;
     for (path, body) in [
-        ("clusters", r#"{"name":"main","roleArn":"role","resourcesVpcConfig":{}}"#),
+        ("clusters", r#"{"name":"main","roleArn":"role","resourcesVpcConfig":{"subnetIds":[]}}"#),
         ("clusters/main/node-groups", r#"{"nodegroupName":"w","nodeRole":"role","subnets":[]}"#),
     ] {
         let request = reqwest::Client::new().post(format!("{}/{path}", moto.endpoint()));

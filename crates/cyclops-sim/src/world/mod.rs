@@ -90,7 +90,7 @@ pub struct World {
     queue: BTreeMap<(Duration, u64), Event>,
     scheduled: u64,
     pub(crate) judge: Judge,
-    operator: operator::Process,
+    operator: Box<operator::Process>,
     /// The operator cannot reach the API server.
     pub is_cut_off: bool,
     past: provider::Past,
@@ -150,7 +150,7 @@ impl World {
             queue: BTreeMap::new(),
             scheduled: 0,
             judge: Judge::default(),
-            operator: operator::Process::default(),
+            operator: Box::default(),
             is_cut_off: false,
             past: provider::Past::default(),
             lagging_budgets: BTreeSet::new(),

@@ -104,7 +104,7 @@ impl World {
     pub fn stop_operator(&mut self) {
         if self.operator.snapshot.is_some() {
             let (life, vacant_since) = (self.operator.life + 1, Some(self.now()));
-            self.operator = Process { life, vacant_since, ..Process::default() };
+            *self.operator = Process { life, vacant_since, ..Process::default() };
             self.tell(&Fact::Available(false));
         }
     }

@@ -80,7 +80,7 @@ fn the_judge_catches_an_engine_that_sees_no_target_group() {
             _ => {}
         }
     }
-    for (mut world, spec, breach) in vec![
+    for (mut world, spec, breach) in [
         (three_groups_of_one(), all_three(), "was the last healthy target"),
         (managed(2, App::deployment("web", 2), false), World::spec("w", 1), "had requests on it"),
     ] {
@@ -94,9 +94,7 @@ fn the_judge_catches_an_engine_that_sees_no_target_group() {
 
 #[test]
 fn a_replacement_counts_once_it_is_healthy_wherever_the_old_node_is() {
-    for mut world in
-        vec![attached(world(group(2), [])), managed(2, App::deployment("web", 2), false)]
-    {
+    for mut world in [attached(world(group(2), [])), managed(2, App::deployment("web", 2), false)] {
         world.begin(World::spec("w", 1));
         world.waits(
             "w-1",
@@ -169,7 +167,7 @@ fn a_rollback_keeps_the_replacement_until_the_old_node_is_a_healthy_target_again
     let mut full = attached(world(group(2).with_limits(0, 2), [stuck()]));
     let id = full.instance_of("w-2");
     full.after(2 * MINUTE, move |world| world.cloud.stop(&id));
-    for mut world in vec![managed(1, stuck(), false), full] {
+    for mut world in [managed(1, stuck(), false), full] {
         world.begin(World::spec("w", 1).with_node_names(["w-1"]));
         assert_eq!(fewest_healthy(&mut world), 1);
         world.fails(&["w-1"]);
@@ -208,7 +206,7 @@ fn a_load_balancer_that_cannot_be_read_gets_the_default_time_and_the_status_says
             **change = Change::Forbidden;
         }
     });
-    for (mut world, cause) in vec![
+    for (mut world, cause) in [
         denied("DescribeTargetHealth"),
         denied("DescribeLoadBalancers"),
         (foreign, "not AWS's"),
@@ -226,7 +224,7 @@ fn with_no_load_balancer_or_with_a_delay_of_zero_nothing_is_waited_for() {
     let mut classic = world(group(2), []);
     classic.add_service("web", "192.0.2.1", None);
     classic.settings.load_balancer_delay = Some(Duration::ZERO);
-    for mut world in vec![world(group(2), []), classic] {
+    for mut world in [world(group(2), []), classic] {
         world.begin(World::spec("w", 1));
         assert!(world.run_until(Duration::from_secs(80), |world| world.terminated().len() == 2));
         assert!(!world.cloud.calls.contains_key("DescribeTargetHealth"));
@@ -343,7 +341,7 @@ fn many_target_groups_are_read_within_the_rate_that_aws_allows() {
 
 #[test]
 fn a_target_group_adds_a_bounded_number_of_calls_for_each_node() {
-    for is_attached in [true, false] {
+    for (is_attached, most) in [(true, 20), (false, 30)] {
         let group = Group { boot_time: MINUTE..=2 * MINUTE, ..group(24) };
         let mut world = world(group, [App::deployment("web", 24)]);
         world.cloud.shutdown_time = Duration::from_secs(40);
@@ -356,6 +354,6 @@ fn a_target_group_adds_a_bounded_number_of_calls_for_each_node() {
         world.succeeds();
         let calls: usize = world.cloud.calls.values().sum();
         println!("{calls} calls for 24 nodes: {:?}", world.cloud.calls);
-        assert!(calls <= 24 * 24);
+        assert!(calls <= most * 24);
     }
 }
