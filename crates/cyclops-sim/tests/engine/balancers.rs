@@ -206,13 +206,13 @@ fn a_load_balancer_that_cannot_be_read_gets_the_default_time_and_the_status_says
             **change = Change::Forbidden;
         }
     });
-    for (mut world, cause) in [
-        denied("DescribeTargetHealth"),
-        denied("DescribeLoadBalancers"),
+    let others = [
         (foreign, "not AWS's"),
         (world(Group { has_load_balancer: true, ..group(2) }, []), "it has no target group"),
         (forbidden, "may not list Services"),
-    ] {
+    ];
+    let actions = ["DescribeTargetHealth", "DescribeLoadBalancers"];
+    for (mut world, cause) in actions.into_iter().map(denied).chain(others) {
         world.begin(World::spec("w", 1));
         world.waits("w-1", &WaitReason::LoadBalancer, &["gets 2m0s", cause]);
         world.succeeds();
