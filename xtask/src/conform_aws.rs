@@ -31,13 +31,14 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let pause = async || tokio::time::sleep(Duration::from_secs(options.pause)).await;
     let unfinished = || format!("instances of {name} may be left running outside it");
 
-    let assumptions = conformance::assumptions(&aws, name, pause).await.with_context(unfinished)?;
-    for assumption in &assumptions {
+    let mut broken = 0;
+    let report = |assumption: conformance::Assumption| {
         println!("{assumption}");
-    }
+        broken += usize::from(assumption.has_held == Some(false));
+    };
+    conformance::assumptions(&aws, name, pause, report).await.with_context(unfinished)?;
     conformance::run(&aws, name, pause).await.with_context(unfinished)?;
     println!("{:9}Every rule of the conformance suite", "held");
-    let broken = assumptions.iter().filter(|it| it.has_held == Some(false)).count();
     ensure!(broken == 0, "assumptions that are broken: {broken}");
     Ok(())
 }

@@ -43,19 +43,20 @@ impl fmt::Display for Assumption {
     }
 }
 
-/// Tries each assumption on a provider that can detach. The group and `pause` are as for
-/// [`run`](super::run), and **it terminates instances** as that does.
+/// Tries each assumption on a provider that can detach, and reports each as soon as it is known. The
+/// group and `pause` are as for [`run`](super::run), and **it terminates instances** as that does.
 pub async fn assumptions(
     provider: &dyn CloudProvider,
     group: &str,
     pause: impl AsyncFn(),
-) -> Outcome<Vec<Assumption>> {
+    mut report: impl FnMut(Assumption),
+) -> Outcome {
     let (suite, start) = Suite::begin(provider, group, pause).await?;
-    let mut all = suite.trials(&start).await?;
-    all.push(suite.lag(&start).await?);
-    all.extend(suite.replacement(&start).await?);
-    all.push(suite.early_retirement().await?);
-    Ok(all)
+    suite.trials(&start).await?.into_iter().for_each(&mut report);
+    report(suite.lag(&start).await?);
+    suite.replacement(&start, &mut report).await?;
+    report(suite.early_retirement().await?);
+    Ok(())
 }
 
 impl<P: AsyncFn()> Suite<'_, P> {
@@ -98,7 +99,7 @@ impl<P: AsyncFn()> Suite<'_, P> {
         Ok(Assumption::new(statement, longest <= READS_LAG).with_detail(format!("{longest:.1?}")))
     }
 
-    async fn replacement(&self, start: &Group) -> Outcome<Vec<Assumption>> {
+    async fn replacement(&self, start: &Group, mut report: impl FnMut(Assumption)) -> Outcome {
         let (provider, name, old) = (self.provider, self.name, self.any_member().await?);
         let detach = async || provider.request_replacements(name, std::slice::from_ref(&old)).await;
         let asked = SystemTime::now();
@@ -109,6 +110,9 @@ impl<P: AsyncFn()> Suite<'_, P> {
         let new = group.members.iter().find(|it| !members(start).contains(&it.provider_id));
         let ids = Vec::from_iter(new.map(|it| it.provider_id.clone()));
         let launched = provider.instances(&ids).await?.into_values().find_map(|it| it.launched);
+        let launch_time = "A replacement's launch time is after our request, within 3 seconds";
+        report(Assumption::new("A replacement keeps the zones even", keeps_even(start, &group)));
+        report(Assumption::new(launch_time, launched.map(|at| at + CLOCK_SKEW >= asked)));
 
         let mut repeats = vec![detach().await];
         provider.reinstate(name, &old).await?;
@@ -118,17 +122,18 @@ impl<P: AsyncFn()> Suite<'_, P> {
         if has_room {
             repeats.push(provider.reinstate(name, &old).await);
         }
-        provider.retire(name, &old, Vacancy::Closed).await?;
-        self.comes_to_rest(self.size).await?;
-
+        (self.pause)().await;
+        let has_grown = self.read().await?.size > self.size + 1;
         let refusal = repeats.into_iter().filter_map(Result::err).find(|it| !it.is_transient());
+        let detail = if has_grown { "it grew the group".into() } else { words(refusal.as_ref()) };
         let repeated = "A repeated detach or attach is refused in the words that we look for";
-        let launch_time = "A replacement's launch time is after our request, within 3 seconds";
-        Ok(vec![
-            Assumption::new("A replacement keeps the zones even", keeps_even(start, &group)),
-            Assumption::new(launch_time, launched.map(|at| at + CLOCK_SKEW >= asked)),
-            Assumption::new(repeated, refusal.is_none()).with_detail(words(refusal.as_ref())),
-        ])
+        report(Assumption::new(repeated, refusal.is_none() && !has_grown).with_detail(detail));
+
+        provider.retire(name, &old, Vacancy::Closed).await?;
+        if has_grown {
+            provider.set_size(name, self.size).await?;
+        }
+        self.comes_to_rest(self.size).await.map(drop)
     }
 
     async fn early_retirement(&self) -> Outcome<Assumption> {

@@ -306,7 +306,9 @@ async fn a_denial_of_a_trial_on_nothing_proves_nothing() {
 async fn it_conforms_and_the_assumptions_hold() {
     let (_endpoint, aws) = start([Group::new("a", 2).with_limits(1, 4)]).await;
     let pause = async || tokio::time::sleep(Duration::from_millis(100)).await;
-    let assumptions = conformance::assumptions(&aws, "a", pause).await.unwrap();
+    let mut assumptions = Vec::new();
+    conformance::assumptions(&aws, "a", pause, |it| assumptions.push(it)).await.unwrap();
+    assert_eq!(assumptions.len(), 7);
     assert!(assumptions.iter().all(|it| it.has_held != Some(false)), "{assumptions:#?}");
     conformance::run(&aws, "a", pause).await.unwrap();
 }

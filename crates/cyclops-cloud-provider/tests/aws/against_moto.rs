@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use cyclops_cloud_provider::{
     Access, CloudProvider, Error, ErrorKind, Feature, Group, Instance, InstanceState, MemberState,
-    TargetState, Vacancy, async_trait, aws::Aws,
+    TargetState, Vacancy, async_trait,
+    aws::Aws,
+    conformance::{self, Assumption},
 };
 use cyclops_lab::moto::Moto;
 
@@ -369,5 +371,16 @@ async fn it_conforms() {
     let moto = Moto::start(SET_UP_CALLS).await.unwrap();
     let [key, secret] = set_up(&moto).await;
     let aws = MembersOnly(crate::provider(&moto.endpoint(), &key, &secret));
-    cyclops_cloud_provider::conformance::run(&aws, "workers", async || {}).await.unwrap();
+    conformance::run(&aws, "workers", async || {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_trial_of_the_assumptions_finds_that_moto_attaches_a_member_twice() {
+    let moto = Moto::start(SET_UP_CALLS).await.unwrap();
+    let [key, secret] = set_up(&moto).await;
+    let (aws, mut broken) = (crate::provider(&moto.endpoint(), &key, &secret), Vec::new());
+    aws.set_max_size("workers", 4).await.unwrap();
+    let report = |it: Assumption| broken.extend((it.has_held == Some(false)).then_some(it.detail));
+    conformance::assumptions(&aws, "workers", async || {}, report).await.unwrap();
+    assert_eq!(broken, ["it grew the group"]);
 }
