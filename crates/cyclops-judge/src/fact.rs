@@ -100,6 +100,10 @@ pub enum CloudFact {
     Unbalanced {
         instance: String,
     },
+    /// The group launches an instance over its size, to even out its zones.
+    Rebalancing {
+        group: String,
+    },
     /// `is_attached` if the instance's own group registers it there.
     Target {
         target_group: String,

@@ -40,8 +40,8 @@ pub(crate) struct Sizes {
     pub(crate) last_shrunk_by: Option<Actor>,
     /// The owners changed them while a change of ours stood.
     pub(crate) was_raced: bool,
-    /// The group's size has been lowered, or a rollback has left something in it. An instance over
-    /// the size may then be nobody's surge.
+    /// The group's size has been lowered, it has rebalanced, or a rollback has left something in it. An
+    /// instance over the size may then be nobody's surge.
     pub(crate) is_unsettled: bool,
     /// When the group last got an instance, or lost one to anyone but the operator.
     pub(crate) last_stirred: Option<Timestamp>,
@@ -100,6 +100,9 @@ impl World {
             CloudFact::Terminated { instance } => self.instance_mut(instance).is_terminated = true,
             CloudFact::Sized { group, size, max_size, by } => {
                 self.apply_sizes(now, group, (*size, *max_size), *by)
+            }
+            CloudFact::Rebalancing { group } => {
+                self.groups.entry(group.clone()).or_default().is_unsettled = true
             }
             CloudFact::Warming { instance } => drop(self.warmed.insert(instance.clone())),
             CloudFact::Target { target_group, instance, health, is_attached } => {

@@ -127,21 +127,44 @@ fn has_newcomer(pass: &Pass<'_>, cycle: &Cycle, disruption: &Disruption, node: &
 /// A refused disruption sleeps until its retry, but a new one is answered at once. So when the budget
 /// that refused has changed and there is room, the engine asks anew, for one node at a time.
 fn check_room_again(pass: &mut Pass<'_>, disruption: &Disruption, node: &Node) -> bool {
-    let (snapshot, nodes) = (pass.snapshot, [&*node.meta.name]);
+    let snapshot = pass.snapshot;
     let asked = snapshot.calls.ended(&Subject::Permit(disruption.meta.name.clone()));
     let asked = asked.unwrap_or(disruption.meta.created);
     let refusers = disruption.entries().iter().filter(|entry| !entry.ok).filter_map(budget_of);
     let has_changed =
         refusers.filter_map(|name| snapshot.usage(&name)).any(|it| it.changed() > asked);
     let is_asleep = disruption.status.next_retry_date.as_ref().is_some_and(|due| pass.now < due.0);
-    if !has_changed || !is_asleep || disruption.entries().iter().any(is_owed_terminate) {
-        return false;
-    }
-    let overrides = disruption.overrides();
-    let mut deciding = snapshot.budgets_over(&nodes);
+    has_changed
+        && is_asleep
+        && !is_prepared(disruption)
+        && has_room(pass, disruption, &node.meta.name)
+        && !is_behind_prepared(pass, disruption)
+        && !check_rivals(pass)
+}
+
+fn is_prepared(disruption: &Disruption) -> bool {
+    disruption.entries().iter().any(is_owed_terminate)
+}
+
+fn has_room(pass: &Pass<'_>, disruption: &Disruption, node: &str) -> bool {
+    let (overrides, nodes) = (disruption.overrides(), [node]);
+    let mut deciding = pass.snapshot.budgets_over(&nodes);
     deciding
         .retain(|it| it.budget.applies_to(disruption.type_()) && !it.budget.is_among(&overrides));
-    deciding.iter().all(|it| it.refusal(&nodes).is_none()) && !check_rivals(pass)
+    deciding.iter().all(|it| it.refusal(&nodes).is_none())
+}
+
+/// A disruption that an application has prepared for is not asked anew. It would never get the room
+/// if later ones always came before its retry.
+fn is_behind_prepared(pass: &Pass<'_>, own: &Disruption) -> bool {
+    pass.cycles.iter().filter(|cycle| cycle.is_asking()).any(|cycle| {
+        pass.snapshot.disruptions.get(&name_of(cycle, cycle.instance())).is_some_and(|other| {
+            other.meta.created < own.meta.created
+                && other.state() == NodeDisruptionState::Pending
+                && is_prepared(other)
+                && has_room(pass, other, &cycle.spec.node_name)
+        })
+    })
 }
 
 /// Says whether another node may be about to take the room, and sets a timer for when it no longer is.

@@ -26,6 +26,7 @@ impl Cloud {
         self.uneven.retain(|name, _| uneven.iter().any(|group| group.name == *name));
         for group in uneven {
             if now >= *self.uneven.entry(group.name.clone()).or_insert(now) + REBALANCES_AFTER {
+                self.facts.push(CloudFact::Rebalancing { group: group.name.clone() });
                 self.launch(&group);
                 self.victim(&group).iter().for_each(|victim| self.retire(victim, Actor::Other));
             }
@@ -63,11 +64,13 @@ impl Cloud {
 
     /// Replaces one instance at a time. The group gets its new image only at the end.
     fn refresh(&mut self, group: &Group) {
+        let members =
+            || self.members(&group.name).filter(|it| it.lifecycle != Some(Lifecycle::Standby));
         let is_up = |it: &Instance| it.counts() && it.power != Power::Booting;
-        if self.capacity(&group.name) != group.size || !self.members(&group.name).all(is_up) {
+        if self.capacity(&group.name) < group.size || !members().all(is_up) {
             return;
         }
-        let old = self.members(&group.name).find(|it| Some(it.image) != group.refresh);
+        let old = members().find(|it| Some(it.image) != group.refresh);
         match old.map(|instance| instance.id.clone()) {
             Some(old) => self.retire(&old, Actor::Other),
             None => {

@@ -306,3 +306,17 @@ fn a_grant_from_before_the_wait_is_no_slot_to_drain_in() {
     );
     world.succeeds();
 }
+
+#[test]
+fn a_node_that_an_application_has_prepared_for_is_not_overtaken_for_ever() {
+    let mut world = world(group(9), [App::daemon_set("agent")]);
+    world.protect("agent", 1, Some(Hooks::v2("agent")));
+    world.cloud.shutdown_time = MINUTE;
+    world.begin(spec(1, |it| {
+        (it.method, it.wait_before_surge, it.max_waiting) = (CycleMethod::Wait, true, Some(3))
+    }));
+    assert!(world.run_until(MINUTE, |world| world.hooks.prepared.len() > 1));
+    let first: Vec<_> = world.cluster.cycles.values().map(|it| it.spec.node_name.clone()).collect();
+    world.succeeds();
+    assert!(first.iter().all(|node| world.terminated()[..6].contains(node)), "{first:?}");
+}

@@ -6,6 +6,7 @@ use cyclops_plan::{
     inquiry::TargetState,
     model::Exposure,
     snapshot::{Change, Observation},
+    task::{Action, CloudChange},
 };
 use cyclops_sim::aws::{Health, TargetGroup};
 
@@ -356,4 +357,19 @@ fn a_target_group_adds_a_bounded_number_of_calls_for_each_node() {
         println!("{calls} calls for 24 nodes: {:?}", world.cloud.calls);
         assert!(calls <= most * 24);
     }
+}
+
+#[test]
+fn a_surplus_that_became_a_target_while_its_withdrawal_was_held_up_is_drained_too() {
+    let mut world = managed(1, App::deployment("web", 1).on("w-1"), false);
+    world.cloud.edit_group("w", |group| (group.boot_time, group.max_size) = (MINUTE..=MINUTE, 1));
+    world.begin(World::spec("w", 1));
+    assert!(world.run_until(MINUTE, |world| world.cloud.instances.len() == 2));
+    world.faults.outage =
+        Some(|action| matches!(action, Action::Cloud(CloudChange::Withdraw { .. })));
+    world.steer("r", |it| it.cancelled = true);
+    assert!(world.run_until(5 * MINUTE, |world| health(world, "w-2") == Some(Health::Healthy)));
+    world.faults.outage = None;
+    world.fails(&["cancelled"]);
+    assert_eq!(world.terminated(), ["w-2"]);
 }

@@ -50,6 +50,9 @@ pub(crate) fn check_other_endpoints<'a>(pass: &Pass<'a>, drain: &Drain<'a>) -> C
 
 impl<'a> Drain<'a> {
     pub(crate) fn departure(&self) -> Departure<'a> {
-        Departure { cycle: self.cycle, instance: self.instance, node: self.node, began: self.began }
+        // A surplus that joined only as it left its group has had no drain, and is excluded all the same.
+        let withdrawn = self.cycle.withdrawn().filter(|it| *it == self.instance);
+        let began = self.began.or(withdrawn.and(self.cycle.last_step_began()));
+        Departure { cycle: self.cycle, instance: self.instance, node: self.node, began }
     }
 }
