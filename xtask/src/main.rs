@@ -11,6 +11,7 @@ mod dist;
 mod e2e;
 mod image;
 mod lab;
+mod predecessors;
 mod real_demo;
 mod sample;
 mod simulate;
@@ -40,6 +41,8 @@ enum Task {
     Simulate(simulate::Options),
     /// Compare placement with kube-scheduler, or a cycle with kubectl drain, on generated clusters
     Compare(compare::Options),
+    /// Move over from the real Go Cyclops, or from Criteo's real controller
+    Predecessors(predecessors::Options),
     /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
@@ -66,6 +69,7 @@ async fn main() -> Result<ExitCode> {
             Task::Bench(options) => bench::run(options).await,
             Task::Simulate(options) => simulate::run(options),
             Task::Compare(options) => compare::run(options).await,
+            Task::Predecessors(options) => predecessors::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
             Task::Sample => Box::pin(sample::run()).await,
             Task::ConformAws(options) => conform_aws::run(options).await,

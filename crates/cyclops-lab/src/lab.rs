@@ -167,6 +167,11 @@ impl<M: Machines> Lab<M> {
             .await
     }
 
+    /// The tasks that end with the lab.
+    pub(crate) fn tasks(&mut self) -> &mut JoinSet<()> {
+        &mut self.tasks
+    }
+
     pub(crate) fn note(&self, fact: Fact) {
         self.recorder.note(fact);
     }

@@ -27,6 +27,7 @@ pub mod manifest;
 pub mod moto;
 pub mod oci;
 mod operator;
+mod predecessors;
 mod process;
 pub mod real;
 mod recorder;
@@ -48,6 +49,7 @@ pub use crate::{
     lab::{Lab, Machines, NAMESPACE, eventually},
     machines::{GROUP_LABEL, PodTimes, SimulatedMachines},
     operator::Operator,
+    predecessors::{GO_POD, Predecessor},
     process::{Usage, free_address},
     store::Store,
     tenant::{TENANT, Tenant, create_all},

@@ -1,4 +1,4 @@
-//! The real `cyclops` or `observer` binary, pointed at the lab.
+//! The real `cyclops` or `observer` binary, or a predecessor, pointed at the lab.
 
 use std::{net::SocketAddr, path::Path, process::ExitStatus};
 
@@ -45,7 +45,11 @@ impl Operator {
             &mut command,
             plane.folder().join(format!("cyclops-{}.log", address.port())),
         )?;
-        Ok(Self { process, address, recorder: Recorder::default() })
+        Ok(Self::of(process, address))
+    }
+
+    pub(crate) fn of(process: Process, address: SocketAddr) -> Self {
+        Self { process, address, recorder: Recorder::default() }
     }
 
     /// From now on the operator is held to its promises.

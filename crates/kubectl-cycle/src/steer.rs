@@ -2,7 +2,7 @@
 //! spec back leaves alone.
 
 use anyhow::{Context, Result, bail, ensure};
-use cyclops_api::atlassian::v1::{CycleNodeRequest, Step, keys};
+use cyclops_api::atlassian::v1::{CycleNodeRequest, keys};
 use cyclops_plan::{json::JsonExt, model::Request};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -119,7 +119,7 @@ pub(crate) async fn skip(cluster: &Cluster, node: &str, only: Option<&str>) -> R
         {
             let cycles = cluster.cycles_of(request).await?;
             let is_too_late =
-                cycles.iter().any(|it| it.spec.node_name == node && it.is_at(&Step::Terminating));
+                cycles.iter().any(|it| it.spec.node_name == node && it.is_committed());
             ensure!(
                 !is_too_late,
                 "it is too late: request {} is terminating {node}",

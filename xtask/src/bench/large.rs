@@ -19,6 +19,7 @@ use tokio::time::{interval, sleep};
 
 use super::{
     figures, fleet,
+    race::Rival,
     table::{Table, mebibytes, percentiles},
     world::{GROUP, World},
 };
@@ -31,18 +32,16 @@ const IDLE_FOR: Duration = Duration::from_secs(30);
 /// How often a kubelet reports a status that has not changed.
 const HEARTBEAT: Duration = Duration::from_mins(5);
 
-pub(super) async fn run(binary: &Path, sizes: &[u32], seed: u64) -> Result<Table> {
+pub(super) async fn run(
+    binary: &Path,
+    sizes: &[u32],
+    (rivals, seed): (&[Rival], u64),
+) -> Result<Table> {
     let mut table = Table::new("Large");
     let mut first_mean = None;
     for &nodes in sizes {
         let world = World { nodes, apps: Vec::new(), ..World::medium() };
-        eprintln!("Large: loading {nodes} nodes");
-        let mut lab = world.start_still(seed).await?;
-        let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
-        let pods = fleet::load(&lab, &names, seed).await?;
-        eprintln!("Large: starting the controllers");
-        lab.set_in_motion(Scoring::default()).await?;
-        fleet::await_controllers(&lab).await?;
+        let (mut lab, names, pods) = load(&world, seed).await?;
         table.begin_column(format!("{nodes} nodes"));
         table.cell("Pods", pods.to_string());
         table.cell("Application budgets", (names.len() / fleet::NODES_A_BUDGET).to_string());
@@ -91,8 +90,29 @@ pub(super) async fn run(binary: &Path, sizes: &[u32], seed: u64) -> Result<Table
         );
         table.cell("Grant during the request, p50 / p99", percentiles(&figures.grants));
         table.add_costs(&world, &figures);
+        drop(lab);
+
+        for rival in rivals.iter().filter(|rival| **rival != Rival::Baseline) {
+            let (mut lab, ..) = load(&world, seed).await?;
+            let mut manager = rival.start_go(&mut lab).await?;
+            figures::follow(&mut lab, &mut manager, &world, Some(world.concurrency)).await?;
+            table.begin_column(rival.title());
+            table.cell("Peak resident memory", mebibytes(manager.usage()?.peak_resident_bytes));
+        }
     }
     Ok(table)
+}
+
+/// Returns the lab, the names of its nodes and the number of its pods.
+async fn load(world: &World, seed: u64) -> Result<(Lab, Vec<String>, usize)> {
+    eprintln!("Large: loading {} nodes", world.nodes);
+    let mut lab = world.start_still(seed).await?;
+    let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
+    let pods = fleet::load(&lab, &names, seed).await?;
+    eprintln!("Large: starting the controllers");
+    lab.set_in_motion(Scoring::default()).await?;
+    fleet::await_controllers(&lab).await?;
+    Ok((lab, names, pods))
 }
 
 /// The operator is not idle until it has given each budget its first status.

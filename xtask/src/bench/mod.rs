@@ -9,16 +9,17 @@ mod large;
 mod numbers;
 mod placement;
 mod race;
+mod real_nodes;
 mod specimen;
 mod table;
 mod world;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use cyclops_lab::Scoring;
+use cyclops_lab::{Scoring, real::Enclosure};
 
-use self::world::World;
-use crate::workspace;
+use self::{race::Rival, world::World};
+use crate::{e2e::ImageOption, workspace};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -26,7 +27,18 @@ pub(crate) struct Options {
     #[arg(value_enum)]
     worlds: Vec<Name>,
 
-    /// Chooses the boot times
+    /// What else cycles each world. In the large one, only the Go Cyclops does
+    #[arg(long, value_enum, value_delimiter = ',', num_args = 0..=1, default_value = "baseline")]
+    beside: Vec<Rival>,
+
+    /// How many runs to make, each with the next seed. By default 3 of a small world, and else 1
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..100))]
+    runs: Option<u64>,
+
+    #[command(flatten)]
+    image: ImageOption,
+
+    /// Chooses the times of the boots and the shutdowns
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
@@ -41,6 +53,8 @@ enum Name {
     SmallPacked,
     Medium,
     RealTime,
+    /// Needs root
+    RealNodes,
     Hostile,
     Numbers,
     Placement,
@@ -55,16 +69,33 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let operator = workspace::build_operator;
     let all = Name::value_variants();
     for name in if options.worlds.is_empty() { all } else { &options.worlds } {
-        let race = async |world| race::run(&operator().await?, &world, options.seed).await;
+        let race = async |world: World| {
+            let runs = 0..options.runs.unwrap_or(world.runs);
+            let seeds: Vec<_> = runs.map(|run| options.seed.wrapping_add(run)).collect();
+            Box::pin(race::run(&operator().await?, &world, &options.beside, &seeds)).await
+        };
         let table = match name {
             Name::Small => race(World::small(Scoring::LeastAllocated)).await?,
             Name::SmallPacked => race(World::small(Scoring::MostAllocated)).await?,
             Name::Medium => race(World::medium()).await?,
             Name::RealTime => race(World::real_time()).await?,
+            Name::RealNodes if Enclosure::is_inside() => {
+                Box::pin(real_nodes::run(options.image.path()?, options.seed)).await?
+            }
+            Name::RealNodes => {
+                let (image, seed) = (options.image.prepare().await?, options.seed.to_string());
+                let mut inside =
+                    Enclosure::start(["bench", "real-nodes", &image, "--seed", &seed])?;
+                ensure!(inside.exit_status().await?.success(), "that world has failed");
+                continue;
+            }
             Name::Hostile => hostile::run(&operator().await?, options.seed).await?,
             Name::Numbers => numbers::run(&operator().await?, options.seed).await?,
             Name::Placement => placement::run(&options.nodes, options.seed)?,
-            Name::Large => large::run(&operator().await?, &options.nodes, options.seed).await?,
+            Name::Large => {
+                let rivals = (&options.beside[..], options.seed);
+                Box::pin(large::run(&operator().await?, &options.nodes, rivals)).await?
+            }
         };
         println!("{table}");
     }

@@ -1,4 +1,4 @@
-//! One world twice, with the same boot times: cycled by Cyclops, and by the baseline.
+//! One world, with the same boots and shutdowns: cycled by Cyclops, and by each of its rivals.
 
 use std::{
     path::Path,
@@ -6,46 +6,130 @@ use std::{
 };
 
 use anyhow::Result;
-use cyclops_lab::Lab;
+use cyclops_lab::{Lab, Machines, Operator, Predecessor, aws::Power, eventually};
 
 use super::{
-    baseline, bound, figures,
-    table::{Table, ratio},
+    baseline,
+    bound::Draws,
+    figures,
+    table::{Table, median_and_range, ratio},
     world::World,
 };
+use crate::predecessors::short_waits;
 
-pub(super) async fn run(binary: &Path, world: &World, seed: u64) -> Result<Table> {
-    let mut table = Table::new(world.title);
+/// What each pause of the Go Cyclops is tuned down to.
+const GO_PAUSE: Duration = Duration::from_millis(100);
 
-    eprintln!("{}: Cyclops", world.title);
-    let mut lab = world.start(seed).await?;
-    let mut operator = lab.start_operator(binary, &["--no-leader-elect"]).await?;
-    let followed = figures::follow(&mut lab, &mut operator, world, None).await?;
-    let figures = figures::measure(&lab, followed).await?;
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Rival {
+    /// A script around kubectl drain
+    Baseline,
+    /// The manager that CYCLOPS_LAB_GO_CYCLOPS names, with its default flags
+    Go,
+    /// The same with each of its pauses at 100 ms
+    GoTuned,
+}
+
+impl Rival {
+    pub(super) fn title(self) -> &'static str {
+        match self {
+            Self::Baseline => "Baseline",
+            Self::Go => "Go Cyclops",
+            Self::GoTuned => "Go Cyclops, tuned",
+        }
+    }
+
+    /// Starts the Go manager, and returns once it serves requests.
+    pub(super) async fn start_go(self, lab: &mut Lab) -> Result<Operator> {
+        let manager = Predecessor::go_cyclops()?;
+        manager.install_definitions(&lab.plane).await?;
+        let flags = if self == Self::GoTuned { short_waits(GO_PAUSE) } else { Vec::new() };
+        let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+        let mut operator = lab.launch_go_cyclops(&manager, &flags).await?;
+        operator.await_log("Starting workers").await?;
+        Ok(operator)
+    }
+}
+
+/// How quick one run was.
+pub(super) struct Pace {
+    took: Duration,
+    bound: Duration,
+    best: Duration,
+    moves: f64,
+}
+
+impl Pace {
+    pub(super) async fn of(
+        lab: &Lab<impl Machines>,
+        world: &World,
+        draws: &Draws,
+        took: Duration,
+    ) -> Self {
+        let moves = ratio(figures::evictions(&lab.history().await), world.movable_pods() as usize);
+        Self { took, bound: draws.lower_bound(world), best: draws.best_schedule(world), moves }
+    }
+
+    pub(super) fn add_to(table: &mut Table, runs: &[Self]) {
+        let mut row = |name, decimals, of: fn(&Self) -> f64| {
+            table.cell(name, median_and_range(runs.iter().map(of), decimals));
+        };
+        row("Seconds", 1, |it| it.took.as_secs_f64());
+        row("Lower bound, in seconds", 1, |it| it.bound.as_secs_f64());
+        row("Times the lower bound", 2, |it| it.took.div_duration_f64(it.bound));
+        row("Times the best schedule", 2, |it| it.took.div_duration_f64(it.best));
+        row("Moves a pod", 2, |it| it.moves);
+    }
+}
+
+/// Makes one run for each seed.
+pub(super) async fn run(
+    binary: &Path,
+    world: &World,
+    rivals: &[Rival],
+    seeds: &[u64],
+) -> Result<Table> {
+    let (mut table, mut runs, mut first) = (Table::new(world.title), Vec::new(), None);
+    for &seed in seeds {
+        eprintln!("{}: Cyclops, seed {seed}", world.title);
+        let mut lab = world.start(seed).await?;
+        let mut operator = lab.start_operator(binary, world.flags).await?;
+        let followed = figures::follow(&mut lab, &mut operator, world, None).await?;
+        let figures = figures::measure(&lab, followed).await?;
+        let draws = Draws::of(world, &lab.cloud());
+        runs.push(Pace::of(&lab, world, &draws, figures.took).await);
+        first.get_or_insert(figures);
+    }
     table.begin_column("Cyclops");
-    add_pace(&mut table, world, &lab, figures.took, figures.evictions);
-    table.add_costs(world, &figures);
-    drop((operator, lab));
+    Pace::add_to(&mut table, &runs);
+    first.inspect(|figures| table.add_costs(world, figures));
 
-    eprintln!("{}: the baseline", world.title);
-    let lab = world.start(seed).await?;
-    let began = Instant::now();
-    baseline::run(&lab, world).await?;
-    let took = began.elapsed();
-    table.begin_column("Baseline");
-    add_pace(&mut table, world, &lab, took, figures::evictions(&lab.history().await));
+    for &rival in rivals {
+        runs.clear();
+        for &seed in seeds {
+            eprintln!("{}: {}, seed {seed}", world.title, rival.title());
+            runs.push(Box::pin(run_rival(rival, world, seed)).await?);
+        }
+        table.begin_column(rival.title());
+        Pace::add_to(&mut table, &runs);
+    }
     Ok(table)
 }
 
-fn add_pace(table: &mut Table, world: &World, lab: &Lab, took: Duration, evictions: usize) {
-    let cloud = lab.cloud();
-    let replacements = cloud.instances.values().skip(world.nodes as usize);
-    let boots: Vec<_> = replacements.map(|instance| instance.boot_time).collect();
-    let against = |ideal: Duration| {
-        format!("{:.2} × {:.1} s", took.div_duration_f64(ideal), ideal.as_secs_f64())
-    };
-    table.cell("Time", format!("{:.1} s", took.as_secs_f64()));
-    table.cell("Against the lower bound", against(bound::lower_bound(world, &boots)));
-    table.cell("Against the best schedule", against(bound::best_schedule(world, &boots)));
-    table.cell("Moves a pod", format!("{:.2}", ratio(evictions, world.movable_pods() as usize)));
+async fn run_rival(rival: Rival, world: &World, seed: u64) -> Result<Pace> {
+    let mut lab = world.start(seed).await?;
+    let manager =
+        if rival == Rival::Baseline { None } else { Some(rival.start_go(&mut lab).await?) };
+    let began = Instant::now();
+    match manager {
+        None => baseline::run(&lab, world).await?,
+        Some(mut manager) => drop(figures::follow(&mut lab, &mut manager, world, None).await?),
+    }
+    // No rival waits for the end of its instances, and the work is not done until then.
+    eventually("the instances to end", async || {
+        Ok(lab.cloud().instances.values().all(|it| it.power != Power::ShuttingDown).then_some(()))
+    })
+    .await?;
+    let (took, draws) = (began.elapsed(), Draws::of(world, &lab.cloud()));
+    Ok(Pace::of(&lab, world, &draws, took).await)
 }

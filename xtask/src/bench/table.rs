@@ -21,6 +21,19 @@ pub(super) fn mebibytes(bytes: u64) -> String {
     format!("{:.0} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
+pub(super) fn median_and_range(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+    let mut sorted: Vec<_> = values.collect();
+    sorted.sort_by(f64::total_cmp);
+    match sorted[..] {
+        [] => String::new(),
+        [only] => format!("{only:.decimals$}"),
+        [least, .., most] => {
+            let median = f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]);
+            format!("{median:.decimals$} ({least:.decimals$} to {most:.decimals$})")
+        }
+    }
+}
+
 pub(super) fn percentiles(sorted: &[Duration]) -> String {
     let at = |percent: usize| sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?);
     match (at(50), at(99)) {

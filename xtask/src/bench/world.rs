@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use anyhow::Result;
 use cyclops_lab::{
     Lab, PodTimes, Scoring, apps,
-    aws::{Group, Machine},
+    aws::{Cloud, Group, Machine},
 };
 
 pub(super) const GROUP: &str = "workers";
@@ -19,6 +19,10 @@ pub(super) struct World {
     /// The time that a pod takes to start, and to stop.
     pub(super) pod_time: Duration,
     pub(super) scoring: Scoring,
+    /// The operator's flags.
+    pub(super) flags: &'static [&'static str],
+    /// How many runs a figure is the median of, unless another number is asked for.
+    pub(super) runs: u64,
     pub(super) apps: Vec<App>,
 }
 
@@ -42,6 +46,8 @@ impl World {
             boot_time: seconds(2..=6),
             pod_time: Duration::from_secs(1),
             scoring,
+            flags: &["--no-leader-elect"],
+            runs: 3,
             apps: vec![App { replicas: 6, max_unavailable: 1, is_stateful: false }; 8],
         }
     }
@@ -51,6 +57,22 @@ impl World {
             title: "Real time",
             boot_time: seconds(60..=120),
             pod_time: Duration::from_secs(10),
+            // That is the default, which the lab would otherwise shorten.
+            flags: &["--cnr-scale-up-wait=1m"],
+            runs: 1,
+            ..Self::small(Scoring::default())
+        }
+    }
+
+    /// The boots are the cloud's part. A real kubelet then takes its own time to join.
+    pub(super) fn real_nodes() -> Self {
+        Self {
+            title: "Real nodes",
+            nodes: 6,
+            concurrency: 2,
+            boot_time: seconds(10..=20),
+            pod_time: Duration::from_secs(2),
+            apps: vec![App { replicas: 3, max_unavailable: 1, is_stateful: false }; 4],
             ..Self::small(Scoring::default())
         }
     }
@@ -64,6 +86,7 @@ impl World {
             nodes: 200,
             concurrency: 20,
             boot_time: seconds(10..=30),
+            runs: 1,
             apps: [
                 [stateless(40, 4); 15],
                 [stateless(10, 1); 15],
@@ -81,9 +104,16 @@ impl World {
         let times = PodTimes { start: self.pod_time, stop: self.pod_time, ..PodTimes::default() };
         let lab = Lab::start_still([group], times).await?;
         lab.aws().serve_full_pages();
-        lab.cloud().release_image(GROUP, Machine::Healthy);
-        lab.cloud().seed_boot_times(seed);
+        self.set_times(&mut lab.cloud(), seed);
         Ok(lab)
+    }
+
+    /// Releases a new image. Each shutdown takes from a third of the mean boot time to all of it.
+    pub(super) fn set_times(&self, cloud: &mut Cloud, seed: u64) {
+        let boot = (*self.boot_time.start() + *self.boot_time.end()) / 2;
+        (cloud.shutdown_time, cloud.shutdown_spread) = (boot / 3, boot * 2 / 3);
+        cloud.release_image(GROUP, Machine::Healthy);
+        cloud.seed_times(seed);
     }
 
     pub(super) async fn start(&self, seed: u64) -> Result<Lab> {

@@ -18,7 +18,9 @@ use anyhow::{Context, Result, ensure};
 use cyclops_lab::real::{Enclosure, Programs, RealLab, StandIn};
 use futures::{FutureExt, future::LocalBoxFuture};
 
-pub(crate) use self::support::{Clients, WORKERS, group, served_apps};
+pub(crate) use self::support::{
+    Clients, WORKERS, group, install_apart, kept_promises, served_apps, succeeds,
+};
 use crate::{image, workspace};
 
 #[derive(clap::Args)]

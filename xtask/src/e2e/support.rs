@@ -129,7 +129,7 @@ pub(super) async fn leaders_node(lab: &RealLab) -> Result<String> {
 }
 
 /// Installs one replica on the gateway, where no power cut reaches it.
-pub(super) async fn install_apart(lab: &RealLab, values: &[&str]) -> Result<()> {
+pub(crate) async fn install_apart(lab: &RealLab, values: &[&str]) -> Result<()> {
     let place = format!("--set=replicas=1,nodeSelector.node-group={GATEWAY}");
     let toleration = format!("--set=tolerations[0].key={GATEWAY}");
     Ok(lab.install_operator(&[&[NO_PAUSE, &place, &toleration], values].concat()).await?)
@@ -164,12 +164,12 @@ pub(super) async fn ends_as(
     Ok(status)
 }
 
-pub(super) async fn succeeds(lab: &RealLab, request: &str) -> Result<()> {
+pub(crate) async fn succeeds(lab: &RealLab, request: &str) -> Result<()> {
     ends_as(lab, request, &CycleNodeRequestPhase::Successful).await.map(drop)
 }
 
 /// Also fails if a request has ever shown a conflict. Real kubelets cause many.
-pub(super) async fn kept_promises(lab: &RealLab) -> Result<Verdict> {
+pub(crate) async fn kept_promises(lab: &RealLab) -> Result<Verdict> {
     let history = lab.history().await;
     let verdict = Verdict::on(&history);
     ensure!(verdict.breaches.is_empty(), "promises were broken: {:#?}", verdict.breaches);

@@ -106,7 +106,8 @@ impl Cycle {
     }
 
     pub(crate) fn is_in_flight(&self) -> bool {
-        !self.has_ended() && self.status.step != Some(Step::Recovering)
+        let later = [Step::ShuttingDown, Step::Recovered, Step::Recovering];
+        !self.has_ended() && self.status.step.as_ref().is_none_or(|step| !later.contains(step))
     }
 
     pub(crate) fn is_rolling_back(&self) -> bool {

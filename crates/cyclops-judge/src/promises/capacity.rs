@@ -1,6 +1,8 @@
 //! Promises 1 and 2: what stands in for a node, and how many go at once.
 
-use super::disrupted;
+use std::collections::BTreeSet;
+
+use super::{disrupted, recovery};
 use crate::{
     CloudFact, Fact, Timestamp,
     objects::{Cycle, Node},
@@ -73,10 +75,17 @@ pub(super) fn nodes_at_once(world: &World, fact: &Fact, _: Timestamp) -> Option<
                 other.has_our_cordon()
             }
     };
-    let (count, allowed) =
-        (1 + world.nodes.values().filter(|it| counts(it)).count(), world.allowed(request));
-    let (most, what) =
-        if is_drain { (allowed.draining, "being drained") } else { (allowed.cordoned, "cordoned") };
+    let others = world.nodes.values().filter(|it| counts(it)).map(|it| &*it.provider_id);
+    let mut instances: BTreeSet<_> = others.chain([&*node.provider_id]).collect();
+    if is_drain && !world.draining.contains(&node.meta.name) {
+        instances.extend(recovery::unrecovered(world, request));
+    }
+    let (count, allowed) = (instances.len(), world.allowed(request));
+    let (most, what) = if is_drain {
+        (allowed.draining, "being drained or recovered from")
+    } else {
+        (allowed.cordoned, "cordoned")
+    };
     (count > most).then(|| format!("{request} has {count} nodes {what}, but allows {most}"))
 }
 
@@ -104,6 +113,12 @@ pub(super) fn extra_instances(world: &World, fact: &Fact, _: Timestamp) -> Optio
 pub(super) fn records_agree(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let is_open = |cycle: &&Cycle| cycle.is_in_flight() && cycle.is_held();
     match fact {
+        Fact::Cycle(cycle) if !cycle.has_ended() && !cycle.is_in_flight() => {
+            let instance = world.instances.get(cycle.instance())?;
+            let name = &cycle.spec.node_name;
+            (instance.terminated_by.is_none())
+                .then(|| format!("{name} has given its slot back, and its instance still runs"))
+        }
         Fact::Cycle(cycle) if is_open(&&**cycle) => {
             let others =
                 || world.records().filter(is_open).filter(|it| it.meta.name != cycle.meta.name);

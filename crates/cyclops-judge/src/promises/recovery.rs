@@ -1,7 +1,10 @@
 //! Whether the workloads that a request has moved are whole when it succeeds. The counts are the
 //! judge's own, and not those of the records.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::placement::is_promised_a_node;
 use crate::{
@@ -16,7 +19,8 @@ pub(crate) struct Losses(BTreeMap<Name, Loss>);
 
 enum Loss {
     /// Pods were lost only to this request's drains. `before` counts the Ready pods until then.
-    ToRequest { request: Name, workload: Controller, before: usize },
+    /// `takers` are the instances that it has lost pods from since it was last whole.
+    ToRequest { request: Name, workload: Controller, before: usize, takers: BTreeSet<String> },
     /// Pods were lost to something that no request answers for, or to several requests.
     Otherwise,
 }
@@ -47,22 +51,46 @@ pub(crate) fn apply(world: &mut World, fact: &Fact) {
         cycle.filter(|_| is_drain && pod.is_service && is_promised_a_node(pod)).map(Cycle::request);
     let submitted =
         |name| world.requests.get(name).map_or(Timestamp::MIN, |run| run.request.meta.created);
+    let taker = BTreeSet::from_iter(world.instance_under(uid).map(str::to_owned));
     let loss = match (world.losses.0.get(&owner.uid), request) {
         (None, Some(request)) => Loss::ToRequest {
             request: request.into(),
             workload: owner.clone(),
             // An operator may have added a pod to take over from this one.
             before: ready_pods(world, &owner.uid, submitted(request)),
+            takers: taker,
         },
-        (Some(Loss::ToRequest { request: first, .. }), Some(request)) if first == request => return,
+        (Some(Loss::ToRequest { request: first, before, takers, .. }), Some(request))
+            if first == request =>
+        {
+            let is_whole = ready_pods(world, &owner.uid, Timestamp::MAX) >= *before;
+            let takers = if is_whole { taker } else { takers | &taker };
+            Loss::ToRequest {
+                request: first.clone(),
+                workload: owner.clone(),
+                before: *before,
+                takers,
+            }
+        }
         _ => Loss::Otherwise,
     };
     world.losses.0.insert(owner.uid, loss);
 }
 
+/// The instances that are beyond doubt being recovered from: a workload is short, and has lost pods to
+/// nothing else.
+pub(super) fn unrecovered<'a>(world: &'a World, of: &'a str) -> impl Iterator<Item = &'a str> {
+    world.losses.0.iter().filter_map(move |(uid, loss)| {
+        let Loss::ToRequest { request, before, takers, .. } = loss else { return None };
+        let taker = takers.first().filter(|_| **request == *of && takers.len() == 1)?;
+        let exists = world.pods.values().any(|pod| pod.is_owned_by(uid));
+        (exists && ready_pods(world, uid, Timestamp::MAX) < *before).then_some(&**taker)
+    })
+}
+
 pub(super) fn shortage(world: &World, of: &Request) -> Option<String> {
     world.losses.0.values().find_map(|loss| {
-        let Loss::ToRequest { request, workload, before } = loss else { return None };
+        let Loss::ToRequest { request, workload, before, .. } = loss else { return None };
         let Controller { kind, name, uid } = workload;
         let ready = ready_pods(world, uid, Timestamp::MAX);
         let is_gone = world.is_warned(&of.meta.uid, "WorkloadGone", &[name])

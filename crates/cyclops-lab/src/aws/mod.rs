@@ -3,6 +3,7 @@
 mod elb;
 mod endpoint;
 mod managers;
+pub(crate) mod proxy;
 mod query;
 mod xml;
 

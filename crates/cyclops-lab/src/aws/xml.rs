@@ -175,10 +175,12 @@ pub(super) fn describe_instances(
     epoch: Timestamp,
 ) -> Result<String, Refusal> {
     cloud.admit("DescribeInstances")?;
-    require(
-        params.text("Filter.1.Name") == "instance-id",
-        "the lab serves only the instance-id filter",
-    )?;
+    let named = params.list("InstanceId");
+    if let Some(id) = named.iter().find(|id| !cloud.instances.contains_key(*id)) {
+        return Err(Refusal::new(400, "InvalidInstanceID.NotFound", id));
+    }
+    let is_filtered = params.text("Filter.1.Name") == "instance-id";
+    require(is_filtered || !named.is_empty(), "the lab serves instances only by their IDs")?;
     let ids = params.list("Filter.1.Value");
     if ids.len() > 200 {
         return Err(Refusal::new(
@@ -200,6 +202,10 @@ pub(super) fn describe_instances(
             + &tag("instanceState", &text("name", state));
         tag("item", &tag("instancesSet", &tag("item", &fields)))
     };
+    if !is_filtered {
+        let all = named.iter().filter_map(|id| cloud.instances.get(id)).map(reservation);
+        return Ok(tag("reservationSet", &all.collect::<String>()));
+    }
     let (page, token) = params
         .page(ids.iter().filter_map(|id| cloud.instances.get(id)).map(reservation), "nextToken");
     Ok(tag("reservationSet", &page) + &token)

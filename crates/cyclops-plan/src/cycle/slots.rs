@@ -18,7 +18,7 @@ fn unfinished<'p, 'a>(view: &'p View<'a>, request: &'p Request) -> impl Iterator
     view.cycles_of(request).filter(|cycle| !cycle.has_ended())
 }
 
-/// A node keeps its slot until its workloads are whole, and one that is slow about it stops all.
+/// A node keeps its drain slot until its workloads are whole, and one that is slow about it stops all.
 fn slow_to_recover<'a>(pass: &Pass<'a>, request: &Request) -> Option<&'a Cycle> {
     let patience = (pass.settings.recovery_limit / 10).min(LONGEST_PATIENCE);
     unfinished(pass, request).find(|cycle| {
@@ -34,7 +34,9 @@ pub(super) fn free(pass: &Pass<'_>, request: &Request) -> usize {
         return 0;
     };
     let own_limit = settings.waiting_limit();
+    let first = if settings.drains_first() { Slot::Drain } else { Slot::Surge };
     let taken = unfinished(pass, request)
+        .filter(|cycle| !cycle.has_freed(first))
         .filter(|cycle| own_limit.is_none() || cycle.slot() == Slot::None)
         .count();
     own_limit
@@ -73,14 +75,17 @@ fn has_queue(settings: &CycleSettings, slot: Slot) -> bool {
 
 /// A failure that stops new nodes also rolls back those that queue for a slot.
 pub(super) fn check_halt(view: &View<'_>, cycle: &Cycle, slot: Slot) -> Attempt {
+    let Some(request) = view.snapshot.owner_of(cycle) else { return Ok(()) };
     // A budget is a queue too: the grant that a failed node gives back must not go to the next.
-    let is_queued =
-        |it: &&Request| cycle.is_asking() || it.settings().is_some_and(|it| has_queue(it, slot));
-    let Some(request) = view.snapshot.owner_of(cycle).filter(is_queued) else { return Ok(()) };
-    for failed in view.halting.iter().filter(|it| it.owner.as_ref() == Some(&request.meta.uid)) {
+    let is_queued = cycle.is_asking() || request.settings().is_some_and(|it| has_queue(it, slot));
+    let halts = |reason: &FailureReason| match reason {
+        // A replacement boots while the workloads of the node before it recover.
+        FailureReason::NotRecovered if slot == Slot::Drain => true,
         // If one node's replacement fails, nodes whose replacements are already booting carry on.
-        let halts =
-            |it: &FailureReason| slot != Slot::Drain || *it != FailureReason::ReplacementFailed;
+        FailureReason::ReplacementFailed if slot == Slot::Drain => false,
+        _ => is_queued,
+    };
+    for failed in view.halting.iter().filter(|it| it.owner.as_ref() == Some(&request.meta.uid)) {
         if let Some(reason) = failed.status.reason.clone().filter(halts) {
             let cause = format!("its turn had not come when {} failed", failed.spec.node_name);
             return Err(Stop::RollBack(reason, cause));
@@ -95,18 +100,20 @@ pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Check {
         return Ok(());
     };
     let settings = request.settings().unwrap_or(&cycle.spec.cycle_settings);
-    if has_queue(settings, slot)
+    if (slot == Slot::Drain || has_queue(settings, slot))
         && let Some(slow) = slow_to_recover(pass, request)
     {
         let message = format!("the workloads of {} are slow to recover", slow.spec.node_name);
         return Err(Waiting::new(WaitReason::Recovery, message));
     }
     let (limit, doing) = match slot {
-        Slot::Drain => (settings.drain_limit(), "being drained"),
+        Slot::Drain => (settings.drain_limit(), "being drained or recovered from"),
         _ => (settings.surge_limit(), "being replaced"),
     };
     let Some(limit) = limit.map(usize::from) else { return Ok(()) };
-    let others = || unfinished(pass, request).filter(|other| other.meta.uid != cycle.meta.uid);
+    let others = || {
+        unfinished(pass, request).filter(|it| it.meta.uid != cycle.meta.uid && !it.has_freed(slot))
+    };
     let full = || {
         let message = format!("as many nodes are {doing} as the request allows: {limit}");
         Err(Waiting::new(WaitReason::Concurrency, message))

@@ -51,6 +51,8 @@ impl Cycle {
             Step::Cordoning => State::Cordoning,
             Step::Draining => State::Draining,
             Step::Terminating => State::Terminating,
+            Step::ShuttingDown => State::ShuttingDown,
+            Step::Recovered => State::Recovered,
             Step::Replacing => State::Replacing,
             Step::Recovering => State::Recovering,
             Step::RollingBack => State::RollingBack,
@@ -77,6 +79,11 @@ impl Cycle {
         slots.max().unwrap_or(Slot::None)
     }
 
+    /// Whether the node has given this slot back, or would have if it had taken it.
+    pub(crate) fn has_freed(&self, slot: Slot) -> bool {
+        self.meaning().freed >= slot
+    }
+
     /// Whether the node's replacement has been asked for, and its own turn has not come.
     pub(crate) fn awaits_cordon(&self) -> bool {
         let Meaning { course, spare, .. } = self.meaning();
@@ -101,7 +108,7 @@ impl Cycle {
 
     /// Whether the node takes up a slot in its request's window.
     pub fn is_in_flight(&self) -> bool {
-        !self.has_ended() && self.state() != State::Recovering
+        !self.has_ended() && !self.has_freed(Slot::Surge)
     }
 
     /// Whether the cycle's outcome is known. A stranded cycle still has work to do.
@@ -213,6 +220,11 @@ impl Cycle {
     /// When the cycle last entered the step that stands for this state.
     pub(crate) fn entered(&self, state: State) -> Option<Timestamp> {
         self.began(&state.step()?)
+    }
+
+    /// Whether nothing can keep the node from going any more.
+    pub fn is_committed(&self) -> bool {
+        self.meaning().course == Course::Committed
     }
 
     pub(crate) fn has_waited(&self) -> bool {

@@ -25,6 +25,8 @@ pub enum State {
     Cordoning,
     Draining,
     Terminating,
+    ShuttingDown,
+    Recovered,
     Replacing,
     Recovering,
     RollingBack,
@@ -45,8 +47,10 @@ pub enum State {
 pub(crate) struct Meaning {
     pub(crate) course: Course,
     pub(crate) spare: Spare,
-    /// A node keeps the highest slot that it has taken until it ends.
+    /// A node keeps the highest slot that it has taken until it ends, or gives it back.
     pub(crate) slot: Slot,
+    /// The highest slot that the node has given back.
+    pub(crate) freed: Slot,
     pub(crate) marks: Marking,
     pub(crate) grant: Grant,
     pub(crate) limit: Limit,
@@ -60,31 +64,33 @@ impl State {
     #[expect(clippy::match_same_arms, reason = "a row for each state")]
     pub(crate) fn meaning(self) -> Meaning {
         use {Course as C, Grant as G, Limit as L, Marking as M, Phase as P, Shown as R, Slot as S, Spare as N};
-        let (course, spare, slot, marks, grant, limit, phase, shown) = match self {
-            Self::New                => (C::Idle,       N::NotYet,    S::None,  M::None,      G::IfWaited, L::None,        P::Pending,         R::Nothing),
-            Self::AskingToWait       => (C::Reversible, N::NotYet,    S::None,  M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
-            Self::Waiting            => (C::Reversible, N::NotYet,    S::None,  M::IfWaited,  G::Held,     L::Wait,        P::WaitingPods,     R::Cordoning),
-            Self::AskingToGoFirst    => (C::Reversible, N::NotYet,    S::Drain, M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
-            Self::Surging            => (C::Reversible, N::Requested, S::Surge, M::IfWaited,  G::IfWaited, L::Equilibrium, P::Pending,         R::ScalingUp),
-            Self::Proving            => (C::Reversible, N::Booting,   S::Surge, M::IfWaited,  G::IfWaited, L::ScaleUp,     P::Pending,         R::ScalingUp),
-            Self::Queued             => (C::Reversible, N::Proven,    S::Surge, M::IfWaited,  G::IfWaited, L::None,        P::Pending,         R::ScalingUp),
-            Self::AskingToCordon     => (C::Reversible, N::Proven,    S::Drain, M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
-            Self::Cordoning          => (C::Reversible, N::Serving,   S::Drain, M::PreDrain,  G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
-            Self::Draining           => (C::Reversible, N::Serving,   S::Drain, M::Excluded,  G::Held,     L::Cycling,     P::DrainingPods,    R::Emptying),
-            Self::Terminating        => (C::Committed,  N::Settled,   S::None,  M::PostDrain, G::Held,     L::Cycling,     P::TerminatingNode, R::Emptying),
-            Self::Replacing          => (C::Committed,  N::Booting,   S::None,  M::None,      G::Held,     L::ScaleUp,     P::TerminatingNode, R::ScalingUp),
-            Self::Recovering         => (C::Committed,  N::Settled,   S::None,  M::None,      G::Held,     L::Recovery,    P::TerminatingNode, R::Recovering),
-            Self::RollingBack        => (C::Undoing,    N::Requested, S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
-            Self::Restoring          => (C::Undoing,    N::Requested, S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
-            Self::Shrinking          => (C::Undoing,    N::Doubled,   S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
-            Self::DrainingSurplus    => (C::Undoing,    N::Settled,   S::Drain, M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
-            Self::RetiringSurplus    => (C::Undoing,    N::Settled,   S::Drain, M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
-            Self::TerminatingSurplus => (C::Undoing,    N::Settled,   S::None,  M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
-            Self::Stranded           => (C::Undoing,    N::Settled,   S::None,  M::Group,     G::None,     L::None,        P::Failed,          R::Healing),
-            Self::Done               => (C::Idle,       N::Settled,   S::None,  M::None,      G::None,     L::None,        P::Successful,      R::Nothing),
-            Self::Unknown            => (C::Idle,       N::Settled,   S::None,  M::Group,     G::Held,     L::None,        P::Healing,         R::Nothing),
+        let (course, spare, slot, freed, marks, grant, limit, phase, shown) = match self {
+            Self::New                => (C::Idle,       N::NotYet,    S::None,  S::None,  M::None,      G::IfWaited, L::None,        P::Pending,         R::Nothing),
+            Self::AskingToWait       => (C::Reversible, N::NotYet,    S::None,  S::None,  M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
+            Self::Waiting            => (C::Reversible, N::NotYet,    S::None,  S::None,  M::IfWaited,  G::Held,     L::Wait,        P::WaitingPods,     R::Cordoning),
+            Self::AskingToGoFirst    => (C::Reversible, N::NotYet,    S::Drain, S::None,  M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
+            Self::Surging            => (C::Reversible, N::Requested, S::Surge, S::None,  M::IfWaited,  G::IfWaited, L::Equilibrium, P::Pending,         R::ScalingUp),
+            Self::Proving            => (C::Reversible, N::Booting,   S::Surge, S::None,  M::IfWaited,  G::IfWaited, L::ScaleUp,     P::Pending,         R::ScalingUp),
+            Self::Queued             => (C::Reversible, N::Proven,    S::Surge, S::None,  M::IfWaited,  G::IfWaited, L::None,        P::Pending,         R::ScalingUp),
+            Self::AskingToCordon     => (C::Reversible, N::Proven,    S::Drain, S::None,  M::Group,     G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
+            Self::Cordoning          => (C::Reversible, N::Serving,   S::Drain, S::None,  M::PreDrain,  G::Held,     L::Cycling,     P::Pending,         R::Cordoning),
+            Self::Draining           => (C::Reversible, N::Serving,   S::Drain, S::None,  M::Excluded,  G::Held,     L::Cycling,     P::DrainingPods,    R::Emptying),
+            Self::Terminating        => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Cycling,     P::TerminatingNode, R::Emptying),
+            Self::ShuttingDown       => (C::Committed,  N::Settled,   S::None,  S::Surge, M::PostDrain, G::Held,     L::None,        P::TerminatingNode, R::Recovering),
+            Self::Recovered          => (C::Committed,  N::Settled,   S::None,  S::Drain, M::PostDrain, G::Held,     L::None,        P::TerminatingNode, R::Recovering),
+            Self::Replacing          => (C::Committed,  N::Booting,   S::None,  S::None,  M::None,      G::Held,     L::ScaleUp,     P::TerminatingNode, R::ScalingUp),
+            Self::Recovering         => (C::Committed,  N::Settled,   S::None,  S::Surge, M::None,      G::Held,     L::Recovery,    P::TerminatingNode, R::Recovering),
+            Self::RollingBack        => (C::Undoing,    N::Requested, S::None,  S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
+            Self::Restoring          => (C::Undoing,    N::Requested, S::None,  S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
+            Self::Shrinking          => (C::Undoing,    N::Doubled,   S::None,  S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
+            Self::DrainingSurplus    => (C::Undoing,    N::Settled,   S::Drain, S::None,  M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
+            Self::RetiringSurplus    => (C::Undoing,    N::Settled,   S::Drain, S::None,  M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
+            Self::TerminatingSurplus => (C::Undoing,    N::Settled,   S::None,  S::None,  M::Group,     G::None,     L::Cycling,     P::Healing,         R::Healing),
+            Self::Stranded           => (C::Undoing,    N::Settled,   S::None,  S::None,  M::Group,     G::None,     L::None,        P::Failed,          R::Healing),
+            Self::Done               => (C::Idle,       N::Settled,   S::None,  S::None,  M::None,      G::None,     L::None,        P::Successful,      R::Nothing),
+            Self::Unknown            => (C::Idle,       N::Settled,   S::None,  S::None,  M::Group,     G::Held,     L::None,        P::Healing,         R::Nothing),
         };
-        Meaning { course, spare, slot, marks, grant, limit, phase, shown }
+        Meaning { course, spare, slot, freed, marks, grant, limit, phase, shown }
     }
 
     /// The step that a record stores for this state.
@@ -99,6 +105,8 @@ impl State {
             Self::Cordoning => Step::Cordoning,
             Self::Draining => Step::Draining,
             Self::Terminating => Step::Terminating,
+            Self::ShuttingDown => Step::ShuttingDown,
+            Self::Recovered => Step::Recovered,
             Self::Replacing => Step::Replacing,
             Self::Recovering => Step::Recovering,
             Self::RollingBack => Step::RollingBack,

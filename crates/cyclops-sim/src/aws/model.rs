@@ -33,6 +33,8 @@ pub struct Cloud {
     /// The share of changes that are made, but answered with a server error.
     pub unanswered_share: f64,
     pub shutdown_time: Duration,
+    /// Each shutdown takes up to this much longer.
+    pub shutdown_spread: Duration,
     /// How long classic load balancers keep an instance Detaching.
     pub connection_draining: Duration,
     /// The number of calls of each action.
@@ -45,6 +47,9 @@ pub struct Cloud {
     pub(super) rng: fastrand::Rng,
     /// Apart, so that the boot times do not depend on how often the cloud is called.
     boots: fastrand::Rng,
+    shutdowns: fastrand::Rng,
+    /// How long each termination took, in their order.
+    pub shutdown_times: Vec<Duration>,
     pub(super) facts: Facts,
 }
 
@@ -271,6 +276,7 @@ impl Cloud {
             throttled_share: 0.0,
             unanswered_share: 0.0,
             shutdown_time: Duration::from_millis(200),
+            shutdown_spread: Duration::ZERO,
             connection_draining: Duration::from_secs(3),
             calls: BTreeMap::new(),
             off_size: BTreeMap::new(),
@@ -278,6 +284,8 @@ impl Cloud {
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             boots: fastrand::Rng::with_seed(seed).fork(),
+            shutdowns: fastrand::Rng::with_seed(!seed),
+            shutdown_times: Vec::new(),
             facts: Facts::default(),
         }
     }
@@ -330,7 +338,9 @@ impl Cloud {
 
     pub fn terminate(&mut self, id: &str, by: Actor) {
         if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
-            (instance.power, instance.due) = (Power::ShuttingDown, self.now + self.shutdown_time);
+            let time = self.shutdown_time + self.shutdown_spread.mul_f64(self.shutdowns.f64());
+            self.shutdown_times.push(time);
+            (instance.power, instance.due) = (Power::ShuttingDown, self.now + time);
             instance.lifecycle = instance.lifecycle.map(|_| Lifecycle::Terminating);
             (instance.is_held, instance.hooked_until) = (false, None);
             self.facts.push(CloudFact::Terminating { instance: instance.provider_id(), by });
@@ -372,8 +382,10 @@ impl Cloud {
         self.now = now;
     }
 
-    pub fn seed_boot_times(&mut self, seed: u64) {
+    /// Chooses how long the boots and the shutdowns take from now on.
+    pub fn seed_times(&mut self, seed: u64) {
         self.boots.seed(seed);
+        self.shutdowns.seed(!seed);
     }
 
     pub fn set_witness(&mut self, witness: impl Fn(&CloudFact) + Send + 'static) {

@@ -26,6 +26,9 @@ pub(super) fn set_up(world: &mut World, seed: u64, is_benign: bool) {
         let hook_time = (rng.u8(..5) == 0).then_some(Duration::from_mins(10));
         world.cloud.edit_group(name, |group| group.launch_hook_time = hook_time);
     }
+    if seed.is_multiple_of(3) {
+        world.cloud.shutdown_spread = Duration::from_secs(90);
+    }
     if is_benign {
         return;
     }

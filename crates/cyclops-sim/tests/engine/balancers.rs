@@ -362,7 +362,7 @@ fn a_target_group_adds_a_bounded_number_of_calls_for_each_node() {
 #[test]
 fn a_surplus_that_became_a_target_while_its_withdrawal_was_held_up_is_drained_too() {
     let mut world = managed(1, App::deployment("web", 1).on("w-1"), false);
-    world.cloud.edit_group("w", |group| (group.boot_time, group.max_size) = (MINUTE..=MINUTE, 1));
+    world.cloud.edit_group("w", |group| group.boot_time = MINUTE..=MINUTE);
     world.begin(World::spec("w", 1));
     assert!(world.run_until(MINUTE, |world| world.cloud.instances.len() == 2));
     world.faults.outage =

@@ -201,7 +201,9 @@ fn a_workload_that_does_not_recover_stops_further_nodes_and_is_named() {
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::Recovery, &["ReplicaSet default/fragile has 0 of 1"]);
     world.fails(&["w-1", "ReplicaSet default/fragile"]);
-    assert_eq!(world.cloud.instances.len(), 4);
+    // The next replacement booted meanwhile, and was given up.
+    assert_eq!(world.terminated(), ["w-1", "w-5"]);
+    assert_eq!(world.members(), ["w-2", "w-3", "w-4"]);
 }
 
 #[test]

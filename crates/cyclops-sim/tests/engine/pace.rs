@@ -2,8 +2,10 @@
 
 use cyclops_plan::{
     model::{Cycle, Pdb},
+    snapshot::Observation,
     task::{Action, CloudChange, ClusterCall},
 };
+use cyclops_sim::aws::Power;
 
 use crate::support::*;
 
@@ -92,7 +94,9 @@ fn with_surge_replacements_boot_while_no_more_than_concurrency_drain() {
         let began = world.elapsed();
         world.begin(spec(1, |settings| settings.surge = surge));
         let is_overrun = |world: &World| {
-            world.cluster.nodes.values().filter(|node| node.unschedulable).count() > 1
+            let cordoned = world.cluster.nodes.values().filter(|node| node.unschedulable);
+            let instances = cordoned.filter_map(|node| world.cloud.instance(&node.provider_id));
+            instances.filter(|instance| instance.is_alive()).count() > 1
         };
         world.run_until(20 * MINUTE, |world| {
             is_overrun(world) || world.status().phase.is_terminal()
@@ -229,7 +233,7 @@ fn at_real_boot_times_the_calls_stay_within_their_allowance() {
     let slow = |app| App { start_time: 10 * SECOND, stop_time: 10 * SECOND, ..app };
     let group = Group { boot_time: MINUTE..=2 * MINUTE, ..group(24) };
     let mut world = world(group, eight_apps().chain([App::daemon_set("agent")]).map(slow));
-    world.cloud.shutdown_time = 40 * SECOND;
+    (world.cloud.shutdown_time, world.cloud.shutdown_spread) = (30 * SECOND, MINUTE);
     world.begin(World::spec("w", 3));
     world.succeeds();
     let to_cloud: usize = world.cloud.calls.values().sum();
@@ -252,4 +256,73 @@ fn a_request_stays_small_at_any_size_and_says_when_its_lists_are_left_out() {
         );
         assert!(serde_json::to_vec(status).unwrap().len() < 240 * 1024);
     }
+}
+
+fn running(world: &World) -> usize {
+    world.cloud.instances.values().filter(|it| it.is_alive()).count()
+}
+
+#[test]
+fn the_next_node_waits_for_no_shutdown_but_the_request_waits_for_all() {
+    let ways: [fn(&mut CycleSettings); 3] =
+        [|_| {}, |it| it.surge_strategy = Some(SurgeStrategy::Resize), |it| it.shrink = true];
+    for way in ways {
+        let mut world = world(group(4), [App::deployment("web", 4).with_budget(1)]);
+        world.cloud.shutdown_time = 20 * MINUTE;
+        world.begin(spec(1, way).with_node_names(["w-1", "w-2", "w-3"]));
+        assert!(world.run_until(10 * MINUTE, |world| count_at(world, &Step::Recovered) == 3));
+        assert!(!world.status().phase.is_terminal());
+        assert!(world.cluster.nodes["w-1"].unschedulable && world.cluster.nodes["w-1"].is_excluded);
+        world.start_operator();
+        world.succeeds();
+        assert!(world.cloud.instances.values().all(|it| it.power != Power::ShuttingDown));
+        assert!(!world.cluster.nodes.contains_key("w-3"));
+    }
+}
+
+#[test]
+fn an_instance_that_a_lifecycle_hook_holds_still_counts_as_running() {
+    let mut world = world(Group { hook_time: 5 * MINUTE, ..group(3) }, []);
+    world.begin(spec(1, |it| it.surge_strategy = Some(SurgeStrategy::Resize)));
+    assert!(!world.run_until(20 * MINUTE, |world| running(world) > 4));
+    world.succeeds();
+}
+
+fn slow_to_start() -> World {
+    let mut world = world(group(2), [App::deployment("web", 2)]);
+    (world.apps[0].start_time, world.cloud.shutdown_time) = (3 * MINUTE, 5 * MINUTE);
+    world
+}
+
+#[test]
+fn the_next_replacement_boots_while_workloads_recover_and_the_next_drain_waits() {
+    let mut world = slow_to_start();
+    world.begin(World::spec("w", 1));
+    world.waits("w-2", &WaitReason::Concurrency, &["recovered from"]);
+    world.waits("w-1", &WaitReason::Recovery, &["has 1 of 2 pods Ready"]);
+    assert!(world.cluster.nodes["w-4"].ready && !world.cluster.nodes["w-2"].unschedulable);
+    world.succeeds();
+}
+
+#[test]
+fn the_judge_catches_a_drain_that_begins_before_the_last_has_been_recovered_from() {
+    let mut world = slow_to_start();
+    world.illusion = Some(|observation| {
+        if let Observation::Pod(change) = observation {
+            change.record_mut().into_iter().for_each(|pod| pod.ready = true);
+        }
+    });
+    world.begin(World::spec("w", 1));
+    assert!(world.run_to_end());
+    let breaches = &world.verdict().breaches;
+    assert!(breaches.iter().any(|it| it.detail.contains("recovered from")), "{breaches:?}");
+}
+
+#[test]
+fn a_replacement_that_booted_meanwhile_is_given_up_if_the_workloads_never_recover() {
+    let fragile = App { works_up_to_image: 1, ..App::deployment("fragile", 3) };
+    let mut world = world(group(3), [fragile]);
+    world.begin(World::spec("w", 1));
+    world.fails(&["fragile", "its turn had not come"]);
+    assert_eq!((world.verdict().evictions, world.members().len()), (1, 3));
 }

@@ -100,7 +100,7 @@ open_enum! {
         Cordoning = "Cordoning",
         /// Evicting its pods.
         Draining = "Draining",
-        /// Terminating the instance and deleting the Node.
+        /// Terminating the instance.
         Terminating = "Terminating",
         /// With `maxUnavailable`: the node is gone, and its replacement is awaited.
         Replacing = "Replacing",
@@ -118,6 +118,10 @@ open_enum! {
         Stranded = "Stranded",
         /// Nothing is left to do.
         Done = "Done",
+        /// The instance is shutting down, and the displaced workloads are not whole yet.
+        ShuttingDown = "ShuttingDown",
+        /// The displaced workloads are whole, and only the end of the instance is awaited.
+        Recovered = "Recovered",
     }
 }
 

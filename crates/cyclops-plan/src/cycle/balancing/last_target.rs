@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cycle::{Check, Pass, Waiting, Work, context::Freshness},
     inquiry::TargetState,
-    model::{Course, Cycle, Group, MemberState, Node, Pod, PodPhase, Slot},
+    model::{Cycle, Group, MemberState, Node, Pod, PodPhase, Slot},
     task::Subject,
     text,
     time::TimeExt,
@@ -156,7 +156,7 @@ impl<'a> Census<'_, 'a> {
 
     fn has_left(&self, cycle: &Cycle) -> bool {
         cycle.drain_began_at().is_some()
-            || cycle.meaning().course == Course::Committed
+            || cycle.is_committed()
             || (cycle.detaches() && cycle.slot() >= Slot::Surge && self.is_in_group_of(cycle))
     }
 

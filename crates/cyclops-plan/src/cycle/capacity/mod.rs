@@ -20,7 +20,7 @@ pub(super) use self::{
         preflight::{self, Obstacle, Preflight},
         surplus, zones,
     },
-    termination::{Disposal, TERMINATING, dispose, terminate},
+    termination::{Disposal, SHUTTING_DOWN, TERMINATING, check_gone, dispose, terminate},
 };
 use super::{Attempt, Check, Pass, Rigour, Work, balancing};
 use crate::{
@@ -89,6 +89,8 @@ pub(super) struct Replacements<'a> {
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Removal {
+    /// The instance is shutting down, and its group owes nothing more on its account.
+    Ending,
     Gone,
     /// The instance is gone, and its replacement is still to come.
     Vacated,

@@ -3,6 +3,7 @@
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
+    Timestamp,
     cycle::{
         Check, Drain, Pass, Waiting, Work, balancing,
         drain::{self, policy, returning, volumes},
@@ -13,6 +14,8 @@ use crate::{
 };
 
 pub(crate) const TERMINATING: &str = "terminating the instance";
+
+pub(crate) const SHUTTING_DOWN: &str = "the instance is shutting down";
 
 pub(crate) enum Disposal {
     /// Nothing stands in the way of terminating the instance.
@@ -38,20 +41,13 @@ pub(crate) fn dispose<'a>(
         && last_read.is_none_or(|read| matches!(read.value.state, Running | Unlisted));
     let state = if is_surely_running { Running } else { work.read_state(pass, instance, began)? };
 
-    match (state, node.filter(|node| !node.deleting)) {
-        (Terminated, None) => Ok(Disposal::Gone),
-        (Terminated, Some(node)) => {
-            volumes::free_from_dead(pass, node, began)?;
-            let subject = Subject::Node(node.meta.name.clone());
-            let deletion = ClusterCall::Delete { kind: Kind::Node, object: node.meta.clone() };
-            pass.run(subject.clone(), vec![deletion.into()]);
-            Err(pass.waiting_for_api(&subject, format!("deleting Node {}", node.meta.name)))
-        }
-        (Terminating, _) if drain.is_of_old_node() => {
+    match state {
+        Terminated => delete_node(pass, instance, began).map(|()| Disposal::Gone),
+        Terminating if drain.is_of_old_node() => {
             Err(Waiting::new(WaitReason::Termination, TERMINATING))
         }
-        (Terminating, _) => Err(shutting_down(instance)),
-        (Running | Stopped | Unlisted, _) => {
+        Terminating => Err(shutting_down(instance)),
+        Running | Stopped | Unlisted => {
             let impossible = |reason, obstacle: &str| {
                 let cause = format!("instance {instance} could not be terminated: {obstacle}");
                 Ok(Disposal::Impossible(reason, cause))
@@ -71,6 +67,26 @@ pub(crate) fn dispose<'a>(
             check_unused(pass, work, drain).map(|()| Disposal::Due)
         }
     }
+}
+
+/// Waits until the old instance, which is shutting down, has ended and its Node has been deleted.
+pub(crate) fn check_gone(pass: &mut Pass<'_>, work: &Work<'_>) -> Check {
+    let (instance, began) = (work.cycle.instance(), work.cycle.emptied_at().unwrap_or_default());
+    match work.read_state(pass, instance, began)? {
+        Terminated => delete_node(pass, instance, began),
+        _ => Err(Waiting::new(WaitReason::Termination, SHUTTING_DOWN)),
+    }
+}
+
+fn delete_node(pass: &mut Pass<'_>, instance: &str, began: Timestamp) -> Check {
+    let Some(node) = pass.snapshot.node_of(instance).filter(|node| !node.deleting) else {
+        return Ok(());
+    };
+    volumes::free_from_dead(pass, node, began)?;
+    let subject = Subject::Node(node.meta.name.clone());
+    let deletion = ClusterCall::Delete { kind: Kind::Node, object: node.meta.clone() };
+    pass.run(subject.clone(), vec![deletion.into()]);
+    Err(pass.waiting_for_api(&subject, format!("deleting Node {}", node.meta.name)))
 }
 
 /// Why a group keeps an instance that it was terminating.

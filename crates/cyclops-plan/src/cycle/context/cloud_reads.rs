@@ -207,6 +207,11 @@ impl<'a> Pass<'a> {
         state.ok_or_else(|| self.waiting_for_instance(id))
     }
 
+    /// Reads the instance once more.
+    pub(crate) fn poll_instance(&mut self, id: &str) {
+        self.wanted().instances.insert(id.to_owned());
+    }
+
     fn waiting_for_instance(&self, id: &str) -> Waiting {
         self.waiting_for_cloud(&self.instance_reads(), format!("reading instance {id}"))
     }

@@ -14,6 +14,10 @@ pub(super) enum Event {
     Held,
     /// The replacement was fit for use, and no longer is.
     ReplacementLost,
+    /// The instance has begun to shut down.
+    Ending,
+    /// The instance is shutting down, and the displaced workloads are whole.
+    Whole,
     /// The instance is gone, and its replacement is still to come.
     Vacated,
     /// The instance died by itself, and its group is replacing it a second time.

@@ -76,8 +76,12 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
         (Terminating, RolledBack)                                    => RollingBack,
         (Terminating, Vacated)                                       => Replacing,
         (Terminating, ReplacedTwice)                                 => Shrinking,
+        (Terminating, Ending)                                        => ShuttingDown,
+        (Terminating | ShuttingDown, Whole)                          => Recovered,
         (Terminating | Replacing, Completed)                         => Recovering,
+        (ShuttingDown | Recovered, Completed)                        => Recovering,
         (Terminating | Replacing | Recovering, NothingLeft)          => Done,
+        (ShuttingDown | Recovered, NothingLeft)                      => Done,
         (Replacing | Recovering, Failed)                             => Done,
 
         (RollingBack, NothingLeft)                                   => Done,
@@ -114,6 +118,7 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
         State::Cordoning => draining::cordon(pass, work),
         State::Draining => draining::drain(pass, work),
         State::Terminating => terminating::terminate(pass, work),
+        State::ShuttingDown | State::Recovered => terminating::follow_shutdown(pass, work),
         State::Replacing => terminating::replace(pass, work),
         State::Recovering => terminating::recover(pass, work),
         State::RollingBack => rollback::uncordon(pass, work),
@@ -192,6 +197,8 @@ fn store(view: &View<'_>, work: &mut Work<'_>, state: State) {
     status.timeline.push(StepRecord::default().with_step(step).with_at(view.now.to_micro_time()));
     if state == State::Done {
         (status.wait, status.profile, status.bystanders) = (None, None, Vec::new());
+    }
+    if state == State::Done || state == State::Recovered {
         // The soak of a canary still needs the displaced workloads.
         status.displaced.retain(|_| settings.canary.is_some());
     }
@@ -210,7 +217,8 @@ fn first_wait(state: State) -> Option<(WaitReason, &'static str)> {
         State::Waiting | State::Cordoning => (ApiServer, "cordoning the node"),
         State::Draining => (PodShutdown, "evicting the node's pods"),
         State::Terminating => (Termination, capacity::TERMINATING),
-        State::Recovering => (Recovery, "checking the displaced workloads"),
+        State::Recovered => (Termination, capacity::SHUTTING_DOWN),
+        State::ShuttingDown | State::Recovering => (Recovery, "checking the displaced workloads"),
         State::RollingBack | State::Restoring | State::Shrinking => {
             (Rollback, "putting the group back as it was")
         }

@@ -88,6 +88,8 @@ pub(super) fn draw_up<'a>(
         Model { snapshot, settings, outlook: outlook(), times, departure, boots, slots };
     let (mut queue, mut in_flight) =
         (Queue::new(pass, targets, progress, outlook()), BinaryHeap::new());
+    // The ends of nodes that have left the window count only where all must have ended.
+    let (mut now, mut domain) = (Duration::ZERO, None);
     let (width, mut canary) =
         (settings.surge_limit().map_or(usize::MAX, NonZeroUsize::get), settings.canary.as_ref());
     loop {
@@ -97,19 +99,25 @@ pub(super) fn draw_up<'a>(
             && !is_held(timetable.starts.len())
             && let Some(node) = queue.next(|| false)
         {
-            in_flight.push(Reverse((model.replace(node, timetable.end), timetable.starts.len())));
-            timetable.starts.push((node, timetable.end));
+            let own = settings.topology_key.as_ref().map(|key| node.labels.get(key));
+            if std::mem::replace(&mut domain, own) != own {
+                now = timetable.end;
+            }
+            let (leaves_window, end) = model.replace(node, now);
+            in_flight.push(Reverse((leaves_window, timetable.starts.len())));
+            timetable.starts.push((node, now));
+            timetable.end = timetable.end.max(end);
         }
         timetable.widest = timetable.widest.max(in_flight.len());
-        if let Some(Reverse((end, index))) = in_flight.pop() {
-            timetable.end = end;
+        if let Some(Reverse((left, index))) = in_flight.pop() {
+            now = left;
             if let Some((node, _)) = timetable.starts.get(index) {
                 queue.land(node);
             }
         } else if let Some(canary) =
             canary.take().filter(|_| timetable.starts.len() < progress.remaining.len())
         {
-            timetable.end = timetable.end.saturating_add(canary.soak.to_std().unwrap_or_default());
+            now = timetable.end.saturating_add(canary.soak.to_std().unwrap_or_default());
         } else {
             return timetable;
         }
@@ -117,13 +125,13 @@ pub(super) fn draw_up<'a>(
 }
 
 impl<'a> Model<'a> {
-    /// Returns when the node gives its slot back.
-    fn replace(&mut self, node: &'a Node, start: Duration) -> Duration {
+    /// Returns when the node makes room for the next to start, and when it ends.
+    fn replace(&mut self, node: &'a Node, start: Duration) -> (Duration, Duration) {
         let (snapshot, name, times) = (self.snapshot, &node.meta.name, self.times);
         let has_daemons = snapshot.pods_on(name).any(|pod| pod.residence == Residence::Daemon);
         let proof = times.boot + if has_daemons { times.pod_start } else { Duration::ZERO };
         let (before, after) = if self.settings.drains_first() {
-            (Duration::ZERO, proof)
+            (Duration::ZERO, if self.settings.shrink { Duration::ZERO } else { proof })
         } else {
             (proof, Duration::ZERO)
         };
@@ -146,11 +154,13 @@ impl<'a> Model<'a> {
             let (gone, back) = self.evict(pod, cordon);
             (empty, recovered) = (empty.max(gone), recovered.max(back));
         }
-        let end = recovered.max(empty + times.shutdown + after);
+        // A replacement that comes afterwards boots while the old instance shuts down.
+        let end = recovered.max(empty + times.shutdown.max(after));
+        let whole = if after.is_zero() { recovered.max(empty) } else { end };
         for (kind, _) in slots {
-            self.slots.give_back(kind, end);
+            self.slots.give_back(kind, if kind == "drains" { whole } else { end });
         }
-        end
+        (if self.settings.drains_first() { whole } else { empty }, end)
     }
 
     /// Returns when the pod is gone, and when its successor is Ready.

@@ -136,7 +136,15 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
         .filter(|other| !other.is_undoing() && turn(other) > turn(work.cycle))
         .filter(|other| other.moved().iter().any(|workload| workload.uid == uid))
         .any(|other| other.owner == work.cycle.owner || has_taken_pod(other));
-    let excused = if is_shared { count(snapshot.pods_of(uid), is_moving_since) } else { 0 };
+    // A pod that was stopped with the instance has a late successor too, which is this node's concern.
+    let has_own_late_pod = snapshot.pods_of(uid).any(|pod| {
+        pod.node.as_deref() == Some(work.node_name()) && pod.phase != PodPhase::Finished
+    });
+    let excused = if is_shared && !has_own_late_pod {
+        count(snapshot.pods_of(uid), is_moving_since)
+    } else {
+        0
+    };
 
     (ready.saturating_add(excused) < needed)
         .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))

@@ -12,7 +12,7 @@ use crate::{
         },
         drain::{self, successors},
     },
-    model::MemberState,
+    model::{InstanceState, MemberState},
 };
 
 /// Follows the instance to its end. `None` means that its termination is to be asked for now.
@@ -27,6 +27,13 @@ pub(crate) fn check_due<'a>(
     }
     if read_loss(pass, work)? {
         return Ok(Some(Removal::ReplacementLost));
+    }
+    // A node that goes first keeps its slots until its replacement has come.
+    let is_last_act = cycle.size_offset() == 0
+        && (work.settings().shrink || !work.settings().drains_first() || cycle.status.inherited);
+    let last_read = pass.snapshot.cloud.instance(drain.instance);
+    if is_last_act && last_read.is_some_and(|read| read.value.state == InstanceState::Terminating) {
+        return Ok(Some(Removal::Ending));
     }
     match termination::dispose(pass, work, drain)? {
         Disposal::Due
@@ -110,7 +117,8 @@ pub(crate) fn through_group<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
             return Err(Stop::RollBack(FailureReason::TerminationRefused, cause));
         }
         Some(MemberState::Terminating) => {
-            pass.poll_group(name, work.step_began());
+            // Only the instance itself shows when the hook has let it go.
+            pass.read_instance(instance, work.step_began()).ok();
             let hint = "and may be waiting for a lifecycle hook";
             return waiting(format!("group {name} is terminating {instance}, {hint}"));
         }

@@ -1,4 +1,6 @@
-//! Terminating, Replacing and Recovering: from an empty node to workloads that are whole again.
+//! From an empty node to an instance that has ended, and workloads that are whole again.
+
+use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
@@ -11,23 +13,91 @@ use crate::{
         node::event::Event,
         readiness::recovery,
     },
+    model::{InstanceState, Request, Slot, State},
     text,
+    time::TimeExt,
 };
 
+const SHORTEST_POLL: Duration = Duration::from_millis(100);
+const LONGEST_POLL: Duration = Duration::from_mins(1);
+
 pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
-    let drain = Drain::of_old_node(pass, work);
-    // A pod that tolerates the cordon may come while load balancers drain the node.
-    let has_newcomers = drain.is_reachable() && recovery::note_displaced(pass, work);
-    if volumes::note_losses(pass, work, &drain) || has_newcomers {
-        return Err(Stop::Save);
-    }
+    note_what_is_lost(pass, work)?;
     Ok(match capacity::strategy(work).remove_old(pass, work)? {
+        Removal::Ending => check_whole(pass, work).unwrap_or(Event::Ending),
         Removal::Gone => conclude(pass, work),
         Removal::Vacated => Event::Vacated,
         Removal::ReplacedTwice => Event::ReplacedTwice,
         Removal::ReplacementLost => Event::ReplacementLost,
         Removal::StillNeeded => Event::Held,
     })
+}
+
+fn note_what_is_lost<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
+    let drain = Drain::of_old_node(pass, work);
+    // A pod that tolerates the cordon may come for as long as the Node is Ready.
+    let has_newcomers = drain.is_reachable() && recovery::note_displaced(pass, work);
+    if volumes::note_losses(pass, work, &drain) || has_newcomers {
+        return Err(Stop::Save);
+    }
+    Ok(())
+}
+
+/// Follows an instance that is shutting down to its end, and meanwhile its workloads.
+pub(crate) fn follow_shutdown<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
+    note_what_is_lost(pass, work)?;
+    returning::clear(pass, work);
+    let has_recovered = work.cycle.state() == State::Recovered;
+    if let Some(request) = work.request.filter(|_| has_recovered) {
+        check_poll_is_due(pass, work, request)?;
+    }
+    match capacity::check_gone(pass, work) {
+        Ok(()) => Ok(conclude(pass, work)),
+        Err(waiting) if has_recovered => Err(waiting.into()),
+        Err(waiting) => check_whole(pass, work).map_err(|own| {
+            if waiting.reason == WaitReason::Termination { own } else { waiting }.into()
+        }),
+    }
+}
+
+fn check_whole(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Result<Event, Waiting> {
+    pass.set_timer(recovery::vanished_until(work));
+    if let Some(shortages) = recovery::shortages(pass, work) {
+        return Err(Waiting::new(WaitReason::Recovery, shortages));
+    }
+    // A claim is deleted only once its node is gone, and its pod cannot run until then.
+    if !work.status.lost_claims.is_empty() {
+        return Err(Waiting::new(WaitReason::Termination, capacity::SHUTTING_DOWN));
+    }
+    warn_of_vanished(pass, work);
+    Ok(Event::Whole)
+}
+
+/// Spaces out the reads of instances whose end holds up no other node. They share one call, about once
+/// for each node of the request, and four times as often when nothing else is left to wait for.
+fn check_poll_is_due(pass: &mut Pass<'_>, work: &Work<'_>, request: &Request) -> Attempt {
+    let snapshot = pass.snapshot;
+    let last_look = |instance| {
+        let read = snapshot.cloud.instance(instance)?;
+        (read.value.state == InstanceState::Terminating).then_some(read.at)
+    };
+    let is_counted =
+        snapshot.has_disruption_budgets() || pass.settings.max_nodes_in_flight.is_some();
+    let Some(own) = last_look(work.cycle.instance()).filter(|_| !is_counted) else { return Ok(()) };
+    let (recovered, busy): (Vec<_>, Vec<_>) = pass
+        .cycles_of(request)
+        .filter(|it| !it.has_ended())
+        .partition(|it| it.has_freed(Slot::Drain));
+    let oldest = recovered.iter().filter_map(|it| last_look(it.instance())).fold(own, Ord::min);
+    let done = request.status.num_nodes_cycled.and_then(|it| it.try_into().ok()).unwrap_or(0_u32);
+    let nodes = done.saturating_add(recovered.len().try_into().unwrap_or(u32::MAX));
+    let polls = nodes.saturating_mul(if busy.is_empty() { 4 } else { 1 }).max(1);
+    let pause =
+        (oldest.elapsed_since(request.meta.created) / polls).clamp(SHORTEST_POLL, LONGEST_POLL);
+    if pass.set_timer(oldest.plus(pause)).has_fired() {
+        pass.poll_instance(work.cycle.instance());
+    }
+    Err(Waiting::new(WaitReason::Termination, capacity::SHUTTING_DOWN).into())
 }
 
 /// Waits for the replacement of a node that went first. There is nothing left to roll back to.
@@ -54,12 +124,16 @@ fn conclude(view: &View<'_>, work: &mut Work<'_>) -> Event {
     if is_whole { finish(view, work) } else { Event::Completed }
 }
 
-fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
+fn warn_of_vanished(view: &View<'_>, work: &mut Work<'_>) {
     let displaced = work.cycle.status.displaced.iter();
     for workload in displaced.filter(|it| recovery::has_vanished(view.snapshot, it)) {
         let name = &workload.name;
         work.warn("WorkloadGone", &format!("{name} has no pod, and is taken to have been deleted"));
     }
+}
+
+fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
+    warn_of_vanished(view, work);
     work.emit("NodeReplaced", "it is gone");
     Event::NothingLeft
 }
