@@ -2,11 +2,11 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use cyclops_api::atlassian::v1::{CycleMethod, conditions};
 use cyclops_lab::{
     GO_POD, Lab, NAMESPACE, Operator, PodTimes, Predecessor, apps,
-    aws::{Group, Machine},
+    aws::{Actor, Call, Group, Machine},
     eventually,
     judge::{CloudFact, Fact},
 };
@@ -170,6 +170,7 @@ async fn take_over(
         let status = lab.outcome("go").await?.status.unwrap_or_default();
         let reason = status.condition(conditions::FAILED).map(|it| &*it.reason);
         ensure!(reason == Some("FailedBeforeHandOver"), "{}: {}", status.phase, status.message);
+        remove_bad_replacements(lab)?;
         lab.plane.kubectl(&["delete", "--namespace", NAMESPACE, "cnr/go"]).await?;
     } else {
         succeeds(lab, "go").await?;
@@ -188,6 +189,17 @@ async fn take_over(
     let strays = lab.cloud().instances.values().filter(|it| it.is_alive() && !it.counts()).count();
     ensure!(strays == 0, "{strays} instances run outside the group");
     Ok(ours)
+}
+
+/// Nobody knows which members replaced what the Go manager had detached, so the status asks a person.
+fn remove_bad_replacements(lab: &Lab) -> Result<()> {
+    let mut cloud = lab.cloud();
+    let bad = cloud.members(GROUP).filter(|it| it.image.machine != Machine::Healthy);
+    for instance in bad.map(|it| it.id.clone()).collect::<Vec<_>>() {
+        let removal = Call::TerminateInGroup { instance, decrement: true };
+        cloud.apply(&removal, Actor::Other).map_err(|refusal| anyhow!(refusal.message))?;
+    }
+    Ok(())
 }
 
 async fn go_back(

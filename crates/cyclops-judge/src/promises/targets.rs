@@ -1,12 +1,18 @@
 //! Promise 4: only targets are removed.
 
+use cyclops_api::atlassian::v1::keys;
+
 use super::disrupted;
 use crate::{Fact, Timestamp, world::World};
 
 pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     if let Fact::NodeGone(name) = fact {
-        let instance = world.instances.get(&*world.nodes.get(name)?.provider_id)?;
-        return (!instance.is_terminated && !world.meddled.contains(name))
+        let node = world.nodes.get(name)?;
+        let instance = world.instances.get(&*node.provider_id)?;
+        // The Go manager deletes a Node first, and then takes its finalizer off.
+        let is_gos = node.meta.deleted.is_some()
+            && node.meta.finalizers.iter().any(|it| **it == *keys::FINALIZER);
+        return (!instance.is_terminated && !is_gos && !world.meddled.contains(name))
             .then(|| format!("{name} was deleted before its instance was gone"));
     }
     let (id, instance) = world.instances.get_key_value(disrupted(world, fact)?)?;

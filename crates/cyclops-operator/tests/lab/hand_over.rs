@@ -1,4 +1,4 @@
-//! Moving from the Go Cyclops. Its objects are written by hand: no Go program runs here.
+//! Moving from the Go Cyclops. Its objects are imitated: `cargo xtask predecessors` meets the real one.
 
 use cyclops_lab::{
     ControlPlane,

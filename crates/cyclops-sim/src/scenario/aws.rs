@@ -51,6 +51,10 @@ pub(super) fn set_up(world: &mut World, seed: u64, is_benign: bool) {
         6 => world.after(begins, move |world| {
             let refresh = |it: &Image| Image { version: 9, machine: Machine::Healthy, ..*it };
             world.cloud.edit_group(group, |group| group.refresh = Some(refresh(&group.image)));
+            // AWS fails a refresh that gets nowhere.
+            world.after(Duration::from_hours(1), move |world| {
+                world.cloud.edit_group(group, |group| group.refresh = None)
+            });
         }),
         7 => world.cloud.edit_instance(&format!("{GROUP}-1"), |instance| {
             instance.image.protection = Some("disableApiStop")

@@ -46,7 +46,10 @@ fn note_what_is_lost<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
 /// Follows an instance that is shutting down to its end, and meanwhile its workloads.
 pub(crate) fn follow_shutdown<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     note_what_is_lost(pass, work)?;
-    returning::clear(pass, work);
+    let last_read = pass.snapshot.cloud.instance(work.cycle.instance());
+    if last_read.is_some_and(|read| read.value.state == InstanceState::Terminating) {
+        returning::clear(pass, work);
+    }
     let has_recovered = work.cycle.state() == State::Recovered;
     if let Some(request) = work.request.filter(|_| has_recovered) {
         check_poll_is_due(pass, work, request)?;
