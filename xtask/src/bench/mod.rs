@@ -5,6 +5,7 @@ mod bound;
 mod figures;
 mod fleet;
 mod hostile;
+mod idle;
 mod large;
 mod numbers;
 mod placement;

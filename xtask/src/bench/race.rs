@@ -11,7 +11,7 @@ use cyclops_lab::{Lab, Machines, Operator, Predecessor, aws::Power, eventually};
 use super::{
     baseline,
     bound::Draws,
-    figures,
+    figures, idle,
     table::{Table, median_and_range, ratio},
     world::World,
 };
@@ -98,11 +98,16 @@ pub(super) async fn run(
         let figures = figures::measure(&lab, followed).await?;
         let draws = Draws::of(world, &lab.cloud());
         runs.push(Pace::of(&lab, world, &draws, figures.took).await);
-        first.get_or_insert(figures);
+        first.get_or_insert((figures, idle::by_cause(&lab.history().await, world)));
     }
     table.begin_column("Cyclops");
     Pace::add_to(&mut table, &runs);
-    first.inspect(|figures| table.add_costs(world, figures));
+    if let Some((figures, idle)) = first {
+        for (cause, mean) in idle {
+            table.cell(&format!("Mean ms: {cause}"), mean.as_millis().to_string());
+        }
+        table.add_costs(world, &figures);
+    }
 
     for &rival in rivals {
         runs.clear();
