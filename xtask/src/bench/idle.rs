@@ -63,32 +63,32 @@ fn gather(history: &[(Timestamp, Fact)]) -> (BTreeMap<String, Moments>, Vec<Time
     let mut instances = BTreeMap::<&str, &str>::new();
     let mut evicted = BTreeSet::new();
     for (at, fact) in history {
-        let mut note = |instance: Option<&str>, note: &dyn Fn(&mut Moments)| {
-            instance.inspect(|id| note(all.entry((*id).to_owned()).or_default()));
+        let mut record = |instance: Option<&str>, edit: &dyn Fn(&mut Moments)| {
+            instance.inspect(|id| edit(all.entry((*id).to_owned()).or_default()));
         };
         let at = Some(*at);
         match fact {
             Fact::Cloud(CloudFact::Launched { .. }) => launches.extend(at),
             Fact::Cloud(CloudFact::Booted { instance }) => {
-                note(Some(instance), &|it| it.booted = at)
+                record(Some(instance), &|it| it.booted = at)
             }
             Fact::Cloud(CloudFact::Terminating { instance, .. }) => {
-                note(Some(instance), &|it| it.terminated = at);
+                record(Some(instance), &|it| it.terminated = at);
             }
             Fact::Node(node) => instances.extend([(&*node.meta.name, &*node.provider_id)]),
             Fact::Cycle(cycle) => {
                 let new = cycle.status.replacements.first().map(|it| &it.provider_id);
                 let old = &*cycle.status.current_node.provider_id;
-                note(new.and(Some(old)), &|it| it.replacement = new.cloned());
+                record(new.and(Some(old)), &|it| it.replacement = new.cloned());
             }
             Fact::Pod(pod) => {
                 let instance = pod.node.as_deref().and_then(|node| instances.get(node)).copied();
                 instances.extend(instance.map(|id| (&*pod.meta.uid, id)));
                 let is_fit = pod.is_ready && pod.belongs_to_node();
-                note(instance.filter(|_| is_fit), &|it| it.fit = it.fit.or(at));
+                record(instance.filter(|_| is_fit), &|it| it.fit = it.fit.or(at));
             }
             Fact::Evicted(pod) if evicted.insert(pod) => {
-                note(instances.get(&**pod).copied(), &|it| {
+                record(instances.get(&**pod).copied(), &|it| {
                     (it.first_eviction, it.last_eviction) = (it.first_eviction.or(at), at);
                 })
             }

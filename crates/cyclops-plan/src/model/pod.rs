@@ -161,6 +161,11 @@ impl Pod {
             && self.owner.as_ref().is_none_or(|owner| matches!(&*owner.kind, "ReplicaSet" | "Job"))
     }
 
+    /// Whether a placement counts the pod. One that is shutting down is taken to have left.
+    pub(crate) fn takes_room(&self) -> bool {
+        self.phase != PodPhase::Finished && !self.is_terminating()
+    }
+
     /// Whether a drain must move it.
     pub fn must_leave(&self) -> bool {
         self.residence == Residence::Movable && self.phase != PodPhase::Finished

@@ -24,7 +24,8 @@ pub use self::{
 };
 use crate::{
     Snapshot,
-    model::{Constraints, Node, Pod, PodPhase, REVISION_HASH, Residence},
+    model::{Constraints, Name, Node, Pod, REVISION_HASH, Residence},
+    snapshot::Load,
 };
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -69,6 +70,8 @@ pub struct Placement<'a> {
     /// The pods that have left the nodes that the snapshot has them on.
     lifted: FxHashSet<*const Pod>,
     placed: Vec<(&'a Pod, &'a Node)>,
+    /// The names of the nodes that a pod has left or come to.
+    changed: FxHashSet<Name>,
     /// No pod is going to be evicted on the strength of this placement.
     is_rehearsal: bool,
     comparisons: Cell<usize>,
@@ -92,6 +95,7 @@ impl<'a> Placement<'a> {
             hurried: FxHashSet::default(),
             lifted: FxHashSet::default(),
             placed: Vec::new(),
+            changed: FxHashSet::default(),
             is_rehearsal: false,
             comparisons: Cell::new(0),
             passed: Cell::new(0),
@@ -103,7 +107,8 @@ impl<'a> Placement<'a> {
     pub(crate) fn add_twin(&mut self, twin: &'a Node, afterwards: bool) {
         (self.added, self.is_closed_gone) = (Some(twin), afterwards);
         let pods = self.closed.into_iter().flat_map(|old| self.snapshot.pods_on(&old.meta.name));
-        let staying = pods.filter(|pod| pod.residence != Residence::Movable && takes_room(pod));
+        let staying = pods.filter(|pod| pod.residence != Residence::Movable && pod.takes_room());
+        self.changed.insert(twin.meta.name.clone());
         self.placed.extend(staying.map(|pod| (pod, twin)));
     }
 
@@ -119,14 +124,19 @@ impl<'a> Placement<'a> {
     /// Takes the pod off its node.
     pub(crate) fn lift(&mut self, pod: &Pod) {
         self.lifted.insert(pod);
+        self.changed.extend(pod.node.clone());
     }
 
     /// Finds a node for the pod's successor, and counts it as there. If there is none, nothing moves.
     pub fn place(&mut self, pod: &'a Pod, reach: Reach<'_, 'a>) -> Verdict<'a> {
         let was_there = self.lifted.insert(pod);
+        self.changed.extend(pod.node.clone());
         let verdict = self.find_node(pod, reach);
         match verdict {
-            Verdict::Fits(node) => self.placed.push((pod, node)),
+            Verdict::Fits(node) => {
+                self.changed.insert(node.meta.name.clone());
+                self.placed.push((pod, node));
+            }
             Verdict::Nowhere(_) if was_there => drop(self.lifted.remove(&ptr::from_ref(pod))),
             Verdict::Nowhere(_) | Verdict::Unknown(_) => {}
         }
@@ -187,6 +197,18 @@ impl<'a> Placement<'a> {
         let mut residents = Vec::new();
         for (index, node) in first.iter().map(|node| (passed, *node)).chain(rest) {
             if let Some(rule) = self.bar(pod, node).or_else(|| demand.bar(node)) {
+                refusal.count(rule);
+                continue;
+            }
+            // A look at the pods of every full node would take most of a pass.
+            let Constraints { requests, priority, never_preempts, .. } = &*pod.constraints;
+            let load = self.unchanged_load(node).filter(|load| {
+                by_force.is_some() || *never_preempts || load.least_priority >= *priority
+            });
+            if let Some(rule) = load.and_then(|load| {
+                let shortage = load.shortage(&node.allocatable, requests).map(Rule::Resource);
+                shortage.or_else(|| neighbours.obstacle(node, &[]))
+            }) {
                 refusal.count(rule);
                 continue;
             }
@@ -254,10 +276,14 @@ impl<'a> Placement<'a> {
         self.lifted.contains(&ptr::from_ref(pod))
     }
 
+    fn unchanged_load(&self, node: &Node) -> Option<Load> {
+        self.snapshot.load_of(&node.meta.name).filter(|_| !self.changed.contains(&node.meta.name))
+    }
+
     fn residents(&self, node: &'a Node) -> impl Iterator<Item = &'a Pod> {
         let stored = self.snapshot.pods_on(&node.meta.name);
         let placed = self.placed.iter().filter(move |(_, on)| ptr::eq(*on, node));
-        stored.filter(|pod| takes_room(pod) && !self.is_lifted(pod)).chain(placed.map(|it| it.0))
+        stored.filter(|pod| pod.takes_room() && !self.is_lifted(pod)).chain(placed.map(|it| it.0))
     }
 
     /// Counts one comparison, and says whether it may be made.
@@ -266,10 +292,6 @@ impl<'a> Placement<'a> {
         self.scratchpad.comparisons.update(|made| made + 1);
         self.comparisons.get() <= MOST_COMPARISONS
     }
-}
-
-fn takes_room(pod: &Pod) -> bool {
-    pod.phase != PodPhase::Finished && !pod.is_terminating()
 }
 
 /// Why the pod's spec does not tell where its successor can go.

@@ -8,6 +8,7 @@ mod copies;
 mod coverage;
 mod disruptions;
 mod inquiries;
+mod loads;
 mod outages;
 mod overlaps;
 mod pairs;
@@ -22,10 +23,11 @@ pub(crate) use self::{
     calls::{CALLS_REMEMBERED_FOR, Call, Calls},
     cloud::Cloud,
     inquiries::Reply,
+    loads::Load,
 };
 use self::{
     classes::Classes, copies::Copies, coverage::Coverage, disruptions::DisruptionIndex,
-    inquiries::Inquiries, outages::Outages, selections::Selections,
+    inquiries::Inquiries, loads::Loads, outages::Outages, selections::Selections,
 };
 pub use self::{
     cloud::CLOUD_LAG,
@@ -80,6 +82,7 @@ pub struct Snapshot {
     policy: BudgetPolicy,
     coverage: Coverage,
     classes: Classes,
+    loads: Loads,
     attachment_limits: Copies<[(Name, usize)]>,
     /// The nodes that each unfinished request selects, by the digest of its `ValidatedSpec`.
     targeted: Selections,
@@ -205,14 +208,7 @@ impl Snapshot {
     fn store(&mut self, observation: Observation, now: Timestamp) {
         match observation {
             Observation::Node(change) => self.store_node(change, now),
-            Observation::Pod(mut change) => {
-                if let Some(pod) = change.record_mut() {
-                    self.share_memory(pod);
-                }
-                let uid = change.key().cloned();
-                self.pods.apply(change);
-                self.follow_readiness(uid, now);
-            }
+            Observation::Pod(change) => self.store_pod(change, now),
             // A Deployment keeps ten old ReplicaSets, and one that wants no pods is as good as none.
             Observation::ReplicaSet(Change::Listed(set)) if set.wanted == 0 => {}
             Observation::ReplicaSet(Change::Watched(set)) if set.wanted == 0 => {
@@ -265,6 +261,29 @@ impl Snapshot {
             Observation::OutageBegan(since) => self.outages.begin(since),
             Observation::OutageEnded => self.outages.end(now),
         }
+    }
+
+    fn store_pod(&mut self, mut change: Change<Pod>, now: Timestamp) {
+        if let Some(pod) = change.record_mut() {
+            self.share_memory(pod);
+        }
+        let uid = change.key().cloned();
+        let (is_listed, ends_list) =
+            (matches!(change, Change::Listed(_)), matches!(change, Change::ListEnded));
+        let node = |pods: &Table<Pod>| pods.get(uid.as_ref().filter(|_| !is_listed)?)?.node.clone();
+        let before = node(&self.pods);
+        self.pods.apply(change);
+        let after = node(&self.pods).filter(|after| before.as_ref() != Some(after));
+        before.into_iter().chain(after).for_each(|node| self.loads.follow(&self.pods, node));
+        if ends_list {
+            self.loads.rebuild(&self.pods);
+        }
+        self.follow_readiness(uid, now);
+    }
+
+    /// `None` where the node has no pods, or too many to add up.
+    pub(crate) fn load_of(&self, node: &str) -> Option<Load> {
+        self.loads.get(node)
     }
 
     fn store_csi_node(&mut self, mut change: Change<CsiNode>) {
