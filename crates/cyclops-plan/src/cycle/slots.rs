@@ -77,7 +77,9 @@ fn has_queue(settings: &CycleSettings, slot: Slot) -> bool {
 pub(super) fn check_halt(view: &View<'_>, cycle: &Cycle, slot: Slot) -> Attempt {
     let Some(request) = view.snapshot.owner_of(cycle) else { return Ok(()) };
     // A budget is a queue too: the grant that a failed node gives back must not go to the next.
-    let is_queued = cycle.is_asking() || request.settings().is_some_and(|it| has_queue(it, slot));
+    let is_queued = cycle.is_asking()
+        || cycle.state() == State::Queued
+        || request.settings().is_some_and(|it| has_queue(it, slot));
     let halts = |reason: &FailureReason| match reason {
         // A replacement boots while the workloads of the node before it recover.
         FailureReason::NotRecovered if slot == Slot::Drain => true,
@@ -100,7 +102,7 @@ pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Check {
         return Ok(());
     };
     let settings = request.settings().unwrap_or(&cycle.spec.cycle_settings);
-    if (slot == Slot::Drain || has_queue(settings, slot))
+    if ((slot == Slot::Drain && !cycle.is_undoing()) || has_queue(settings, slot))
         && let Some(slow) = slow_to_recover(pass, request)
     {
         let message = format!("the workloads of {} are slow to recover", slow.spec.node_name);
@@ -118,13 +120,14 @@ pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Check {
         let message = format!("as many nodes are {doing} as the request allows: {limit}");
         Err(Waiting::new(WaitReason::Concurrency, message))
     };
-    if others().filter(|other| other.slot() >= slot).count() >= limit {
+    // A node that died before its cordon took no drain slot, and is recovered from all the same.
+    let is_there = |other: &&Cycle| other.slot() >= slot || other.has_freed(Slot::Surge);
+    if others().filter(is_there).count() >= limit {
         return full();
     }
     // A write that is on its way may be the one that takes a slot.
-    let may_be_there = |other: &&Cycle| {
-        other.slot() >= slot || pass.is_busy(&Subject::Cycle(other.meta.name.clone()))
-    };
+    let may_be_there =
+        |other: &&Cycle| is_there(other) || pass.is_busy(&Subject::Cycle(other.meta.name.clone()));
     if others().filter(may_be_there).count() >= limit {
         return full().map_err(Waiting::briefly);
     }

@@ -164,9 +164,10 @@ impl Cycle {
         is_next || (new.withdrawn && !is_kept) || new.drained
     }
 
-    /// The workloads that its drain has begun to move.
+    /// The workloads that its drain has begun to move, and that it has not seen whole again.
     pub(crate) fn moved(&self) -> &[DisplacedWorkload] {
-        if self.drain_began_at().is_some() { &self.status.displaced } else { &[] }
+        let is_moving = self.drain_began_at().is_some() && !self.has_freed(Slot::Drain);
+        if is_moving { &self.status.displaced } else { &[] }
     }
 
     /// Whether its replacement could not be drained, or is needed, and so stays.
@@ -225,6 +226,10 @@ impl Cycle {
     /// Whether nothing can keep the node from going any more.
     pub fn is_committed(&self) -> bool {
         self.meaning().course == Course::Committed
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        matches!(self.state(), State::ShuttingDown | State::Recovered)
     }
 
     pub(crate) fn has_waited(&self) -> bool {

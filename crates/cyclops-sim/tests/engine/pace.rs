@@ -326,3 +326,37 @@ fn a_replacement_that_booted_meanwhile_is_given_up_if_the_workloads_never_recove
     world.fails(&["fragile", "its turn had not come"]);
     assert_eq!((world.verdict().evictions, world.members().len()), (1, 3));
 }
+
+#[test]
+fn a_workload_that_breaks_during_the_last_shutdown_fails_the_request() {
+    let mut world = world(group(1), [App::deployment("web", 1)]);
+    world.cloud.shutdown_time = 2 * MINUTE;
+    world.begin(World::spec("w", 1));
+    world.reach("w-1", &Step::Recovered);
+    world.cloud.stop(&world.instance_of("w-2"));
+    world.fails(&["ReplicaSet default/web"]);
+}
+
+#[test]
+fn a_pod_that_tolerates_the_cordon_is_kept_from_a_node_that_is_shutting_down() {
+    let mut world = world(group(2), [App::deployment("csi", 1).on("w-2").tolerating_all()]);
+    world.cloud.shutdown_time = 5 * MINUTE;
+    world.begin(World::spec("w", 1).with_node_names(["w-1", "w-2"]));
+    world.waits("w-2", &WaitReason::Termination, &["stays until Node w-1 is gone"]);
+    assert_eq!(world.verdict().evictions, 0);
+    world.succeeds();
+}
+
+#[test]
+fn a_long_shutdown_neither_uses_up_the_next_nodes_time_for_a_grant_nor_many_calls() {
+    for has_budget in [true, false] {
+        let mut world = world(group(2), []);
+        world.cloud.shutdown_time = 40 * MINUTE;
+        if has_budget {
+            world.protect_group("w", 1, 0);
+        }
+        world.begin(World::spec("w", 1));
+        world.succeeds();
+        assert!(world.cloud.calls["DescribeInstances"] < 200, "{:?}", world.cloud.calls);
+    }
+}

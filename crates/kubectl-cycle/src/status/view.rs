@@ -36,8 +36,10 @@ impl View {
         }
         waits.sort_by(|a, b| a.node.cmp(&b.node));
         let took = |cycle: &Cycle| {
-            let (began, done) = (cycle.started()?, cycle.began(&Step::Done)?);
-            Some(done.elapsed_since(began)).filter(|_| cycle.status.reason.is_none())
+            // The next node starts once this one is shutting down.
+            let steps = [Step::ShuttingDown, Step::Recovered, Step::Done];
+            let left = steps.iter().find_map(|step| cycle.began(step))?;
+            Some(left.elapsed_since(cycle.started()?)).filter(|_| cycle.status.reason.is_none())
         };
         let mut times: Vec<_> =
             cluster.some_cycles_of(&request).await?.iter().filter_map(took).collect();

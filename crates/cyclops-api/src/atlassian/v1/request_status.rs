@@ -90,7 +90,7 @@ pub struct CycleNodeRequestStatus {
     pub num_nodes: Option<i64>,
     /// How many of them are gone.
     pub num_nodes_cycled: Option<i64>,
-    /// How many of them are in flight.
+    /// How many of them are in flight, but for those whose instances are shutting down or gone.
     pub active_children: Option<i64>,
     /// Every target.
     pub nodes_to_terminate: Vec<CycleNode>,

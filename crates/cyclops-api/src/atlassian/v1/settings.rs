@@ -132,13 +132,13 @@ impl CycleSettings {
         NonZeroUsize::new(usize::try_from(self.concurrency?).ok()?)
     }
 
-    /// How many nodes may be between their cordon and their end, unless any number may.
+    /// How many nodes may be between their cordon and their recovery, unless any number may.
     #[doc(hidden)]
     pub fn drain_limit(&self) -> Option<NonZeroUsize> {
         self.concurrency_limit().into_iter().chain(positive(self.max_unavailable)).min()
     }
 
-    /// How many nodes may be between their surge and their end, unless any number may.
+    /// How many nodes may be between their surge and their shutdown, unless any number may.
     #[doc(hidden)]
     pub fn surge_limit(&self) -> Option<NonZeroUsize> {
         let surge = positive(self.surge).filter(|_| !self.drains_first());

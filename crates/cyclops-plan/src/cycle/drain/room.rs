@@ -167,6 +167,7 @@ impl<'r> Room<'r> {
         if !drain.is_reachable() || !drain.is_mover(pass.snapshot, pod) {
             return Ok(());
         }
+        check_no_trap(pass, pod)?;
         self.check(pass, drain, Subject::Room(pod.meta.uid.clone()), |placement, reach| {
             match placement.place(pod, reach) {
                 Verdict::Nowhere(refusal) => Err(refusal),
@@ -211,6 +212,21 @@ impl<'r> Room<'r> {
             refused(pass.snapshot, drain, node, &refusal)
         })
     }
+}
+
+/// Holds a pod that tolerates the cordon while an empty Node is left of an instance that is shutting
+/// down. The scheduler would favour that Node, where nothing starts.
+fn check_no_trap(view: &View<'_>, pod: &Pod) -> Check {
+    let ending = view.cycles.iter().filter(|it| it.is_shutting_down());
+    let mut nodes = ending.filter_map(|it| view.snapshot.node_of(it.instance()));
+    let trap =
+        pod.constraints.tolerates_cordon().then(|| nodes.find(|it| pod.constraints.selects(it)));
+    trap.flatten().map_or(Ok(()), |node| {
+        let name = &node.meta.name;
+        let message =
+            format!("pod {pod} tolerates the cordon, so it stays until Node {name} is gone");
+        Err(Waiting::new(WaitReason::Termination, message))
+    })
 }
 
 /// Says whether the subject's last refusal is old enough to be looked at again.

@@ -197,8 +197,6 @@ fn store(view: &View<'_>, work: &mut Work<'_>, state: State) {
     status.timeline.push(StepRecord::default().with_step(step).with_at(view.now.to_micro_time()));
     if state == State::Done {
         (status.wait, status.profile, status.bystanders) = (None, None, Vec::new());
-    }
-    if state == State::Done || state == State::Recovered {
         // The soak of a canary still needs the displaced workloads.
         status.displaced.retain(|_| settings.canary.is_some());
     }

@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::DisplacedWorkload;
 use crate::{
     Snapshot, Timestamp,
     cycle::{View, Work},
-    model::{Cycle, Owner, Pod, PodPhase},
+    model::{Cycle, Owner, Pod, PodPhase, Slot},
     text,
     time::TimeExt,
 };
@@ -151,7 +151,9 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
 }
 
 fn recorded_by_others(view: &View<'_>, work: &Work<'_>, uid: &str) -> impl Iterator<Item = u32> {
-    let is_other = |it: &&&Cycle| it.meta.uid != work.cycle.meta.uid && !it.is_undoing();
+    let is_other = |it: &&&Cycle| {
+        it.meta.uid != work.cycle.meta.uid && !it.is_undoing() && !it.has_freed(Slot::Drain)
+    };
     let others = view.cycles.iter().filter(is_other);
     let workloads = others.flat_map(|other| &other.status.displaced);
     workloads.filter(move |workload| workload.uid == uid).map(|workload| workload.ready)

@@ -46,15 +46,15 @@ fn note_what_is_lost<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
 /// Follows an instance that is shutting down to its end, and meanwhile its workloads.
 pub(crate) fn follow_shutdown<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     note_what_is_lost(pass, work)?;
-    let last_read = pass.snapshot.cloud.instance(work.cycle.instance());
-    if last_read.is_some_and(|read| read.value.state == InstanceState::Terminating) {
-        returning::clear(pass, work);
-    }
     let has_recovered = work.cycle.state() == State::Recovered;
     if let Some(request) = work.request.filter(|_| has_recovered) {
         check_poll_is_due(pass, work, request)?;
     }
     match capacity::check_gone(pass, work) {
+        // What has made a workload short since then is a later drain, which waits for it in its turn.
+        Ok(()) if has_recovered && work.node.is_none() && has_later_drain(pass, work) => {
+            Ok(finish(pass, work))
+        }
         Ok(()) => Ok(conclude(pass, work)),
         Err(waiting) if has_recovered => Err(waiting.into()),
         Err(waiting) => check_whole(pass, work).map_err(|own| {
@@ -63,7 +63,12 @@ pub(crate) fn follow_shutdown<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> A
     }
 }
 
-fn check_whole(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Result<Event, Waiting> {
+fn has_later_drain(view: &View<'_>, work: &Work<'_>) -> bool {
+    let mut peers = view.cycles.iter().filter(|it| it.owner == work.cycle.owner && !it.has_ended());
+    work.status.lost_claims.is_empty() && peers.any(|it| !it.is_undoing() && !it.moved().is_empty())
+}
+
+fn check_whole(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<Event, Waiting> {
     pass.set_timer(recovery::vanished_until(work));
     if let Some(shortages) = recovery::shortages(pass, work) {
         return Err(Waiting::new(WaitReason::Recovery, shortages));
@@ -72,7 +77,6 @@ fn check_whole(pass: &mut Pass<'_>, work: &mut Work<'_>) -> Result<Event, Waitin
     if !work.status.lost_claims.is_empty() {
         return Err(Waiting::new(WaitReason::Termination, capacity::SHUTTING_DOWN));
     }
-    warn_of_vanished(pass, work);
     Ok(Event::Whole)
 }
 
@@ -95,10 +99,14 @@ fn check_poll_is_due(pass: &mut Pass<'_>, work: &Work<'_>, request: &Request) ->
     let done = request.status.num_nodes_cycled.and_then(|it| it.try_into().ok()).unwrap_or(0_u32);
     let nodes = done.saturating_add(recovered.len().try_into().unwrap_or(u32::MAX));
     let polls = if busy.is_empty() { nodes.saturating_mul(16) } else { nodes / 2 }.max(1);
+    let latest = recovered.iter().filter_map(|it| it.last_step_began()).max().unwrap_or(oldest);
+    // The second term backs off from an instance that hangs.
     let pause =
-        (oldest.elapsed_since(request.meta.created) / polls).clamp(SHORTEST_POLL, LONGEST_POLL);
-    if pass.set_timer(oldest.plus(pause)).has_fired() {
-        pass.poll_instance(work.cycle.instance());
+        (oldest.elapsed_since(request.meta.created) / polls).max(oldest.elapsed_since(latest) / 32);
+    if pass.set_timer(oldest.plus(pause.clamp(SHORTEST_POLL, LONGEST_POLL))).has_fired() {
+        for cycle in recovered {
+            pass.poll_instance(cycle.instance());
+        }
     }
     Err(Waiting::new(WaitReason::Termination, capacity::SHUTTING_DOWN).into())
 }
@@ -127,16 +135,12 @@ fn conclude(view: &View<'_>, work: &mut Work<'_>) -> Event {
     if is_whole { finish(view, work) } else { Event::Completed }
 }
 
-fn warn_of_vanished(view: &View<'_>, work: &mut Work<'_>) {
+fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
     let displaced = work.cycle.status.displaced.iter();
     for workload in displaced.filter(|it| recovery::has_vanished(view.snapshot, it)) {
         let name = &workload.name;
         work.warn("WorkloadGone", &format!("{name} has no pod, and is taken to have been deleted"));
     }
-}
-
-fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
-    warn_of_vanished(view, work);
     work.emit("NodeReplaced", "it is gone");
     Event::NothingLeft
 }
