@@ -674,7 +674,9 @@ spec:
             nullable: true
             properties:
               activeChildren:
-                description: How many of them are in flight.
+                description: >-
+                  How many of them are in flight, but for those whose instances are shutting down
+                  or gone.
                 format: int64
                 nullable: true
                 type: integer
