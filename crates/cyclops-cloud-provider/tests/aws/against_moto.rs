@@ -239,7 +239,10 @@ async fn an_eks_node_group_that_is_at_rest_is_read() {
             "clusters",
             r#"{"name":"main","roleArn":"arn:aws:iam::111122223333:role/eks","resourcesVpcConfig":{"subnetIds":[]}}"#,
         ),
-        ("clusters/main/node-groups", r#"{"nodegroupName":"w","nodeRole":"role","subnets":[]}"#),
+        (
+            "clusters/main/node-groups",
+            r#"{"nodegroupName":"w","nodeRole":"arn:aws:iam::111122223333:role/eks","subnets":[]}"#,
+        ),
     ] {
         let request = reqwest::Client::new().post(format!("{}/{path}", moto.endpoint()));
         let request = request.timeout(PATIENCE).header("authorization", scope("eks")).body(body);

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{Timestamp, time::TimeExt};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const BRIEF: Duration = Duration::from_millis(600);
 
 #[derive(Debug, Default)]
 pub(crate) struct Shutdowns {
@@ -26,6 +27,12 @@ impl Shutdowns {
         let took = if least.is_zero() { most * 15 / 16 } else { (least + most) / 2 };
         // One instance that hangs must not make us slow to look at the next.
         self.usual = Some(self.usual.map_or(took, |usual| took.min(usual * 2 + SHORTEST_PAUSE)));
+    }
+
+    /// When an instance that we terminated should have ended, if shutdowns here take only a moment.
+    pub(crate) fn brief_until(&self, instance: &str) -> Option<Timestamp> {
+        self.usual.filter(|usual| *usual < BRIEF)?;
+        Some(self.begun.get(instance)?.plus(BRIEF * 2))
     }
 
     /// When to poll an instance that we terminated: when it is usually gone, then with backoff.

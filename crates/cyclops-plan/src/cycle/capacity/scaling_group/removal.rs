@@ -32,7 +32,12 @@ pub(crate) fn check_due<'a>(
     let is_last_act = cycle.size_offset() == 0
         && (work.settings().shrink || !work.settings().drains_first() || cycle.status.inherited);
     let last_read = pass.snapshot.cloud.instance(drain.instance);
-    if is_last_act && last_read.is_some_and(|read| read.value.state == InstanceState::Terminating) {
+    // A shutdown that is over in a moment is not worth a write of its own.
+    let brief_until = pass.snapshot.cloud.shutdowns.brief_until(drain.instance);
+    if is_last_act
+        && last_read.is_some_and(|read| read.value.state == InstanceState::Terminating)
+        && brief_until.is_none_or(|until| pass.set_timer(until).has_fired())
+    {
         return Ok(Some(Removal::Ending));
     }
     match termination::dispose(pass, work, drain)? {

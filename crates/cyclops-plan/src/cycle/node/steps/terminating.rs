@@ -81,7 +81,7 @@ fn check_whole(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<Event, Waiting> {
 }
 
 /// Spaces out the reads of instances whose end holds up no other node. They share one call, about once
-/// for two nodes. With nothing else left to wait for, a late read delays the request, so they come faster.
+/// for each node. With nothing else left to wait for, a late read delays the request, so they come faster.
 fn check_poll_is_due(pass: &mut Pass<'_>, work: &Work<'_>, request: &Request) -> Attempt {
     let snapshot = pass.snapshot;
     let last_look = |instance| {
@@ -98,7 +98,7 @@ fn check_poll_is_due(pass: &mut Pass<'_>, work: &Work<'_>, request: &Request) ->
     let oldest = recovered.iter().filter_map(|it| last_look(it.instance())).fold(own, Ord::min);
     let done = request.status.num_nodes_cycled.and_then(|it| it.try_into().ok()).unwrap_or(0_u32);
     let nodes = done.saturating_add(recovered.len().try_into().unwrap_or(u32::MAX));
-    let polls = if busy.is_empty() { nodes.saturating_mul(16) } else { nodes / 2 }.max(1);
+    let polls = nodes.saturating_mul(if busy.is_empty() { 8 } else { 1 }).max(1);
     let latest = recovered.iter().filter_map(|it| it.last_step_began()).max().unwrap_or(oldest);
     // The second term backs off from an instance that hangs.
     let pause =
