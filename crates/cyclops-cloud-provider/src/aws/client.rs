@@ -14,6 +14,7 @@ use aws_sigv4::{
 use aws_types::service_config::ServiceConfigKey;
 use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::call::{answered, call, unanswered};
@@ -153,15 +154,17 @@ impl Client {
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()?;
+        let form = (method == Method::POST).then_some(FORM);
         let signable = SignableRequest::new(
             method.as_str(),
             url.as_str(),
-            [FORM].into_iter(),
+            form.into_iter(),
             SignableBody::Bytes(body.as_bytes()),
         )?;
         let (signature, _) = sign(signable, &params.into())?.into_parts();
         let request = http::Request::builder().method(method).uri(url.as_str());
-        let mut request = request.header(FORM.0, FORM.1).body(body.to_owned())?;
+        let request = form.into_iter().fold(request, |it, (name, value)| it.header(name, value));
+        let mut request = request.body(body.to_owned())?;
         signature.apply_to_request_http1x(&mut request);
         Ok(request.try_into()?)
     }
@@ -235,15 +238,16 @@ struct ErrorResponse {
 #[serde(rename_all = "PascalCase", default)]
 struct ErrorDetail {
     code: String,
-    #[serde(alias = "message")]
     message: String,
 }
 
 impl ErrorDetail {
     fn read(headers: &http::HeaderMap, body: &str) -> Self {
         let rest_code = headers.get("x-amzn-errortype").and_then(|it| it.to_str().ok());
-        if let Some((code, detail)) = rest_code.zip(serde_json::from_str::<Self>(body).ok()) {
-            return Self { code: code.split(':').take(1).collect(), ..detail };
+        if let Some((code, body)) = rest_code.zip(serde_json::from_str::<Value>(body).ok()) {
+            let message = body.get("message").or(body.get("Message")).and_then(Value::as_str);
+            let message = message.unwrap_or_default().to_owned();
+            return Self { code: code.split(':').take(1).collect(), message };
         }
         let response = quick_xml::de::from_str::<ErrorResponse>(body).unwrap_or_default();
         response.errors.map_or(response.error, |it| it.error).pop().unwrap_or_default()
