@@ -48,7 +48,9 @@ pub(super) async fn no_request_through_a_load_balancer_fails(lab: &mut RealLab) 
     ensure!(kept_promises(lab).await?.terminated.len() == 2);
     println!("  calls to AWS: {:?}", lab.cloud().calls);
 
-    // The same client notices a node that ends too soon.
+    // The same client notices a node that ends too soon. Its group's target group would still hold it.
+    drop(own);
+    lab.cloud().target_groups.remove("of-the-group");
     let (node, client) = (members(lab).remove(0), Traffic::start_at(managed.address).await?);
     let mut hasty = request_for(&node);
     hasty.spec.cycle_settings.load_balancer_delay = Some(Duration::ZERO.into());
