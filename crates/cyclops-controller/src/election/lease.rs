@@ -17,14 +17,11 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{LeadershipLost, RETRY, Start};
+use super::{LeadershipLost, RETRY, Term};
 use crate::client::describe;
 
 const DURATION: Duration = Duration::from_secs(15);
 pub(super) const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-
-/// The roles allow no watch of the Leases.
-const STANDBY_POLL: Duration = Duration::from_secs(1);
 
 /// One replica's part in the election.
 pub struct Candidate {
@@ -49,18 +46,17 @@ impl Candidate {
         }
     }
 
-    pub(super) fn term_ends(&self) -> watch::Receiver<Instant> {
-        self.term_ends.subscribe()
+    pub(super) fn term(&self) -> Term {
+        Term { ends: Some(self.term_ends.subscribe()), vacant_since: self.vacant_since }
     }
 
-    /// Returns once this process holds the Leases.
-    pub(super) async fn win(&mut self) -> Start {
+    /// Returns once this process leads.
+    pub(super) async fn win(&mut self) {
         tracing::info!(identity = self.identity, "standing for election");
         while !timeout(RENEW_DEADLINE, self.claim()).await.unwrap_or(false) {
-            sleep(STANDBY_POLL).await;
+            sleep(RETRY).await;
         }
         tracing::info!("elected");
-        Start { vacant_since: self.vacant_since }
     }
 
     /// Keeps renewing, and returns only when that has failed for too long.
