@@ -34,7 +34,11 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{NAMESPACE, facts, judge::Fact, lock, tenant};
+use crate::{
+    NAMESPACE, facts,
+    judge::{Fact, Name},
+    lock, tenant,
+};
 
 /// The watched kinds that a [`tenant`] writes.
 const TENANTS_KINDS: [&str; 4] =
@@ -50,12 +54,23 @@ struct History {
     witness: Option<Witness>,
     /// The watches that have yet to finish their first list, by URL.
     unlisted: BTreeSet<String>,
+    /// The pods that are terminating, by UID.
+    terminating: BTreeSet<Name>,
 }
 
 type Witness = Box<dyn FnMut(&Fact) + Send>;
 
 impl History {
     fn push(&mut self, entry: Entry) {
+        match &entry.fact {
+            // A pod bears its eviction's condition to its end, which may come after an uncordon.
+            Fact::Evicted(uid) if self.terminating.contains(uid) => return,
+            Fact::Pod(pod) if pod.meta.deleted.is_some() => {
+                self.terminating.insert(pod.meta.uid.clone());
+            }
+            Fact::PodGone(uid) => drop(self.terminating.remove(uid)),
+            _ => {}
+        }
         if let Some(witness) = &mut self.witness {
             witness(&entry.fact);
         }
@@ -219,4 +234,26 @@ fn identity(object: &impl Resource) -> String {
     let ObjectMeta { name, namespace, uid, resource_version, .. } = object.meta();
     let metadata = json!({ "name": name, "namespace": namespace, "uid": uid, "resourceVersion": resource_version });
     json!({ "metadata": metadata }).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_later_versions_of_an_evicted_pod_are_no_new_evictions() {
+        let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI" });
+        let (recorder, deleted) = (Recorder::default(), Some("2026-01-01T00:00:30Z"));
+        let evictions_so_far = |(deleted, is_gone): (Option<&str>, bool)| {
+            let metadata = json!({ "name": "a", "uid": "a", "deletionTimestamp": deleted });
+            let pod = json!({ "metadata": metadata, "status": { "conditions": [condition] } });
+            for fact in facts::of_pod(serde_json::from_value(pod).unwrap(), is_gone) {
+                recorder.note(fact);
+            }
+            recorder.facts().iter().filter(|(_, fact)| matches!(fact, Fact::Evicted(_))).count()
+        };
+        // The API server writes the condition and the deletion apart, and either takes the pod.
+        let versions = [(None, false), (deleted, false), (deleted, false), (deleted, true)];
+        assert_eq!(versions.map(evictions_so_far), [1, 2, 2, 2]);
+    }
 }
