@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{Timestamp, time::TimeExt};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// Where shutdowns usually take less than this, a node waits for its own without recording a step.
 const BRIEF: Duration = Duration::from_millis(600);
 
 #[derive(Debug, Default)]
