@@ -8,10 +8,10 @@ use std::{io, pin::Pin};
 use futures::{AsyncBufRead, AsyncBufReadExt};
 use kube::{
     Client,
-    api::{ListMeta, ListParams},
+    api::{ListMeta, ListParams, ObjectList},
     core::Request,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::client::in_time;
@@ -61,6 +61,13 @@ impl Listing {
     pub(crate) fn version(self) -> Option<String> {
         self.meta?.resource_version.filter(|version| !version.is_empty())
     }
+}
+
+/// The version at which etcd stands now, for the kind at this URL.
+pub(crate) async fn current_version(client: &Client, url: &str) -> kube::Result<Option<String>> {
+    let request = Request::new(url).list_metadata(&ListParams::default().limit(1));
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    Ok(client.request::<ObjectList<IgnoredAny>>(request).await?.metadata.resource_version)
 }
 
 /// The body of one reply: an object with `items` and `metadata` among its fields, in any order.

@@ -1,6 +1,7 @@
 //! etcd, the API server, the controller manager and the scheduler.
 
 use std::{
+    collections::BTreeMap,
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -213,6 +214,16 @@ impl ControlPlane {
     }
 
     pub(crate) fn start_scheduler(&mut self, scoring: Scoring) -> Result<()> {
+        self.spawn_scheduler(command(&self.programs, "kube-scheduler"), scoring)
+    }
+
+    /// Starts the scheduler with no limit on its memory, as a cluster has it.
+    pub fn start_default_scheduler(&mut self) -> Result<()> {
+        let unlimited = Process::command(&self.programs.join("kube-scheduler"));
+        self.spawn_scheduler(unlimited, Scoring::default())
+    }
+
+    fn spawn_scheduler(&mut self, mut command: Command, scoring: Scoring) -> Result<()> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -224,14 +235,33 @@ impl ControlPlane {
             }] }],
         });
         fs::write(self.folder().join("scheduler.json"), config.to_string())?;
-        self.scheduler =
-            Some(self.spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?);
+        command.current_dir(self.folder()).args(["--config=scheduler.json", "--secure-port=0"]);
+        let log = self.folder().join("kube-scheduler.log");
+        self.scheduler = Some(Process::spawn(&mut command, log)?);
         Ok(())
     }
 
-    pub fn scheduler_usage(&self) -> Result<Usage> {
-        let not_started = || Error::Setup("the scheduler has not been started".into());
-        self.scheduler.as_ref().ok_or_else(not_started)?.usage()
+    /// The programs that run, by name.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (&'static str, &Process)> {
+        let all = [
+            ("etcd", Some(&self.etcd)),
+            ("kube-apiserver", self.api_server.as_ref()),
+            ("kube-controller-manager", self.manager.as_ref()),
+            ("kube-scheduler", self.scheduler.as_ref()),
+        ];
+        all.into_iter().filter_map(|(name, process)| Some((name, process?)))
+    }
+
+    pub(crate) fn controllers(&self) -> impl Iterator<Item = &Process> {
+        self.manager.iter().chain(&self.scheduler)
+    }
+
+    /// What each program that runs has used, by its name. This process is `lab`.
+    pub fn usage(&self) -> Result<BTreeMap<&'static str, Usage>> {
+        let all = self.processes().map(|(name, it)| (name, it.id()));
+        all.chain([("lab", std::process::id())])
+            .map(|(name, id)| Ok((name, Usage::of(id)?)))
+            .collect()
     }
 
     /// All that operators have asked of the API server so far, by its own log.
@@ -342,13 +372,13 @@ impl ControlPlane {
 }
 
 /// Most of a small lab's processor time would go to collecting small heaps, while with 150,000 pods
-/// the heaps outgrow 24 GiB. The scheduler is left as it is, since the benchmark reports its memory.
-/// So is etcd, whose Go is too old to keep to a limit.
+/// the heaps outgrow 24 GiB. etcd's Go is too old to keep to a limit.
 fn command(programs: &Path, program: &str) -> Command {
     let mut command = Process::command(&programs.join(program));
     let soft_limit = match program {
-        "kube-apiserver" => "9GiB",
-        "kube-controller-manager" => "4GiB",
+        "kube-apiserver" => "6500MiB",
+        "kube-controller-manager" => "3200MiB",
+        "kube-scheduler" => "2800MiB",
         _ => return command,
     };
     command.env("GOGC", "400").env("GOMEMLIMIT", soft_limit);

@@ -17,11 +17,14 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{LeadershipLost, RETRY, Term};
+use super::{LeadershipLost, RETRY, Start};
 use crate::client::describe;
 
 const DURATION: Duration = Duration::from_secs(15);
 pub(super) const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The roles allow no watch of the Leases.
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 
 /// One replica's part in the election.
 pub struct Candidate {
@@ -46,17 +49,18 @@ impl Candidate {
         }
     }
 
-    pub(super) fn term(&self) -> Term {
-        Term { ends: Some(self.term_ends.subscribe()), vacant_since: self.vacant_since }
+    pub(super) fn term_ends(&self) -> watch::Receiver<Instant> {
+        self.term_ends.subscribe()
     }
 
-    /// Returns once this process leads.
-    pub(super) async fn win(&mut self) {
+    /// Returns once this process holds the Leases.
+    pub(super) async fn win(&mut self) -> Start {
         tracing::info!(identity = self.identity, "standing for election");
         while !timeout(RENEW_DEADLINE, self.claim()).await.unwrap_or(false) {
-            sleep(RETRY).await;
+            sleep(STANDBY_POLL).await;
         }
         tracing::info!("elected");
+        Start { vacant_since: self.vacant_since }
     }
 
     /// Keeps renewing, and returns only when that has failed for too long.

@@ -93,7 +93,7 @@ impl World {
         let meta =
             Meta { unreadable: Some("it nests too deep".into()), ..self.cluster.meta("odd") };
         let traits = PodTraits { namespace: "tenant".into(), ..PodTraits::default() };
-        self.cluster.put(Pod { meta, node: Some(node.into()), traits: traits.into() })
+        self.cluster.put(Pod { meta: meta.into(), node: Some(node.into()), traits: traits.into() })
     }
 
     /// Tells the judge that this request must not suffer from that group or namespace.
@@ -106,11 +106,11 @@ impl World {
         let traits =
             PodTraits { phase: PodPhase::Running, protected: true, ..PodTraits::default() };
         let meta = self.cluster.meta("job");
-        self.cluster.put(Pod { meta, node: Some(node.into()), traits: traits.into() })
+        self.cluster.put(Pod { meta: meta.into(), node: Some(node.into()), traits: traits.into() })
     }
 
     pub fn finish_job(&mut self, job: &Pod) {
-        self.cluster.edit(&job.meta.uid, |job: &mut Pod| job.phase = PodPhase::Finished);
+        self.cluster.edit(&job.meta.uid.text(), |job: &mut Pod| job.phase = PodPhase::Finished);
     }
 
     /// Deletes a Node whose instance runs on.
