@@ -1,7 +1,7 @@
 //! A list that is read one object at a time, as JSON.
 //!
-//! kube holds a page whole, three times over, and decodes it as a whole. A page of 200 objects may
-//! take 300 MiB, and one object that does not decode would fail it.
+//! kube holds a page whole, three times over, and decodes it as a whole. A page may take over
+//! a GiB, and one object that does not decode would fail it.
 
 use std::{io, pin::Pin};
 
@@ -16,7 +16,8 @@ use serde_json::value::RawValue;
 
 use crate::client::in_time;
 
-const PAGE_SIZE: u32 = 200;
+/// The API server's work for a page grows with the whole kind, so smaller pages cost it more.
+const PAGE_SIZE: u32 = 1000;
 
 pub(crate) struct Listing {
     client: Client,

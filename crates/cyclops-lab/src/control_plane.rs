@@ -22,7 +22,7 @@ use crate::{
     audit::{self, ApiCall},
     binaries, credentials, eventually,
     process::{Process, Usage, free_address, output_of},
-    real::network,
+    real::{Programs, network},
 };
 
 /// Each control plane takes about 900 MiB, and a whole core while it starts.
@@ -115,12 +115,24 @@ impl ControlPlane {
         Ok(plane)
     }
 
+    /// The same on etcd 3.5, which needs apt. With the usual etcd, the API server cannot answer a
+    /// consistent list from its cache, as it does in any large cluster of its version.
+    pub async fn start_large() -> Result<Self> {
+        let plane = Self::start_on(&Programs::fetch_etcd().await?, Kubelets::Simulated).await?;
+        plane.install_crds(cyclops_api::crds()).await?;
+        Ok(plane)
+    }
+
     /// Starts etcd and the API server, without installing any CRD.
     pub async fn start_bare() -> Result<Self> {
         Self::start_for(Kubelets::Simulated).await
     }
 
     pub(crate) async fn start_for(kubelets: Kubelets) -> Result<Self> {
+        Self::start_on(&binaries::folder().await?, kubelets).await
+    }
+
+    async fn start_on(etcd_folder: &Path, kubelets: Kubelets) -> Result<Self> {
         let programs = binaries::folder().await?;
         let turn = AT_ONCE.acquire().await.ok();
         let folder = tempfile::Builder::new().prefix("cyclops-lab-").tempdir()?;
@@ -134,11 +146,13 @@ impl ControlPlane {
 
         let (client_url, peer_url) =
             (format!("http://{}", addresses.etcd), format!("http://{}", free_address()?));
-        let mut etcd = command(&programs, "etcd");
+        let mut etcd = command(etcd_folder, "etcd");
         etcd.current_dir(folder.path()).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
             "--unsafe-no-fsync",
             "--data-dir=etcd",
             "--quota-backend-bytes=8000000000",
+            // Until a snapshot, etcd keeps every write in memory.
+            "--snapshot-count=2000",
             &format!("--listen-client-urls={client_url}"),
             &format!("--advertise-client-urls={client_url}"),
             &format!("--listen-peer-urls={peer_url}"),
@@ -250,10 +264,6 @@ impl ControlPlane {
             ("kube-scheduler", self.scheduler.as_ref()),
         ];
         all.into_iter().filter_map(|(name, process)| Some((name, process?)))
-    }
-
-    pub(crate) fn controllers(&self) -> impl Iterator<Item = &Process> {
-        self.manager.iter().chain(&self.scheduler)
     }
 
     /// What each program that runs has used, by its name. This process is `lab`.
@@ -372,12 +382,12 @@ impl ControlPlane {
 }
 
 /// Most of a small lab's processor time would go to collecting small heaps, while with 150,000 pods
-/// the heaps outgrow 24 GiB. etcd's Go is too old to keep to a limit.
+/// the heaps outgrow 24 GiB.
 fn command(programs: &Path, program: &str) -> Command {
     let mut command = Process::command(&programs.join(program));
     let soft_limit = match program {
-        "kube-apiserver" => "6500MiB",
-        "kube-controller-manager" => "3200MiB",
+        "kube-apiserver" => "7500MiB",
+        "kube-controller-manager" => "2600MiB",
         "kube-scheduler" => "2800MiB",
         _ => return command,
     };

@@ -45,7 +45,7 @@ pub use crate::{
     audit::ApiCall,
     chart::CHART,
     control_plane::{ControlPlane, Scoring},
-    cores::CoreSetAside,
+    cores::{CoreSetAside, Waits},
     error::{Error, Result},
     etcd_client::{EtcdClient, Writer, Writes},
     lab::{Lab, Machines, NAMESPACE, eventually},

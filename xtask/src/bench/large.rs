@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use cyclops_api::nodedisruption::v1alpha1::ApplicationDisruptionBudget;
-use cyclops_lab::{CoreSetAside, Lab, Operator, Scoring, apps, aws::Instance, eventually};
+use cyclops_lab::{
+    ControlPlane, CoreSetAside, Lab, Operator, Scoring, Waits, apps, aws::Instance, eventually,
+};
 use cyclops_plan::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
@@ -18,6 +20,7 @@ use serde_json::json;
 use tokio::time::{interval, sleep};
 
 use super::{
+    control::Control,
     figures, fleet,
     race::Rival,
     table::{Table, mebibytes, percentiles},
@@ -52,7 +55,7 @@ pub(super) async fn run(
         let mut leader = start(&lab, binary, "Start-up", &mut table).await?;
         await_reports(&lab).await?;
         let standby = start(&lab, binary, "A standby's start-up", &mut table).await?;
-        let core = CoreSetAside::new(&[&leader, &standby], &lab.plane)?;
+        let core = CoreSetAside::new(&leader, &standby, &lab.plane)?;
         table.cell(
             "CPU while idle",
             format!("{:.2}%", 100.0 * idle_share(&lab, &leader, &names).await?),
@@ -63,7 +66,11 @@ pub(super) async fn run(
         );
 
         let (before, spent) = (Passes::read(&leader).await?, leader.usage()?.cpu);
+        let (control, waits) = (Control::start(&lab).await?, Waits::so_far(&leader)?);
         let followed = figures::follow(&mut lab, &mut leader, &world, Some(FOLLOWED_NODES)).await?;
+        table.cell("A bare write meanwhile, p50 / p99", percentiles(&control.stop().await?));
+        table
+            .cell("Time spent waiting for a core", format!("{:.1}%", 100.0 * waits.share_since()?));
         let (passes, usage) = (Passes::read(&leader).await?, leader.usage()?);
         table.cell("Peak resident memory", mebibytes(usage.peak_resident_bytes));
         let (mean, p99) = passes.since(&before).context("no pass was made")?;
@@ -116,7 +123,8 @@ pub(super) async fn run(
 pub(super) async fn run_scheduler(sizes: &[u32], seed: u64) -> Result<Table> {
     let mut table = Table::new("kube-scheduler");
     for &nodes in sizes {
-        let mut lab = World { nodes, ..World::medium() }.start_still(seed).await?;
+        let world = World { nodes, ..World::medium() };
+        let mut lab = world.start_still_on(ControlPlane::start_large().await?, seed).await?;
         let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
         fleet::load(&lab, &names, seed).await?;
         lab.plane.start_default_scheduler()?;
@@ -168,7 +176,7 @@ async fn first_write(lab: &Lab, since: Timestamp) -> Result<Timestamp> {
 /// Returns the lab, the names of its nodes and the number of its pods.
 async fn load(world: &World, seed: u64) -> Result<(Lab, Vec<String>, usize)> {
     eprintln!("Large: loading {} nodes", world.nodes);
-    let mut lab = world.start_still(seed).await?;
+    let mut lab = world.start_still_on(ControlPlane::start_large().await?, seed).await?;
     let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
     let pods = fleet::load(&lab, &names, seed).await?;
     eprintln!("Large: starting the controllers");

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bound;
+mod control;
 mod figures;
 mod fleet;
 mod hostile;

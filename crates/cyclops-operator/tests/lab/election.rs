@@ -66,7 +66,7 @@ async fn a_leader_that_is_told_to_stop_gives_up_its_lease_at_once() -> Result<()
 #[tokio::test]
 async fn a_successor_does_not_list_again_a_large_kind_that_it_has_followed() -> Result<()> {
     let lab = lab_with_pods().await?;
-    let budgets = (0..=500).map(|number| apps::budget(&format!("idle-{number}"), 1));
+    let budgets = (0..=1000).map(|number| apps::budget(&format!("idle-{number}"), 1));
     cyclops_lab::create_all(&lab.plane.client(), "default", budgets).await?;
     let (leader, _standby) = start_replicas(&lab).await?;
     let lists = |resource: &str| {
@@ -79,7 +79,7 @@ async fn a_successor_does_not_list_again_a_large_kind_that_it_has_followed() -> 
 
     assert!(leader.stop().await?.success());
     assert_taken_over(&lab).await?;
-    // That one asks only for the version. A whole list has three pages.
+    // That one asks only for the version. A whole list has two pages.
     assert_eq!((lists("poddisruptionbudgets")? - before, lists("cyclenoderequests")?), (1, 2));
     Ok(())
 }
