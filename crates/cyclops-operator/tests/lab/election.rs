@@ -1,8 +1,15 @@
 //! Two replicas, and a Go manager.
 
 use cyclops_api::atlassian::v1::WaitReason;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{Api, Resource, api::DeleteParams};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::{
+    Api, Resource,
+    api::{DeleteParams, Patch, PatchParams},
+};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -77,8 +84,21 @@ async fn a_successor_does_not_list_again_a_large_kind_that_it_has_followed() -> 
     let before = lists("poddisruptionbudgets")?;
     assert_eq!(lists("cyclenoderequests")?, 1, "a standby reads no request");
 
+    // The lab's etcd is too old to tell the API server that a kind is at rest.
+    let api = Api::<PodDisruptionBudget>::default_namespaced(lab.plane.client());
+    let keep_changing = async {
+        loop {
+            let note =
+                json!({ "metadata": { "annotations": { "at": cyclops_plan::Timestamp::now() } } });
+            api.patch("idle-0", &PatchParams::default(), &Patch::Merge(note)).await?;
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
     assert!(leader.stop().await?.success());
-    assert_taken_over(&lab).await?;
+    tokio::select! {
+        outcome = assert_taken_over(&lab) => outcome,
+        failure = keep_changing => failure,
+    }?;
     // That one asks only for the version. A whole list has two pages.
     assert_eq!((lists("poddisruptionbudgets")? - before, lists("cyclenoderequests")?), (1, 2));
     Ok(())

@@ -266,7 +266,9 @@ impl Snapshot {
             Observation::Groups { groups, at } => self.cloud.read_groups(groups, at),
             Observation::Instances { states, at } => self.cloud.read_instances(states, at),
             Observation::TermBegan { away_since } => {
-                (self.started, self.outages) = (now, Outages::after(away_since, now))
+                (self.started, self.outages) = (now, Outages::after(away_since, now));
+                // A standby's watch may have missed that a pod was unready in between.
+                self.turned_ready.clear();
             }
             Observation::OutageBegan(since) => self.outages.begin(since),
             Observation::OutageEnded => self.outages.end(now),

@@ -136,7 +136,7 @@ impl<R: Row> Watch<R> {
     async fn step(&mut self) {
         let outcome = match self.version.clone() {
             None => self.list().await,
-            Some(version) => match self.watch(&version, WatchParams::default()).await {
+            Some(version) => match self.watch(&version, WatchParams::default(), u64::MAX).await {
                 // A server that ends each watch at once must not be asked without pause.
                 Ok(()) => return sleep(FIRST_BACKOFF).await,
                 failure => failure,
@@ -210,8 +210,13 @@ impl<R: Row> Watch<R> {
         Ok(())
     }
 
-    /// Returns when the API server ends the watch, which by default it does every few minutes.
-    async fn watch(&mut self, version: &str, params: WatchParams) -> kube::Result<()> {
+    fn position(&self) -> Option<u64> {
+        self.version.as_deref()?.parse().ok()
+    }
+
+    /// Returns at the version `goal`, or when the API server ends the watch, which by default it does
+    /// every few minutes.
+    async fn watch(&mut self, version: &str, params: WatchParams, goal: u64) -> kube::Result<()> {
         let request = Request::new(&self.url).watch(&params, version);
         let client = self.shared.client.clone();
         let events =
@@ -235,6 +240,9 @@ impl<R: Row> Watch<R> {
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             });
             self.failures = 0;
+            if self.position() >= Some(goal) {
+                break;
+            }
         }
         self.failures = 0;
         Ok(())

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 
 use cyclops_plan::snapshot::{Change, Row};
 use kube::api::WatchParams;
-use tokio::time::Instant;
 
 use super::Watch;
 use crate::{
@@ -16,17 +15,19 @@ use crate::{
 /// A new leader lists a kind anew if it has no more objects than this. That is quicker than to catch up.
 const FEW_OBJECTS: usize = 500;
 
-/// A new watch that brings nothing in this time had nothing to bring.
-const QUIET_SECONDS: u32 = 1;
+/// The API server sends a bookmark two seconds before a watch ends.
+const SHORT_WATCH_SECONDS: u32 = 3;
 
 impl<R: Row> Watch<R> {
     /// Follows the kind before the term too, so that a new leader need not list it.
     pub(in crate::watch) async fn run_warm(mut self, progress: Progress) -> Infallible {
         let term = self.shared.term.clone();
         loop {
-            // An optional kind may be refused for good.
-            let is_warm = self.version.is_some() || self.is_optional;
-            progress.set(if is_warm { Stage::Warm } else { Stage::Cold });
+            // An optional kind may be refused for good. A kind stays warm through a later list, or
+            // every replica would be unready at once, and none would serve the webhook.
+            if self.version.is_some() || self.is_optional {
+                progress.set(Stage::Warm);
+            }
             tokio::select! {
                 biased;
                 _ = term.await_start() => break,
@@ -44,35 +45,27 @@ impl<R: Row> Watch<R> {
     /// Takes in all that was stored before the call, and so all that the last leader wrote. Returns
     /// whether it could.
     ///
-    /// The version of a list counts the writes of every kind, so the watch of a kind at rest never
-    /// comes to it.
+    /// The version of a list counts the writes of every kind, so only a bookmark brings the watch of a
+    /// kind at rest that far. With an etcd before 3.4.31 or 3.5.13, none does.
     async fn catch_up(&mut self) -> kube::Result<bool> {
         let goal = current_version(&self.shared.client, &self.url).await?;
-        let number = |version: &str| version.parse::<u64>().ok();
-        let known = self.version.as_deref().and_then(number);
         // Only a restore of etcd puts the cache ahead of the cluster.
-        let goal = goal.as_deref().and_then(number).filter(|goal| known <= Some(*goal));
+        let goal =
+            goal.and_then(|it| it.parse().ok()).filter(|goal| self.position() <= Some(*goal));
         let Some(goal) = goal else { return Ok(false) };
-        while let Some(from) = self.version.clone() {
-            if number(&from) >= Some(goal) {
-                return Ok(true);
-            }
-            let began = Instant::now();
-            self.watch(&from, WatchParams::default().timeout(QUIET_SECONDS)).await?;
+        while let Some(from) = self.version.clone().filter(|_| self.position() < Some(goal)) {
+            self.watch(&from, WatchParams::default().timeout(SHORT_WATCH_SECONDS), goal).await?;
             if self.version == Some(from) {
-                return Ok(began.elapsed().as_secs() >= QUIET_SECONDS.into());
+                break;
             }
         }
-        Ok(false)
+        Ok(self.position() >= Some(goal))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        sync::{Arc, Mutex},
-        time::Duration,
-    };
+    use std::sync::{Arc, Mutex};
 
     use cyclops_plan::{
         model,
@@ -81,7 +74,7 @@ mod tests {
     use k8s_openapi::api::core::v1::Node;
     use kube::{Client, api::ApiResource, client::Body};
     use serde_json::{Value, json};
-    use tokio::{sync::watch, time::sleep};
+    use tokio::sync::watch;
 
     use super::{super::Shared, *};
     use crate::{
@@ -99,15 +92,12 @@ mod tests {
         nodes: usize,
         written_at: u64,
         etcd_at: u64,
-        short_watches_last: Duration,
+        /// How far the cache of the API server has come.
+        cache_at: u64,
     }
 
-    const LAGGING: Server = Server {
-        nodes: FEW_OBJECTS + 1,
-        written_at: 15,
-        etcd_at: 20,
-        short_watches_last: Duration::from_secs(1),
-    };
+    const LAGGING: Server =
+        Server { nodes: FEW_OBJECTS + 1, written_at: 15, etcd_at: 20, cache_at: 20 };
 
     fn node(number: usize, version: u64) -> Value {
         let name = format!("n{number}");
@@ -130,14 +120,18 @@ mod tests {
                 let version = if *lists == 1 { LISTED_AT } else { self.written_at };
                 return list(version, (0..self.nodes).map(|it| node(it, version)).collect());
             }
-            if !has("timeoutSeconds=1") {
+            if !has("timeoutSeconds=3") {
                 return std::future::pending().await;
             }
-            sleep(self.short_watches_last).await;
-            if !has(&format!("resourceVersion={LISTED_AT}")) {
-                return String::new();
+            let write = json!({ "type": "MODIFIED", "object": node(0, self.written_at) });
+            let metadata = json!({ "resourceVersion": self.cache_at.to_string() });
+            let object = json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata });
+            let bookmark = json!({ "type": "BOOKMARK", "object": object });
+            if has(&format!("resourceVersion={LISTED_AT}")) && self.written_at <= self.cache_at {
+                format!("{write}\n{bookmark}\n")
+            } else {
+                format!("{bookmark}\n")
             }
-            format!("{}\n", json!({ "type": "MODIFIED", "object": node(0, self.written_at) }))
         }
 
         /// The Node's version when the new leader may first decide, and the lists that it took.
@@ -177,7 +171,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_large_kind_catches_up_with_no_list_whether_it_is_busy_or_at_rest() {
-        let busy = Server { written_at: 25, ..LAGGING };
+        let busy = Server { written_at: 25, cache_at: 25, ..LAGGING };
         assert_eq!(tokio::join!(busy.take_over(), LAGGING.take_over()), ((25, 1), (15, 1)));
     }
 
@@ -187,9 +181,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_watch_that_ends_early_proves_no_rest() {
-        let closing = Server { short_watches_last: Duration::ZERO, ..LAGGING };
-        assert_eq!(closing.take_over().await, (15, 2));
+    async fn the_silence_of_an_api_server_that_is_behind_proves_no_rest() {
+        for cache_at in [LISTED_AT, 12, 19] {
+            assert_eq!(Server { cache_at, ..LAGGING }.take_over().await, (15, 2), "{cache_at}");
+        }
     }
 
     #[tokio::test]
