@@ -1,5 +1,7 @@
 //! Two replicas, and a Go manager.
 
+use std::time::Duration;
+
 use cyclops_api::atlassian::v1::WaitReason;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Pod},
@@ -88,8 +90,7 @@ async fn a_successor_does_not_list_again_a_large_kind_that_it_has_followed() -> 
     let api = Api::<PodDisruptionBudget>::default_namespaced(lab.plane.client());
     let keep_changing = async {
         loop {
-            let note =
-                json!({ "metadata": { "annotations": { "at": cyclops_plan::Timestamp::now() } } });
+            let note = json!({ "metadata": { "annotations": { "at": cyclops_lab::judge::Timestamp::now() } } });
             api.patch("idle-0", &PatchParams::default(), &Patch::Merge(note)).await?;
             sleep(Duration::from_millis(200)).await;
         }

@@ -29,7 +29,7 @@ const CHECKS_REMEMBERED_FOR: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
-    /// Boxed, since the marks of 5,000 nodes come in order and leave the tree half empty.
+    /// Boxed, since subjects that come in order leave the tree half empty.
     by_subject: BTreeMap<Subject, Box<Call>>,
     /// Subjects with a running call, unknown outcome or unanswered grant. Others may be thousands.
     open: BTreeSet<Subject>,
@@ -170,6 +170,15 @@ impl Calls {
 
     pub(super) fn finish(&mut self, task: &Task, mut outcome: Outcome, now: Timestamp) {
         self.blame_pod(task, &mut outcome, now);
+        // No timer counts from a steering taint, and a request may put one on thousands of nodes.
+        if let (Ok(()), [Action::Cluster(ClusterCall::Mark { from, to, .. })]) =
+            (&outcome, &*task.actions)
+            && from.is_only_steering()
+            && to.is_only_steering()
+        {
+            self.open.remove(&task.subject);
+            return drop(self.by_subject.remove(&task.subject));
+        }
         let call = self.by_subject.entry(task.subject.clone()).or_default();
         call.is_running = false;
         let grant = call.grant.take();
