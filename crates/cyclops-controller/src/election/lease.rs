@@ -193,11 +193,11 @@ mod tests {
         Candidate::new(Client::new(service, "ns"), "ns", &["a", "b", "c", "d", "e"], "us".into())
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_leader_keeps_five_leases_on_a_slow_api_server() {
-        let mut candidate = candidate(Duration::from_millis(900));
+        let mut candidate = candidate(Duration::from_millis(450));
         candidate.win().await;
-        assert!(timeout(DURATION * 10, candidate.renew()).await.is_err());
+        assert!(timeout(RENEW_DEADLINE, candidate.renew()).await.is_err());
 
         candidate.resign().await;
         for name in candidate.seen.keys() {

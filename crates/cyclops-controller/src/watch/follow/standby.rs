@@ -123,10 +123,12 @@ mod tests {
             if !has("timeoutSeconds=3") {
                 return std::future::pending().await;
             }
-            let write = json!({ "type": "MODIFIED", "object": node(0, self.written_at) });
+            // The API server writes the type first, where `json!` would sort the keys.
+            let event = |kind, object: Value| format!(r#"{{"type":"{kind}","object":{object}}}"#);
+            let write = event("MODIFIED", node(0, self.written_at));
             let metadata = json!({ "resourceVersion": self.cache_at.to_string() });
             let object = json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata });
-            let bookmark = json!({ "type": "BOOKMARK", "object": object });
+            let bookmark = event("BOOKMARK", object);
             if has(&format!("resourceVersion={LISTED_AT}")) && self.written_at <= self.cache_at {
                 format!("{write}\n{bookmark}\n")
             } else {
