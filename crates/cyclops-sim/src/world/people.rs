@@ -90,9 +90,8 @@ impl World {
 
     /// A pod in the namespace `tenant` of which the operator can read only its identity and place.
     pub fn start_unreadable_pod(&mut self, node: &str) -> Pod {
-        let meta =
-            Meta { unreadable: Some("it nests too deep".into()), ..self.cluster.meta("odd") };
-        let traits = PodTraits { namespace: "tenant".into(), ..PodTraits::default() };
+        let (meta, unreadable) = (self.cluster.meta("odd"), Some("it nests too deep".into()));
+        let traits = PodTraits { namespace: "tenant".into(), unreadable, ..PodTraits::default() };
         self.cluster.put(Pod { meta: meta.into(), node: Some(node.into()), traits: traits.into() })
     }
 
