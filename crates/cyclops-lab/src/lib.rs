@@ -16,7 +16,6 @@ pub mod binaries;
 mod chart;
 pub mod compare;
 mod control_plane;
-mod cores;
 mod credentials;
 mod error;
 mod etcd_client;
@@ -45,7 +44,6 @@ pub use crate::{
     audit::ApiCall,
     chart::CHART,
     control_plane::{ControlPlane, Scoring},
-    cores::{CoreSetAside, Waits},
     error::{Error, Result},
     etcd_client::{EtcdClient, Writer, Writes},
     lab::{Lab, Machines, NAMESPACE, eventually},

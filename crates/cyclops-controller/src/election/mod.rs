@@ -22,42 +22,22 @@ pub enum LeadershipLost {
     Lock(String),
 }
 
-/// The time in which this process may act. The default is from now on, and for ever.
+/// How long this process may act. The default is for ever.
 #[derive(Clone, Default)]
 pub struct Term {
-    start: Option<watch::Receiver<Option<Start>>>,
     ends: Option<watch::Receiver<Instant>>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Start {
-    /// When the leader before this one last renewed its Lease.
-    pub(crate) vacant_since: Option<Timestamp>,
+    vacant_since: Option<Timestamp>,
 }
 
 impl Term {
     #[cfg(test)]
     pub(crate) fn until(ends: watch::Receiver<Instant>) -> Self {
-        Self { ends: Some(ends), start: None }
+        Self { ends: Some(ends), vacant_since: None }
     }
 
-    #[cfg(test)]
-    pub(crate) fn starting(start: watch::Receiver<Option<Start>>) -> Self {
-        Self { start: Some(start), ends: None }
-    }
-
-    pub(crate) fn has_started(&self) -> bool {
-        self.start.as_ref().is_none_or(|start| start.borrow().is_some())
-    }
-
-    /// Returns once this process holds its Leases and the lock.
-    pub(crate) async fn await_start(&self) -> Start {
-        let Some(mut start) = self.start.clone() else { return Start::default() };
-        let start = start.wait_for(Option::is_some).await.ok().and_then(|start| *start);
-        match start {
-            Some(start) => start,
-            None => pending().await,
-        }
+    /// When the leader before this one last renewed its Lease.
+    pub(crate) fn vacant_since(&self) -> Option<Timestamp> {
+        self.vacant_since
     }
 
     /// Never returns once the term has ended. A process that wakes from a freeze runs the tasks that
@@ -70,37 +50,27 @@ impl Term {
 }
 
 impl Candidate {
-    /// Runs the work at once, so that it can prepare. Its term starts with the Lease and then the
-    /// lock, and it is dropped if either is lost.
+    /// Starts the work once it has the Lease and then the lock, and drops it if it loses either.
     pub async fn lead<T>(
         &mut self,
         lock: Option<Lock>,
         work: impl AsyncFnOnce(Term) -> T,
     ) -> Result<T, LeadershipLost> {
-        let (announce, start) = watch::channel(None);
-        let work = work(Term { start: Some(start), ends: Some(self.term_ends()) });
-        let leadership = async {
-            let start = self.win().await;
-            let locked = async {
-                if let Some(lock) = &lock {
-                    lock.acquire().await;
-                }
-                announce.send_replace(Some(start));
-                match &lock {
-                    Some(lock) => lock.keep().await,
-                    None => pending().await,
-                }
-            };
+        self.win().await;
+        let work = work(self.term());
+        let locked = async {
+            let Some(lock) = lock else { return Ok(work.await) };
+            lock.acquire().await;
             tokio::select! {
                 biased;
-                lost = self.renew() => lost,
-                lost = locked => lost,
+                lost = lock.keep() => Err(lost),
+                done = work => Ok(done),
             }
         };
         tokio::select! {
             biased;
-            lost = leadership => Err(lost),
-            done = work => Ok(done),
+            lost = self.renew() => Err(lost),
+            outcome = locked => outcome,
         }
     }
 }

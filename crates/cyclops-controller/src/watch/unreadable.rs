@@ -23,10 +23,8 @@ pub(super) struct Unreadable {
     resource: ApiResource,
     events: Events,
     metrics: Arc<Metrics>,
-    /// A standby only takes note.
-    is_announcing: bool,
     /// The unreadable objects, by UID.
-    named: BTreeMap<Name, (ObjectReference, Notice)>,
+    named: BTreeMap<Name, ObjectReference>,
     /// The UIDs in `named` that the list under way has yet to show.
     unlisted: BTreeSet<Name>,
 }
@@ -43,22 +41,8 @@ impl Unreadable {
             resource: resource.clone(),
             events: events.clone(),
             metrics: metrics.clone(),
-            is_announcing: false,
             named: BTreeMap::new(),
             unlisted: BTreeSet::new(),
-        }
-    }
-
-    /// Names those that it knows of, and from now on each as it comes.
-    pub(super) fn announce(&mut self) {
-        self.is_announcing = true;
-        self.named.values().for_each(|(reference, notice)| self.name(reference, notice));
-    }
-
-    fn name(&self, reference: &ObjectReference, notice: &Notice) {
-        if self.is_announcing {
-            self.events.publish(reference.clone(), notice);
-            self.metrics.show_unreadable(reference, true);
         }
     }
 
@@ -71,9 +55,7 @@ impl Unreadable {
             self.forget(&uid);
         }
         // A later object may have the name, and so the series, of one that has gone.
-        for (reference, _) in self.named.values() {
-            self.metrics.show_unreadable(reference, self.is_announcing);
-        }
+        self.named.values().for_each(|reference| self.metrics.show_unreadable(reference, true));
     }
 
     pub(super) fn note(&mut self, uid: &Name, problem: Option<String>, object: &RawValue) {
@@ -89,12 +71,13 @@ impl Unreadable {
         let reference =
             ObjectReference { api_version: Some(api_version), kind: Some(kind), ..metadata };
         let notice = Notice { severity: Severity::Warning, reason: "Unreadable", message };
-        self.name(&reference, &notice);
-        self.named.insert(uid.clone(), (reference, notice));
+        self.events.publish(reference.clone(), &notice);
+        self.metrics.show_unreadable(&reference, true);
+        self.named.insert(uid.clone(), reference);
     }
 
     fn forget(&mut self, uid: &Name) {
-        if let Some((reference, _)) = self.named.remove(uid) {
+        if let Some(reference) = self.named.remove(uid) {
             self.metrics.show_unreadable(&reference, false);
         }
     }

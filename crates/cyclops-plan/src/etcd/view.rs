@@ -188,7 +188,7 @@ impl From<core::Pod> for MemberPod {
                 RESTORE_CONTAINERS.contains(&name) && reason == "CrashLoopBackOff"
             }),
             address: status.pod_ip.clone(),
-            meta: Meta { unreadable: record.unreadable.clone(), ..(&record.meta).into() },
+            meta: record.meta,
             version,
             revision,
             expects,

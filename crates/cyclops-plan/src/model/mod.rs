@@ -18,7 +18,6 @@ mod node;
 mod node_group;
 mod pdb;
 mod pod;
-mod pod_meta;
 mod pool_set;
 mod read;
 mod release;
@@ -49,7 +48,6 @@ pub use self::{
     node_group::NodeGroup,
     pdb::Pdb,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
-    pod_meta::{PodMeta, PodName, Uid},
     pool_set::PoolSet,
     read::{read, read_custom},
     release::{Membership, Release, TEMPLATE_HASH},
@@ -101,7 +99,7 @@ impl From<&ObjectMeta> for Meta {
     }
 }
 
-/// The record of an object that has a [`Meta`]. Any kind but Pod does.
+/// What a table needs to know of its rows.
 pub trait Record {
     fn meta(&self) -> &Meta;
 

@@ -11,8 +11,8 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
 };
 use cyclops_plan::{
-    model::{self, Name},
-    snapshot::{Change, Observation, Row},
+    model::{self, Record},
+    snapshot::{Change, Observation},
 };
 use k8s_openapi::{
     Resource,
@@ -157,7 +157,7 @@ pub(crate) static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
 fn built_in<K, R>(scope: Scope, observe: fn(Change<R>) -> Observation, sound: Value) -> Kind
 where
     K: Resource + JsonSchema + DeserializeOwned,
-    R: From<K> + Row + 'static,
+    R: From<K> + Record + 'static,
 {
     let read = Box::new(move |json: &str| Ok(told(model::read::<K, R>(json)?, observe)));
     let schema = schema_for!(K).to_value();
@@ -168,7 +168,7 @@ where
 fn custom<K, R>(scope: Scope, observe: fn(Box<Change<R>>) -> Observation, sound: Value) -> Kind
 where
     K: Resource + CustomResourceExt + Validate + DeserializeOwned,
-    R: From<DynamicObject> + Row + 'static,
+    R: From<DynamicObject> + Record + 'static,
 {
     let read = Box::new(move |json: &str| {
         if let Ok(object) = serde_json::from_str::<K>(json) {
@@ -182,11 +182,10 @@ where
     Kind { name: K::KIND, api_version: K::API_VERSION, scope, schema, sound, read }
 }
 
-fn told<R: Row>(
+fn told<R: Record>(
     record: R,
     observe: impl Fn(Change<R>) -> Observation,
 ) -> (Observation, String, bool) {
-    let (uid, has_problem) =
-        (Into::<Name>::into(record.uid().clone()).to_string(), record.problem().is_some());
+    let (uid, has_problem) = (record.meta().uid.to_string(), record.problem().is_some());
     (observe(Change::Watched(record)), uid, has_problem)
 }
