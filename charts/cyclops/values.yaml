@@ -90,7 +90,7 @@ hostNetwork: false
 
 # One leads and the others stand by. All serve the webhook.
 replicas: 2
-# Memory peaks at about 100 MiB with 5,000 nodes.
+# Memory peaks at about 90 MiB with 5,000 nodes.
 resources:
   requests:
     cpu: 50m

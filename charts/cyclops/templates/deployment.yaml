@@ -121,7 +121,7 @@ spec:
               path: /healthz
               port: admin
             timeoutSeconds: 5
-          # A standby is ready. A new leader is not until it has listed the cluster.
+          # A replica is ready once it has listed the cluster, so a rollout keeps a warm standby.
           readinessProbe:
             httpGet:
               path: /readyz

@@ -4,7 +4,7 @@ use std::{future::pending, io, sync::Arc, thread};
 
 use cyclops_cloud_provider::CloudProvider;
 use cyclops_plan::{
-    Planners,
+    Planners, Timestamp,
     snapshot::{BudgetPolicy, Observation},
 };
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -54,7 +54,7 @@ impl Controllers {
     /// Runs until it is dropped, which also ends every call in flight, or until an observer that
     /// was to run once has done so.
     ///
-    /// The caller's thread stays free for the Lease, the probes and the webhook.
+    /// Until the term starts, it only fills the cache. The caller's thread stays free for the Lease, the probes and the webhook.
     pub async fn run(self, context: Context) -> Result<(), Stopped> {
         let (mut report, outcome) = oneshot::channel();
         let engine = move || {
@@ -81,25 +81,26 @@ impl Controllers {
         // A connection is driven by the thread that opened it, so the Lease's are not shared.
         let client = connect().await.map_err(|error| Stopped::Connection(error.into()))?;
         let context = Context { client, ..context };
-        let mut away_since = context.term.vacant_since();
+        let mut stepped = None;
         loop {
             let cache = &Cache::new(self.policy.clone());
-            if let Some(since) = away_since {
-                cache.observe(Observation::OutageBegan(since));
-                cache.observe(Observation::OutageEnded);
-            }
             tokio::select! {
                 biased;
                 step = cache.clock.await_step() => {
                     tracing::warn!(%step, "the system's clock was stepped, so the controllers start over");
-                    away_since = Some(cache.clock.now());
+                    stepped = context.term.has_started().then(|| cache.clock.now());
                 }
-                outcome = self.clone().run_on(cache, context.clone()) => return Ok(outcome?),
+                outcome = self.clone().run_on(cache, &context, stepped) => return Ok(outcome?),
             }
         }
     }
 
-    async fn run_on(self, cache: &Cache, context: Context) -> Result<(), observer::Incomplete> {
+    async fn run_on(
+        self,
+        cache: &Cache,
+        context: &Context,
+        stepped: Option<Timestamp>,
+    ) -> Result<(), observer::Incomplete> {
         let needs = watch::Needs {
             cycle: self.planners.cycle.is_some(),
             budgets: self.planners.budgets.is_some(),
@@ -107,18 +108,43 @@ impl Controllers {
             etcd: self.etcd.is_some(),
             pools: self.pools.is_some(),
         };
+        let (watches, currency) = watch::start(context, cache, needs);
+        let has_listed = || {
+            if context.term.has_started() {
+                currency.is_current() && needs.are_met(&cache.lock())
+            } else {
+                currency.is_warm()
+            }
+        };
+        let lead = async {
+            let away_since = stepped.or(context.term.await_start().await.vacant_since);
+            cache.observe(Observation::TermBegan { away_since });
+            context.metrics.show(cache.clone(), needs);
+            currency.until_current().await;
+            self.lead(cache, context.clone(), needs).await
+        };
+        tokio::select! {
+            never = watches.keep() => match never {},
+            never = context.metrics.health.follow(has_listed) => match never {},
+            outcome = lead => outcome,
+        }
+    }
+
+    async fn lead(
+        self,
+        cache: &Cache,
+        context: Context,
+        needs: watch::Needs,
+    ) -> Result<(), observer::Incomplete> {
         let provider = match (context.provider.clone(), self.pools.clone()) {
             (own, Some(settings)) => Arc::new(Accounts::new(own, &context, cache, settings)),
             (own, None) => own,
         };
         let context = &Context { provider, ..context };
-        context.metrics.show(cache.clone(), needs);
         let etcd = self.etcd.map(|settings| etcd::run(context, cache, settings, self.http.clone()));
         let planning = (needs.cycle || needs.budgets)
             .then(|| executor::run(context, cache, self.planners, self.http));
         tokio::select! {
-            never = watch::run(context, cache, needs) => match never {},
-            never = context.metrics.health.follow(cache, needs) => match never {},
             never = if_on(planning) => match never {},
             never = if_on(etcd) => match never {},
             never = if_on(self.pools.map(|settings| pools::run(context, cache, settings))) => match never {},

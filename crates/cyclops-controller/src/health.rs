@@ -8,64 +8,50 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use crate::{cache::Cache, watch::Needs};
-
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_STALL: Duration = Duration::from_mins(1);
 /// A cluster of 5,000 nodes is listed in a minute or two.
 const LONGEST_LIST: Duration = Duration::from_mins(15);
 
+/// `None` until the engine has started.
 #[derive(Default)]
-pub struct Health(Mutex<State>);
+pub struct Health(Mutex<Option<Report>>);
 
-#[derive(Clone, Copy, Default)]
-enum State {
-    #[default]
-    Starting,
-    StandingBy,
-    Leading {
-        reported: Instant,
-        /// Since when some kind has not been listed, so that nothing is decided.
-        listing_since: Option<Instant>,
-    },
+#[derive(Clone, Copy)]
+struct Report {
+    at: Instant,
+    /// Since when some kind has not been listed, so that nothing could be decided.
+    listing_since: Option<Instant>,
 }
 
 impl Health {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn last(&self) -> MutexGuard<'_, Option<Report>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn stand_by(&self) {
-        *self.state() = State::StandingBy;
-    }
-
     /// Run it on the engine's thread.
-    pub(crate) async fn follow(&self, cache: &Cache, needs: Needs) -> Infallible {
+    pub(crate) async fn follow(&self, has_listed: impl Fn() -> bool) -> Infallible {
         loop {
-            let has_listed = needs.are_met(&cache.lock());
-            self.report(has_listed, Instant::now());
+            self.report(has_listed(), Instant::now());
             sleep(REPORT_EVERY).await;
         }
     }
 
     fn report(&self, has_listed: bool, now: Instant) {
-        let mut state = self.state();
-        let since = match *state {
-            State::Leading { listing_since: Some(since), .. } => since,
-            _ => now,
-        };
-        *state = State::Leading { reported: now, listing_since: (!has_listed).then_some(since) };
+        let mut last = self.last();
+        let since = last.and_then(|report| report.listing_since).unwrap_or(now);
+        *last = Some(Report { at: now, listing_since: (!has_listed).then_some(since) });
     }
 
-    /// A replica is ready when it could take over, and a leader once it has listed everything.
+    /// A standby too is ready only once it has listed, so that a rollout keeps a warm cache.
     pub(crate) fn is_ready(&self) -> bool {
-        matches!(*self.state(), State::StandingBy | State::Leading { listing_since: None, .. })
+        self.last().is_some_and(|report| report.listing_since.is_none())
     }
 
     /// Why the process should be restarted, if it should.
     pub(crate) fn failure(&self, now: Instant) -> Option<&'static str> {
-        let State::Leading { reported, listing_since } = *self.state() else { return None };
-        if now > reported + LONGEST_STALL {
+        let Report { at, listing_since } = (*self.last())?;
+        if now > at + LONGEST_STALL {
             return Some("the engine has not run for a minute");
         }
         let is_blind = listing_since.is_some_and(|since| now > since + LONGEST_LIST);
@@ -78,11 +64,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_leader_is_unhealthy_once_it_stalls_or_cannot_list() {
+    fn a_replica_is_unhealthy_once_it_stalls_or_cannot_list() {
         let (health, start) = (Health::default(), Instant::now());
         let after = |minutes| start + Duration::from_mins(minutes);
-        health.stand_by();
-        assert_eq!((health.is_ready(), health.failure(after(60))), (true, None));
+        assert_eq!((health.is_ready(), health.failure(after(60))), (false, None));
 
         health.report(true, start);
         assert_eq!(health.failure(after(1)), None);

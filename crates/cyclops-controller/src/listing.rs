@@ -1,22 +1,23 @@
 //! A list that is read one object at a time, as JSON.
 //!
-//! kube holds a page whole, three times over, and decodes it as a whole. A page of 200 objects may
-//! take 300 MiB, and one object that does not decode would fail it.
+//! kube holds a page whole, three times over, and decodes it as a whole. A page may take over
+//! a GiB, and one object that does not decode would fail it.
 
 use std::{io, pin::Pin};
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
 use kube::{
     Client,
-    api::{ListMeta, ListParams},
+    api::{ListMeta, ListParams, ObjectList},
     core::Request,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::client::in_time;
 
-const PAGE_SIZE: u32 = 200;
+/// The API server's work for a page grows with the whole kind, so smaller pages cost it more.
+const PAGE_SIZE: u32 = 1000;
 
 pub(crate) struct Listing {
     client: Client,
@@ -61,6 +62,13 @@ impl Listing {
     pub(crate) fn version(self) -> Option<String> {
         self.meta?.resource_version.filter(|version| !version.is_empty())
     }
+}
+
+/// The version at which etcd stands now, for the kind at this URL.
+pub(crate) async fn current_version(client: &Client, url: &str) -> kube::Result<Option<String>> {
+    let request = Request::new(url).list_metadata(&ListParams::default().limit(1));
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    Ok(client.request::<ObjectList<IgnoredAny>>(request).await?.metadata.resource_version)
 }
 
 /// The body of one reply: an object with `items` and `metadata` among its fields, in any order.

@@ -1,6 +1,7 @@
 //! etcd, the API server, the controller manager and the scheduler.
 
 use std::{
+    collections::BTreeMap,
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -21,7 +22,7 @@ use crate::{
     audit::{self, ApiCall},
     binaries, credentials, eventually,
     process::{Process, Usage, free_address, output_of},
-    real::network,
+    real::{Programs, network},
 };
 
 /// Each control plane takes about 900 MiB, and a whole core while it starts.
@@ -114,12 +115,24 @@ impl ControlPlane {
         Ok(plane)
     }
 
+    /// The same on etcd 3.5, which needs apt. With the usual etcd, the API server cannot answer a
+    /// consistent list from its cache, as it does in any large cluster of its version.
+    pub async fn start_large() -> Result<Self> {
+        let plane = Self::start_on(&Programs::fetch_etcd().await?, Kubelets::Simulated).await?;
+        plane.install_crds(cyclops_api::crds()).await?;
+        Ok(plane)
+    }
+
     /// Starts etcd and the API server, without installing any CRD.
     pub async fn start_bare() -> Result<Self> {
         Self::start_for(Kubelets::Simulated).await
     }
 
     pub(crate) async fn start_for(kubelets: Kubelets) -> Result<Self> {
+        Self::start_on(&binaries::folder().await?, kubelets).await
+    }
+
+    async fn start_on(etcd_folder: &Path, kubelets: Kubelets) -> Result<Self> {
         let programs = binaries::folder().await?;
         let turn = AT_ONCE.acquire().await.ok();
         let folder = tempfile::Builder::new().prefix("cyclops-lab-").tempdir()?;
@@ -133,11 +146,13 @@ impl ControlPlane {
 
         let (client_url, peer_url) =
             (format!("http://{}", addresses.etcd), format!("http://{}", free_address()?));
-        let mut etcd = command(&programs, "etcd");
+        let mut etcd = command(etcd_folder, "etcd");
         etcd.current_dir(folder.path()).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
             "--unsafe-no-fsync",
             "--data-dir=etcd",
             "--quota-backend-bytes=8000000000",
+            // Until a snapshot, etcd keeps every write in memory.
+            "--snapshot-count=2000",
             &format!("--listen-client-urls={client_url}"),
             &format!("--advertise-client-urls={client_url}"),
             &format!("--listen-peer-urls={peer_url}"),
@@ -213,6 +228,16 @@ impl ControlPlane {
     }
 
     pub(crate) fn start_scheduler(&mut self, scoring: Scoring) -> Result<()> {
+        self.spawn_scheduler(command(&self.programs, "kube-scheduler"), scoring)
+    }
+
+    /// Starts the scheduler with no limit on its memory, as a cluster has it.
+    pub fn start_default_scheduler(&mut self) -> Result<()> {
+        let unlimited = Process::command(&self.programs.join("kube-scheduler"));
+        self.spawn_scheduler(unlimited, Scoring::default())
+    }
+
+    fn spawn_scheduler(&mut self, mut command: Command, scoring: Scoring) -> Result<()> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -224,14 +249,29 @@ impl ControlPlane {
             }] }],
         });
         fs::write(self.folder().join("scheduler.json"), config.to_string())?;
-        self.scheduler =
-            Some(self.spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?);
+        command.current_dir(self.folder()).args(["--config=scheduler.json", "--secure-port=0"]);
+        let log = self.folder().join("kube-scheduler.log");
+        self.scheduler = Some(Process::spawn(&mut command, log)?);
         Ok(())
     }
 
-    pub fn scheduler_usage(&self) -> Result<Usage> {
-        let not_started = || Error::Setup("the scheduler has not been started".into());
-        self.scheduler.as_ref().ok_or_else(not_started)?.usage()
+    /// The programs that run, by name.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (&'static str, &Process)> {
+        let all = [
+            ("etcd", Some(&self.etcd)),
+            ("kube-apiserver", self.api_server.as_ref()),
+            ("kube-controller-manager", self.manager.as_ref()),
+            ("kube-scheduler", self.scheduler.as_ref()),
+        ];
+        all.into_iter().filter_map(|(name, process)| Some((name, process?)))
+    }
+
+    /// What each program that runs has used, by its name. This process is `lab`.
+    pub fn usage(&self) -> Result<BTreeMap<&'static str, Usage>> {
+        let all = self.processes().map(|(name, it)| (name, it.id()));
+        all.chain([("lab", std::process::id())])
+            .map(|(name, id)| Ok((name, Usage::of(id)?)))
+            .collect()
     }
 
     /// All that operators have asked of the API server so far, by its own log.
@@ -342,13 +382,13 @@ impl ControlPlane {
 }
 
 /// Most of a small lab's processor time would go to collecting small heaps, while with 150,000 pods
-/// the heaps outgrow 24 GiB. The scheduler is left as it is, since the benchmark reports its memory.
-/// So is etcd, whose Go is too old to keep to a limit.
+/// the heaps outgrow 24 GiB.
 fn command(programs: &Path, program: &str) -> Command {
     let mut command = Process::command(&programs.join(program));
     let soft_limit = match program {
-        "kube-apiserver" => "9GiB",
-        "kube-controller-manager" => "4GiB",
+        "kube-apiserver" => "7500MiB",
+        "kube-controller-manager" => "2600MiB",
+        "kube-scheduler" => "2800MiB",
         _ => return command,
     };
     command.env("GOGC", "400").env("GOMEMLIMIT", soft_limit);

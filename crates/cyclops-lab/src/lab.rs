@@ -80,7 +80,14 @@ impl Lab {
         groups: impl IntoIterator<Item = Group>,
         pod_times: PodTimes,
     ) -> Result<Self> {
-        let plane = ControlPlane::start().await?;
+        Box::pin(Self::start_still_on(ControlPlane::start().await?, groups, pod_times)).await
+    }
+
+    pub async fn start_still_on(
+        plane: ControlPlane,
+        groups: impl IntoIterator<Item = Group>,
+        pod_times: PodTimes,
+    ) -> Result<Self> {
         plane.grant("cycle").await?;
         let machines = SimulatedMachines::new(plane.client(), pod_times, plane.folder());
         let lab = Self::assemble(plane, machines, groups, (Ipv4Addr::LOCALHOST, 0).into()).await?;

@@ -16,6 +16,7 @@ pub mod binaries;
 mod chart;
 pub mod compare;
 mod control_plane;
+mod cores;
 mod credentials;
 mod error;
 mod etcd_client;
@@ -44,6 +45,7 @@ pub use crate::{
     audit::ApiCall,
     chart::CHART,
     control_plane::{ControlPlane, Scoring},
+    cores::{CoreSetAside, Waits},
     error::{Error, Result},
     etcd_client::{EtcdClient, Writer, Writes},
     lab::{Lab, Machines, NAMESPACE, eventually},

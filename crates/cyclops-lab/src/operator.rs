@@ -84,6 +84,10 @@ impl Operator {
             .await?)
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn usage(&self) -> Result<Usage> {
         self.process.usage()
     }

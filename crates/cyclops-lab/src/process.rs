@@ -32,6 +32,26 @@ pub struct Usage {
     pub cpu: Duration,
 }
 
+impl Usage {
+    pub(crate) fn of(process: u32) -> Result<Self> {
+        let read = |file| fs::read_to_string(format!("/proc/{process}/{file}"));
+        let number = |text: &str, after: &str, index| {
+            let field = text.rsplit_once(after)?.1.split_whitespace().nth(index)?;
+            field.parse::<u64>().ok()
+        };
+        let (stat, status) = (read("stat")?, read("status")?);
+        let usage = || {
+            // User and system time, in the hundredths of a second that Linux always reports.
+            let ticks = number(&stat, ")", 11)? + number(&stat, ")", 12)?;
+            Some(Self {
+                peak_resident_bytes: number(&status, "VmHWM:", 0)? * 1024,
+                cpu: Duration::from_millis(ticks * 10),
+            })
+        };
+        usage().ok_or_else(|| Error::Setup("the process has exited".into()))
+    }
+}
+
 impl Process {
     /// A command for [`Self::spawn`]. It inherits no variable, so no real credential reaches it.
     pub(crate) fn command(program: &Path) -> Command {
@@ -64,21 +84,7 @@ impl Process {
     }
 
     pub(crate) fn usage(&self) -> Result<Usage> {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.child.id()));
-        let number = |text: &str, after: &str, index| {
-            let field = text.rsplit_once(after)?.1.split_whitespace().nth(index)?;
-            field.parse::<u64>().ok()
-        };
-        let (stat, status) = (read("stat")?, read("status")?);
-        let usage = || {
-            // User and system time, in the hundredths of a second that Linux always reports.
-            let ticks = number(&stat, ")", 11)? + number(&stat, ")", 12)?;
-            Some(Usage {
-                peak_resident_bytes: number(&status, "VmHWM:", 0)? * 1024,
-                cpu: Duration::from_millis(ticks * 10),
-            })
-        };
-        usage().ok_or_else(|| Error::Setup("the process has exited".into()))
+        Usage::of(self.child.id())
     }
 
     pub(crate) fn log(&self) -> String {

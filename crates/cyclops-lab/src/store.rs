@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Router, http::StatusCode, routing::post};
-use cyclops_plan::model::{self, Name};
+use cyclops_plan::model::{self, Uid};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -29,7 +29,7 @@ pub struct Store {
 #[derive(Default)]
 struct Replicas {
     /// When each Ready pod is in sync, by UID.
-    in_sync_at: BTreeMap<Name, Instant>,
+    in_sync_at: BTreeMap<Uid, Instant>,
     most_behind: u32,
 }
 

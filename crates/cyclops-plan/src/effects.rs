@@ -41,7 +41,7 @@ impl<'a> Effects<'a> {
     /// Reads back each object whose last write may or may not have landed.
     pub(crate) fn resolve_unknown_outcomes(&mut self) {
         for (subject, call) in self.snapshot.calls.open() {
-            if let Some(reread) = call.read_back.as_ref().filter(|_| !call.is_running)
+            if let Some(reread) = call.read_back.as_deref().filter(|_| !call.is_running)
                 && self.set_backoff(subject).has_fired()
             {
                 self.push(subject.clone(), vec![reread.clone()], Vec::new());

@@ -5,11 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cyclops_api::nodedisruption::v1alpha1::ApplicationDisruptionBudget;
-use cyclops_lab::{Lab, Operator, Scoring, apps, aws::Instance, eventually};
+use cyclops_lab::{
+    ControlPlane, CoreSetAside, Lab, Operator, Scoring, Waits, apps, aws::Instance, eventually,
+};
 use cyclops_plan::Timestamp;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
@@ -18,6 +20,7 @@ use serde_json::json;
 use tokio::time::{interval, sleep};
 
 use super::{
+    control::Control,
     figures, fleet,
     race::Rival,
     table::{Table, mebibytes, percentiles},
@@ -40,7 +43,7 @@ pub(super) async fn run(
     let mut table = Table::new("Large");
     let mut first_mean = None;
     for &nodes in sizes {
-        let world = World { nodes, apps: Vec::new(), ..World::medium() };
+        let (world, began) = (World { nodes, apps: Vec::new(), ..World::medium() }, Instant::now());
         let (mut lab, names, pods) = load(&world, seed).await?;
         table.begin_column(format!("{nodes} nodes"));
         table.cell("Pods", pods.to_string());
@@ -49,48 +52,61 @@ pub(super) async fn run(
         lab.plane.grant(CONTROLLERS).await?;
         lab.plane.apply([json!(Lab::node_group(GROUP, 1))]).await?;
         eprintln!("Large: Cyclops");
-        let began = Instant::now();
-        // With no election, being ready means having listed everything.
-        let controllers = format!("--controllers={CONTROLLERS}");
-        let flags = ["--no-leader-elect", &controllers, "--now", "--report-only"];
-        let mut operator = lab.start_operator(binary, &flags).await?;
-        table.cell("Start-up", format!("{:.0} s", began.elapsed().as_secs_f64()));
+        let mut leader = start(&lab, binary, "Start-up", &mut table).await?;
         await_reports(&lab).await?;
+        let standby = start(&lab, binary, "A standby's start-up", &mut table).await?;
+        let core = CoreSetAside::new(&leader, &standby, &lab.plane)?;
         table.cell(
             "CPU while idle",
-            format!("{:.2}%", 100.0 * idle_share(&lab, &operator, &names).await?),
+            format!("{:.2}%", 100.0 * idle_share(&lab, &leader, &names).await?),
         );
-
         table.cell(
             "Grant with no request, p50 / p99",
             percentiles(&quiet_grants(&lab, &names).await?),
         );
-        let before = Passes::read(&operator).await?;
-        let followed =
-            figures::follow(&mut lab, &mut operator, &world, Some(FOLLOWED_NODES)).await?;
-        let passes = Passes::read(&operator).await?;
 
-        table.cell("Peak resident memory", mebibytes(operator.usage()?.peak_resident_bytes));
-        table.cell(
-            "The same of kube-scheduler",
-            mebibytes(lab.plane.scheduler_usage()?.peak_resident_bytes),
-        );
+        let (before, spent) = (Passes::read(&leader).await?, leader.usage()?.cpu);
+        let (control, waits) = (Control::start(&lab).await?, Waits::so_far(&leader)?);
+        let followed = figures::follow(&mut lab, &mut leader, &world, Some(FOLLOWED_NODES)).await?;
+        table.cell("A bare write meanwhile, p50 / p99", percentiles(&control.stop().await?));
+        table
+            .cell("Time spent waiting for a core", format!("{:.1}%", 100.0 * waits.share_since()?));
+        let (passes, usage) = (Passes::read(&leader).await?, leader.usage()?);
+        table.cell("Peak resident memory", mebibytes(usage.peak_resident_bytes));
         let (mean, p99) = passes.since(&before).context("no pass was made")?;
         table.cell("CPU of a pass, mean / p99", format!("{mean:.2} / under {p99} ms"));
         table.cell(
             "Mean against the first column",
             format!("{:.1} ×", mean / *first_mean.get_or_insert(mean)),
         );
+
+        let stopped = Timestamp::now();
+        ensure!(leader.stop().await?.success(), "the leader did not stop in good order");
+        let failover = first_write(&lab, stopped).await?.duration_since(stopped);
+        table.cell(
+            "SIGTERM to the next leader's first write",
+            format!("{:.1} s", failover.as_secs_f64()),
+        );
+        table.cell("Its peak resident memory", mebibytes(standby.usage()?.peak_resident_bytes));
         // The request would go on, and leave the judge no core.
-        drop(operator);
+        drop(standby);
         let figures = figures::measure(&lab, followed).await?;
         table.cell(
             "Nodes replaced",
             format!("{} in {} s", figures.replaced, figures.took.as_secs()),
         );
+        let busy = usage.cpu.saturating_sub(spent).div_duration_f64(figures.took);
+        table.cell("CPU during the request", format!("{:.0}%", 100.0 * busy));
         table.cell("Grant during the request, p50 / p99", percentiles(&figures.grants));
         table.add_costs(&world, &figures);
-        drop(lab);
+        let usage = lab.plane.usage()?;
+        let peaks = usage.values().map(|it| it.peak_resident_bytes);
+        table.cell("The lab's peaks of memory together", mebibytes(peaks.sum()));
+        for (program, usage) in usage {
+            table.cell(&format!("· {program}"), mebibytes(usage.peak_resident_bytes));
+        }
+        table.cell("The whole run", format!("{} min", began.elapsed().as_secs().div_ceil(60)));
+        drop((lab, core));
 
         for rival in rivals.iter().filter(|rival| **rival != Rival::Baseline) {
             let (mut lab, ..) = load(&world, seed).await?;
@@ -103,10 +119,64 @@ pub(super) async fn run(
     Ok(table)
 }
 
+/// kube-scheduler's memory over the same fleet, with nothing else running.
+pub(super) async fn run_scheduler(sizes: &[u32], seed: u64) -> Result<Table> {
+    let mut table = Table::new("kube-scheduler");
+    for &nodes in sizes {
+        let world = World { nodes, ..World::medium() };
+        let mut lab = world.start_still_on(ControlPlane::start_large().await?, seed).await?;
+        let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
+        fleet::load(&lab, &names, seed).await?;
+        lab.plane.start_default_scheduler()?;
+        lab.plane.apply([apps::pod("first", "")]).await?;
+        let pods = Api::<Pod>::default_namespaced(lab.plane.client());
+        eventually("the scheduler to place a pod", async || {
+            Ok(pods.get("first").await?.spec.and_then(|spec| spec.node_name))
+        })
+        .await?;
+        let usage = lab.plane.usage()?.remove("kube-scheduler").context("it does not run")?;
+        table.begin_column(format!("{nodes} nodes"));
+        table.cell("Peak resident memory", mebibytes(usage.peak_resident_bytes));
+    }
+    Ok(table)
+}
+
+/// Returns once the replica has listed the cluster.
+async fn start(lab: &Lab, binary: &Path, row: &str, table: &mut Table) -> Result<Operator> {
+    let (before, began) = (lab.plane.usage()?, Instant::now());
+    let flags = [&*format!("--controllers={CONTROLLERS}"), "--now", "--report-only"];
+    let operator = lab.start_operator(binary, &flags).await?;
+    let (took, own) = (began.elapsed(), operator.usage()?.cpu);
+    let after = lab.plane.usage()?;
+    let servers: Duration = ["etcd", "kube-apiserver"]
+        .iter()
+        .map(|it| after[it].cpu.saturating_sub(before[it].cpu))
+        .sum();
+    let [took, own, servers] = [took, own, servers].map(|it| it.as_secs());
+    table.cell(row, format!("{took} s; CPU {own} s, the servers' {servers} s"));
+    Ok(operator)
+}
+
+/// When the API server received the first write of the leader that took over after `since`.
+async fn first_write(lab: &Lab, since: Timestamp) -> Result<Timestamp> {
+    Ok(eventually("the next leader to act", async || {
+        // To read the log takes the control plane's core for seconds.
+        sleep(Duration::from_secs(15)).await;
+        let mut calls = lab.plane.operator_calls()?;
+        calls.retain(|call| call.at > since && call.is_work());
+        calls.sort_by_key(|call| call.at);
+        // The old leader's last calls may arrive late, but only a new one lists the requests.
+        let mut own =
+            calls.iter().skip_while(|it| it.verb != "list" || it.resource != "cyclenoderequests");
+        Ok(own.find(|call| call.bytes > 0 && call.succeeded).map(|call| call.at))
+    })
+    .await?)
+}
+
 /// Returns the lab, the names of its nodes and the number of its pods.
 async fn load(world: &World, seed: u64) -> Result<(Lab, Vec<String>, usize)> {
     eprintln!("Large: loading {} nodes", world.nodes);
-    let mut lab = world.start_still(seed).await?;
+    let mut lab = world.start_still_on(ControlPlane::start_large().await?, seed).await?;
     let names: Vec<_> = lab.cloud().members(GROUP).map(Instance::node_name).collect();
     let pods = fleet::load(&lab, &names, seed).await?;
     eprintln!("Large: starting the controllers");

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bound;
+mod control;
 mod figures;
 mod fleet;
 mod hostile;
@@ -24,7 +25,7 @@ use crate::{e2e::ImageOption, workspace};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The worlds to run. All of them take over an hour, and the large one 22 GiB of memory
+    /// The worlds to run. All of them take over an hour, and the large one 16 GiB of memory
     #[arg(value_enum)]
     worlds: Vec<Name>,
 
@@ -43,7 +44,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
-    /// The sizes of the large and placement worlds, in nodes
+    /// The sizes of the large, scheduler and placement worlds, in nodes
     #[arg(long, value_delimiter = ',', default_value = "500,5000", value_parser = clap::value_parser!(u32).range(250..))]
     nodes: Vec<u32>,
 }
@@ -60,6 +61,8 @@ enum Name {
     Numbers,
     Placement,
     Large,
+    /// kube-scheduler over the fleet of the large world
+    Scheduler,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
@@ -93,6 +96,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
             Name::Hostile => hostile::run(&operator().await?, options.seed).await?,
             Name::Numbers => numbers::run(&operator().await?, options.seed).await?,
             Name::Placement => placement::run(&options.nodes, options.seed)?,
+            Name::Scheduler => large::run_scheduler(&options.nodes, options.seed).await?,
             Name::Large => {
                 let rivals = (&options.beside[..], options.seed);
                 Box::pin(large::run(&operator().await?, &options.nodes, rivals)).await?

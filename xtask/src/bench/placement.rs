@@ -125,7 +125,7 @@ fn fill(world: &mut World, busy: &[Name], rules: Rules) -> Vec<Pod> {
             (pod.phase, pod.ready) = (PodPhase::Running, true);
         });
         for node in places.by_ref().take(replicas) {
-            let meta = Meta { version: 1, ..world.cluster.meta(&name) };
+            let meta = Meta { version: 1, ..world.cluster.meta(&name) }.into();
             let pod = Pod { meta, node: Some(node.clone()), traits: app.template.clone().into() };
             world.observe(Observation::Pod(Change::Watched(pod.clone())));
             crowd.push(pod);
@@ -141,7 +141,7 @@ fn move_off_cordoned(world: &mut World, crowd: &mut [Pod]) {
     let cordoned: BTreeSet<_> = cordoned.map(|node| Some(node.meta.name.clone())).collect();
     for pod in crowd.iter_mut().filter(|pod| cordoned.contains(&pod.node)) {
         world.observe(Observation::Pod(Change::Deleted(pod.clone())));
-        pod.meta = Meta { version: 1, ..world.cluster.meta(&pod.meta.name) };
+        pod.meta = Meta { version: 1, ..world.cluster.meta(&pod.meta.name.to_string()) }.into();
         pod.node = world.rng.choice(&hosts).cloned().flatten();
         world.observe(Observation::Pod(Change::Watched(pod.clone())));
     }

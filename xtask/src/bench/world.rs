@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use anyhow::Result;
 use cyclops_lab::{
-    Lab, PodTimes, Scoring, apps,
+    ControlPlane, Lab, PodTimes, Scoring, apps,
     aws::{Cloud, Group, Machine},
 };
 
@@ -100,9 +100,13 @@ impl World {
 
     /// Starts a lab whose nodes have joined, with nothing running on them yet.
     pub(super) async fn start_still(&self, seed: u64) -> Result<Lab> {
+        self.start_still_on(ControlPlane::start().await?, seed).await
+    }
+
+    pub(super) async fn start_still_on(&self, plane: ControlPlane, seed: u64) -> Result<Lab> {
         let group = Group { boot_time: self.boot_time.clone(), ..Group::new(GROUP, self.nodes) };
         let times = PodTimes { start: self.pod_time, stop: self.pod_time, ..PodTimes::default() };
-        let lab = Lab::start_still([group], times).await?;
+        let lab = Lab::start_still_on(plane, [group], times).await?;
         lab.aws().serve_full_pages();
         self.set_times(&mut lab.cloud(), seed);
         Ok(lab)

@@ -44,7 +44,8 @@ fn slow_to_stop(node: &str, seconds: u32) -> Value {
 }
 
 async fn await_eviction(lab: &RealLab, node: &str) -> Result<()> {
-    let is_leaving = |pod: Pod| pod.meta.name == format!("slow-{node}") && pod.is_terminating();
+    let is_leaving =
+        |pod: Pod| pod.meta.name.to_string() == format!("slow-{node}") && pod.is_terminating();
     let evicted = eventually("an eviction", async || {
         Ok(lab.pods().await?.into_iter().map(Pod::from).any(is_leaving).then_some(()))
     });

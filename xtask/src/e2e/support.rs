@@ -124,7 +124,7 @@ pub(super) async fn leaders_node(lab: &RealLab) -> Result<String> {
     })
     .await?;
     let pods = operator_pods(lab).await?;
-    let leader = pods.iter().find(|pod| holder.starts_with(&*pod.meta.name));
+    let leader = pods.iter().find(|pod| holder.starts_with(&pod.meta.name.to_string()));
     Ok(leader.and_then(|pod| pod.node.as_deref()).context("the leader has no pod")?.to_owned())
 }
 

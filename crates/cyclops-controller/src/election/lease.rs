@@ -7,6 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use cyclops_plan::Timestamp;
+use futures::future::try_join_all;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -17,11 +18,14 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{LeadershipLost, RETRY, Term};
+use super::{LeadershipLost, RETRY, Start};
 use crate::client::describe;
 
 const DURATION: Duration = Duration::from_secs(15);
 pub(super) const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The roles allow no watch of the Leases.
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 
 /// One replica's part in the election.
 pub struct Candidate {
@@ -46,17 +50,18 @@ impl Candidate {
         }
     }
 
-    pub(super) fn term(&self) -> Term {
-        Term { ends: Some(self.term_ends.subscribe()), vacant_since: self.vacant_since }
+    pub(super) fn term_ends(&self) -> watch::Receiver<Instant> {
+        self.term_ends.subscribe()
     }
 
-    /// Returns once this process leads.
-    pub(super) async fn win(&mut self) {
+    /// Returns once this process holds the Leases.
+    pub(super) async fn win(&mut self) -> Start {
         tracing::info!(identity = self.identity, "standing for election");
         while !timeout(RENEW_DEADLINE, self.claim()).await.unwrap_or(false) {
-            sleep(RETRY).await;
+            sleep(STANDBY_POLL).await;
         }
         tracing::info!("elected");
+        Start { vacant_since: self.vacant_since }
     }
 
     /// Keeps renewing, and returns only when that has failed for too long.
@@ -76,17 +81,16 @@ impl Candidate {
     /// Lets a rival take over at once. The term ends first, since the engine may not have stopped yet.
     pub async fn resign(&self) {
         self.term_ends.send_replace(Instant::now());
-        let resignation = async {
-            for name in self.seen.keys() {
-                let mut lease = self.api.get(name).await?;
-                let spec = lease.spec.get_or_insert_default();
-                if spec.holder_identity.take().as_ref() == Some(&self.identity) {
-                    self.api.replace(name, &PostParams::default(), &lease).await?;
-                }
+        let resignation = try_join_all(self.seen.keys().map(async |name| {
+            let mut lease = self.api.get(name).await?;
+            if lease.spec.get_or_insert_default().holder_identity.take().as_ref()
+                == Some(&self.identity)
+            {
+                self.api.replace(name, &PostParams::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())
-        };
-        if !matches!(timeout(RETRY, resignation).await, Ok(Ok(()))) {
+        }));
+        if !matches!(timeout(RETRY, resignation).await, Ok(Ok(_))) {
             tracing::warn!("could not give up the Lease, so it will expire instead");
         }
     }
@@ -103,10 +107,12 @@ impl Candidate {
         claimed
     }
 
+    /// The calls go out together. In turn, those of five Leases outlast a term on a busy API server.
     async fn try_claim(&mut self) -> Result<bool, kube::Error> {
+        let leases = try_join_all(self.seen.keys().map(|name| self.api.get_opt(name))).await?;
         let mut free = Vec::new();
-        for (name, (version, since)) in &mut self.seen {
-            let lease = self.api.get_opt(name).await?.unwrap_or_default();
+        for ((name, (version, since)), lease) in self.seen.iter_mut().zip(leases) {
+            let lease = lease.unwrap_or_default();
             if lease.metadata.resource_version != *version {
                 (*version, *since) = (lease.metadata.resource_version.clone(), Instant::now());
             }
@@ -124,8 +130,12 @@ impl Candidate {
         let of_others = specs.filter(|spec| spec.holder_identity.as_ref() != Some(&self.identity));
         let renewed = of_others.filter_map(|spec| Some(spec.renew_time.as_ref()?.0)).max();
         self.vacant_since = renewed.or(self.vacant_since);
+        let (ours, others): (Vec<_>, Vec<_>) = free.into_iter().partition(|(_, lease)| {
+            lease.spec.as_ref().and_then(|it| it.holder_identity.as_ref()) == Some(&self.identity)
+        });
+        try_join_all(ours.into_iter().map(|(name, lease)| self.take(name, lease))).await?;
         // Leases are taken in a fixed order, so the rival that gets the first gets all.
-        for (name, lease) in free {
+        for (name, lease) in others {
             self.take(name, lease).await?;
         }
         Ok(true)
@@ -146,6 +156,52 @@ impl Candidate {
         match lease.metadata.resource_version {
             None => self.api.create(&PostParams::default(), &lease).await.map(drop),
             Some(_) => self.api.replace(name, &PostParams::default(), &lease).await.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        sync::{Arc, Mutex},
+    };
+
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    /// An API server that has five vacant Leases, and takes this long over each call.
+    fn candidate(delay: Duration) -> Candidate {
+        let stored = Arc::new(Mutex::new(BTreeMap::new()));
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let stored = stored.clone();
+            async move {
+                sleep(delay).await;
+                let path = request.uri().path().to_owned();
+                let written = request.into_body().collect_bytes().await.unwrap();
+                let vacant = json!({ "metadata": { "resourceVersion": "1" } }).to_string();
+                let mut stored = stored.lock().unwrap();
+                let lease = stored.entry(path).or_insert(vacant.into_bytes());
+                if !written.is_empty() {
+                    *lease = written.to_vec();
+                }
+                Ok::<_, Infallible>(http::Response::new(Body::from(lease.clone())))
+            }
+        });
+        Candidate::new(Client::new(service, "ns"), "ns", &["a", "b", "c", "d", "e"], "us".into())
+    }
+
+    #[tokio::test]
+    async fn a_leader_keeps_five_leases_on_a_slow_api_server() {
+        let mut candidate = candidate(Duration::from_millis(450));
+        candidate.win().await;
+        assert!(timeout(RENEW_DEADLINE, candidate.renew()).await.is_err());
+
+        candidate.resign().await;
+        for name in candidate.seen.keys() {
+            assert_eq!(candidate.api.get(name).await.unwrap().spec.unwrap().holder_identity, None);
         }
     }
 }

@@ -22,22 +22,42 @@ pub enum LeadershipLost {
     Lock(String),
 }
 
-/// How long this process may act. The default is for ever.
+/// The time in which this process may act. The default is from now on, and for ever.
 #[derive(Clone, Default)]
 pub struct Term {
+    start: Option<watch::Receiver<Option<Start>>>,
     ends: Option<watch::Receiver<Instant>>,
-    vacant_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Start {
+    /// When the leader before this one last renewed its Lease.
+    pub(crate) vacant_since: Option<Timestamp>,
 }
 
 impl Term {
     #[cfg(test)]
     pub(crate) fn until(ends: watch::Receiver<Instant>) -> Self {
-        Self { ends: Some(ends), vacant_since: None }
+        Self { ends: Some(ends), start: None }
     }
 
-    /// When the leader before this one last renewed its Lease.
-    pub(crate) fn vacant_since(&self) -> Option<Timestamp> {
-        self.vacant_since
+    #[cfg(test)]
+    pub(crate) fn starting(start: watch::Receiver<Option<Start>>) -> Self {
+        Self { start: Some(start), ends: None }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.start.as_ref().is_none_or(|start| start.borrow().is_some())
+    }
+
+    /// Returns once this process holds its Leases and the lock.
+    pub(crate) async fn await_start(&self) -> Start {
+        let Some(mut start) = self.start.clone() else { return Start::default() };
+        let start = start.wait_for(Option::is_some).await.ok().and_then(|start| *start);
+        match start {
+            Some(start) => start,
+            None => pending().await,
+        }
     }
 
     /// Never returns once the term has ended. A process that wakes from a freeze runs the tasks that
@@ -50,27 +70,37 @@ impl Term {
 }
 
 impl Candidate {
-    /// Starts the work once it has the Lease and then the lock, and drops it if it loses either.
+    /// Runs the work at once, so that it can prepare. Its term starts with the Lease and then the
+    /// lock, and it is dropped if either is lost.
     pub async fn lead<T>(
         &mut self,
         lock: Option<Lock>,
         work: impl AsyncFnOnce(Term) -> T,
     ) -> Result<T, LeadershipLost> {
-        self.win().await;
-        let work = work(self.term());
-        let locked = async {
-            let Some(lock) = lock else { return Ok(work.await) };
-            lock.acquire().await;
+        let (announce, start) = watch::channel(None);
+        let work = work(Term { start: Some(start), ends: Some(self.term_ends()) });
+        let leadership = async {
+            let start = self.win().await;
+            let locked = async {
+                if let Some(lock) = &lock {
+                    lock.acquire().await;
+                }
+                announce.send_replace(Some(start));
+                match &lock {
+                    Some(lock) => lock.keep().await,
+                    None => pending().await,
+                }
+            };
             tokio::select! {
                 biased;
-                lost = lock.keep() => Err(lost),
-                done = work => Ok(done),
+                lost = self.renew() => lost,
+                lost = locked => lost,
             }
         };
         tokio::select! {
             biased;
-            lost = self.renew() => Err(lost),
-            outcome = locked => outcome,
+            lost = leadership => Err(lost),
+            done = work => Ok(done),
         }
     }
 }

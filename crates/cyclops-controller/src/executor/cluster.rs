@@ -247,7 +247,7 @@ impl Cluster {
     ) -> Reply {
         let pods = self.live_pods.of(node, pods_in_all).await?;
         match pods.iter().find(|pod| {
-            pod.holds_node(reachable, self.clock.now()) && !but_for.contains(&pod.meta.uid)
+            pod.holds_node(reachable, self.clock.now()) && !but_for.contains(&pod.meta.uid.text())
         }) {
             Some(pod) => Err(Error::Unconfirmed(format!("pod {pod} is still on the node"))),
             None => Ok(None),

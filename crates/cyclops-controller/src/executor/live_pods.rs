@@ -7,13 +7,14 @@ use cyclops_plan::model;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client, Resource,
-    api::{ListParams, ObjectList, VersionMatch},
-    core::Request,
+    api::{ListParams, VersionMatch},
 };
-use serde::de::IgnoredAny;
 use tokio::sync::Mutex;
 
-use crate::{client::scan, listing::Listing};
+use crate::{
+    client::scan,
+    listing::{Listing, current_version},
+};
 
 /// With up to this many pods in the cluster, reading them all is cheap.
 const FEW_PODS: usize = 2000;
@@ -23,8 +24,8 @@ const TRIES_OF_THE_CACHE: usize = 10;
 
 pub(super) struct LivePods {
     client: Client,
-    /// A request for the pods of one namespace. Any namespace would do.
-    some: Request,
+    /// The URL of the pods of one namespace. Any namespace would do.
+    some: String,
     scanning: Mutex<()>,
 }
 
@@ -32,7 +33,7 @@ impl LivePods {
     pub(super) fn new(client: &Client, namespace: &str) -> Self {
         Self {
             client: client.clone(),
-            some: Request::new(Pod::url_path(&(), Some(namespace))),
+            some: Pod::url_path(&(), Some(namespace)),
             scanning: Mutex::default(),
         }
     }
@@ -45,7 +46,7 @@ impl LivePods {
             return list(on_node).await;
         }
         // The cache has an index by node, and answers once it has come as far as etcd is now.
-        if let Some(version) = self.current_version().await? {
+        if let Some(version) = current_version(&self.client, &self.some).await? {
             let from_cache = on_node.at(&version).matching(VersionMatch::NotOlderThan);
             for _ in 0..TRIES_OF_THE_CACHE {
                 match list(from_cache.clone()).await {
@@ -58,12 +59,6 @@ impl LivePods {
         let _alone = self.scanning.lock().await;
         let all = Listing::paged(&self.client, url, ListParams::default());
         scan::<Pod, _>(all, |pod: &model::Pod| pod.node.as_deref() == Some(node)).await
-    }
-
-    async fn current_version(&self) -> kube::Result<Option<String>> {
-        let request = self.some.list_metadata(&ListParams::default().limit(1));
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        Ok(self.client.request::<ObjectList<IgnoredAny>>(request).await?.metadata.resource_version)
     }
 }
 

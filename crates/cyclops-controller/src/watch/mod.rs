@@ -1,5 +1,6 @@
 //! One watch for each kind. Objects become small records here, and go no further.
 
+mod currency;
 mod follow;
 mod unreadable;
 
@@ -15,7 +16,7 @@ use cyclops_plan::{
     Snapshot,
     model::{self, Record},
     observer,
-    snapshot::{Change, Observation},
+    snapshot::{Change, Observation, Row},
 };
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
@@ -31,7 +32,10 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
-use self::follow::{Shared, Watch};
+use self::{
+    currency::Currency,
+    follow::{Shared, Watch},
+};
 use crate::{Context, cache::Cache};
 
 /// The controllers that are on, which decide what is watched.
@@ -55,12 +59,14 @@ impl Needs {
     }
 }
 
-/// Feeds the cache until it is dropped.
+/// Starts to feed the cache. A standby follows only the built-in kinds, which hold nearly all of a
+/// cluster's objects. The custom kinds hold what the last leader meant to do, so a new one lists them.
 ///
 /// A connection hands over one chunk each time that it is polled. So each watch has a task of its
 /// own: polled once a plan, they fall minutes behind in a large cluster.
-pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infallible {
-    let mut all = Watches { shared: Shared::new(context, cache).into(), tasks: JoinSet::new() };
+pub(crate) fn start(context: &Context, cache: &Cache, needs: Needs) -> (Watches, Currency) {
+    let (shared, currency) = (Shared::new(context, cache).into(), Currency::default());
+    let mut all = Watches { shared, currency: currency.clone(), tasks: JoinSet::new() };
     let served = Some(&*context.namespace);
     all.built_in::<Node, _>(Observation::Node);
     all.built_in::<Pod, _>(Observation::Pod);
@@ -101,19 +107,25 @@ pub(crate) async fn run(context: &Context, cache: &Cache, needs: Needs) -> Infal
     } else if needs.cycle {
         all.optional::<DaemonSet, _>(Observation::DaemonSet);
     }
-    match all.tasks.join_next().await {
-        // Decisions on a cache that no longer follows the cluster would be worse than a restart.
-        Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        _ => std::future::pending().await,
-    }
+    (all, currency)
 }
 
-struct Watches {
+/// Dropping it ends them.
+pub(crate) struct Watches {
     shared: Arc<Shared>,
+    currency: Currency,
     tasks: JoinSet<Infallible>,
 }
 
 impl Watches {
+    pub(crate) async fn keep(mut self) -> Infallible {
+        match self.tasks.join_next().await {
+            // Decisions on a cache that no longer follows the cluster would be worse than a restart.
+            Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            _ => std::future::pending().await,
+        }
+    }
+
     fn custom<K: CustomResourceExt, R: From<DynamicObject> + Record + Send + 'static>(
         &mut self,
         namespace: Option<&str>,
@@ -127,18 +139,19 @@ impl Watches {
     fn built_in<K, R>(&mut self, observation: fn(Change<R>) -> Observation)
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
-        R: From<K> + Record + Send + 'static,
+        R: From<K> + Row + Send + 'static,
     {
-        self.tasks.spawn(self.typed::<K, R>(observation).run());
+        self.tasks.spawn(self.typed::<K, R>(observation).run_warm(self.currency.add()));
     }
 
     /// Follows a kind that the roles of release 0.1.0 do not let the operator read.
     fn optional<K, R>(&mut self, observation: fn(Change<R>) -> Observation)
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
-        R: From<K> + Record + Send + 'static,
+        R: From<K> + Row + Send + 'static,
     {
-        self.tasks.spawn(self.typed::<K, R>(observation).unless_forbidden().run());
+        let watch = self.typed::<K, R>(observation).unless_forbidden();
+        self.tasks.spawn(watch.run_warm(self.currency.add()));
     }
 
     fn target_group_bindings(&mut self) {
@@ -151,7 +164,7 @@ impl Watches {
     fn typed<K, R>(&self, observation: fn(Change<R>) -> Observation) -> Watch<R>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
-        R: From<K> + Record + Send + 'static,
+        R: From<K> + Row + Send + 'static,
     {
         let (shared, resource) = (self.shared.clone(), ApiResource::erase::<K>(&()));
         Watch::new(shared, resource, None, model::read::<K, R>, Box::new(observation))

@@ -23,8 +23,10 @@ pub(super) struct Unreadable {
     resource: ApiResource,
     events: Events,
     metrics: Arc<Metrics>,
+    /// A standby only takes note.
+    is_announcing: bool,
     /// The unreadable objects, by UID.
-    named: BTreeMap<Name, ObjectReference>,
+    named: BTreeMap<Name, (ObjectReference, Notice)>,
     /// The UIDs in `named` that the list under way has yet to show.
     unlisted: BTreeSet<Name>,
 }
@@ -41,8 +43,22 @@ impl Unreadable {
             resource: resource.clone(),
             events: events.clone(),
             metrics: metrics.clone(),
+            is_announcing: false,
             named: BTreeMap::new(),
             unlisted: BTreeSet::new(),
+        }
+    }
+
+    /// Names those that it knows of, and from now on each as it comes.
+    pub(super) fn announce(&mut self) {
+        self.is_announcing = true;
+        self.named.values().for_each(|(reference, notice)| self.name(reference, notice));
+    }
+
+    fn name(&self, reference: &ObjectReference, notice: &Notice) {
+        if self.is_announcing {
+            self.events.publish(reference.clone(), notice);
+            self.metrics.show_unreadable(reference, true);
         }
     }
 
@@ -55,7 +71,9 @@ impl Unreadable {
             self.forget(&uid);
         }
         // A later object may have the name, and so the series, of one that has gone.
-        self.named.values().for_each(|reference| self.metrics.show_unreadable(reference, true));
+        for (reference, _) in self.named.values() {
+            self.metrics.show_unreadable(reference, self.is_announcing);
+        }
     }
 
     pub(super) fn note(&mut self, uid: &Name, problem: Option<String>, object: &RawValue) {
@@ -71,13 +89,12 @@ impl Unreadable {
         let reference =
             ObjectReference { api_version: Some(api_version), kind: Some(kind), ..metadata };
         let notice = Notice { severity: Severity::Warning, reason: "Unreadable", message };
-        self.events.publish(reference.clone(), &notice);
-        self.metrics.show_unreadable(&reference, true);
-        self.named.insert(uid.clone(), reference);
+        self.name(&reference, &notice);
+        self.named.insert(uid.clone(), (reference, notice));
     }
 
     fn forget(&mut self, uid: &Name) {
-        if let Some(reference) = self.named.remove(uid) {
+        if let Some((reference, _)) = self.named.remove(uid) {
             self.metrics.show_unreadable(&reference, false);
         }
     }

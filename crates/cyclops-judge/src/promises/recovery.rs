@@ -26,7 +26,10 @@ enum Loss {
 }
 
 fn ready_pods(world: &World, owner: &str, created_by: Timestamp) -> usize {
-    world.available(|pod| pod.is_owned_by(owner) && pod.meta.created <= created_by)
+    world
+        .pods_of(owner)
+        .filter(|pod| pod.meta.created <= created_by && world.is_available(pod))
+        .count()
 }
 
 pub(crate) fn apply(world: &mut World, fact: &Fact) {
@@ -83,7 +86,7 @@ pub(super) fn unrecovered<'a>(world: &'a World, of: &'a str) -> impl Iterator<It
     world.losses.0.iter().filter_map(move |(uid, loss)| {
         let Loss::ToRequest { request, before, takers, .. } = loss else { return None };
         let taker = takers.first().filter(|_| **request == *of && takers.len() == 1)?;
-        let exists = world.pods.values().any(|pod| pod.is_owned_by(uid));
+        let exists = world.pods_of(uid).next().is_some();
         (exists && ready_pods(world, uid, Timestamp::MAX) < *before).then_some(&**taker)
     })
 }
@@ -94,7 +97,7 @@ pub(super) fn shortage(world: &World, of: &Request) -> Option<String> {
         let Controller { kind, name, uid } = workload;
         let ready = ready_pods(world, uid, Timestamp::MAX);
         let is_gone = world.is_warned(&of.meta.uid, "WorkloadGone", &[name])
-            && !world.pods.values().any(|pod| pod.is_owned_by(uid));
+            && world.pods_of(uid).next().is_none();
         (*request == of.meta.name && ready < *before && !is_gone)
             .then(|| format!("{kind} {name} has {ready} of the {before} Ready pods that it had"))
     })

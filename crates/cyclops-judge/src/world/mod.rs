@@ -32,6 +32,8 @@ pub(crate) const KNOWN_WITHIN: Duration = Duration::from_secs(10);
 pub(crate) struct World {
     pub(crate) nodes: BTreeMap<Name, Arc<Node>>,
     pub(crate) pods: BTreeMap<Name, Arc<Pod>>,
+    /// By the UID of a controller: every pod that it has had. The large benchmark has 150,000.
+    ever_owned: BTreeMap<Name, BTreeSet<Name>>,
     pub(crate) evicted: BTreeSet<Name>,
     /// By the UID of a node: the owners of the pods that were evicted from it, and when they first were.
     pub(crate) evicted_from: BTreeMap<Name, BTreeMap<String, Timestamp>>,
@@ -141,6 +143,11 @@ impl World {
         pod.is_available() && !self.evicted.contains(&pod.meta.uid)
     }
 
+    pub(crate) fn pods_of<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a Pod> {
+        let pods = self.ever_owned.get(owner).into_iter().flatten();
+        pods.filter_map(|uid| Some(&**self.pods.get(uid)?)).filter(|pod| pod.is_owned_by(owner))
+    }
+
     pub(crate) fn available(&self, counts: impl Fn(&Pod) -> bool) -> usize {
         self.pods.values().filter(|pod| counts(pod) && self.is_available(pod)).count()
     }
@@ -168,6 +175,12 @@ impl World {
                 self.draining.remove(name);
             }
             Fact::Pod(pod) => {
+                if let Some(owner) = pod.owner() {
+                    self.ever_owned
+                        .entry(owner.uid.clone())
+                        .or_default()
+                        .insert(pod.meta.uid.clone());
+                }
                 let old = self.pods.insert(pod.meta.uid.clone(), pod.clone());
                 self.note_failure(now, old.filter(|_| !pod.is_available()));
             }

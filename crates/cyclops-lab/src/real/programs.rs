@@ -57,8 +57,12 @@ impl Programs {
         })
         .await?;
         let debian = unpacked("debian-12-node", "bookworm", NODE_PACKAGES).await?;
-        let etcd = unpacked("debian-13-etcd", "trixie", &["etcd-client", "etcd-server"]).await?;
-        Ok(Self { kubernetes: kubernetes.join("bin"), debian, etcd: etcd.join("usr/bin") })
+        Ok(Self { kubernetes: kubernetes.join("bin"), debian, etcd: Self::fetch_etcd().await? })
+    }
+
+    pub(crate) async fn fetch_etcd() -> Result<PathBuf> {
+        let root = unpacked("debian-13-etcd", "trixie", &["etcd-client", "etcd-server"]).await?;
+        Ok(root.join("usr/bin"))
     }
 }
 

@@ -1,8 +1,17 @@
 //! Two replicas, and a Go manager.
 
+use std::time::Duration;
+
 use cyclops_api::atlassian::v1::WaitReason;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{Api, Resource, api::DeleteParams};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::{
+    Api, Resource,
+    api::{DeleteParams, Patch, PatchParams},
+};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -15,18 +24,23 @@ async fn lab_with_pods() -> Result<Lab> {
     Ok(lab)
 }
 
-/// A leader with a node in flight that it will take no further, and a standby that would.
 async fn two_replicas() -> Result<(Lab, Operator, Operator)> {
     let lab = lab_with_pods().await?;
+    let (leader, standby) = start_replicas(&lab).await?;
+    Ok((lab, leader, standby))
+}
+
+/// A leader with a node in flight that it will take no further, and a standby that would.
+async fn start_replicas(lab: &Lab) -> Result<(Operator, Operator)> {
     let mut leader =
         lab.start_operator(binary(), &["POD_NAME=first", "--cnr-scale-up-wait=1h"]).await?;
     leader.await_log("holding cyclops-lock").await?;
     let standby = lab.start_operator(binary(), &["POD_NAME=second"]).await?;
     lab.submit(&Lab::request("shared", "workers", 1)).await?;
-    waits(&lab, "shared", WaitReason::Replacement, "--cnr-scale-up-wait is 1h").await?;
+    waits(lab, "shared", WaitReason::Replacement, "--cnr-scale-up-wait is 1h").await?;
     assert!(!standby.log().contains("elected"));
-    assert_eq!(holder(&lab).await?.as_deref(), Some("first"));
-    Ok((lab, leader, standby))
+    assert_eq!(holder(lab).await?.as_deref(), Some("first"));
+    Ok((leader, standby))
 }
 
 async fn holder(lab: &Lab) -> Result<Option<String>> {
@@ -56,6 +70,39 @@ async fn a_leader_that_is_told_to_stop_gives_up_its_lease_at_once() -> Result<()
     assert_eq!(lab.plane.kubectl(&args).await?, "");
     standby.thaw()?;
     assert_taken_over(&lab).await
+}
+
+#[tokio::test]
+async fn a_successor_does_not_list_again_a_large_kind_that_it_has_followed() -> Result<()> {
+    let lab = lab_with_pods().await?;
+    let budgets = (0..=1000).map(|number| apps::budget(&format!("idle-{number}"), 1));
+    cyclops_lab::create_all(&lab.plane.client(), "default", budgets).await?;
+    let (leader, _standby) = start_replicas(&lab).await?;
+    let lists = |resource: &str| {
+        let calls = lab.plane.operator_calls()?;
+        let lists = calls.iter().filter(|it| it.verb == "list" && it.resource == resource);
+        Ok::<_, cyclops_lab::Error>(lists.count())
+    };
+    let before = lists("poddisruptionbudgets")?;
+    assert_eq!(lists("cyclenoderequests")?, 1, "a standby reads no request");
+
+    // The lab's etcd is too old to tell the API server that a kind is at rest.
+    let api = Api::<PodDisruptionBudget>::default_namespaced(lab.plane.client());
+    let keep_changing = async {
+        loop {
+            let note = json!({ "metadata": { "annotations": { "at": cyclops_lab::judge::Timestamp::now() } } });
+            api.patch("idle-0", &PatchParams::default(), &Patch::Merge(note)).await?;
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    assert!(leader.stop().await?.success());
+    tokio::select! {
+        outcome = assert_taken_over(&lab) => outcome,
+        failure = keep_changing => failure,
+    }?;
+    // That one asks only for the version. A whole list has two pages.
+    assert_eq!((lists("poddisruptionbudgets")? - before, lists("cyclenoderequests")?), (1, 2));
+    Ok(())
 }
 
 #[tokio::test]

@@ -19,12 +19,12 @@ use crate::{
 const ROUNDING: Duration = Duration::from_nanos(999_999_999);
 
 pub(super) fn granting(snapshot: &Snapshot) -> Option<&Name> {
-    let mut grants =
+    let grants =
         snapshot.calls.open().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
     let is_unchanged = |granted: &&Meta| {
         snapshot.disruptions.get(&granted.name).is_some_and(|it| it.meta == **granted)
     };
-    Some(&grants.find(is_unchanged)?.name)
+    Some(&grants.map(AsRef::as_ref).find(is_unchanged)?.name)
 }
 
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {

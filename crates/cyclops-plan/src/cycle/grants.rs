@@ -114,13 +114,13 @@ fn has_newcomer(pass: &Pass<'_>, cycle: &Cycle, disruption: &Disruption, node: &
     });
     let is_unasked = |pod: &Pod| unasked.iter().any(|it| it.budget.protects(pod));
     let is_on_its_way = |pod: &Pod| {
-        pod.is_terminating() || snapshot.calls.get(&Subject::Pod(pod.meta.uid.clone())).is_some()
+        pod.is_terminating() || snapshot.calls.get(&Subject::Pod(pod.meta.uid.text())).is_some()
     };
     // A pod that tolerates the cordon may come when the evicted ones have all gone.
     let is_late = |pod: &Pod| pod.constraints.tolerates_cordon() && !cycle.moved().is_empty();
-    pods()
-        .any(|pod| pod.meta.created >= disruption.meta.created && !is_late(pod) && is_unasked(pod))
-        && !pods().any(is_on_its_way)
+    pods().any(|pod| {
+        pod.meta.created() >= disruption.meta.created && !is_late(pod) && is_unasked(pod)
+    }) && !pods().any(is_on_its_way)
         && disruption.budgets().filter_map(|it| snapshot.usage(&it)).all(|it| it.watches(name))
 }
 

@@ -188,7 +188,7 @@ impl From<core::Pod> for MemberPod {
                 RESTORE_CONTAINERS.contains(&name) && reason == "CrashLoopBackOff"
             }),
             address: status.pod_ip.clone(),
-            meta: record.meta,
+            meta: Meta { unreadable: record.unreadable.clone(), ..(&record.meta).into() },
             version,
             revision,
             expects,

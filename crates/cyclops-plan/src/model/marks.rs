@@ -35,6 +35,10 @@ pub struct Gate {
 }
 
 impl Marks {
+    pub(crate) fn is_only_steering(&self) -> bool {
+        self.group.is_none() && !(self.leaving || self.cordon || self.exclusion || self.shield)
+    }
+
     pub(super) fn read(meta: &ObjectMeta, taints: &[Taint], is_cordoned: bool) -> Self {
         let group = annotation(meta, keys::NODE_GROUP).map(str::to_owned);
         let leaving =

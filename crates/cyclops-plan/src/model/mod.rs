@@ -18,6 +18,7 @@ mod node;
 mod node_group;
 mod pdb;
 mod pod;
+mod pod_meta;
 mod pool_set;
 mod read;
 mod release;
@@ -48,6 +49,7 @@ pub use self::{
     node_group::NodeGroup,
     pdb::Pdb,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
+    pod_meta::{PodMeta, PodName, Uid},
     pool_set::PoolSet,
     read::{read, read_custom},
     release::{Membership, Release, TEMPLATE_HASH},
@@ -99,7 +101,7 @@ impl From<&ObjectMeta> for Meta {
     }
 }
 
-/// What a table needs to know of its rows.
+/// The record of an object that has a [`Meta`]. Any kind but Pod does.
 pub trait Record {
     fn meta(&self) -> &Meta;
 

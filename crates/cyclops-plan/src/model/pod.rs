@@ -10,10 +10,10 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Constraints, Index, Labels, Listing, Meta, Name, PodTerm, Record, Release, Subset, annotation,
-    name, release::ARGO_OPTIONS, volume::claim_key,
+    Constraints, Index, Labels, Listing, Meta, Name, PodMeta, PodTerm, Release, Subset, Uid,
+    annotation, name, release::ARGO_OPTIONS, volume::claim_key,
 };
-use crate::{Timestamp, text, time::TimeExt};
+use crate::{Timestamp, snapshot::Row, text, time::TimeExt};
 
 /// The API server does not limit the parts of an owner reference, and they go into our statuses.
 const LONGEST_NAME: usize = 253;
@@ -29,7 +29,7 @@ const REMOVED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    pub meta: Meta,
+    pub meta: PodMeta,
     pub node: Option<Name>,
     pub traits: Arc<PodTraits>,
 }
@@ -39,6 +39,8 @@ pub struct Pod {
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a pod")]
 pub struct PodTraits {
     pub namespace: Name,
+    /// Why the record has only a part of the pod. Nothing is written to such a pod.
+    pub unreadable: Option<Name>,
     pub labels: Labels,
     pub owner: Option<Arc<Owner>>,
     pub phase: PodPhase,
@@ -222,7 +224,9 @@ impl From<core::Pod> for Pod {
         if controller.is_some_and(|owner| owner.kind == "DaemonSet") {
             constraints.node_affinity = None;
         }
+        let identity = Meta::from(&meta);
         let traits = PodTraits {
+            unreadable: identity.unreadable.clone(),
             claims: claims.map(|claim| claim_key(&namespace, &claim)).collect(),
             namespace,
             constraints: constraints.into(),
@@ -273,7 +277,7 @@ impl From<core::Pod> for Pod {
             labels,
         };
         let node = spec.node_name.filter(|node| !node.is_empty()).map(Name::from);
-        Self { meta: (&meta).into(), node, traits: Arc::new(traits) }
+        Self { meta: identity.into(), node, traits: Arc::new(traits) }
     }
 }
 
@@ -297,14 +301,25 @@ fn writes_to_host(spec: &core::PodSpec) -> bool {
     paths.any(|volume| is_writable.get(&volume.name).copied().unwrap_or(true))
 }
 
-impl Record for Pod {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
+impl Row for Pod {
+    type Id = Uid;
+    type Key = Uid;
 
     /// A StatefulSet's next pod has the same name.
-    fn key(&self) -> &Name {
+    fn key(&self) -> &Uid {
         &self.meta.uid
+    }
+
+    fn uid(&self) -> &Uid {
+        &self.meta.uid
+    }
+
+    fn version(&self) -> u64 {
+        self.meta.version
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.unreadable.as_ref().map(Name::to_string)
     }
 
     fn listings(&self) -> [Option<Listing<'_>>; 2] {

@@ -29,7 +29,8 @@ const CHECKS_REMEMBERED_FOR: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
-    by_subject: BTreeMap<Subject, Call>,
+    /// Boxed, since subjects that come in order leave the tree half empty.
+    by_subject: BTreeMap<Subject, Box<Call>>,
     /// Subjects with a running call, unknown outcome or unanswered grant. Others may be thousands.
     open: BTreeSet<Subject>,
     next_pruning: Timestamp,
@@ -39,7 +40,7 @@ pub(crate) struct Calls {
 pub(crate) struct Call {
     pub(crate) is_running: bool,
     /// A failed write may have landed. Nothing is decided for its subject until this has been read.
-    pub(crate) read_back: Option<Action>,
+    pub(crate) read_back: Option<Box<Action>>,
     /// The version of its Node that a mark was too old for.
     outdated_version: Option<u64>,
     pub(crate) failure: Option<Failure>,
@@ -55,9 +56,9 @@ pub(crate) struct Call {
     /// For a hook: when it was last asked.
     pub(crate) asked: Timestamp,
     /// The disruption that the running task grants.
-    pub(crate) grant: Option<Meta>,
+    pub(crate) grant: Option<Box<Meta>>,
     /// A disruption whose grant got no answer. While it is unchanged, the write may yet land.
-    pub(crate) unanswered_grant: Option<Meta>,
+    pub(crate) unanswered_grant: Option<Box<Meta>>,
     pub(crate) failures_in_a_row: u32,
     /// The failures in a row that lengthen the backoff, capped by subject.
     backoffs: u32,
@@ -84,19 +85,19 @@ impl Call {
 
 impl Calls {
     pub(crate) fn get(&self, subject: &Subject) -> Option<&Call> {
-        self.by_subject.get(subject)
+        self.by_subject.get(subject).map(AsRef::as_ref)
     }
 
     /// The calls that are busy, or have an unanswered grant.
     pub(crate) fn open(&self) -> impl Iterator<Item = (&Subject, &Call)> {
-        self.open.iter().filter_map(|subject| self.by_subject.get_key_value(subject))
+        self.open.iter().filter_map(|subject| Some((subject, self.get(subject)?)))
     }
 
     /// The calls about pods, by the pod's UID.
     pub(crate) fn of_pods(&self) -> impl Iterator<Item = (&Name, &Call)> {
         let calls = self.by_subject.range(Subject::Pod(Name::new())..);
         calls.map_while(|(subject, call)| match subject {
-            Subject::Pod(uid) => Some((uid, call)),
+            Subject::Pod(uid) => Some((uid, &**call)),
             _ => None,
         })
     }
@@ -146,7 +147,7 @@ impl Calls {
             Some(Action::Cluster(ClusterCall::WriteDisruptionStatus {
                 disruption, to, ..
             })) if to.state == Some(NodeDisruptionState::Granted) => {
-                call.grant = Some(disruption.clone());
+                call.grant = Some(disruption.clone().into());
             }
             Some(Action::Hook(hook)) => call.asked = hook.asked,
             _ => {}
@@ -169,6 +170,15 @@ impl Calls {
 
     pub(super) fn finish(&mut self, task: &Task, mut outcome: Outcome, now: Timestamp) {
         self.blame_pod(task, &mut outcome, now);
+        // No timer counts from a steering taint, and a request may put one on thousands of nodes.
+        if let (Ok(()), [Action::Cluster(ClusterCall::Mark { from, to, .. })]) =
+            (&outcome, &*task.actions)
+            && from.is_only_steering()
+            && to.is_only_steering()
+        {
+            self.open.remove(&task.subject);
+            return drop(self.by_subject.remove(&task.subject));
+        }
         let call = self.by_subject.entry(task.subject.clone()).or_default();
         call.is_running = false;
         let grant = call.grant.take();
@@ -176,7 +186,7 @@ impl Calls {
             // A write of unknown outcome still counts as failed, so that its retries back off.
             Ok(()) if call.read_back.is_some() => call.read_back = None,
             Ok(()) => {
-                *call =
+                **call =
                     Call { ended: now, asked: call.asked, pdb: call.pdb.take(), ..Call::default() }
             }
             Err((index, failure)) => {
@@ -191,7 +201,7 @@ impl Calls {
                 } else {
                     None
                 };
-                call.read_back = failed.and_then(ClusterCall::reread).map(Action::from);
+                call.read_back = failed.and_then(ClusterCall::reread).map(|it| Box::new(it.into()));
                 // After a second conflict the watch may be lagging, and only a read catches up.
                 if let Some(ClusterCall::Mark { node, .. }) = failed
                     && failure.kind == FailureKind::Stale

@@ -76,6 +76,7 @@ impl Snapshot {
         if let Some(owner) = pod.owner.clone() {
             let siblings =
                 || self.pods.find(Index::Owner, &owner.uid).rev().take(SIBLINGS_COMPARED);
+            siblings().any(|sibling| pod.meta.name.share_stem(&sibling.meta.name));
             if let Some(twin) = siblings().find(|sibling| sibling.traits == pod.traits) {
                 return pod.traits = twin.traits.clone();
             }

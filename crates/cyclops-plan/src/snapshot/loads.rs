@@ -82,7 +82,7 @@ mod tests {
         let (mut snapshot, mut rng) = (Snapshot::default(), fastrand::Rng::with_seed(1));
         for version in 1..2000 {
             let uid = format!("pod-{}", rng.u8(..20)).into();
-            let meta = Meta { uid, version, ..Meta::default() };
+            let meta = Meta { uid, version, ..Meta::default() }.into();
             let node = rng.choice(["a", "b", "c"]).map(Name::from);
             let mut pod = Pod { meta, node, ..Pod::default() };
             let requests = [("pods", 1000), ("cpu", rng.i64(..4000).max(0))].into_iter().collect();

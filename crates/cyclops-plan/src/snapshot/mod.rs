@@ -13,6 +13,7 @@ mod outages;
 mod overlaps;
 mod pairs;
 mod protection;
+mod row;
 mod selections;
 mod shutdowns;
 mod table;
@@ -32,6 +33,7 @@ use self::{
 pub use self::{
     cloud::CLOUD_LAG,
     protection::{BudgetPolicy, BudgetUsage},
+    row::Row,
     table::{Change, Table},
 };
 use crate::{
@@ -40,7 +42,8 @@ use crate::{
     model::{
         Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
         Etcd, Exposure, Group, Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod,
-        PodPhase, PodTraits, PoolSet, Request, Revision, Subset, ValidatedSpec, Volume, Workload,
+        PodPhase, PodTraits, PoolSet, Request, Revision, Subset, Uid, ValidatedSpec, Volume,
+        Workload,
     },
     task::{Action, CloudRead, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
@@ -96,7 +99,7 @@ pub struct Snapshot {
     /// The name and deletion time of each lately deleted Node, by instance.
     departures: BTreeMap<Name, (Name, Timestamp)>,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
-    turned_ready: BTreeMap<Name, Timestamp>,
+    turned_ready: BTreeMap<Uid, Timestamp>,
     /// When this process began to act.
     pub(crate) started: Timestamp,
 }
@@ -144,7 +147,11 @@ pub enum Observation {
         states: Vec<(String, Instance)>,
         at: Timestamp,
     },
-    /// The cluster has been out of sight since then: a watch is broken, or no operator ran.
+    /// This process acts from now on. No operator has done so since `away_since`.
+    TermBegan {
+        away_since: Option<Timestamp>,
+    },
+    /// The cluster has been out of sight since then, because a watch is broken.
     OutageBegan(Timestamp),
     OutageEnded,
 }
@@ -252,12 +259,17 @@ impl Snapshot {
             Observation::ApplicationBudget(change) => self.application_budgets.apply(*change),
             Observation::NodeBudget(change) => self.node_budgets.apply(*change),
             Observation::Disruption(change) => {
-                let name = change.key().cloned();
+                let name = change.key();
                 self.disruptions.apply(*change);
                 self.disruption_index.follow((&self.disruptions, &self.nodes), name.as_ref(), now);
             }
             Observation::Groups { groups, at } => self.cloud.read_groups(groups, at),
             Observation::Instances { states, at } => self.cloud.read_instances(states, at),
+            Observation::TermBegan { away_since } => {
+                (self.started, self.outages) = (now, Outages::after(away_since, now));
+                // A standby's watch may have missed that a pod was unready in between.
+                self.turned_ready.clear();
+            }
             Observation::OutageBegan(since) => self.outages.begin(since),
             Observation::OutageEnded => self.outages.end(now),
         }
@@ -267,7 +279,7 @@ impl Snapshot {
         if let Some(pod) = change.record_mut() {
             self.share_memory(pod);
         }
-        let uid = change.key().cloned();
+        let uid = change.key();
         let (is_listed, ends_list) =
             (matches!(change, Change::Listed(_)), matches!(change, Change::ListEnded));
         let node = |pods: &Table<Pod>| pods.get(uid.as_ref().filter(|_| !is_listed)?)?.node.clone();
@@ -305,7 +317,7 @@ impl Snapshot {
             self.arrivals.retain(|_, arrived| now < arrived.plus(ARRIVALS_KEPT_FOR));
             self.arrivals.insert(node.provider_id.clone(), now);
         }
-        let name = change.key().cloned();
+        let name = change.key();
         let old = name.as_ref().and_then(|name| self.nodes.shared(name)).cloned();
         self.nodes.apply(change);
         self.targeted.follow_nodes(&self.nodes, name.as_ref());

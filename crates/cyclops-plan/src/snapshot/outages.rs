@@ -13,6 +13,11 @@ pub(crate) struct Outages {
 }
 
 impl Outages {
+    /// A new leader's. What it could not see while it stood by, the last leader may have seen.
+    pub(super) fn after(away_since: Option<Timestamp>, now: Timestamp) -> Self {
+        Self { ended: away_since.map(|since| (since, now)).into_iter().collect(), began: None }
+    }
+
     pub(super) fn begin(&mut self, since: Timestamp) {
         self.began.get_or_insert(since);
     }

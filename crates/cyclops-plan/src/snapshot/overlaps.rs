@@ -3,7 +3,7 @@
 use super::Snapshot;
 use crate::{
     Timestamp,
-    model::{Deployment, Name, Pod, TEMPLATE_HASH},
+    model::{Deployment, Pod, TEMPLATE_HASH, Uid},
 };
 
 impl Snapshot {
@@ -22,7 +22,7 @@ impl Snapshot {
 
     /// With no UID, any pod may have gone. A time in each pod's record would keep the pods of a
     /// workload from sharing their traits.
-    pub(super) fn follow_readiness(&mut self, uid: Option<Name>, now: Timestamp) {
+    pub(super) fn follow_readiness(&mut self, uid: Option<Uid>, now: Timestamp) {
         let Some(uid) = uid else {
             return self.turned_ready.retain(|uid, _| self.pods.get(uid).is_some());
         };

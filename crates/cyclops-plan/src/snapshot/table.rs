@@ -1,9 +1,12 @@
 use std::{
+    borrow::Borrow,
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     sync::Arc,
 };
 
-use crate::model::{Index, Listing, Meta, Name, Record, Subset};
+use super::row::{Keyed, Row};
+use crate::model::{Index, Listing, Name, Subset};
 
 /// News of one kind of object.
 #[derive(Clone, Debug)]
@@ -27,15 +30,15 @@ pub enum Change<T> {
     },
 }
 
-impl<T: Record> Change<T> {
+impl<T: Row> Change<T> {
     /// The object's key, if the change is to only one object.
-    pub(super) fn key(&self) -> Option<&Name> {
+    pub(super) fn key(&self) -> Option<T::Id> {
         match self {
             Self::Listed(record)
             | Self::Watched(record)
             | Self::Replied(record)
-            | Self::Deleted(record) => Some(record.key()),
-            Self::FoundGone { key, .. } => Some(key),
+            | Self::Deleted(record) => Some(record.key().clone()),
+            Self::FoundGone { key, .. } => Some(key.clone().into()),
             Self::ListBegan | Self::ListedAt(_) | Self::ListEnded | Self::Forbidden => None,
         }
     }
@@ -54,26 +57,26 @@ type List<T> = Vec<Arc<T>>;
 
 /// The cache of one kind. It never goes back in time, so the engine reads its own writes.
 #[derive(Debug)]
-pub struct Table<T> {
-    rows: BTreeMap<Name, Arc<T>>,
+pub struct Table<T: Row> {
+    rows: BTreeSet<Keyed<T, T::Key>>,
     indexes: BTreeMap<Index, BTreeMap<Name, List<T>>>,
     subsets: BTreeMap<Subset, List<T>>,
     /// The watch has delivered everything up to this version.
     watched_version: u64,
     /// Objects that are gone, although the watch has yet to say so.
-    buried: BTreeSet<Name>,
+    buried: BTreeSet<T::Id>,
     /// The rows that the list under way has yet to touch. Those left at its end are gone.
-    unlisted: BTreeSet<Name>,
+    unlisted: BTreeSet<T::Id>,
     /// The rows that only a reply has vouched for since that list began.
-    replied: BTreeSet<Name>,
+    replied: BTreeSet<T::Id>,
     is_complete: bool,
     is_forbidden: bool,
 }
 
-impl<T> Default for Table<T> {
+impl<T: Row> Default for Table<T> {
     fn default() -> Self {
         Self {
-            rows: BTreeMap::new(),
+            rows: BTreeSet::new(),
             indexes: BTreeMap::new(),
             subsets: BTreeMap::new(),
             watched_version: 0,
@@ -86,26 +89,29 @@ impl<T> Default for Table<T> {
     }
 }
 
-impl<T: Record> Table<T> {
-    pub fn get(&self, key: &str) -> Option<&T> {
+impl<T: Row> Table<T> {
+    pub fn get(&self, key: &T::Key) -> Option<&T> {
         self.shared(key).map(AsRef::as_ref)
     }
 
-    pub(super) fn shared(&self, key: &str) -> Option<&Arc<T>> {
-        self.rows.get(key)
+    pub(super) fn shared(&self, key: &T::Key) -> Option<&Arc<T>> {
+        self.rows.get(key).map(|row| &row.0)
     }
 
     pub(super) fn all_shared(&self) -> impl Iterator<Item = &Arc<T>> {
-        self.rows.values()
+        self.rows.iter().map(|row| &row.0)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.rows.values().map(AsRef::as_ref)
+        self.all_shared().map(AsRef::as_ref)
     }
 
-    pub(super) fn with_prefix(&self, prefix: Name) -> impl Iterator<Item = &Arc<T>> {
-        let rows = self.rows.range(prefix.clone()..);
-        rows.take_while(move |(key, _)| key.starts_with(&*prefix)).map(|(_, record)| record)
+    pub(super) fn with_prefix(&self, prefix: Name) -> impl Iterator<Item = &Arc<T>>
+    where
+        T: Row<Id = Name, Key = str>,
+    {
+        let rows = self.rows.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        rows.map(|row| &row.0).take_while(move |record| record.key().starts_with(&*prefix))
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -168,7 +174,7 @@ impl<T: Record> Table<T> {
     pub(super) fn apply(&mut self, change: Change<T>) {
         match change {
             Change::ListBegan => {
-                self.unlisted = self.rows.keys().cloned().collect();
+                self.unlisted = self.iter().map(|record| record.key().clone()).collect();
                 self.is_complete = false;
                 // A list is never behind our replies, and after a restore of etcd versions restart.
                 self.watched_version = 0;
@@ -181,15 +187,15 @@ impl<T: Record> Table<T> {
                 self.watched_version = version;
                 // A reply may be older than the list, and of an object that went in between.
                 for key in std::mem::take(&mut self.replied) {
-                    if self.get(&key).is_some_and(|record| record.meta().version <= version) {
-                        self.remove(&key);
+                    if self.get(key.borrow()).is_some_and(|record| record.version() <= version) {
+                        self.remove(key.borrow());
                     }
                 }
             }
             Change::ListEnded => {
                 self.replied.clear();
                 for key in std::mem::take(&mut self.unlisted) {
-                    self.remove(&key);
+                    self.remove(key.borrow());
                 }
                 // Rows that come in order leave each node of the tree half empty, and this fills them.
                 self.rows = std::mem::take(&mut self.rows).into_iter().collect();
@@ -198,31 +204,31 @@ impl<T: Record> Table<T> {
                 (self.is_complete, self.is_forbidden) = (true, false);
             }
             Change::Listed(record) => {
-                self.replied.remove(record.key());
+                self.replied.remove(record.key().borrow());
                 self.put(record);
             }
             Change::Watched(record) => {
-                self.watched_version = record.meta().version;
+                self.watched_version = record.version();
                 self.put(record);
             }
             Change::Replied(record) => {
-                if record.meta().version > self.watched_version {
-                    let key = record.key();
-                    let is_listed = self.rows.contains_key(key) && !self.unlisted.contains(key);
+                if record.version() > self.watched_version {
+                    let key = record.key().borrow();
+                    let is_listed = self.rows.contains(key) && !self.unlisted.contains(key);
                     if !self.is_complete && !is_listed {
-                        self.replied.insert(key.clone());
+                        self.replied.insert(record.key().clone());
                     }
                     self.put(record);
                 }
             }
             Change::Deleted(record) => {
-                let Meta { uid, version, .. } = record.meta();
-                self.watched_version = *version;
-                self.buried.remove(uid);
-                self.remove_if_same(record.key(), uid);
+                self.watched_version = record.version();
+                self.buried.remove(record.uid().borrow());
+                self.remove_if_same(record.key().borrow(), record.uid());
             }
             Change::FoundGone { key, uid } => {
-                if self.remove_if_same(&key, &uid) {
+                let (key, uid) = (T::Id::from(key), T::Id::from(uid));
+                if self.remove_if_same(key.borrow(), &uid) {
                     self.buried.insert(uid);
                 }
             }
@@ -230,38 +236,36 @@ impl<T: Record> Table<T> {
     }
 
     fn put(&mut self, record: T) {
-        let is_newer = |stored: &Arc<T>| {
-            stored.meta().version > record.meta().version && !self.unlisted.contains(record.key())
-        };
-        if self.buried.contains(&record.meta().uid)
-            || self.rows.get(record.key()).is_some_and(is_newer)
-        {
+        let key = record.key().borrow();
+        let is_newer =
+            |stored: &T| stored.version() > record.version() && !self.unlisted.contains(key);
+        if self.buried.contains(record.uid().borrow()) || self.get(key).is_some_and(is_newer) {
             return;
         }
-        self.remove(record.key());
+        self.remove(key);
         let record = Arc::new(record);
         for listing in record.listings().into_iter().flatten() {
             let records = self.list(listing);
-            let at = records.partition_point(|it| it.meta().version <= record.meta().version);
+            let at = records.partition_point(|it| it.version() <= record.version());
             records.insert(at, record.clone());
         }
-        self.rows.insert(record.key().clone(), record);
+        self.rows.insert(Keyed::new(record));
     }
 
-    fn remove_if_same(&mut self, key: &str, uid: &Name) -> bool {
-        let is_same = self.get(key).is_some_and(|record| record.meta().uid == *uid);
+    fn remove_if_same(&mut self, key: &T::Key, uid: &T::Id) -> bool {
+        let is_same = self.get(key).is_some_and(|record| record.uid() == uid);
         if is_same {
             self.remove(key);
         }
         is_same
     }
 
-    fn remove(&mut self, key: &str) {
+    fn remove(&mut self, key: &T::Key) {
         self.unlisted.remove(key);
-        let Some(record) = self.rows.remove(key) else { return };
+        let Some(record) = self.rows.take(key).map(|row| row.0) else { return };
         for listing in record.listings().into_iter().flatten() {
             let records = self.list(listing);
-            let first = records.partition_point(|it| it.meta().version < record.meta().version);
+            let first = records.partition_point(|it| it.version() < record.version());
             if let Some(offset) = records.iter().skip(first).position(|it| Arc::ptr_eq(it, &record))
             {
                 records.remove(first + offset);
@@ -276,7 +280,7 @@ impl<T: Record> Table<T> {
 #[cfg(test)]
 mod tests {
     use super::{Change::*, *};
-    use crate::model::Node;
+    use crate::model::{Meta, Node};
 
     fn node(version: u64) -> Node {
         let meta = Meta { name: "a".into(), uid: "uid".into(), version, ..Meta::default() };

@@ -100,7 +100,7 @@ impl World {
             ),
             ClusterCall::ConfirmEmpty { node, reachable, but_for, .. } => {
                 confirm(!self.cluster.pods_on(&node).any(|pod| {
-                    pod.holds_node(reachable, self.now()) && !but_for.contains(&pod.meta.uid)
+                    pod.holds_node(reachable, self.now()) && !but_for.contains(&pod.meta.uid.text())
                 }))
             }
             ClusterCall::ConfirmUnjoined { instance } => {
@@ -215,7 +215,7 @@ impl World {
             self.cluster.touch::<T>(&object.name);
         }
         match T::table(&mut self.cluster).get(&object.name) {
-            Some(stored) if stored.meta().version == object.version => Ok(stored.clone()),
+            Some(stored) if stored.version() == object.version => Ok(stored.clone()),
             _ => fail(FailureKind::Stale, "the object has been modified"),
         }
     }

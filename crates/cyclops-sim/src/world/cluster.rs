@@ -6,9 +6,9 @@ use cyclops_plan::{
     Timestamp,
     model::{
         Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Exposure,
-        Meta, Name, Node, Pdb, Pod, Record, Request, Volume, Workload,
+        Meta, Name, Node, Pdb, Pod, Request, Volume, Workload,
     },
-    snapshot::{Change, Observation},
+    snapshot::{Change, Observation, Row},
 };
 
 use k8s_openapi::api::core::v1 as core;
@@ -45,10 +45,10 @@ pub struct Cluster {
     is_dirty: bool,
 }
 
-pub trait Stored: Record + Clone {
+pub trait Stored: Row + Clone {
     const WATCH: usize;
     fn table(cluster: &mut Cluster) -> &mut BTreeMap<Name, Self>;
-    fn meta_mut(&mut self) -> &mut Meta;
+    fn set_version(&mut self, version: u64);
     fn observation(change: Change<Self>) -> Observation;
     fn fact(&self, _: &Cluster) -> Option<Fact> {
         None
@@ -67,8 +67,8 @@ macro_rules! stored {
                 &mut cluster.$table
             }
 
-            fn meta_mut(&mut self) -> &mut Meta {
-                &mut self.meta
+            fn set_version(&mut self, version: u64) {
+                self.meta.version = version;
             }
 
             fn observation(change: Change<Self>) -> Observation {
@@ -99,7 +99,7 @@ stored!(0, Node in nodes, Observation::Node,
     |it| Fact::NodeGone(it.meta.name.clone()));
 stored!(1, Pod in pods, Observation::Pod,
     |it, _| Fact::Pod(read(wire::pod(it))),
-    |it| Fact::PodGone(it.meta.uid.clone()));
+    |it| Fact::PodGone(it.meta.uid.text()));
 stored!(2, Pdb in budgets, Observation::Pdb,
     |it, _| Fact::Budget(read(wire::budget(it))),
     |it| Fact::BudgetGone(it.meta.uid.clone()));
@@ -142,8 +142,8 @@ impl Cluster {
     /// Returns it as it is stored.
     pub fn put<T: Stored>(&mut self, mut record: T) -> T {
         self.version += 1;
-        record.meta_mut().version = self.version;
-        T::table(self).insert(record.key().clone(), record.clone());
+        record.set_version(self.version);
+        T::table(self).insert(record.key().clone().into(), record.clone());
         self.announce(record.fact(self), Change::Watched(record.clone()));
         record
     }
@@ -177,7 +177,7 @@ impl Cluster {
     pub fn remove<T: Stored>(&mut self, key: &str) {
         if let Some(mut record) = T::table(self).remove(key) {
             self.version += 1;
-            record.meta_mut().version = self.version;
+            record.set_version(self.version);
             self.announce(record.gone(), Change::Deleted(record));
         }
     }

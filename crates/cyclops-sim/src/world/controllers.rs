@@ -44,7 +44,7 @@ impl World {
             "StatefulSet" | "Cluster" => {
                 let names = (0..app.replicas).map(|ordinal| format!("{name}-{ordinal}"));
                 names
-                    .filter(|name| !pods().any(|pod| *pod.meta.name == **name))
+                    .filter(|name| !pods().any(|pod| pod.meta.name == name.as_str().into()))
                     .map(|name| (name, None))
                     .collect()
             }
@@ -53,7 +53,7 @@ impl World {
         for (name, node) in missing {
             let app = &self.apps[index];
             let mut pod = Pod {
-                meta: self.cluster.meta(&name),
+                meta: self.cluster.meta(&name).into(),
                 node: None,
                 traits: app.template.clone().into(),
             };
@@ -84,9 +84,9 @@ impl World {
         let Some(app) = self.app_of(&self.cluster.pods[adopted]) else { return };
         let pods: Vec<_> =
             self.cluster.pods_of(&app.owner.name).filter(|pod| !pod.is_terminating()).collect();
-        let spare = pods.iter().min_by_key(|pod| (pod.ready, Reverse(pod.meta.created)));
+        let spare = pods.iter().min_by_key(|pod| (pod.ready, Reverse(pod.meta.created())));
         if let Some(uid) =
-            spare.filter(|_| pods.len() > app.replicas as usize).map(|pod| pod.meta.uid.clone())
+            spare.filter(|_| pods.len() > app.replicas as usize).map(|pod| pod.meta.uid.text())
         {
             self.delete_pod(&uid);
         }
@@ -170,7 +170,7 @@ impl World {
             self.bind(pod, &node);
         } else if pod.unschedulable.is_none() {
             let said = Some("0 nodes are available".into());
-            self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.unschedulable = said);
+            self.cluster.edit(&pod.meta.uid.text(), |pod: &mut Pod| pod.unschedulable = said);
         }
     }
 
@@ -185,7 +185,7 @@ impl World {
                         let is_local = app.storage == Some(Storage::Local);
                         let label = if is_local { HOST } else { ZONE };
                         let (meta, value) = (
-                            self.cluster.meta(&format!("pv-{}", pod.meta.uid)),
+                            self.cluster.meta(&format!("pv-{}", pod.meta.uid.text())),
                             labels.get(label).unwrap_or_default(),
                         );
                         let labels = format!("{label}={value}").parse().unwrap_or_default();
@@ -205,11 +205,11 @@ impl World {
                     },
                 );
             if app.storage == Some(Storage::Zonal) {
-                let meta = self.cluster.meta(&pod.meta.uid);
+                let meta = self.cluster.meta(&pod.meta.uid.text());
                 self.cluster.put(Attachment { meta, node: node.clone(), volume });
             }
         }
-        self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| {
+        self.cluster.edit(&pod.meta.uid.text(), |pod: &mut Pod| {
             pod.node = Some(node.clone());
             if pod.unschedulable.is_some() {
                 pod.unschedulable = None;

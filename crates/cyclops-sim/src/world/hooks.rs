@@ -54,7 +54,7 @@ impl World {
         let pods = self
             .cluster
             .pods_of(app)
-            .filter(|pod| pod.is_available() && pod.meta.created + sync_time <= self.now());
+            .filter(|pod| pod.is_available() && pod.meta.created() + sync_time <= self.now());
         replicas.saturating_sub(pods.count())
     }
 

@@ -141,9 +141,9 @@ impl World {
         self.set_ready(node, true);
         for pod in self.cluster.pods_on(node).cloned().collect::<Vec<_>>() {
             if pod.is_terminating() {
-                self.stop_pod(pod.meta.uid.clone());
+                self.stop_pod(pod.meta.uid.text());
             } else if pod.phase != PodPhase::Finished {
-                self.cluster.edit(&pod.meta.uid, |pod: &mut Pod| pod.ready = false);
+                self.cluster.edit(&pod.meta.uid.text(), |pod: &mut Pod| pod.ready = false);
                 self.run_pod(&pod, node);
             }
         }
@@ -154,7 +154,7 @@ impl World {
         let (now, name) = (self.now(), node.to_owned());
         let since = *self.unpowered.entry(name.clone()).or_insert(self.elapsed);
         self.set_ready(node, false);
-        for uid in self.cluster.pods_on(node).map(|pod| pod.meta.uid.clone()).collect::<Vec<_>>() {
+        for uid in self.cluster.pods_on(node).map(|pod| pod.meta.uid.text()).collect::<Vec<_>>() {
             self.cluster.edit(&uid, |pod: &mut Pod| {
                 (pod.ready, pod.unready_since) = (false, pod.unready_since.or(Some(now)))
             });
@@ -162,7 +162,7 @@ impl World {
         self.after(TOLERATED_FOR, move |world| {
             if world.unpowered.get(&name) == Some(&since) {
                 let pods = world.cluster.pods_on(&name).filter(|pod| pod.must_leave());
-                for uid in pods.map(|pod| pod.meta.uid.clone()).collect::<Vec<_>>() {
+                for uid in pods.map(|pod| pod.meta.uid.text()).collect::<Vec<_>>() {
                     world.delete_pod(&uid);
                 }
             }
@@ -186,7 +186,7 @@ impl World {
         let image =
             self.cluster.nodes.get(node).and_then(|it| it.labels.get("image")?.parse().ok());
         let works = image.is_some_and(|image: u32| image <= app.works_up_to_image);
-        let uid = pod.meta.uid.clone();
+        let uid = pod.meta.uid.text();
         self.after(app.start_time, move |world| {
             let now = world.now();
             if world.has_kubelet(&uid) && world.cluster.pods[&uid].phase != PodPhase::Finished {
@@ -269,7 +269,7 @@ impl World {
         self.cluster.remove::<Node>(name);
         self.cluster.whole_nodes.remove(name);
         let orphans: Vec<_> =
-            self.cluster.pods_on(name).map(|pod| (pod.meta.uid.clone(), pod.residence)).collect();
+            self.cluster.pods_on(name).map(|pod| (pod.meta.uid.text(), pod.residence)).collect();
         for (uid, residence) in orphans {
             let delay = Duration::from_secs(if residence == Residence::Movable { 40 } else { 1 });
             self.after(delay, move |world| world.remove_pod(uid));

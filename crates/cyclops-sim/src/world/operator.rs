@@ -76,9 +76,8 @@ impl World {
         self.stop_operator();
         self.operator.snapshot = Some(Snapshot::new(self.now(), self.budget_policy.clone()));
         self.tell(&Fact::Available(true));
-        if let Some(since) = self.operator.vacant_since {
-            self.observe(Observation::OutageBegan(since));
-            self.observe(Observation::OutageEnded);
+        if let away_since @ Some(_) = self.operator.vacant_since {
+            self.observe(Observation::TermBegan { away_since });
         }
         if self.is_cut_off {
             self.observe(Observation::OutageBegan(self.now()));

@@ -90,10 +90,9 @@ impl World {
 
     /// A pod in the namespace `tenant` of which the operator can read only its identity and place.
     pub fn start_unreadable_pod(&mut self, node: &str) -> Pod {
-        let meta =
-            Meta { unreadable: Some("it nests too deep".into()), ..self.cluster.meta("odd") };
-        let traits = PodTraits { namespace: "tenant".into(), ..PodTraits::default() };
-        self.cluster.put(Pod { meta, node: Some(node.into()), traits: traits.into() })
+        let (meta, unreadable) = (self.cluster.meta("odd"), Some("it nests too deep".into()));
+        let traits = PodTraits { namespace: "tenant".into(), unreadable, ..PodTraits::default() };
+        self.cluster.put(Pod { meta: meta.into(), node: Some(node.into()), traits: traits.into() })
     }
 
     /// Tells the judge that this request must not suffer from that group or namespace.
@@ -106,11 +105,11 @@ impl World {
         let traits =
             PodTraits { phase: PodPhase::Running, protected: true, ..PodTraits::default() };
         let meta = self.cluster.meta("job");
-        self.cluster.put(Pod { meta, node: Some(node.into()), traits: traits.into() })
+        self.cluster.put(Pod { meta: meta.into(), node: Some(node.into()), traits: traits.into() })
     }
 
     pub fn finish_job(&mut self, job: &Pod) {
-        self.cluster.edit(&job.meta.uid, |job: &mut Pod| job.phase = PodPhase::Finished);
+        self.cluster.edit(&job.meta.uid.text(), |job: &mut Pod| job.phase = PodPhase::Finished);
     }
 
     /// Deletes a Node whose instance runs on.

@@ -110,7 +110,7 @@ pub(super) fn pod(pod: &Pod) -> core::Pod {
             owner_references: pod.owner.as_ref().map(|it| controller(&it.kind, &it.name, &it.uid)),
             deletion_timestamp: pod.deletion_deadline.map(Time),
             finalizers: pod.finalizer.as_ref().map(|it| vec![it.to_string()]),
-            ..metadata(&pod.meta, &pod.namespace)
+            ..metadata(&(&pod.meta).into(), &pod.namespace)
         },
         spec: Some(core::PodSpec {
             node_name: pod.node.as_ref().map(ToString::to_string),

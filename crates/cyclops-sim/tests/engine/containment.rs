@@ -61,7 +61,7 @@ fn a_pod_that_cannot_be_read_holds_its_own_node_and_no_other() {
     world.run_for(5 * MINUTE);
     let waits = &world.cluster.requests["its-own"].status.waits;
     assert!(waits.iter().any(|it| it.reason == WaitReason::Unreadable), "{waits:?}");
-    assert!(!world.cluster.pods[&pod.meta.uid].is_terminating());
+    assert!(!world.cluster.pods[&pod.meta.uid.text()].is_terminating());
 }
 
 #[test]

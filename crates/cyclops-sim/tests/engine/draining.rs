@@ -106,7 +106,7 @@ fn an_eviction_does_not_follow_a_pod_to_its_next_node() {
     world.begin(World::spec("w", 1).with_node_names(["w-1"]));
     world.waits("w-1", &WaitReason::DisruptionBudget, &["default/db-0"]);
     world.faults.watch_lag = Duration::from_secs(20);
-    let uid = world.cluster.pods_of("db").next().unwrap().meta.uid.clone();
+    let uid = world.cluster.pods_of("db").next().unwrap().meta.uid.text();
     world.delete_pod(&uid);
     world.succeeds();
     assert_eq!(world.verdict().evictions, 0);

@@ -304,7 +304,7 @@ fn a_spare_instance_is_still_named_and_retried_once_its_request_is_deleted() {
     world.cordon("w-1", false);
     world.cordon("w-2", true);
     for pod in world.cluster.pods_on("w-2").cloned().collect::<Vec<_>>() {
-        world.delete_pod(&pod.meta.uid);
+        world.delete_pod(&pod.meta.uid.text());
     }
     assert!(world.run_until(10 * MINUTE, |world| world.cluster.cycles.is_empty()));
     assert_eq!((world.members(), world.cloud.groups["w"].size), (vec!["w-1".to_owned()], 1));

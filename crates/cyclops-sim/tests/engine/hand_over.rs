@@ -72,7 +72,7 @@ fn bring(world: &mut World, node: &str, done: Done) {
         let pods: Vec<_> =
             world.cluster.pods_on(node).filter(|pod| pod.must_leave()).cloned().collect();
         for pod in &pods {
-            world.delete_pod(&pod.meta.uid);
+            world.delete_pod(&pod.meta.uid.text());
         }
         world.run_for(MINUTE);
     }

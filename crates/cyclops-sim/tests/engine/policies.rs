@@ -107,7 +107,7 @@ fn after_its_soak_a_canary_goes_to_full_width() {
 #[test]
 fn a_replacement_or_a_displaced_pod_that_falters_in_the_soak_fails_the_request() {
     let flap: fn(&mut World) = |world| {
-        let uid = world.cluster.pods_on("w-4").next().unwrap().meta.uid.clone();
+        let uid = world.cluster.pods_on("w-4").next().unwrap().meta.uid.text();
         world.cluster.edit(&uid, |pod: &mut Pod| pod.ready = false);
         world.after(Duration::from_secs(3), move |world| {
             drop(world.cluster.edit(&uid, |pod: &mut Pod| pod.ready = true))
@@ -175,8 +175,8 @@ fn a_second_pod_that_never_comes_up_leaves_the_first_in_its_replica_set() {
     world.begin(World::spec("w", 1));
     world.waits("w-1", &WaitReason::StandIn, &["until a second one is Ready"]);
     world.fails(&["until a second one is Ready"]);
-    let left: Vec<_> = world.cluster.pods_of("solo-1").map(|pod| &pod.meta.uid).collect();
-    assert_eq!((left, lowest(&world, "solo-1")), (vec![&first], 1));
+    let left: Vec<_> = world.cluster.pods_of("solo-1").map(|pod| pod.meta.uid.text()).collect();
+    assert_eq!((left, lowest(&world, "solo-1")), (vec![first], 1));
 }
 
 fn is_withdrawn(pod: &Pod) -> bool {
@@ -188,7 +188,7 @@ fn overlapped(world: &mut World) -> [Name; 2] {
     let first = world.cluster.pods.keys().next().unwrap().clone();
     let second = |world: &World| {
         let mut pods = world.cluster.pods_of("solo-1").filter(|pod| pod.ready);
-        pods.find(|pod| pod.meta.uid != first).map(|pod| pod.meta.uid.clone())
+        pods.find(|pod| pod.meta.uid.text() != first).map(|pod| pod.meta.uid.text())
     };
     world.begin(World::spec("w", 1));
     assert!(world.run_until(HOUR, |world| second(world).is_some()));

@@ -73,7 +73,7 @@ fn a_full_node_in_the_zone_is_no_room() {
 fn a_local_volume_holds_its_node_even_with_no_pod_on_it() {
     let mut world = world(group(2), [database(Storage::Local)]);
     world.apps[0].replicas = 0;
-    let uid = world.cluster.pods_of("db").next().unwrap().meta.uid.clone();
+    let uid = world.cluster.pods_of("db").next().unwrap().meta.uid.text();
     world.delete_pod(&uid);
     world.begin(World::spec("w", 2));
     world.waits("w-1", &WaitReason::LocalVolume, &["default/data-db-0", "allow-loss"]);

@@ -78,7 +78,7 @@ fn a_released_pod_returns_to_an_owner_that_is_scaled_to_zero() {
     let mut world = world(group(1), [app]);
     world.begin(World::spec("w", 1));
     assert!(world.run_until(5 * MINUTE, |world| world.cluster.pods.len() == 2));
-    let second = world.cluster.pods_of("solo-1").next().unwrap().meta.uid.clone();
+    let second = world.cluster.pods_of("solo-1").next().unwrap().meta.uid.text();
     world.apps[0].replicas = 0;
     world.cluster.edit("solo-1", |set: &mut Workload| set.wanted = 0);
     world.delete_pod(&second);

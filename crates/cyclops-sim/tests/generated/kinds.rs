@@ -11,8 +11,8 @@ use cyclops_api::{
     nodedisruption::v1alpha1::{ApplicationDisruptionBudget, NodeDisruption, NodeDisruptionBudget},
 };
 use cyclops_plan::{
-    model::{self, Record},
-    snapshot::{Change, Observation},
+    model::{self, Name},
+    snapshot::{Change, Observation, Row},
 };
 use k8s_openapi::{
     Resource,
@@ -157,7 +157,7 @@ pub(crate) static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
 fn built_in<K, R>(scope: Scope, observe: fn(Change<R>) -> Observation, sound: Value) -> Kind
 where
     K: Resource + JsonSchema + DeserializeOwned,
-    R: From<K> + Record + 'static,
+    R: From<K> + Row + 'static,
 {
     let read = Box::new(move |json: &str| Ok(told(model::read::<K, R>(json)?, observe)));
     let schema = schema_for!(K).to_value();
@@ -168,7 +168,7 @@ where
 fn custom<K, R>(scope: Scope, observe: fn(Box<Change<R>>) -> Observation, sound: Value) -> Kind
 where
     K: Resource + CustomResourceExt + Validate + DeserializeOwned,
-    R: From<DynamicObject> + Record + 'static,
+    R: From<DynamicObject> + Row + 'static,
 {
     let read = Box::new(move |json: &str| {
         if let Ok(object) = serde_json::from_str::<K>(json) {
@@ -182,10 +182,11 @@ where
     Kind { name: K::KIND, api_version: K::API_VERSION, scope, schema, sound, read }
 }
 
-fn told<R: Record>(
+fn told<R: Row>(
     record: R,
     observe: impl Fn(Change<R>) -> Observation,
 ) -> (Observation, String, bool) {
-    let (uid, has_problem) = (record.meta().uid.to_string(), record.problem().is_some());
+    let (uid, has_problem) =
+        (Into::<Name>::into(record.uid().clone()).to_string(), record.problem().is_some());
     (observe(Change::Watched(record)), uid, has_problem)
 }

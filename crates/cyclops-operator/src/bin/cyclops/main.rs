@@ -113,7 +113,6 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
         format!("{}_{:016x}", pod_name.as_deref().unwrap_or("cyclops"), fastrand::u64(..));
     let lock = pod.map(|pod| Lock::new(client.clone(), &pod, namespace));
     let candidate = candidate.insert(Candidate::new(client, namespace, &flags.leases(), identity));
-    context.metrics.health.stand_by();
     let work = async |term| controllers.run(Context { term, ..context }).await;
     Ok(candidate.lead(lock, work).await??)
 }

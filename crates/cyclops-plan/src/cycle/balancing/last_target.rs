@@ -196,7 +196,7 @@ impl<'a> Census<'_, 'a> {
         let may_serve = |pod: &Pod| {
             let is_starting = !pod.is_terminating()
                 && pod.phase != PodPhase::Finished
-                && self.view.now < pod.meta.created.plus(self.view.settings.recovery_limit);
+                && self.view.now < pod.meta.created().plus(self.view.settings.recovery_limit);
             pod.node.as_ref() != Some(&self.node.meta.name) && (pod.is_available() || is_starting)
         };
         (self.balancer.targets.is_ok() && !pods.is_empty()).then(|| siblings.any(may_serve))

@@ -50,7 +50,7 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, all: &[WantedMarks<'a>], unsettled: 
         }
     }
     for (node, wanted) in wanted.values() {
-        if !is_only_steering(&node.marks) || !is_only_steering(wanted) {
+        if !node.marks.is_only_steering() || !wanted.is_only_steering() {
             apply(pass, node, wanted.clone(), unsettled);
         } else if under_way < TAINTS_AT_ONCE {
             under_way += usize::from(apply(pass, node, wanted.clone(), unsettled));
@@ -144,11 +144,6 @@ fn want_marks_of_cycles<'a>(pass: &Pass<'a>, wanted: &mut Wanted<'a>) {
             }
         }
     }
-}
-
-fn is_only_steering(marks: &Marks) -> bool {
-    let Marks { group, leaving, cordon, exclusion, shield, .. } = marks;
-    group.is_none() && !(*leaving || *cordon || *exclusion || *shield)
 }
 
 /// Returns whether it has planned a call.

@@ -21,7 +21,7 @@ const RETURNS_AT_ONCE: usize = 4;
 pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
     let snapshot = pass.snapshot;
     let mut under_way = BTreeMap::new();
-    let is_stray = |pod: &&Pod| !pod.is_terminating() && pod.meta.unreadable.is_none();
+    let is_stray = |pod: &&Pod| !pod.is_terminating() && pod.unreadable.is_none();
     for pod in snapshot.released_pods().filter(is_stray) {
         let may_return = |owner: &str| pass.is_ours(owner) && !pass.frozen.has_owner(owner);
         let Some(release) = pod.release.as_ref().filter(|it| may_return(&it.request)) else {

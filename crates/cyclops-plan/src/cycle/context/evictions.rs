@@ -31,7 +31,9 @@ impl<'a> InFlightEvictions<'a> {
             if !call.is_running && !is_granted(call, now) {
                 continue;
             }
-            let Some(pod) = snapshot.pods.get(uid).filter(|pod| pod.ready) else { continue };
+            let Some(pod) = snapshot.pods.get(&uid.as_str().into()).filter(|pod| pod.ready) else {
+                continue;
+            };
             // The pod and the budget have a watch each, and either may be first.
             let is_unchanged = snapshot.pdbs.get(&asked.uid).is_some_and(|now| now.meta == *asked);
             let in_flight = all.entry(&*asked.uid).or_default();

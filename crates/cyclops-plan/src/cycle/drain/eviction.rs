@@ -28,7 +28,7 @@ const LATEST_REPEAT: Duration = Duration::from_mins(1);
 const PENDING_PODS_COMPARED: usize = 32;
 
 fn subject(pod: &Pod) -> Subject {
-    Subject::Pod(pod.meta.uid.clone())
+    Subject::Pod(pod.meta.uid.text())
 }
 
 /// `Ok` means that the pod is on its way.
@@ -149,7 +149,7 @@ fn has_moving_sibling(pass: &Pass<'_>, pod: &Pod) -> bool {
     let lately = pass.now.minus(PAUSE_BEFORE_ROUTINE);
     siblings.any(|other| match other.deletion_deadline {
         Some(deadline) => deadline > lately,
-        None => !other.ready && other.meta.created > lately,
+        None => !other.ready && other.meta.created() > lately,
     })
 }
 
@@ -190,12 +190,12 @@ fn refused(pod: &Pod, failure: &Failure) -> Waiting {
 
 pub(super) fn evict_call(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>, dry_run: bool) -> Action {
     let (namespace, pdb) = (pod.namespace.clone(), pdb.map(|pdb| pdb.meta.clone()));
-    ClusterCall::Evict { namespace, pod: pod.meta.clone(), pdb, dry_run, grace: grace(drain) }
+    ClusterCall::Evict { namespace, pod: (&pod.meta).into(), pdb, dry_run, grace: grace(drain) }
         .into()
 }
 
 pub(super) fn plain_eviction(pod: &Pod) -> Action {
-    let (namespace, pod) = (pod.namespace.clone(), pod.meta.clone());
+    let (namespace, pod) = (pod.namespace.clone(), (&pod.meta).into());
     ClusterCall::Evict { namespace, pod, pdb: None, dry_run: false, grace: None }.into()
 }
 
@@ -223,8 +223,12 @@ fn label_removal(drain: &Drain<'_>, pod: &Pod, may_go: impl Fn(&str) -> bool) ->
     let keys = keys.filter(|key| pod.labels.get(key).is_some() && may_go(key));
     let keys: Vec<_> = keys.cloned().collect();
     (!keys.is_empty()).then(|| {
-        ClusterCall::RemoveLabels { namespace: pod.namespace.clone(), pod: pod.meta.clone(), keys }
-            .into()
+        ClusterCall::RemoveLabels {
+            namespace: pod.namespace.clone(),
+            pod: (&pod.meta).into(),
+            keys,
+        }
+        .into()
     })
 }
 
@@ -262,7 +266,7 @@ fn forced_deletion(pass: &Pass<'_>, drain: &Drain<'_>, pod: &Pod) -> Vec<Action>
 
 fn deletion(drain: &Drain<'_>, pod: &Pod) -> Action {
     let (namespace, grace) = (pod.namespace.clone(), grace(drain));
-    ClusterCall::DeletePod { namespace, pod: pod.meta.clone(), grace }.into()
+    ClusterCall::DeletePod { namespace, pod: (&pod.meta).into(), grace }.into()
 }
 
 /// The grace period, at least 1: with 0 the API server would forget a pod that still ran.

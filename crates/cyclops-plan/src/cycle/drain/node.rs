@@ -104,7 +104,7 @@ impl<'a> Drain<'a> {
             node,
             reachable: self.is_reachable(),
             pods_in_all: view.snapshot.pods.count(),
-            but_for: abandoned.iter().map(|pod| pod.meta.uid.clone()).collect(),
+            but_for: abandoned.iter().map(|pod| pod.meta.uid.text()).collect(),
         });
         let unjoined = || ClusterCall::ConfirmUnjoined { instance: self.instance.to_owned() };
         self.node.is_none().then(unjoined).into_iter().chain(empty).map(Action::from).collect()

@@ -54,11 +54,11 @@ fn settling_time(snapshot: &Snapshot, pod: &Pod) -> Duration {
 }
 
 pub(crate) fn subject(pod: &Pod) -> Subject {
-    Subject::Release(pod.meta.uid.clone())
+    Subject::Release(pod.meta.uid.text())
 }
 
 fn call(pod: &Pod, release: Release, to: Membership) -> Action {
-    ClusterCall::Release { namespace: pod.namespace.clone(), pod: pod.meta.clone(), release, to }
+    ClusterCall::Release { namespace: pod.namespace.clone(), pod: (&pod.meta).into(), release, to }
         .into()
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn stand_in_settles(
 
 /// Waits until a released pod has been relieved by the second one.
 fn check_handover(pass: &mut Pass<'_>, pod: &Pod, release: &Release) -> Check {
-    let (snapshot, eviction) = (pass.snapshot, Subject::Pod(pod.meta.uid.clone()));
+    let (snapshot, eviction) = (pass.snapshot, Subject::Pod(pod.meta.uid.text()));
     let waiting =
         |until: &str| Waiting::new(WaitReason::StandIn, format!("pod {pod} stays until {until}"));
     match stand_in_settles(snapshot, pod, release).filter(|_| !pass.is_busy(&subject(pod))) {

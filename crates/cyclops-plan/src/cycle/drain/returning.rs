@@ -20,7 +20,7 @@ pub(crate) fn may_stay_to_the_end(pod: &Pod) -> bool {
 fn has_returned(pod: &Pod, began: Option<Timestamp>) -> bool {
     pod.must_leave()
         && may_stay_to_the_end(pod)
-        && began.is_some_and(|began| pod.meta.created >= began.to_time().0)
+        && began.is_some_and(|began| pod.meta.created() >= began.to_time().0)
 }
 
 /// `None` if the pod's eviction is refused whatever any count says.
@@ -39,12 +39,12 @@ pub(crate) fn find_left<'a>(view: &View<'a>, drain: &Drain<'a>) -> Vec<&'a Pod> 
         released.any(|it| pod.owner.as_ref().is_some_and(|owner| owner.uid == it.replica_set))
     };
     let is_refused = |pod: &Pod| {
-        let failure = view.snapshot.calls.failure(&Subject::Pod(pod.meta.uid.clone()));
+        let failure = view.snapshot.calls.failure(&Subject::Pod(pod.meta.uid.text()));
         failure.is_some_and(Failure::is_denial)
     };
     let returned = drain.pods(view).filter(|pod| has_returned(pod, drain.began));
     let mut pods: Vec<_> = returned.filter(|pod| !is_stand_in(pod) && !is_refused(pod)).collect();
-    pods.sort_by_key(|pod| (pod.meta.created, &pod.meta.uid));
+    pods.sort_by_key(|pod| (pod.meta.created(), &pod.meta.uid));
     let mut spared = BTreeMap::new();
     pods.retain(|pod| {
         let can_spare = |pdb: &&'a Pdb| {
@@ -86,7 +86,7 @@ pub(crate) fn clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) {
     let pods = work.last_node_name(snapshot).into_iter().flat_map(|host| snapshot.pods_on(host));
     let began = work.cycle.drain_began_at();
     for pod in pods.filter(|pod| has_returned(pod, began) && !pod.is_terminating()) {
-        let subject = Subject::Pod(pod.meta.uid.clone());
+        let subject = Subject::Pod(pod.meta.uid.text());
         if pass.effects.set_cooldown(&subject, eviction::SOONEST_REPEAT).has_fired() {
             pass.run(subject, vec![eviction::plain_eviction(pod)]);
         }

@@ -168,7 +168,7 @@ impl<'r> Room<'r> {
             return Ok(());
         }
         check_no_trap(pass, pod)?;
-        self.check(pass, drain, Subject::Room(pod.meta.uid.clone()), |placement, reach| {
+        self.check(pass, drain, Subject::Room(pod.meta.uid.text()), |placement, reach| {
             match placement.place(pod, reach) {
                 Verdict::Nowhere(refusal) => Err(refusal),
                 Verdict::Fits(_) | Verdict::Unknown(_) => Ok(()),
@@ -241,7 +241,7 @@ fn set_rest(pass: &mut Pass<'_>, cycle: &Cycle, subject: &Subject) -> bool {
 /// Whether the pod is leaving, and its successor has yet to be made. A ReplicaSet or a Job makes one
 /// as soon as a pod is terminating.
 fn is_between_nodes(pass: &Pass<'_>, pod: &Pod) -> bool {
-    let subject = Subject::Pod(pod.meta.uid.clone());
+    let subject = Subject::Pod(pod.meta.uid.text());
     let is_leaving = if pod.is_terminating() {
         pod.owner.as_ref().is_some_and(|it| !matches!(&*it.kind, "ReplicaSet" | "Job"))
     } else {
@@ -277,7 +277,7 @@ fn place_rivals<'r, 'a: 'r>(pass: &Pass<'a>, drain: &Drain<'a>, placement: &mut 
 
 /// A pod that the scheduler has ignored for long has a gate, or another scheduler.
 fn is_fresh(view: &View<'_>, pod: &Pod) -> bool {
-    view.now < pod.meta.created.plus(LONGEST_REST)
+    view.now < pod.meta.created().plus(LONGEST_REST)
 }
 
 fn refused(snapshot: &Snapshot, drain: &Drain<'_>, old: &Node, refusal: &Refusal<'_>) -> Waiting {

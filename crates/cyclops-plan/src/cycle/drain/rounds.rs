@@ -112,8 +112,8 @@ fn is_stuck(pod: &Pod, outcome: &Check, now: Timestamp) -> bool {
 fn latecomer(pod: &Pod, began: Option<Timestamp>) -> Option<(Timestamp, bool)> {
     // Creation times have whole seconds.
     let late_by =
-        pod.meta.created.elapsed_since(began.filter(|it| pod.meta.created >= it.to_time().0)?);
-    Some((pod.meta.created.plus(late_by.max(CORDON_TAKES_HOLD * 2)), late_by >= RETURNS_AFTER))
+        pod.meta.created().elapsed_since(began.filter(|it| pod.meta.created() >= it.to_time().0)?);
+    Some((pod.meta.created().plus(late_by.max(CORDON_TAKES_HOLD * 2)), late_by >= RETURNS_AFTER))
 }
 
 fn remove<'r, 'a: 'r>(
@@ -133,7 +133,7 @@ fn remove<'r, 'a: 'r>(
         let message = format!("pod {pod} is held by the finalizer {finalizer}");
         return Err(Waiting::new(WaitReason::PodFinalizer, message));
     }
-    if let Some(cause) = &pod.meta.unreadable {
+    if let Some(cause) = &pod.unreadable {
         let message = format!("pod {pod} cannot be read, and so is not evicted: {cause}");
         return Err(Waiting::new(WaitReason::Unreadable, message));
     }
@@ -155,6 +155,7 @@ fn remove<'r, 'a: 'r>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Meta;
     use crate::model::Residence;
 
     fn at(seconds: i64) -> Timestamp {
@@ -191,7 +192,7 @@ mod tests {
         ] {
             let pods: Vec<_> = on_node.split(' ').map(pod).collect();
             let (round, _) = next_round(pods.iter(), is_reachable, at(100));
-            let names: Vec<_> = round.iter().map(|pod| &*pod.meta.name).collect();
+            let names: Vec<_> = round.iter().map(|pod| pod.meta.name.to_string()).collect();
             assert_eq!(names.join(" "), expected, "{on_node}");
         }
     }
@@ -205,7 +206,7 @@ mod tests {
             (160, Some((220, true))),
         ] {
             let mut pod = pod("web");
-            pod.meta.created = at(created);
+            pod.meta = Meta { created: at(created), ..Meta::default() }.into();
             assert_eq!(
                 latecomer(&pod, Some(at(100))),
                 expected.map(|(due, is_back)| (at(due), is_back))

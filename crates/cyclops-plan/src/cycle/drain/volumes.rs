@@ -51,14 +51,14 @@ pub(crate) fn clear_losses(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<Option
             _ => {
                 // Later pods are left alone: a Deployment would make them for ever, and no claim.
                 let is_stuck = |pod: &&Pod| {
-                    pod.meta.created <= began
+                    pod.meta.created() <= began
                         && !pod.is_terminating()
                         && pod.claims.iter().any(|key| **key == *lost.name)
                 };
                 deletions.extend(snapshot.unscheduled_pods().filter(is_stuck).map(|pod| {
                     let (namespace, grace) = (pod.namespace.clone(), None);
-                    let call = ClusterCall::DeletePod { namespace, pod: pod.meta.clone(), grace };
-                    (Subject::Pod(pod.meta.uid.clone()), format!("deleting pod {pod}"), call)
+                    let call = ClusterCall::DeletePod { namespace, pod: (&pod.meta).into(), grace };
+                    (Subject::Pod(pod.meta.uid.text()), format!("deleting pod {pod}"), call)
                 }));
             }
         }

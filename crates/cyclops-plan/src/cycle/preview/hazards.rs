@@ -39,7 +39,7 @@ fn of_pod<'a>(
     surroundings: &Surroundings,
     pod: &'a Pod,
 ) -> Vec<Finding> {
-    if let Some(cause) = &pod.meta.unreadable {
+    if let Some(cause) = &pod.unreadable {
         let message = format!("it cannot be read: {cause}");
         return vec![Finding::new(Hazard::Unreadable, format!("Pod {pod}"), message)];
     }

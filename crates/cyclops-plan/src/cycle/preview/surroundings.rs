@@ -125,12 +125,13 @@ impl Surroundings {
     }
 
     pub(super) fn source_of<'a>(&'a self, pod: &'a Pod) -> Source<'a> {
-        let (kind, name) = pod.owner.as_ref().map_or(("Pod", &*pod.meta.name), |owner| {
-            let first = self.controllers.get(&*owner.uid);
-            let chain = std::iter::successors(first, |it| self.controllers.get(&it.uid));
-            let top = chain.take(MOST_OWNERS).last();
-            top.map_or((&owner.kind, &owner.name), |it| (&it.kind, &it.name))
-        });
+        let Some(owner) = &pod.owner else {
+            return Source { kind: "Pod", object: format!("Pod {pod}") };
+        };
+        let first = self.controllers.get(&*owner.uid);
+        let chain = std::iter::successors(first, |it| self.controllers.get(&it.uid));
+        let top = chain.take(MOST_OWNERS).last();
+        let (kind, name) = top.map_or((&owner.kind, &owner.name), |it| (&it.kind, &it.name));
         Source { kind, object: format!("{kind} {}/{name}", pod.namespace) }
     }
 

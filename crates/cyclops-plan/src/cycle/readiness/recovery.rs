@@ -123,7 +123,7 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     // Under a stream of drains a large workload is never whole. Pods that a later drain has set
     // moving are that drain's concern, and it will wait for them in its turn.
     let emptied = work.cycle.emptied_at().unwrap_or(work.step_began()).to_time().0;
-    let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created > emptied;
+    let is_moving_since = |pod: &Pod| !pod.is_available() && pod.meta.created() > emptied;
     let turn = |cycle: &Cycle| cycle.emptied_at().unwrap_or(Timestamp::MAX);
     // A late pod may also be the successor of one that went with its machine. So another request's
     // drain, which does not keep this request from succeeding, counts only once it has taken a pod.

@@ -1,14 +1,14 @@
-use std::sync::Arc;
+use std::{borrow::Borrow, sync::Arc};
 
 use crate::{
     Snapshot,
-    model::{Claim, Name, Node, Pod, Record, Volume},
-    snapshot::{Change, Observation, Table},
+    model::{Claim, Name, Node, Pod, Uid, Volume},
+    snapshot::{Change, Observation, Row, Table},
 };
 
 /// The object that is about to change, and what it was.
 pub(in crate::snapshot) enum Before {
-    Pod(Name, Option<Arc<Pod>>),
+    Pod(Uid, Option<Arc<Pod>>),
     Node(Name, Option<Arc<Node>>),
     Claim(Name, Option<Arc<Claim>>),
     Volume(Name, Option<Arc<Volume>>),
@@ -21,7 +21,7 @@ impl Before {
     pub(in crate::snapshot) fn of(snapshot: &Snapshot, observation: &Observation) -> Self {
         match observation {
             Observation::ApplicationBudget(change) | Observation::NodeBudget(change) => {
-                change.key().cloned().map_or(Self::Nothing, Self::Budget)
+                change.key().map_or(Self::Nothing, Self::Budget)
             }
             _ if !snapshot.has_disruption_budgets() => Self::Nothing,
             Observation::Pod(change) => Self::row(&snapshot.pods, change, Self::Pod),
@@ -32,11 +32,14 @@ impl Before {
         }
     }
 
-    fn row<T: Record>(
+    fn row<T: Row>(
         table: &Table<T>,
         change: &Change<T>,
-        wrap: impl FnOnce(Name, Option<Arc<T>>) -> Self,
+        wrap: impl FnOnce(T::Id, Option<Arc<T>>) -> Self,
     ) -> Self {
-        change.key().map_or(Self::Nothing, |key| wrap(key.clone(), table.shared(key).cloned()))
+        change.key().map_or(Self::Nothing, |key| {
+            let old = table.shared(key.borrow()).cloned();
+            wrap(key, old)
+        })
     }
 }

@@ -6,7 +6,7 @@ use super::*;
 fn only_what_a_pool_has_set_is_removed_and_no_taint_evicts() {
     let mut world = steady([named("w", 2)], &json!({}));
     let (taint, idle) = (json!({ "key": "gpu", "effect": "NoExecute" }), "w-2");
-    let pods: Vec<_> = world.cluster.pods_on(idle).map(|pod| pod.meta.uid.clone()).collect();
+    let pods: Vec<_> = world.cluster.pods_on(idle).map(|pod| pod.meta.uid.text()).collect();
     for uid in pods {
         world.cluster.edit(&uid, |pod: &mut Pod| {
             let spec = json!({ "tolerations": [{ "key": "gpu", "operator": "Exists" }] });

@@ -84,7 +84,7 @@ fn tiers_go_in_order_and_share_their_limit_between_pools() {
         json!({ "machinePools": pools, "upgradeStrategy": { "workerConcurrency": "50%" } });
     let mut world = steady(["w", "v", "c", "e"].map(|name| named(name, 3)), &config);
     // This pod came before the etcd pool, and keeps the pool's taint off its node.
-    let early = world.cluster.pods_on("e-10").next().unwrap().meta.uid.clone();
+    let early = world.cluster.pods_on("e-10").next().unwrap().meta.uid.text();
     world.delete_pod(&early);
     settles(&mut world);
     config["provisionGeneration"] = 7.into();

@@ -1,5 +1,7 @@
 //! Lists one kind, and then watches it. Each object is decoded alone.
 
+mod standby;
+
 use std::{
     collections::BTreeSet,
     convert::Infallible,
@@ -9,10 +11,7 @@ use std::{
 };
 
 use cyclops_api::nodedisruption::v1alpha1::NodeDisruption;
-use cyclops_plan::{
-    model::Record,
-    snapshot::{Change, Observation},
-};
+use cyclops_plan::snapshot::{Change, Observation, Row};
 use futures::StreamExt;
 use kube::{
     Client, Resource,
@@ -24,7 +23,8 @@ use tokio::{task::coop::consume_budget, time::sleep};
 
 use super::unreadable::Unreadable;
 use crate::{
-    Context, cache::Cache, client::describe, events::Events, listing::Listing, metrics::Metrics,
+    Context, cache::Cache, client::describe, election::Term, events::Events, listing::Listing,
+    metrics::Metrics,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -40,6 +40,7 @@ const MOST_FAILURES: u32 = 12;
 
 pub(super) struct Shared {
     client: Client,
+    term: Term,
     cache: Cache,
     events: Events,
     metrics: Arc<Metrics>,
@@ -48,9 +49,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(Context { client, metrics, .. }: &Context, cache: &Cache) -> Self {
+    pub(super) fn new(Context { client, metrics, term, .. }: &Context, cache: &Cache) -> Self {
         Self {
             client: client.clone(),
+            term: term.clone(),
             cache: cache.clone(),
             events: Events::start(client),
             metrics: metrics.clone(),
@@ -81,6 +83,8 @@ pub(super) struct Watch<R> {
     unreadable: Unreadable,
     /// Where to watch from. `None` when it must list first.
     version: Option<String>,
+    /// How many objects the kind has.
+    objects: usize,
     /// Whether the kind has been listed since the last 404.
     was_served: bool,
     /// The kind is taken to have no objects while it may not be read, or is not installed.
@@ -91,7 +95,7 @@ pub(super) struct Watch<R> {
     refusals: u32,
 }
 
-impl<R: Record> Watch<R> {
+impl<R: Row> Watch<R> {
     pub(super) fn new(
         shared: Arc<Shared>,
         resource: ApiResource,
@@ -107,6 +111,7 @@ impl<R: Record> Watch<R> {
             read,
             observation,
             version: None,
+            objects: 0,
             was_served: false,
             is_optional: false,
             failures: 0,
@@ -118,36 +123,44 @@ impl<R: Record> Watch<R> {
         Self { is_optional: true, ..self }
     }
 
+    /// Follows the kind from the start of the term.
     pub(super) async fn run(mut self) -> Infallible {
+        self.shared.term.await_start().await;
+        self.unreadable.announce();
         loop {
-            let outcome = match self.version.clone() {
-                None => self.list().await,
-                Some(version) => self.watch(&version).await,
-            };
-            let Err(error) = outcome else { continue };
-            let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
-            if code == 404
-                && self.resource.group == <NodeDisruption as k8s_openapi::Resource>::GROUP
-            {
-                self.take_for_absent().await;
-                continue;
-            }
-            if matches!(code, 403 | 404) && self.is_optional {
-                self.do_without(code == 403).await;
-                continue;
-            }
-            tracing::warn!(resource = self.url, error = describe(&error), "watch interrupted");
-            // The version has expired, is from before a restore of etcd, or has had no record.
-            let is_lost =
-                matches!(code, 404 | 410 | 504) || matches!(error, kube::Error::SerdeError(_));
-            let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(self.failures));
-            self.failures = self.failures.saturating_add(1);
-            if is_lost || self.failures >= MOST_FAILURES {
-                self.version = None;
-            }
-            self.shared.note_connection(&self.resource.kind, false);
-            sleep(backoff.min(LONGEST_BACKOFF)).await;
+            self.step().await;
         }
+    }
+
+    /// One list or watch, and the pause after it. Nothing is lost if it is dropped.
+    async fn step(&mut self) {
+        let outcome = match self.version.clone() {
+            None => self.list().await,
+            Some(version) => match self.watch(&version, WatchParams::default(), u64::MAX).await {
+                // A server that ends each watch at once must not be asked without pause.
+                Ok(()) => return sleep(FIRST_BACKOFF).await,
+                failure => failure,
+            },
+        };
+        let Err(error) = outcome else { return };
+        let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
+        if code == 404 && self.resource.group == <NodeDisruption as k8s_openapi::Resource>::GROUP {
+            return self.take_for_absent().await;
+        }
+        if matches!(code, 403 | 404) && self.is_optional {
+            return self.do_without(code == 403).await;
+        }
+        tracing::warn!(resource = self.url, error = describe(&error), "watch interrupted");
+        // The version has expired, is from before a restore of etcd, or has had no record.
+        let is_lost =
+            matches!(code, 404 | 410 | 504) || matches!(error, kube::Error::SerdeError(_));
+        let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(self.failures));
+        self.failures = self.failures.saturating_add(1);
+        if is_lost || self.failures >= MOST_FAILURES {
+            self.version = None;
+        }
+        self.shared.note_connection(&self.resource.kind, false);
+        sleep(backoff.min(LONGEST_BACKOFF)).await;
     }
 
     /// A kind that is not installed has no objects, and the engine needs no budgets. One 404 is not
@@ -182,7 +195,9 @@ impl<R: Record> Watch<R> {
         let mut listing = Listing::paged(&self.shared.client, &self.url, ListParams::default());
         self.tell(Change::ListBegan);
         self.unreadable.begin_list();
+        self.objects = 0;
         while let Some(object) = listing.next().await? {
+            self.objects += 1;
             self.take_in(&object, Change::Listed).await?;
         }
         let version = listing.version();
@@ -195,15 +210,25 @@ impl<R: Record> Watch<R> {
         Ok(())
     }
 
-    /// Returns when the API server ends the watch, which it does every few minutes.
-    async fn watch(&mut self, version: &str) -> kube::Result<()> {
-        let request = Request::new(&self.url).watch(&WatchParams::default(), version);
+    fn position(&self) -> Option<u64> {
+        self.version.as_deref()?.parse().ok()
+    }
+
+    /// Returns at the version `goal`, or when the API server ends the watch, which by default it does
+    /// every few minutes.
+    async fn watch(&mut self, version: &str, params: WatchParams, goal: u64) -> kube::Result<()> {
+        let request = Request::new(&self.url).watch(&params, version);
         let client = self.shared.client.clone();
         let events =
             client.request_events::<Box<RawValue>>(request.map_err(kube::Error::BuildRequest)?);
         let mut events = pin!(events.await?);
         self.shared.note_connection(&self.resource.kind, true);
         while let Some(event) = events.next().await.transpose()? {
+            self.objects = self.objects.saturating_add_signed(match event {
+                WatchEvent::Added(_) => 1,
+                WatchEvent::Deleted(_) => -1,
+                _ => 0,
+            });
             self.version = Some(match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     self.take_in(&object, Change::Watched).await?.to_string()
@@ -215,10 +240,11 @@ impl<R: Record> Watch<R> {
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             });
             self.failures = 0;
+            if self.position() >= Some(goal) {
+                break;
+            }
         }
         self.failures = 0;
-        // A server that ends each watch at once must not be asked without pause.
-        sleep(FIRST_BACKOFF).await;
         Ok(())
     }
 
@@ -229,14 +255,14 @@ impl<R: Record> Watch<R> {
         change: fn(R) -> Change<R>,
     ) -> kube::Result<u64> {
         let record = (self.read)(object.get()).map_err(kube::Error::SerdeError)?;
-        let (meta, problem) = (record.meta().clone(), record.problem());
+        let (uid, version, problem) = (record.uid().clone(), record.version(), record.problem());
         let change = change(record);
         let exists = !matches!(change, Change::Deleted(_));
-        self.unreadable.note(&meta.uid, problem.filter(|_| exists), object);
+        self.unreadable.note(&uid.into(), problem.filter(|_| exists), object);
         self.tell(change);
         // A flood of news must not starve the controllers.
         consume_budget().await;
-        Ok(meta.version)
+        Ok(version)
     }
 
     fn tell(&self, change: Change<R>) {
