@@ -72,7 +72,12 @@ impl Cluster {
     }
 
     pub(super) async fn call(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {
-        let _permit = self.permits.acquire().await;
+        // The budgets controller limits its own calls, and a grant must not queue behind evictions.
+        let _permit = match call {
+            ClusterCall::WriteDisruptionStatus { .. }
+            | ClusterCall::SetFinalizers { kind: Kind::Disruption, .. } => None,
+            _ => Some(self.permits.acquire().await),
+        };
         // The wait for a permit may have outlasted it.
         self.term.confirm().await;
         let may_scan =

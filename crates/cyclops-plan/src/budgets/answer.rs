@@ -10,22 +10,13 @@ use super::{
     hooks, override_warning, write,
 };
 use crate::{
-    Snapshot,
-    model::{Disruption, Entry, Meta, Name},
+    model::{Disruption, Entry},
+    snapshot::Grant,
     time::TimeExt,
 };
 
 /// Times are stored in whole seconds, and a retry must not be due before its attempt has ended.
 const ROUNDING: Duration = Duration::from_nanos(999_999_999);
-
-pub(super) fn granting(snapshot: &Snapshot) -> Option<&Name> {
-    let grants =
-        snapshot.calls.open().flat_map(|(_, call)| call.grant.iter().chain(&call.unanswered_grant));
-    let is_unchanged = |granted: &&Meta| {
-        snapshot.disruptions.get(&granted.name).is_some_and(|it| it.meta == **granted)
-    };
-    Some(&grants.map(AsRef::as_ref).find(is_unchanged)?.name)
-}
 
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
     let nodes = pass.snapshot.nodes_under(disruption);
@@ -66,15 +57,19 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, disruption: &'a Disruption) {
             }
             write(pass, disruption, status, Vec::new());
         }
-        Outcome::Agreed { .. } if pass.granting.is_some_and(|other| other != name) => {
+        Outcome::Agreed { .. }
+            if !pass.uncounted.can_join((pass.snapshot, pass.settings), (name, &nodes)) =>
+        {
             pass.served += 1;
         }
         Outcome::Agreed { entries, overridden } => {
             let warnings = overridden.into_iter().map(|it| {
                 override_warning(it.budget, disruption, "is granted without asking this budget")
             });
-            if write(pass, disruption, status(State::Granted, entries), warnings.collect()) {
-                pass.granting = Some(name);
+            let status = status(State::Granted, entries);
+            let grant = Grant::new(&disruption.meta, &status);
+            if write(pass, disruption, status, warnings.collect()) {
+                pass.uncounted.add(grant);
             }
         }
     }

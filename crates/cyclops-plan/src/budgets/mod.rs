@@ -6,8 +6,8 @@
 //!                        └─ pending, until nextRetryDate
 //! ```
 //!
-//! Hooks are called side by side, and their answers are collected in later passes. Only the grants
-//! themselves are written one at a time.
+//! Hooks are called side by side, and their answers are collected in later passes. A grant waits for
+//! another only if that one could change its answer.
 
 mod answer;
 mod attempt;
@@ -15,6 +15,7 @@ mod deletion;
 mod hooks;
 mod preparation;
 mod turns;
+mod uncounted;
 
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use cyclops_api::nodedisruption::v1alpha1::{NodeDisruptionState, NodeDisruptionS
 
 pub use self::preparation::is_from_v2_hook;
 pub(crate) use self::preparation::is_owed_terminate;
-use self::turns::Turns;
+use self::{turns::Turns, uncounted::Uncounted};
 use crate::{
     Snapshot, Timestamp,
     effects::Effects,
@@ -53,17 +54,16 @@ struct Pass<'a> {
     settings: &'a Settings,
     turns: Turns<'a>,
     served: usize,
-    /// The disruption whose grant may be on its way, and so is not counted yet.
-    granting: Option<&'a Name>,
+    uncounted: Uncounted,
 }
 
 pub(crate) fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Plan {
     if !snapshot.knows_budgets() {
         return Plan::default();
     }
-    let (turns, granting) = (Turns::of(snapshot), answer::granting(snapshot));
+    let (turns, uncounted) = (Turns::of(snapshot), Uncounted::of(snapshot));
     let effects = Effects::new(snapshot, now);
-    let mut pass = Pass { snapshot, now, effects, settings, turns, served: 0, granting };
+    let mut pass = Pass { snapshot, now, effects, settings, turns, served: 0, uncounted };
     // Disruptions go by due time, so that those that retry cannot starve the others of a hook.
     for (due, disruption) in snapshot.agenda() {
         if pass.served >= SERVED_AT_ONCE || !pass.effects.set_timer(due).has_fired() {

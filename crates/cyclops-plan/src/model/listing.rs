@@ -33,13 +33,13 @@ pub enum Listing<'a> {
 }
 
 impl Index {
-    pub(super) fn of(self, key: Option<&Name>) -> Option<Listing<'_>> {
+    pub(crate) fn of(self, key: Option<&Name>) -> Option<Listing<'_>> {
         key.map(|key| Listing::Under(self, key))
     }
 }
 
 impl Subset {
-    pub(super) fn when(self, is_member: bool) -> Option<Listing<'static>> {
+    pub(crate) fn when(self, is_member: bool) -> Option<Listing<'static>> {
         is_member.then_some(Listing::In(self))
     }
 }

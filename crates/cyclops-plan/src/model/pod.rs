@@ -10,10 +10,10 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Constraints, Index, Labels, Listing, Meta, Name, PodMeta, PodTerm, Release, Subset, Uid,
-    annotation, name, release::ARGO_OPTIONS, volume::claim_key,
+    Constraints, Labels, Meta, Name, PodMeta, PodTerm, Release, annotation, name,
+    release::ARGO_OPTIONS, volume::claim_key,
 };
-use crate::{Timestamp, snapshot::Row, text, time::TimeExt};
+use crate::{Timestamp, text, time::TimeExt};
 
 /// The API server does not limit the parts of an owner reference, and they go into our statuses.
 const LONGEST_NAME: usize = 253;
@@ -299,33 +299,4 @@ fn writes_to_host(spec: &core::PodSpec) -> bool {
     }
     let mut paths = spec.volumes.iter().flatten().filter(|volume| volume.host_path.is_some());
     paths.any(|volume| is_writable.get(&volume.name).copied().unwrap_or(true))
-}
-
-impl Row for Pod {
-    type Id = Uid;
-    type Key = Uid;
-
-    /// A StatefulSet's next pod has the same name.
-    fn key(&self) -> &Uid {
-        &self.meta.uid
-    }
-
-    fn uid(&self) -> &Uid {
-        &self.meta.uid
-    }
-
-    fn version(&self) -> u64 {
-        self.meta.version
-    }
-
-    fn problem(&self) -> Option<String> {
-        self.unreadable.as_ref().map(Name::to_string)
-    }
-
-    fn listings(&self) -> [Option<Listing<'_>>; 2] {
-        let owner = Index::Owner.of(self.owner.as_ref().map(|owner| &owner.uid));
-        let node = Index::Node.of(self.node.as_ref()).or(Subset::Unscheduled.when(true));
-        let released = Subset::Released.when(self.release.is_some());
-        [node, owner.or(released).or(Index::Namespace.of(Some(&self.namespace)))]
-    }
 }

@@ -6,13 +6,15 @@ use std::{
 };
 
 use cyclops_api::{
-    atlassian::v1::keys, kube::ResourceExt, nodedisruption::v1alpha1::NodeDisruptionState,
+    atlassian::v1::keys,
+    kube::ResourceExt,
+    nodedisruption::v1alpha1::{NodeDisruptionState, NodeDisruptionStatus},
 };
 
 use crate::{
     Timestamp,
     hook::HookKind,
-    model::{Meta, Name},
+    model::{Meta, Name, budget_of},
     task::{Action, ClusterCall, Failure, FailureKind, Outcome, Subject, Task},
     time::TimeExt,
 };
@@ -55,13 +57,42 @@ pub(crate) struct Call {
     pub(crate) keeps_labels: bool,
     /// For a hook: when it was last asked.
     pub(crate) asked: Timestamp,
-    /// The disruption that the running task grants.
-    pub(crate) grant: Option<Box<Meta>>,
-    /// A disruption whose grant got no answer. While it is unchanged, the write may yet land.
-    pub(crate) unanswered_grant: Option<Box<Meta>>,
+    /// What the running task grants.
+    pub(crate) grant: Option<Box<Grant>>,
+    /// A grant that got no answer. While its disruption is unchanged, the write may yet land.
+    pub(crate) unanswered_grant: Option<Box<Grant>>,
     pub(crate) failures_in_a_row: u32,
     /// The failures in a row that lengthen the backoff, capped by subject.
     backoffs: u32,
+}
+
+/// A write that grants a disruption.
+#[derive(Clone, Debug)]
+pub(crate) struct Grant {
+    /// The version that the write replaces.
+    pub(crate) disruption: Meta,
+    pub(crate) nodes: BTreeSet<Name>,
+    /// The budgets that had a say.
+    pub(crate) budgets: BTreeSet<Name>,
+}
+
+impl Grant {
+    pub(crate) fn new(disruption: &Meta, status: &NodeDisruptionStatus) -> Self {
+        Self {
+            disruption: disruption.clone(),
+            nodes: status.disrupted_nodes.iter().map(Name::from).collect(),
+            budgets: status.disrupted_disruption_budgets.iter().filter_map(budget_of).collect(),
+        }
+    }
+
+    /// Covers an earlier write as well, if that was to replace the same version.
+    fn or(mut self, earlier: Option<Box<Self>>) -> Self {
+        if let Some(earlier) = earlier.filter(|it| it.disruption == self.disruption) {
+            self.nodes.extend(earlier.nodes);
+            self.budgets.extend(earlier.budgets);
+        }
+        self
+    }
 }
 
 impl Call {
@@ -147,7 +178,7 @@ impl Calls {
             Some(Action::Cluster(ClusterCall::WriteDisruptionStatus {
                 disruption, to, ..
             })) if to.state == Some(NodeDisruptionState::Granted) => {
-                call.grant = Some(disruption.clone().into());
+                call.grant = Some(Grant::new(disruption, to).into());
             }
             Some(Action::Hook(hook)) => call.asked = hook.asked,
             _ => {}
@@ -190,11 +221,11 @@ impl Calls {
                     Call { ended: now, asked: call.asked, pdb: call.pdb.take(), ..Call::default() }
             }
             Err((index, failure)) => {
-                if grant.is_some()
+                if let Some(grant) = grant
                     && index + 1 == task.actions.len()
                     && failure.kind == FailureKind::Unknown
                 {
-                    call.unanswered_grant = grant;
+                    call.unanswered_grant = Some(grant.or(call.unanswered_grant.take()).into());
                 }
                 let failed = if let Some(Action::Cluster(call)) = task.actions.get(index) {
                     Some(call)

@@ -21,7 +21,7 @@ mod table;
 use std::{collections::BTreeMap, mem, time::Duration};
 
 pub(crate) use self::{
-    calls::{CALLS_REMEMBERED_FOR, Call, Calls},
+    calls::{CALLS_REMEMBERED_FOR, Call, Calls, Grant},
     cloud::Cloud,
     inquiries::Reply,
     loads::Load,

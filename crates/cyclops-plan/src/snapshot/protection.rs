@@ -87,14 +87,18 @@ impl<'a> BudgetUsage<'a> {
         frozen.or_else(|| Some(format!("Cannot tell which nodes it protects: {}", self.problem()?)))
     }
 
-    /// Why the budget refuses a disruption of these nodes without asking its hook.
-    pub(crate) fn refusal(self, nodes: &[&str]) -> Option<String> {
-        let cost = match self.budget.terms.ceiling {
+    /// How much of the budget a disruption of these nodes takes.
+    pub(crate) fn cost(self, nodes: &[&str]) -> i64 {
+        match self.budget.terms.ceiling {
             Ceiling::Disruptions(_) => 1,
             Ceiling::Nodes { .. } => nodes.iter().map(|node| i64::from(self.watches(node))).sum(),
-        };
-        self.closure()
-            .or_else(|| (self.allowed() < cost).then(|| "No more disruption allowed".to_owned()))
+        }
+    }
+
+    /// Why the budget refuses a disruption of these nodes without asking its hook.
+    pub(crate) fn refusal(self, nodes: &[&str]) -> Option<String> {
+        let is_full = self.allowed() < self.cost(nodes);
+        self.closure().or_else(|| is_full.then(|| "No more disruption allowed".to_owned()))
     }
 
     /// The disruptions that touch the budget.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, cmp::Ordering, fmt::Debug, marker::PhantomData, sync::Arc};
 
-use crate::model::{Listing, Name, Record};
+use crate::model::{Index, Listing, Name, Pod, Record, Subset, Uid};
 
 pub trait Row {
     /// A key or a UID.
@@ -46,6 +46,35 @@ impl<T: Record> Row for T {
 
     fn problem(&self) -> Option<String> {
         Record::problem(self)
+    }
+}
+
+impl Row for Pod {
+    type Id = Uid;
+    type Key = Uid;
+
+    /// A StatefulSet's next pod has the same name.
+    fn key(&self) -> &Uid {
+        &self.meta.uid
+    }
+
+    fn uid(&self) -> &Uid {
+        &self.meta.uid
+    }
+
+    fn version(&self) -> u64 {
+        self.meta.version
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.unreadable.as_ref().map(Name::to_string)
+    }
+
+    fn listings(&self) -> [Option<Listing<'_>>; 2] {
+        let owner = Index::Owner.of(self.owner.as_ref().map(|owner| &owner.uid));
+        let node = Index::Node.of(self.node.as_ref()).or(Subset::Unscheduled.when(true));
+        let released = Subset::Released.when(self.release.is_some());
+        [node, owner.or(released).or(Index::Namespace.of(Some(&self.namespace)))]
     }
 }
 

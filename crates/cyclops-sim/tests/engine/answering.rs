@@ -91,6 +91,50 @@ fn a_crowd_gets_exactly_the_budget_whatever_fails() {
     }
 }
 
+/// Asks for each of 16 nodes at once, and returns how many are granted after `time`.
+fn granted_of_sixteen(protect: impl Fn(&mut World), time: Duration) -> usize {
+    let mut world = world(group(16), [App::stateful_set("db", 16, None)]);
+    protect(&mut world);
+    world.start_operator();
+    world.run_for(MOMENT);
+    for index in 1..=16 {
+        world.ask(World::disruption(&format!("d-{index}"), &format!("w-{index}"), true));
+    }
+    world.run_for(time);
+    world.cluster.disruptions.values().filter(|it| it.is_granted()).count()
+}
+
+#[test]
+fn grants_are_written_side_by_side_as_far_as_the_budgets_have_room_for_all() {
+    // A simulated call takes 42 ms on average, so there is time for about five in a row.
+    let quickly = Duration::from_millis(220);
+    for most in [5_u8, 16] {
+        let application = |world: &mut World| world.protect("db", most.into(), None);
+        let nodes = |world: &mut World| world.protect_group("w", most.into(), 0);
+        for time in [quickly, MINUTE] {
+            assert_eq!(granted_of_sixteen(application, time), usize::from(most), "{time:?}");
+            assert_eq!(granted_of_sixteen(nodes, time), usize::from(most), "{time:?}");
+        }
+    }
+}
+
+#[test]
+fn a_hook_is_asked_again_after_each_grant_under_its_budget() {
+    let mut world = guarded(9, Some(Hooks::v1("db")));
+    world.run_for(MOMENT);
+    for index in 1..=4 {
+        world.ask(World::disruption(&format!("d-{index}"), &format!("w-{index}"), true));
+    }
+    let granted =
+        |world: &World| world.cluster.disruptions.values().filter(|it| it.is_granted()).count();
+    while granted(&world) == 0 {
+        world.run_for(Duration::from_millis(1));
+    }
+    world.hooks.statuses.insert("db/health".into(), 503);
+    world.run_for(MINUTE);
+    assert_eq!(granted(&world), 1);
+}
+
 #[test]
 fn a_freeze_refuses_before_any_hook_and_withdraws_no_grant() {
     let mut world = guarded(2, Some(Hooks::v1("db")));
