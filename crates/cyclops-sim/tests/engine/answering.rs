@@ -127,9 +127,7 @@ fn a_hook_is_asked_again_after_each_grant_under_its_budget() {
     }
     let granted =
         |world: &World| world.cluster.disruptions.values().filter(|it| it.is_granted()).count();
-    while granted(&world) == 0 {
-        world.run_for(Duration::from_millis(1));
-    }
+    assert!(world.run_until(MINUTE, |world| granted(world) > 0));
     world.hooks.statuses.insert("db/health".into(), 503);
     world.run_for(MINUTE);
     assert_eq!(granted(&world), 1);
