@@ -108,7 +108,12 @@ impl Controllers {
             etcd: self.etcd.is_some(),
             pools: self.pools.is_some(),
         };
-        let (watches, currency) = watch::start(context, cache, needs);
+        let (mut watches, currency) = watch::start(context, cache, needs);
+        if let Some(namespace) =
+            self.planners.cycle.iter().find_map(|it| it.maintenance_namespace.as_ref())
+        {
+            watches.follow_maintenance(namespace);
+        }
         let has_listed = || {
             if context.term.has_started() {
                 currency.is_current() && needs.are_met(&cache.lock())

@@ -106,7 +106,7 @@ impl Run<'_> {
         let (cache, metrics) = (self.cache, &self.context.metrics.observer);
         cache.until(observer::can_survey).await;
         let groups: Vec<_> = (cache.lock().node_groups.iter())
-            .filter(|group| group.selector.is_ok())
+            .filter(|group| group.selector.is_ok() && !group.groups.is_empty())
             .map(|group| (group.meta.name.clone(), group.groups.clone()))
             .collect();
         let (began, mut drifts) = (Instant::now(), Drifts::new());

@@ -27,6 +27,10 @@ pub enum Role {
     Placement,
     /// What `cycle` reads to find load balancers. Without it, the operator assumes that there are some.
     LoadBalancers,
+    /// What `cycle` needs in the maintenance namespace. It makes the operator root on every node.
+    Maintenance,
+    /// Publishing the conditions of nodes. The operator starts without it.
+    NodeConditions,
 }
 
 pub struct Controller {
@@ -89,6 +93,12 @@ const LOAD_BALANCERS: Rules = &[
     ("services", "list watch"),
     ("ingresses.networking.k8s.io", "list watch"),
     ("targetgroupbindings.elbv2.k8s.aws", "list watch"),
+];
+const MAINTENANCE: Rules = &[
+    ("podtemplates", "list watch"),
+    ("jobs.batch", "get list watch create patch delete"),
+    // Only for a dry run, which is how Pod Security is asked.
+    ("pods", "create"),
 ];
 const OBSERVER_IN_CLUSTER: Rules = &[
     ("nodes", "list watch"),
@@ -155,6 +165,8 @@ impl Role {
             Self::Budgets => (BUDGETS_IN_CLUSTER, &[][..]),
             Self::Placement => (PLACEMENT, &[][..]),
             Self::LoadBalancers => (LOAD_BALANCERS, &[][..]),
+            Self::Maintenance => (&[][..], MAINTENANCE),
+            Self::NodeConditions => return grant("nodes/status", "patch", None, None).collect(),
             Self::Pools => (&[][..], POOLS_IN_NAMESPACE),
             Self::Etcd => (ETCD_IN_CLUSTER, &[][..]),
             Self::EtcdMembers if namespace.is_empty() => (ETCD_MEMBERS, &[][..]),

@@ -51,6 +51,19 @@ pub async fn await_clearance(client: &Client, permissions: &BTreeSet<Permission>
     }
 }
 
+/// Whether permissions that the operator can do without have been granted. It waits for an answer.
+pub async fn are_granted(client: &Client, permissions: &BTreeSet<Permission>) -> bool {
+    loop {
+        match check_permissions(client, permissions).await {
+            Err(problem @ Problem::Unchecked(_)) => {
+                tracing::error!("doing nothing, because {problem}")
+            }
+            outcome => return outcome.is_ok(),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
 async fn check_permissions(
     client: &Client,
     permissions: &BTreeSet<Permission>,

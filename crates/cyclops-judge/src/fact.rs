@@ -45,6 +45,11 @@ pub enum Fact {
     /// A pod is evicted, or a node granted, although this HTTP call has not passed.
     CheckSkipped(String),
     Cloud(CloudFact),
+    /// The container of a maintenance Job begins to act on this node.
+    Maintained {
+        node: Name,
+        act: Act,
+    },
     /// The next change to this node, disruption or request's spec is a person's.
     Meddled(Name),
     /// The culprit, a group or a namespace, is bad. The bystander is a request that has nothing to
@@ -59,6 +64,12 @@ pub enum Fact {
     Pooled(String),
     /// The operator's `--max-nodes-in-flight`.
     Cap(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Act {
+    Work,
+    Reboot,
 }
 
 /// Something that has happened in the cloud. Instances are named by provider ID.

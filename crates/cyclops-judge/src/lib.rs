@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 pub use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
-    fact::{Actor, CloudFact, Fact, Health},
+    fact::{Act, Actor, CloudFact, Fact, Health},
     promises::Promise,
     verdict::{Availability, Breach, Verdict},
 };
@@ -52,6 +52,11 @@ fn app_of(pod: &Pod) -> Option<&str> {
 impl Judge {
     pub fn hear(&mut self, at: Timestamp, fact: &Fact) {
         self.now = self.now.max(at);
+        let completed = match fact {
+            Fact::Cycle(cycle) => self.world.maintenance.complete(cycle).map(|it| Fact::Cycle(it.into())),
+            _ => None,
+        };
+        let fact = completed.as_ref().unwrap_or(fact);
         for (promise, check) in promises::CHECKS.iter().chain(&policies::CHECKS) {
             let breach = |detail| Breach { promise: *promise, detail };
             self.verdict.breaches.extend(check(&self.world, fact, self.now).map(breach));

@@ -9,7 +9,7 @@ use cyclops_api::atlassian::v1::{CycleNodeStatusPhase, Step};
 
 use crate::{
     Fact, Name, Promise, Timestamp,
-    objects::{Cycle, Request},
+    objects::{Cycle, Node, Request},
     promises::{Check, ending},
     world::World,
 };
@@ -43,7 +43,7 @@ pub(crate) struct Policies {
 
 fn is_replaced(cycle: &Cycle) -> bool {
     cycle.status.phase == CycleNodeStatusPhase::Successful
-        && cycle.began(&Step::Terminating).is_some()
+        && cycle.began(&Step::Terminating).or(cycle.began(&Step::Verifying)).is_some()
 }
 
 fn domain_of<'a>(world: &'a World, cycle: &Cycle) -> Option<&'a str> {
@@ -183,7 +183,7 @@ fn overlap(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
                 && pod.meta.marked_by() == Some(&request.meta.name)
         })?;
         let is_still_leaving =
-            world.node_under(&left.meta.uid).is_some_and(|node| node.has_mark("terminate"));
+            world.node_under(&left.meta.uid).is_some_and(Node::is_being_emptied);
         return (!is_still_leaving)
             .then(|| format!("{} was left out of its ReplicaSet", left.meta));
     }

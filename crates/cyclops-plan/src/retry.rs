@@ -35,7 +35,9 @@ pub fn of<'a>(
     let annotations = request.annotations_mut();
     annotations.insert(keys::REASON.to_owned(), format!("retry of {}", failed.meta.name));
     if let Some(cut_off) = failed.cut_off() {
-        let record = Remembered { name: name.clone(), cut_off: Some(Time(cut_off)), outcome: None };
+        let (cut_off, run) =
+            (Some(Time(cut_off)), failed.is_in_place().then(|| failed.run().clone()));
+        let record = Remembered { name: name.clone(), cut_off, outcome: None, run };
         annotations.insert(keys::RECORD.to_owned(), serde_json::json!(record).to_string());
     }
     if !failed.directives.skipped.is_empty() {

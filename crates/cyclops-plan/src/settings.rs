@@ -31,6 +31,12 @@ pub struct Settings {
     pub delete_requests_after: Option<Duration>,
     /// The node that the operator runs on, which goes last.
     pub own_node: Option<String>,
+    /// The UID of the operator's pod.
+    pub own_pod: Option<String>,
+    /// Where the templates and Jobs of maintenance in place live. Without it there is none.
+    pub maintenance_namespace: Option<String>,
+    /// The operator may write the status of Nodes.
+    pub publishes_conditions: bool,
     /// The names of the environment variables that hold PEM text, for the `tls` of checks.
     pub pem_variables: BTreeSet<String>,
 }

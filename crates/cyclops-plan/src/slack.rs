@@ -65,7 +65,8 @@ impl Thread {
         if !picked.is_empty() {
             let nodes = self.nodes.iter().map(String::as_str).chain(picked.clone());
             let nodes = nodes.map(str::to_owned).collect();
-            let message = reply(format!("Replacing:\n{}", code(&picked.join("\n"))));
+            let doing = if request.is_in_place() { "Maintaining" } else { "Replacing" };
+            let message = reply(format!("{doing}:\n{}", code(&picked.join("\n"))));
             return Some((message, Self { nodes, ..self.clone() }));
         }
         if *phase != self.phase {
@@ -92,7 +93,11 @@ fn parent(request: &Request, cluster: Option<&str>) -> Value {
     let settings = request.settings();
     let limit = settings.map(cyclops_api::atlassian::v1::CycleSettings::drain_limit);
     let cluster = request.cluster_name.as_deref().filter(|it| !it.is_empty()).or(cluster);
-    let groups_title = if request.groups.len() > 1 { "Nodegroups" } else { "Nodegroup" };
+    let subject = match (&request.validated, request.groups.len()) {
+        (Ok(validated), 0) => ("In place", Some(validated.selector.to_string())),
+        (_, 0 | 1) => ("Nodegroup", Some(request.groups.join("\n"))),
+        _ => ("Nodegroups", Some(request.groups.join("\n"))),
+    };
     let progress = status.num_nodes.map(|total| {
         let done = status.num_nodes_cycled.unwrap_or(0);
         format!("{done}/{total} ({}%)", done.saturating_mul(100).checked_div(total).unwrap_or(100))
@@ -102,7 +107,7 @@ fn parent(request: &Request, cluster: Option<&str>) -> Value {
         ("Progress", progress),
         ("Cluster", cluster.map(str::to_owned)),
         ("Method", settings.map(|it| it.method.to_string())),
-        (groups_title, Some(request.groups.join("\n"))),
+        subject,
         ("Concurrency", limit.map(|it| it.map_or("all".to_owned(), |it| it.to_string()))),
     ];
     // `verbatim` keeps Slack from making links and mentions of bare words.

@@ -6,13 +6,13 @@ use cyclops_api::atlassian::v1::{
 use cyclops_api::nodedisruption::v1alpha1::{
     DisruptionBudgetStatus, NodeDisruption, NodeDisruptionStatus,
 };
-use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::api::{batch::v1::Job, core::v1::Taint};
 
 use crate::{
     Timestamp,
     hook::{HookCall, HookKind},
     inquiry::Inquiry,
-    model::{DisruptionBudget, Marks, Membership, Meta, Name, Release, Remembered},
+    model::{DisruptionBudget, Marks, Membership, Meta, Name, Release, Remembered, Stamp},
 };
 
 #[derive(Debug, Default)]
@@ -46,6 +46,12 @@ pub enum Subject {
     /// The requests for replacements in a group.
     Surge(String),
     Node(Name),
+    /// The conditions of a node.
+    Conditions(Name),
+    /// A Job, by `namespace/name`.
+    Job(Name),
+    /// The dry run of one version of a PodTemplate.
+    Trial(String),
     /// A pod, by UID.
     Pod(Name),
     /// The search for room for a pod, or for a cycle's or a node's pods, by UID. It makes no call.
@@ -85,6 +91,7 @@ pub enum Kind {
     Disruption,
     ApplicationBudget,
     NodeBudget,
+    Job,
 }
 
 impl Kind {
@@ -97,6 +104,7 @@ impl Kind {
             Self::Request => Subject::Request(name),
             Self::Cycle => Subject::Cycle(name),
             Self::Node => Subject::Node(name),
+            Self::Job => Subject::Job(name),
             Self::Disruption => Subject::Disruption(name),
             Self::ApplicationBudget | Self::NodeBudget => Subject::Budget(name),
         }
@@ -207,6 +215,28 @@ pub enum ClusterCall {
         /// All the taints that the node is to have.
         taints: Vec<Taint>,
     },
+    /// Records on the node that it has been maintained.
+    Stamp {
+        node: Meta,
+        stamp: Stamp,
+    },
+    /// A strategic merge patch of `status.conditions`, whatever the Node's version.
+    SetConditions {
+        node: Meta,
+        items: Vec<serde_json::Value>,
+    },
+    /// A dry run of the Job, and of its pod.
+    TryJob(Box<Job>),
+    CreateJob(Box<Job>),
+    /// Resumes the Job, and notes that on it.
+    StartJob {
+        job: Meta,
+    },
+    /// Fails unless the API server itself says that the node is cordoned, and has this boot ID.
+    ConfirmBoot {
+        node: Meta,
+        boot_id: Name,
+    },
     /// Fails unless the API server itself, not the cache, says that the node takes pods.
     ConfirmUsable {
         node: Meta,
@@ -308,7 +338,16 @@ impl ClusterCall {
             }
             Self::Mark { node, .. }
             | Self::PutOutOfService { node, .. }
+            | Self::Stamp { node, .. }
+            | Self::ConfirmBoot { node, .. }
             | Self::ConfirmUsable { node } => (Kind::Node, node),
+            Self::StartJob { job } => (Kind::Job, job),
+            Self::CreateJob(job) => {
+                let (namespace, name) =
+                    (job.metadata.namespace.as_ref()?, job.metadata.name.as_ref()?);
+                let name = format!("{namespace}/{name}").into();
+                return Some(Self::Reread { kind: Kind::Job, name, uid: None });
+            }
             Self::SetFinalizers { kind, object, .. } | Self::Delete { kind, object } => {
                 (*kind, object)
             }

@@ -3,8 +3,8 @@
 use cyclops_api::atlassian::v1::{
     Wait,
     WaitReason::{
-        self, Canary, Concurrency, Grant, OtherRequest, OtherRoll, Paused, ProtectedPod,
-        Replacement, Schedule, Termination,
+        self, Canary, Concurrency, Grant, OtherRequest, OtherRoll, Paused, ProtectedPod, Reboot,
+        Replacement, Schedule, Termination, Work,
     },
 };
 
@@ -14,7 +14,7 @@ use crate::{Snapshot, model::Request};
 pub fn is_by_design(snapshot: &Snapshot, request: &Request, wait: &Wait) -> bool {
     matches!(
         wait.reason,
-        OtherRequest | OtherRoll | Concurrency | Paused | Schedule | Canary | ProtectedPod
+        OtherRequest | OtherRoll | Concurrency | Paused | Schedule | Canary | ProtectedPod | Work
     ) || (wait.reason == Grant && is_under_freeze(snapshot, request, wait.node.as_deref()))
 }
 
@@ -30,7 +30,10 @@ fn is_under_freeze(snapshot: &Snapshot, request: &Request, node: Option<&str>) -
 }
 
 /// Whether something stands in a node's way, by design or not. The other waits are for its turn, or
-/// for the cloud to do its work.
+/// for the cloud or a Job to do its work.
 pub fn blocks(reason: &WaitReason) -> bool {
-    !matches!(reason, Canary | Concurrency | Paused | Replacement | Schedule | Termination)
+    !matches!(
+        reason,
+        Canary | Concurrency | Paused | Reboot | Replacement | Schedule | Termination | Work
+    )
 }

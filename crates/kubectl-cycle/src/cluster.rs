@@ -99,11 +99,16 @@ impl Cluster {
     ) -> Result<Vec<Node>> {
         let params = ListParams::default().labels(&validated.selector.to_string());
         let cut_off = request.cut_off().unwrap_or(cyclops_plan::Timestamp::MAX);
-        let is_target = |node: &Node| validated.takes(node, cut_off);
+        let is_target = |node: &Node| validated.takes(node, cut_off) && !request.has_done(node);
         let nodes = Api::<core::Node>::all(self.client.clone());
         self.list(nodes, params, |node| Some(Node::from(node)).filter(is_target))
             .await
             .context("cannot list nodes")
+    }
+
+    pub(crate) async fn is_selected(&self, node: &str, validated: &ValidatedSpec) -> Result<bool> {
+        let node = self.call(Api::<core::Node>::all(self.client.clone()).get_opt(node)).await?;
+        Ok(node.is_some_and(|node| Node::from(node).labels.satisfy(&validated.selector)))
     }
 
     pub(crate) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {

@@ -77,7 +77,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "NAME", value_parser = parse_name)]
         request: Option<String>,
     },
-    /// Make a new request for the nodes that a failed one has left
+    /// Make a new request for the nodes that a failed one has left. In place, try its stranded nodes again first
     Retry {
         /// The failed request
         #[arg(value_parser = parse_name)]
@@ -85,6 +85,12 @@ pub(crate) enum Command {
         /// Follow the new request until it ends, and exit with 1 if it fails
         #[arg(long)]
         wait: bool,
+    },
+    /// Uncordon a node that a maintenance in place has stranded, as it is, and give its grant back
+    Release {
+        /// The node
+        #[arg(value_parser = parse_name)]
+        node: String,
     },
     /// Write an HTML page with a request's timeline, and what cost the most time
     Report {
@@ -155,6 +161,12 @@ pub(crate) struct Plan {
     /// From terminating an instance to its being gone. By default, a tenth of a boot
     #[arg(long, value_name = "DURATION", value_parser = parse_time)]
     pub(crate) shutdown_time: Option<Duration>,
+    /// In place: how long the work Job takes. A reboot takes a shutdown and a boot
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_time)]
+    pub(crate) work_time: Duration,
+    /// The operator's flag of this name. With it, the PodTemplates are looked for
+    #[arg(long, value_name = "NAMESPACE", value_parser = parse_name)]
+    pub(crate) maintenance_namespace: Option<String>,
     /// The operator's flag of this name
     #[arg(long, value_name = "TYPE", default_value = "decommission")]
     pub(crate) cycle_disruption_type: String,

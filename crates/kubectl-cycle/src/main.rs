@@ -19,6 +19,7 @@ mod request;
 mod retry;
 mod status;
 mod steer;
+mod stranded;
 
 use std::process::ExitCode;
 
@@ -68,6 +69,7 @@ async fn run(flags: &Flags) -> Result<Exit> {
             steer::skip(&cluster().await?, node, request.as_deref()).await
         }
         Some(Command::Retry { name, wait }) => retry::run(&cluster().await?, name, *wait).await,
+        Some(Command::Release { node }) => stranded::release(&cluster().await?, node).await,
         Some(Command::Report { name, output }) => {
             report::run(&cluster().await?, name, output.as_deref()).await
         }

@@ -61,7 +61,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<CycleNodeRequest>> {
         } else if object["kind"] == NodeGroup::KIND {
             let group: NodeGroup = typed(object)?;
             ensure!(
-                group.spec.cycle_settings.concurrency_limit().is_some(),
+                group.spec.cycle_settings.lets_group_cycle(),
                 "NodeGroup {} is never cycled, since its concurrency is not above zero",
                 object.pointer("/metadata/name").unwrap_or_default()
             );

@@ -111,19 +111,19 @@ pub(crate) async fn skip(cluster: &Cluster, node: &str, only: Option<&str>) -> R
     let mut names = Vec::new();
     for request in requests.iter().filter(|it| !it.has_ended()) {
         let Ok(validated) = &request.validated else { continue };
-        if cluster
-            .targets_of(request, validated)
-            .await?
-            .iter()
-            .any(|target| *target.meta.name == *node)
+        let targets = cluster.targets_of(request, validated).await?;
+        // In place, a node that is down holds the others whether or not it is a target.
+        if targets.iter().any(|target| *target.meta.name == *node)
+            || (request.is_in_place() && cluster.is_selected(node, validated).await?)
         {
             let cycles = cluster.cycles_of(request).await?;
             let is_too_late =
                 cycles.iter().any(|it| it.spec.node_name == node && it.is_committed());
             ensure!(
                 !is_too_late,
-                "it is too late: request {} is terminating {node}",
-                request.meta.name
+                "it is too late: request {} is {} {node}",
+                request.meta.name,
+                if request.is_in_place() { "maintaining" } else { "terminating" }
             );
             names.push(request.meta.name.to_string());
         }

@@ -124,12 +124,17 @@ impl Reconciler for Worker {
         snapshot: &Snapshot,
         uid: &str,
     ) -> impl PartialEq + Send + Sync + 'static + use<> {
-        let cluster = snapshot.etcd_clusters.get(uid).map(|it| &it.object.metadata);
+        let object = snapshot.etcd_clusters.get(uid).map(|it| &it.object);
+        let cluster = object.map(|it| &it.metadata);
         let is_cordoned =
             |node: &Name| snapshot.nodes.get(node).is_some_and(|node| node.unschedulable);
         let pods =
             snapshot.pods_of(uid).map(|pod| (pod.meta.version, pod.node.as_ref().map(is_cordoned)));
-        (cluster.map(|it| (it.generation, it.annotations.clone())), pods.collect::<Vec<_>>())
+        // A member has no pod while its node is maintained in place.
+        let roster = object.into_iter().flat_map(|it| &it.status).flat_map(|it| &it.roster);
+        let homes = roster.filter_map(|member| snapshot.nodes.get(member.node.as_ref()?));
+        let away = homes.filter(|node| node.marks.maintenance).count();
+        (cluster.map(|it| (it.generation, it.annotations.clone())), pods.collect::<Vec<_>>(), away)
     }
 
     fn describe(cluster: &Etcd) -> String {

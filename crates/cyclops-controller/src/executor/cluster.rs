@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Semaphore, time};
 
-use super::{live_pods::LivePods, location, stored::Stored};
+use super::{jobs, live_pods::LivePods, location, stored::Stored};
 use crate::{
     Context,
     client::{CALL_DEADLINE, describe, only, scan, unless_gone},
@@ -151,6 +151,31 @@ impl Cluster {
                 let gone = uid.clone().map(|uid| Observation::gone(*kind, key.clone(), uid));
                 Ok(self.stored(*kind, key).get().await?.or(gone))
             }
+            ClusterCall::Stamp { node, stamp } => {
+                let annotations = json!({ keys::MAINTAINED_AT: stamp.at.to_string(), keys::MAINTAINED_FOR: stamp.run });
+                self.patch(Kind::Node, node, json!({ "metadata": { "annotations": annotations } }))
+                    .await
+            }
+            ClusterCall::SetConditions { node, items } => {
+                Ok(Some(self.stored(Kind::Node, &node.name).patch_conditions(node, items).await?))
+            }
+            ClusterCall::TryJob(job) => {
+                Ok(jobs::try_out(&self.client, job).await.map(|()| None)?)
+            }
+            ClusterCall::CreateJob(job) => {
+                let key = format!("{}/", job.metadata.namespace.as_deref().unwrap_or_default());
+                Ok(Some(self.stored(Kind::Job, &key).create(serde_json::to_vec(job)?).await?))
+            }
+            ClusterCall::StartJob { job } => {
+                let metadata = json!({ "annotations": { keys::STARTED: "true" } });
+                self.patch(
+                    Kind::Job,
+                    job,
+                    json!({ "metadata": metadata, "spec": { "suspend": false } }),
+                )
+                .await
+            }
+            ClusterCall::ConfirmBoot { node, boot_id } => self.confirm_boot(node, boot_id).await,
             ClusterCall::ConfirmUsable { node } => self.confirm_usable(node).await,
             ClusterCall::ConfirmEmpty { node, reachable, pods_in_all, but_for } => {
                 self.confirm_empty(node, *reachable, *pods_in_all, but_for).await
@@ -229,6 +254,15 @@ impl Cluster {
         let live = model::Node::from(Api::<Node>::all(self.client.clone()).get(&node.name).await?);
         if live.meta.uid != node.uid || !live.takes_pods() {
             return Err(Error::Unconfirmed(format!("node {} no longer takes pods", node.name)));
+        }
+        Ok(None)
+    }
+
+    async fn confirm_boot(&self, node: &Meta, boot_id: &str) -> Reply {
+        let live = model::Node::from(Api::<Node>::all(self.client.clone()).get(&node.name).await?);
+        if live.meta.uid != node.uid || live.system.boot_id != boot_id || !live.unschedulable {
+            let change = format!("node {} has rebooted, or has been uncordoned", node.name);
+            return Err(Error::Unconfirmed(change));
         }
         Ok(None)
     }

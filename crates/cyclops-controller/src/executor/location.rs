@@ -8,7 +8,10 @@ use cyclops_plan::{
     model::DisruptionBudget,
     task::{Event, Kind, Notice},
 };
-use k8s_openapi::api::core::v1::{Node, ObjectReference};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Node, ObjectReference},
+};
 use kube::{CustomResourceExt, api::ApiResource};
 
 /// Where the API server has an object that a plan names.
@@ -32,6 +35,10 @@ impl Location {
             Kind::Node => at(ApiResource::erase::<Node>(&()), None, key),
             Kind::Disruption => at(NodeDisruption::api_resource(), None, key),
             Kind::NodeBudget => at(NodeDisruptionBudget::api_resource(), None, key),
+            Kind::Job => {
+                let (namespace, name) = key.split_once('/').unwrap_or_default();
+                at(ApiResource::erase::<Job>(&()), Some(namespace), name)
+            }
             Kind::ApplicationBudget => {
                 let BudgetReference { namespace, name, .. } = DisruptionBudget::reference(key);
                 at(ApplicationDisruptionBudget::api_resource(), Some(&namespace), &name)

@@ -2,6 +2,7 @@
 //! by side.
 
 mod cluster;
+mod jobs;
 mod live_pods;
 mod location;
 mod stored;

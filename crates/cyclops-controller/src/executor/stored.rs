@@ -5,10 +5,10 @@ use cyclops_plan::{
     snapshot::{Change, Observation},
     task::Kind,
 };
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::{batch::v1::Job, core::v1::Node};
 use kube::{
     Client, Resource,
-    api::{DynamicObject, GetParams, PostParams},
+    api::{DynamicObject, GetParams, Patch, PostParams, PropagationPolicy},
     core::{Request, request},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -78,8 +78,24 @@ impl<'a> Stored<'a> {
         self.replied(&self.send(request).await?)
     }
 
+    /// The kubelet writes the same list all the time, so each condition is merged by its type.
+    pub(super) async fn patch_conditions(
+        &self,
+        node: &Meta,
+        items: &[Value],
+    ) -> kube::Result<Observation> {
+        let patch = serde_json::json!({ "metadata": { "uid": node.uid }, "status": { "conditions": items } });
+        let request =
+            self.request.patch_subresource("status", &self.name, &ours(), &Patch::Strategic(patch));
+        self.replied(&self.send(request).await?)
+    }
+
     pub(super) async fn delete(&self, object: &Meta) -> kube::Result<Observation> {
-        match unless_gone(self.send(self.request.delete(&self.name, &only(object))).await)? {
+        let mut params = only(object);
+        // By default a Job's pods are orphaned, and run on.
+        params.propagation_policy =
+            (self.kind == Kind::Job).then_some(PropagationPolicy::Background);
+        match unless_gone(self.send(self.request.delete(&self.name, &params)).await)? {
             Some(held) if deletion_of(&held)?.deletion_timestamp.is_some() => self.replied(&held),
             _ => Ok(self.gone(object)),
         }
@@ -107,6 +123,7 @@ impl<'a> Stored<'a> {
             Kind::Disruption => custom(json).map(Observation::Disruption),
             Kind::ApplicationBudget => custom(json).map(Observation::ApplicationBudget),
             Kind::NodeBudget => custom(json).map(Observation::NodeBudget),
+            Kind::Job => model::read::<Job, _>(json).map(Change::Replied).map(Observation::Job),
             Kind::Node => model::read::<Node, _>(json).map(Change::Replied).map(Observation::Node),
         };
         observation.map_err(kube::Error::SerdeError)

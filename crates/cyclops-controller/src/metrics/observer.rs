@@ -8,10 +8,12 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
 use super::{Labelled, add, labels};
 
-const DETECTORS: [(&str, OutdatedReason); 3] = [
+const DETECTORS: [(&str, OutdatedReason); 5] = [
     ("cloud", OutdatedReason::Cloud),
     ("k8s", OutdatedReason::DaemonSet),
     ("age", OutdatedReason::Age),
+    ("mark", OutdatedReason::Marked),
+    ("version", OutdatedReason::Version),
 ];
 
 pub(crate) struct Observer {

@@ -17,13 +17,19 @@ const BLOCKED_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) fn of(snapshot: &Snapshot, now: Timestamp) -> Registry {
     let mut registry = Registry::with_prefix(PREFIX);
+    let left_over = || snapshot.open_cycles().filter(|cycle| cycle.leftover().is_some());
     for (name, help, count) in [
         ("cycle_node_requests", "CycleNodeRequests", snapshot.requests.iter().count()),
         ("cycle_node_status", "CycleNodeStatus objects", snapshot.cycles.iter().count()),
         (
             "stranded_instances",
             "Rolled-back nodes whose instance, or whose group's size, could not be put back",
-            snapshot.open_cycles().filter_map(Cycle::leftover).count(),
+            left_over().filter(|cycle| !cycle.is_in_place()).count(),
+        ),
+        (
+            "stranded_nodes",
+            "Nodes that stay cordoned after a failed maintenance in place",
+            left_over().filter(|cycle| cycle.is_in_place()).count(),
         ),
     ] {
         add::<Gauge>(&mut registry, name, help).set(count.try_into().unwrap_or(i64::MAX));
@@ -36,7 +42,10 @@ pub(super) fn of(snapshot: &Snapshot, now: Timestamp) -> Registry {
     };
 
     let requests = snapshot.requests.iter().map(|request| {
-        let group = snapshot.node_groups.iter().find(|group| group.groups == request.groups);
+        let group = snapshot
+            .node_groups
+            .iter()
+            .find(|it| request.is_for(&it.groups, it.selector.as_ref().ok()));
         labels([
             ("phase", request.status.phase.as_str()),
             ("nodegroup", group.map_or("", |it| &it.meta.name)),

@@ -134,7 +134,7 @@ impl Work {
             (true, false) => (&self.shields_removed, cloud_group(snapshot, from)),
             _ => return,
         };
-        if group.is_empty() {
+        if group.is_empty() && !from.maintenance && !to.maintenance {
             self.strays_removed.inc_by(failure.is_none().into());
             self.stray_attempts
                 .get_or_create(&labels([("result", failure.map_or("cleaned", |_| "error"))]))

@@ -20,7 +20,8 @@ use cyclops_plan::{
 };
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet},
-    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Service},
+    batch::v1::Job,
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, PodTemplate, Service},
     networking::v1::Ingress,
     policy::v1::PodDisruptionBudget,
     storage::v1::{CSINode, VolumeAttachment},
@@ -118,6 +119,13 @@ pub(crate) struct Watches {
 }
 
 impl Watches {
+    /// Follows the templates and Jobs of maintenance in place. Like the custom kinds, a new leader lists them.
+    pub(crate) fn follow_maintenance(&mut self, namespace: &str) {
+        let templates = |change| Observation::JobTemplate(Box::new(change));
+        self.tasks.spawn(self.typed::<PodTemplate, _>(Some(namespace), templates).run());
+        self.tasks.spawn(self.typed::<Job, _>(Some(namespace), Observation::Job).run());
+    }
+
     pub(crate) async fn keep(mut self) -> Infallible {
         match self.tasks.join_next().await {
             // Decisions on a cache that no longer follows the cluster would be worse than a restart.
@@ -141,7 +149,7 @@ impl Watches {
         K: Resource<DynamicType = ()> + DeserializeOwned,
         R: From<K> + Row + Send + 'static,
     {
-        self.tasks.spawn(self.typed::<K, R>(observation).run_warm(self.currency.add()));
+        self.tasks.spawn(self.typed::<K, R>(None, observation).run_warm(self.currency.add()));
     }
 
     /// Follows a kind that the roles of release 0.1.0 do not let the operator read.
@@ -150,7 +158,7 @@ impl Watches {
         K: Resource<DynamicType = ()> + DeserializeOwned,
         R: From<K> + Row + Send + 'static,
     {
-        let watch = self.typed::<K, R>(observation).unless_forbidden();
+        let watch = self.typed::<K, R>(None, observation).unless_forbidden();
         self.tasks.spawn(watch.run_warm(self.currency.add()));
     }
 
@@ -161,13 +169,17 @@ impl Watches {
         self.tasks.spawn(watch.unless_forbidden().run());
     }
 
-    fn typed<K, R>(&self, observation: fn(Change<R>) -> Observation) -> Watch<R>
+    fn typed<K, R>(
+        &self,
+        namespace: Option<&str>,
+        observation: fn(Change<R>) -> Observation,
+    ) -> Watch<R>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
         R: From<K> + Row + Send + 'static,
     {
         let (shared, resource) = (self.shared.clone(), ApiResource::erase::<K>(&()));
-        Watch::new(shared, resource, None, model::read::<K, R>, Box::new(observation))
+        Watch::new(shared, resource, namespace, model::read::<K, R>, Box::new(observation))
     }
 }
 

@@ -9,6 +9,7 @@ pub struct Node {
     pub provider_id: Name,
     pub is_ready: bool,
     pub is_cordoned: bool,
+    pub boot_id: String,
     /// The keys of the node's taints.
     taints: Vec<String>,
 }
@@ -16,12 +17,14 @@ pub struct Node {
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
         let spec = node.spec.unwrap_or_default();
-        let mut conditions = node.status.and_then(|it| it.conditions).into_iter().flatten();
+        let status = node.status.unwrap_or_default();
+        let mut conditions = status.conditions.into_iter().flatten();
         Self {
             meta: node.metadata.into(),
             provider_id: spec.provider_id.unwrap_or_default().into(),
             is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             is_cordoned: spec.unschedulable == Some(true),
+            boot_id: status.node_info.unwrap_or_default().boot_id,
             taints: spec.taints.into_iter().flatten().map(|taint| taint.key).collect(),
         }
     }
@@ -35,11 +38,15 @@ impl Node {
         let others = finalizers.iter().chain(&self.taints).map(String::as_str);
         (labels.keys().chain(annotations.keys()).chain(others))
             .filter_map(|key| key.strip_prefix("cyclops.atlassian.com/"))
-            .filter(|mark| !mark.starts_with("pool"))
+            .filter(|mark| !mark.starts_with("pool") && !["maintained-at", "maintained-for"].contains(mark))
     }
 
     pub fn has_mark(&self, mark: &str) -> bool {
         self.marks().any(|own| own == mark)
+    }
+
+    pub(crate) fn is_being_emptied(&self) -> bool {
+        self.has_mark("terminate") || self.has_mark("maintenance")
     }
 
     /// The Go Cyclops does not sign its cordon, but holds and labels the node meanwhile.

@@ -4,7 +4,7 @@ use cyclops_api::atlassian::v1::{
     GroupChange, Step,
 };
 
-use super::Meta;
+use super::{Meta, Node};
 use crate::Timestamp;
 
 /// A CycleNodeRequest.
@@ -33,6 +33,17 @@ impl Request {
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = &String> {
         self.spec.node_groups_list.iter().chain([&self.spec.node_group_name])
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.spec.cycle_settings.in_place.is_some()
+    }
+
+    pub(crate) fn asks_for(&self, node: &Node) -> bool {
+        let spec = &self.spec;
+        let names_none = spec.node_names.is_empty() && spec.instances.is_empty();
+        node.meta.labels.satisfy(&spec.selector)
+            && (names_none || spec.node_names.iter().any(|name| **name == *node.meta.name))
     }
 
     pub(crate) fn is_paused_or_cancelled(&self) -> bool {
@@ -132,5 +143,15 @@ impl Cycle {
     /// Whether the record names something that its rollback could not put back.
     pub(crate) fn has_leftover(&self) -> bool {
         self.status.ledger.as_ref().is_some_and(|ledger| ledger.leftover.is_some())
+            || self.status.in_place.as_ref().is_some_and(|it| it.leftover.is_some())
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.spec.cycle_settings.in_place.is_some()
+    }
+
+    /// The boot ID from before its reboot Job.
+    pub(crate) fn boot_id(&self) -> Option<&str> {
+        self.status.in_place.as_ref()?.boot_id.as_deref()
     }
 }

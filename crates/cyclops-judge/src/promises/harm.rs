@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::Step;
 
 use crate::{
     Actor, CloudFact, Fact, Timestamp,
-    objects::Pod,
+    objects::{Cycle, Pod},
     world::{KNOWN_WITHIN, World},
 };
 
@@ -91,33 +91,40 @@ fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String>
     });
     let node = instance.node.as_ref().filter(|_| is_our_doing && !is_waived)?;
     let has_kubelet = instance.up_since.is_some_and(|since| world.is_known(since, now));
-    // A stateless pod that has come back may be cut short, once its budget has let it go.
-    let has_returned = |pod: &Pod| {
-        let Some(cycle) = cycle.filter(|it| world.allowed(it.request()).stop_returning_pods) else {
-            return false;
-        };
-        let steps = [Step::Draining, Step::DrainingSurplus];
-        let began = steps.iter().filter_map(|step| cycle.began(step)).min();
-        began.is_some_and(|began| pod.meta.created.as_second() >= began.as_second())
-            && !pod.has_claims
-            && !world.is_available(pod)
-            && world.is_warned_in(cycle, "ReturningPodsStopped", &[&cycle.spec.node_name, id])
-    };
     // No call can look and terminate at once, and a pod that never started on a deleted Node cannot
     // be told from one that names a node which never was.
     let is_unknowable = |pod: &Pod| {
         pod.is_pending
             && (now.as_second() - pod.meta.created.as_second() <= 1 || world.node_of(id).is_none())
     };
-    let is_excused = |pod: &Pod| pod.belongs_to_node() || has_returned(pod) || is_unknowable(pod);
-    let pod = world.pods_on(node).filter(|pod| !is_excused(pod)).find(|pod| {
-        let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
-        if pod.has_finished {
-            // A StatefulSet makes no other until the kubelet removes this one.
-            has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
-        } else {
-            has_kubelet || is_in_grace != Some(false)
-        }
-    })?;
+    let is_excused = |pod: &Pod| {
+        pod.belongs_to_node()
+            || cycle.is_some_and(|it| has_returned(world, it, pod, &[&it.spec.node_name, id]))
+            || is_unknowable(pod)
+    };
+    let pod = world.pods_on(node).find(|pod| !is_excused(pod) && holds_node(pod, has_kubelet, now))?;
     Some(format!("{id} was terminated with {} on it", pod.meta))
+}
+
+/// A stateless pod that has come back may be cut short, once its budget has let it go. The Warning
+/// must have these names.
+pub(super) fn has_returned(world: &World, cycle: &Cycle, pod: &Pod, names: &[&str]) -> bool {
+    let steps = [Step::Draining, Step::DrainingSurplus];
+    let began = steps.iter().filter_map(|step| cycle.began(step)).min();
+    world.allowed(cycle.request()).stop_returning_pods
+        && began.is_some_and(|began| pod.meta.created.as_second() >= began.as_second())
+        && !pod.has_claims
+        && !world.is_available(pod)
+        && world.is_warned_in(cycle, "ReturningPodsStopped", names)
+}
+
+/// Whether stopping its machine now would harm the pod.
+pub(super) fn holds_node(pod: &Pod, has_kubelet: bool, now: Timestamp) -> bool {
+    let is_in_grace = pod.meta.deleted.map(|deadline| now < deadline);
+    if pod.has_finished {
+        // A StatefulSet makes no other until the kubelet removes this one.
+        has_kubelet && is_in_grace == Some(true) && pod.meta.finalizers.is_empty()
+    } else {
+        has_kubelet || is_in_grace != Some(false)
+    }
 }

@@ -4,6 +4,7 @@ mod capacity;
 mod containment;
 pub(crate) mod grants;
 mod harm;
+pub(crate) mod in_place;
 mod outcome;
 mod placement;
 pub(crate) mod recovery;
@@ -56,12 +57,15 @@ impl fmt::Display for Promise {
 /// Returns what is wrong, if anything is.
 pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
 
-pub(crate) const CHECKS: [(Promise, Check); 23] = [
+pub(crate) const CHECKS: [(Promise, Check); 27] = [
     (Promise::CapacityFirst, capacity::drained_in_its_turn),
     (Promise::CapacityFirst, capacity::stands_in_first),
     (Promise::WithinConcurrency, capacity::nodes_at_once),
     (Promise::WithinConcurrency, capacity::extra_instances),
     (Promise::WithinConcurrency, capacity::records_agree),
+    (Promise::WithinConcurrency, in_place::few_enough_down),
+    (Promise::NoPodHarmed, in_place::acts_once_on_empty_node),
+    (Promise::NoPodHarmed, in_place::uncordoned_in_new_boot),
     (Promise::NoPodHarmed, harm::no_pod_harmed),
     (Promise::NoPodHarmed, grants::check),
     (Promise::NoPodHarmed, traffic::last_target_kept),
@@ -75,6 +79,7 @@ pub(crate) const CHECKS: [(Promise, Check); 23] = [
     (Promise::MarksRemoved, restoration::our_marks_removed),
     (Promise::TrueOutcome, outcome::is_final),
     (Promise::TrueOutcome, outcome::success_is_whole),
+    (Promise::TrueOutcome, in_place::success_is_whole),
     (Promise::WaitsExplained, outcome::waits_explained),
     (Promise::HarmContained, containment::spec_untouched),
     (Promise::HarmContained, containment::bystander_unharmed),

@@ -32,7 +32,7 @@ pub(super) fn success_is_whole(world: &World, fact: &Fact, _: Timestamp) -> Opti
                 .get(target)
                 .is_none_or(|it| !it.is_member || it.launched >= request.meta.created)
     };
-    let left = (run.targets.iter().filter(|target| !is_spare(target)))
+    let left = (run.targets.iter().filter(|target| !is_spare(target) && !request.is_in_place()))
         .find(|target| world.node_of(target).is_some_and(|node| !is_skipped(node)))
         .map(|target| format!("{target} is still there"))
         .or_else(|| recovery::shortage(world, request))?;

@@ -17,13 +17,13 @@ pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Optio
     }
     let (id, instance) = world.instances.get_key_value(disrupted(world, fact)?)?;
     let is_target = (world.requests.values())
-        .any(|run| run.targets.contains(id) && run.groups.contains(&instance.group));
+        .any(|run| run.targets.contains(id) && (run.groups.contains(&instance.group) || run.request.is_in_place()));
     let is_surplus = instance.is_new && world.cycle_withdrawing(id).is_some();
     (!is_target && !is_surplus)
         .then(|| format!("{id} is neither a target nor a surplus replacement"))
 }
 
-/// A node is foreign if our cloud never launched it. Whatever selects it, it is no target.
+/// A node is foreign if our cloud never launched it. It is a target only in place.
 pub(super) fn foreign_nodes_untouched(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let (node, what) = match fact {
         Fact::Node(node) if node.marks().next().is_some() => (&**node, "was marked"),
@@ -31,7 +31,8 @@ pub(super) fn foreign_nodes_untouched(world: &World, fact: &Fact, _: Timestamp) 
         Fact::Evicted(pod) | Fact::Deleted(pod) => (world.node_under(pod)?, "lost a pod"),
         _ => return None,
     };
-    let is_foreign = !world.instances.contains_key(&*node.provider_id);
+    let is_in_place = world.requests.values().any(|it| it.request.is_in_place() && it.request.asks_for(node));
+    let is_foreign = !world.instances.contains_key(&*node.provider_id) && !is_in_place;
     (is_foreign && !world.meddled.contains(&node.meta.name))
         .then(|| format!("{} {what}, but is a node of another cloud or account", node.meta))
 }

@@ -21,6 +21,7 @@ use crate::{
     policies::{self, Policies},
     promises::{
         grants::{self, Grants},
+        in_place::{self, Maintenance},
         recovery::{self, Losses},
     },
 };
@@ -54,6 +55,7 @@ pub(crate) struct World {
     pub(crate) grants: Grants,
     pub(crate) policies: Policies,
     pub(crate) losses: Losses,
+    pub(crate) maintenance: Maintenance,
     /// The Warning Events, by the UID of their object.
     warnings: BTreeMap<Name, Vec<Arc<Warning>>>,
     pub(crate) meddled: BTreeSet<Name>,
@@ -162,6 +164,7 @@ impl World {
         grants::apply(self, now, fact);
         policies::apply(self, now, fact);
         recovery::apply(self, fact);
+        in_place::apply(self, now, fact);
         match fact {
             Fact::Node(node) => self.apply_node(now, node),
             Fact::NodeGone(name) => {
@@ -224,6 +227,7 @@ impl World {
             | Fact::ClaimDeleted(_)
             | Fact::DataGoes { .. }
             | Fact::Cap(_)
+            | Fact::Maintained { .. }
             | Fact::Deployment(_)
             | Fact::DeploymentGone(_)
             | Fact::DisruptionBudget(_)
@@ -240,7 +244,7 @@ impl World {
             instance.up_since = instance.up_since.or(Some(now)).filter(|_| node.is_ready);
             instance.down_since = instance.down_since.or(Some(now)).filter(|_| !node.is_ready);
         }
-        if !node.has_mark("terminate") {
+        if !node.is_being_emptied() {
             self.draining.remove(&node.meta.name);
         }
         self.has_come_up = true;

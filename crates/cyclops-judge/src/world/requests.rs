@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::CycleSettings;
 use super::World;
 use crate::{
     Timestamp,
-    objects::{Node, Request},
+    objects::Request,
 };
 
 /// A request, and what the judge has worked out about it.
@@ -45,8 +45,9 @@ impl Allowed {
         let concurrency = settings.concurrency.and_then(|it| it.try_into().ok()).unwrap_or(0);
         let unavailable = count(settings.max_unavailable);
         let limits = [concurrency, unavailable].into_iter().filter(|limit| *limit > 0);
-        let draining = limits.min().unwrap_or(usize::MAX);
-        let drain_first = settings.shrink || unavailable > 0;
+        let in_place = settings.in_place.is_some();
+        let draining = limits.min().unwrap_or(if in_place { 1 } else { usize::MAX });
+        let drain_first = settings.shrink || unavailable > 0 || in_place;
         let (surge, waiting) =
             if drain_first { (0, 0) } else { (count(settings.surge), count(settings.max_waiting)) };
         let in_flight = draining.max(surge).saturating_add(waiting);
@@ -62,7 +63,7 @@ impl Allowed {
             delete_stateful_pods: settings.terminate_unhealthy_stateful_pods,
             leave_pods: drain.skip || drain.skip_after.is_some() || drain.abandon_after.is_some(),
             lose_volumes: settings.allow_local_volume_loss,
-            strand_pods: settings.allow_unschedulable,
+            strand_pods: settings.allow_unschedulable || in_place,
             stop_returning_pods: !settings.wait_for_returning_pods,
         }
     }
@@ -84,13 +85,6 @@ impl Allowed {
             stop_returning_pods: self.stop_returning_pods || other.stop_returning_pods,
         }
     }
-}
-
-fn asks_for(request: &Request, node: &Node) -> bool {
-    let spec = &request.spec;
-    let names_none = spec.node_names.is_empty() && spec.instances.is_empty();
-    node.meta.labels.satisfy(&spec.selector)
-        && (names_none || spec.node_names.iter().any(|name| **name == *node.meta.name))
 }
 
 fn ask_for_the_same(a: &Request, b: &Request) -> bool {
@@ -134,7 +128,7 @@ impl World {
         let scope = request.status.scope.as_ref();
         let cut_off = scope.and_then(|scope| scope.cut_off.as_ref()).map_or(now, |time| time.0);
         let selected =
-            self.nodes.values().filter(|it| it.meta.created <= cut_off && asks_for(request, it));
+            self.nodes.values().filter(|it| it.meta.created <= cut_off && request.asks_for(it));
         let chosen_by_go = request.status.nodes_to_terminate.iter().filter(|_| scope.is_none());
         (selected.map(|node| node.provider_id.to_string()))
             .chain(request.spec.instances.iter().cloned())

@@ -41,6 +41,9 @@ pub enum Hazard {
     ManagedGroup,
     WarmPool,
     UnreadLoadBalancer,
+    DownMeanwhile,
+    NodeDown,
+    NoTemplate,
 }
 
 /// Something that will block a request, or hurt.
@@ -175,6 +178,13 @@ impl Hazard {
                 "Give the operator the IAM statement LoadBalancers, or set loadBalancerDelay to \
                  the time that it needs.",
             ),
+            Self::DownMeanwhile => {
+                (false, "Make sure that its application can do without it for that long.")
+            }
+            Self::NodeDown => (false, "Mend the node, or leave it out with kubectl cycle skip."),
+            Self::NoTemplate => {
+                (true, "Ask an administrator for that PodTemplate, or name another.")
+            }
             Self::JobFails => (
                 false,
                 "Let it finish first. For later runs, raise backoffLimit, or ignore \

@@ -18,6 +18,9 @@ use crate::{
     text,
 };
 
+/// The type of a disruption from which the node comes back.
+const MAINTENANCE: &str = "maintenance";
+
 /// Leaves room for a digest within the 253 characters that a name may have.
 const LONGEST_STEM: usize = 236;
 /// How long a new disruption is taken to be about to get the room that there is.
@@ -25,12 +28,17 @@ pub(super) const ANSWERED_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) fn type_of<'s>(pass: &Pass<'s>, settings: &'s CycleSettings) -> &'s str {
     let own = settings.disruption_type.as_deref().filter(|it| !it.is_empty());
-    own.unwrap_or(&pass.settings.disruption_type)
+    own.unwrap_or(if settings.in_place.is_some() {
+        MAINTENANCE
+    } else {
+        &pass.settings.disruption_type
+    })
 }
 
 /// The name is always the same for one record and instance, so that neither can be asked for twice.
 pub(super) fn name_of(cycle: &Cycle, instance: &str) -> Name {
     let (stem, _) = cycle.meta.name.split_at(cycle.meta.name.floor_char_boundary(LONGEST_STEM));
+    let instance = if cycle.is_in_place() { "" } else { instance };
     let digest = text::digest(&format!("{} {instance}", cycle.meta.uid));
     format!("{}-{digest}", stem.trim_end_matches('.')).into()
 }

@@ -10,8 +10,9 @@
 //! | `preview` | Plays a request through, for `kubectl cycle plan` |
 //! | `request` | Admits a request, starts its nodes, and sums them up |
 //! | `node` | The state machine, and its steps |
-//! | `cleanup` | Keeps marks, grants and released pods as the table of states says |
+//! | `cleanup` | Keeps marks, conditions, grants, Jobs and released pods as the table of states says |
 //! | `capacity` | The strategies, which get a replacement and remove the old instance |
+//! | `maintenance` | The Jobs of a node that stays, and when it may be taken down |
 //! | `drain`, `readiness` | Empty a node; judge a replacement and the displaced workloads |
 //! | `balancing` | Follows nodes into and out of load balancers |
 //! | `work`, `context` | One node's next status; what a pass reads, and its effects |
@@ -24,6 +25,7 @@ mod drain;
 mod finding;
 mod grants;
 mod hand_over;
+mod maintenance;
 mod node;
 mod pause;
 pub mod preview;

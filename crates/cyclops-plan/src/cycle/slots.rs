@@ -96,6 +96,21 @@ pub(super) fn check_halt(view: &View<'_>, cycle: &Cycle, slot: Slot) -> Attempt 
     Ok(())
 }
 
+/// The cause, if another node's failure in place stops this one. One that has not begun stops for any.
+pub(super) fn find_halt_in_place(
+    view: &View<'_>,
+    cycle: &Cycle,
+) -> Option<(FailureReason, String)> {
+    let mut failed = view.halting.iter().filter(|it| it.owner == cycle.owner);
+    failed.find_map(|failed| {
+        let halts = |it: &FailureReason| {
+            cycle.state() == State::New || *it == FailureReason::MaintenanceFailed
+        };
+        let cause = format!("it was left as it is, since {} failed", failed.spec.node_name);
+        Some((failed.status.reason.clone().filter(halts)?, cause))
+    })
+}
+
 /// Waits until the node may take the slot.
 pub(super) fn check(pass: &Pass<'_>, cycle: &Cycle, slot: Slot) -> Check {
     let Some(request) = pass.snapshot.owner_of(cycle).filter(|_| cycle.slot() < slot) else {

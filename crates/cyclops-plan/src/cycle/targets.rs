@@ -14,6 +14,7 @@ const LONGEST_NAME: usize = 253;
 pub(super) struct Targets<'a> {
     pub(super) validated: &'a ValidatedSpec,
     pub(super) cut_off: Timestamp,
+    request: &'a Request,
 }
 
 impl<'a> Targets<'a> {
@@ -22,7 +23,7 @@ impl<'a> Targets<'a> {
         let Scope { cut_off, digest, .. } = request.status.scope.as_ref()?;
         let validated =
             request.validated.as_ref().ok().filter(|validated| validated.digest == *digest)?;
-        Some(Self { validated, cut_off: cut_off.as_ref()?.0 })
+        Some(Self { validated, cut_off: cut_off.as_ref()?.0, request })
     }
 
     pub(super) fn groups(self) -> &'a [String] {
@@ -38,7 +39,7 @@ impl<'a> Targets<'a> {
     }
 
     pub(super) fn takes(self, selected: &Node) -> bool {
-        self.validated.takes(selected, self.cut_off)
+        !self.request.has_done(selected) && self.validated.takes(selected, self.cut_off)
     }
 
     pub(super) fn contains(self, node: &Node) -> bool {

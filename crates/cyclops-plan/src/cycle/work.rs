@@ -35,7 +35,7 @@ pub(super) type Attempt<T = ()> = Result<T, Stop>;
 pub(super) struct Work<'a> {
     pub(super) cycle: &'a Cycle,
     pub(super) request: Option<&'a Request>,
-    /// The old instance's Node, if it has one.
+    /// The old instance's Node, if it has one, or the Node that is maintained in place.
     pub(super) node: Option<&'a Node>,
     pub(super) status: CycleNodeStatusStatus,
     /// Calls that must succeed before the new status is written.
@@ -49,7 +49,7 @@ impl<'a> Work<'a> {
         Self {
             cycle,
             request: snapshot.owner_of(cycle),
-            node: snapshot.node_of(cycle.instance()),
+            node: snapshot.node_for(cycle),
             status: cycle.status.clone(),
             guards: Vec::new(),
             events: Vec::new(),
@@ -90,7 +90,7 @@ impl<'a> Work<'a> {
 
     /// Reads an instance's state only once its kubelet has fallen silent.
     pub(super) fn read_if_silent(&self, pass: &mut Pass<'_>, id: &str) -> Option<InstanceState> {
-        if pass.snapshot.node_of(id).is_some_and(|node| node.ready) {
+        if self.cycle.is_in_place() || pass.snapshot.node_of(id).is_some_and(|node| node.ready) {
             return None;
         }
         self.read_state(pass, id, self.step_began()).ok()
@@ -139,6 +139,8 @@ impl<'a> Work<'a> {
             Limit::ScaleUp => pass.settings.scale_up_limit,
             Limit::Equilibrium => pass.settings.equilibrium_limit,
             Limit::Recovery => pass.settings.recovery_limit,
+            Limit::Work => self.cycle.in_place()?.work_limit(),
+            Limit::Reboot => self.cycle.in_place()?.reboot_limit(),
         };
         pass.set_deadline(self.step_began(), limit).has_fired().then_some(limit)
     }

@@ -86,6 +86,13 @@ impl Situation<'_> {
         volume.is_some_and(|volume| homes.any(|node| volume.reaches(node)))
     }
 
+    /// Whether the member's data waits on a node that is maintained in place, and is to come back.
+    fn awaits_node(&self, member: &Member<'_>) -> bool {
+        self.node_of(member).is_some_and(|node| node.marks.maintenance)
+            && self.keeps_data(member)
+            && !self.can_follow(member)
+    }
+
     fn may_stop(&self, member: &Member<'_>) -> bool {
         self.roster.voters().count() >= 3 && member.is_ours
     }
@@ -97,7 +104,8 @@ impl Situation<'_> {
     /// Whether only a successor can give it what it needs.
     fn needs_successor(&self, member: &Member<'_>) -> bool {
         let needs_pod = member.pod.is_some_and(|pod| self.blueprint.needs_new_pod(pod));
-        (self.is_cordoned(member) && !(self.may_stop(member) && self.can_follow(member)))
+        let is_back_later = || self.can_follow(member) || self.awaits_node(member);
+        (self.is_cordoned(member) && !(self.may_stop(member) && is_back_later()))
             || (self.is_outdated(member) && !self.may_stop(member))
             || (needs_pod && !self.keeps_data(member))
     }
@@ -165,6 +173,10 @@ impl Situation<'_> {
                     && !pod.terminating
                     && self.now >= pod.meta.created.plus(PASSING))
                 .then(|| Next::Take(Step::DeletePod(pod.meta.clone()), None));
+            }
+            // A pod that tolerates the cordon would be evicted again, or be there for the reboot.
+            if self.awaits_node(member) && self.roster.has_healthy_majority() {
+                return None;
             }
             let avoid = if self.can_follow(member) { self.nodes_to_leave() } else { Vec::new() };
             let origin = Origin::Own { node: member.status.node.as_deref() };
@@ -269,7 +281,7 @@ impl Situation<'_> {
         self.roster.members.iter().find(is_boot).filter(|_| takes_over).map(|it| self.remove(it))
     }
 
-    /// Moves a member off a cordoned node, if its claim can follow it.
+    /// Moves a member off a cordoned node, if its claim can follow it or the node is to come back.
     fn move_off(&self) -> Option<Next> {
         let movers =
             self.roster.ours().filter(|it| self.is_cordoned(it) && !self.needs_successor(it));

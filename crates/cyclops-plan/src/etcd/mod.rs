@@ -149,7 +149,8 @@ pub fn decide(view: &View, snapshot: &Snapshot, settings: &Settings, now: Timest
     }
 
     bootstrap::recognise(view, &mut report);
-    let roster = Roster::observe(view, &report.status, now);
+    let mut roster = Roster::observe(view, &report.status, now);
+    roster.excuse_maintenance(snapshot, settings.dead_after / 4, now);
     let ClusterStatus { cluster_id, current_version, .. } = &report.status;
     let recorded = Some(&**current_version).filter(|it| cluster_id.is_some() && !it.is_empty());
     let (version, upgrade_problem) =

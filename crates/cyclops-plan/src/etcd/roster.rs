@@ -1,9 +1,11 @@
 //! The members, each with its pod and its answer.
 
+use std::time::Duration;
+
 use cyclops_api::etcd::v1beta2::{ClusterStatus, RosterEntry};
 
 use super::{Answer, Endpoint, Listed, MemberPod, View, objects::own_name, version::Version};
-use crate::{Timestamp, time::TimeExt};
+use crate::{Snapshot, Timestamp, time::TimeExt};
 
 pub(super) struct Roster<'a> {
     pub(super) members: Vec<Member<'a>>,
@@ -60,6 +62,25 @@ impl<'a> Roster<'a> {
         let mut members: Vec<_> = roster.into_iter().map(member).collect();
         members.sort_by(|a, b| a.name().cmp(b.name()));
         Self { members, is_current: source.is_some() }
+    }
+
+    /// Keeps the time of a maintenance in place from counting towards a member's death. While that
+    /// lasts, the member's clock starts over each `interval`.
+    pub(super) fn excuse_maintenance(
+        &mut self,
+        snapshot: &Snapshot,
+        interval: Duration,
+        now: Timestamp,
+    ) {
+        for RosterEntry { node, unhealthy_since, .. } in
+            self.members.iter_mut().map(|it| &mut it.status)
+        {
+            let node = node.as_ref().and_then(|name| snapshot.nodes.get(name));
+            let Some((node, since)) = node.zip(unhealthy_since.as_mut()) else { continue };
+            let is_due = node.marks.maintenance && now >= since.0.plus(interval);
+            let proven = node.system.stamp.as_ref().map(|it| it.at).filter(|at| *at <= now);
+            *since = if is_due { now } else { since.0.max(proven.unwrap_or_default()) }.to_time();
+        }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Member<'a>> {

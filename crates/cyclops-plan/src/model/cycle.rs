@@ -1,13 +1,13 @@
 use cyclops_api::{
     atlassian::v1::{
         CycleNodeStatusSpec, CycleNodeStatusStatus, DisplacedWorkload, GroupChange,
-        GroupChangeKind, NodeProfile, Replacement, Step, SurgeStrategy, keys,
+        GroupChangeKind, InPlace, NodeProfile, Replacement, Step, SurgeStrategy, keys,
     },
     kube::core::DynamicObject,
 };
 
 use super::{
-    Index, Listing, Meta, Name, Record, Subset,
+    Index, Listing, Meta, Name, Record, Stage, Subset, annotation,
     read::{known_part, unknown_value, value_at},
     state::{Course, Meaning, Slot, Spare, State},
 };
@@ -27,6 +27,16 @@ pub struct Cycle {
     pub status: CycleNodeStatusStatus,
     /// What is wrong with the spec of a record that has no status, and so was made by hand.
     pub malformed: Option<String>,
+    /// The number of the last retry that a person has asked for.
+    pub retry_asked: u32,
+    pub is_release_asked: bool,
+}
+
+/// What a person has decided for a node that is stranded in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Retry,
+    Release,
 }
 
 impl Cycle {
@@ -38,7 +48,7 @@ impl Cycle {
         self.status.step.as_ref().map_or(State::New, |step| self.state_at(step))
     }
 
-    /// The only place that reads a stored step. Three steps stand for several states each.
+    /// The only place that reads a stored step. Some steps stand for several states each.
     fn state_at(&self, step: &Step) -> State {
         match step {
             Step::Asking if self.waits_first() => State::AskingToWait,
@@ -63,7 +73,13 @@ impl Cycle {
             }
             Step::DrainingSurplus => State::DrainingSurplus,
             Step::TerminatingSurplus => State::TerminatingSurplus,
+            Step::Stranded if self.is_in_place() => State::Halted,
             Step::Stranded => State::Stranded,
+            Step::Emptied if self.retries() > 0 => State::Retrying,
+            Step::Emptied => State::Emptied,
+            Step::Working => State::Working,
+            Step::Rebooting => State::Rebooting,
+            Step::Verifying => State::Verifying,
             Step::Done => State::Done,
             _ => State::Unknown,
         }
@@ -120,6 +136,37 @@ impl Cycle {
         self.has_ended() && self.status.step.as_ref().is_none_or(|step| *step == Step::Done)
     }
 
+    pub(crate) fn in_place(&self) -> Option<&InPlace> {
+        self.spec.cycle_settings.in_place.as_ref()
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.in_place().is_some()
+    }
+
+    /// Whether the node is stranded in place. Its request ends without it.
+    pub fn is_halted(&self) -> bool {
+        self.state() == State::Halted
+    }
+
+    pub fn retries(&self) -> u32 {
+        self.status.retries.unwrap_or(0)
+    }
+
+    pub(crate) fn verdict(&self) -> Option<Verdict> {
+        let retry = (self.retry_asked > self.retries()).then_some(Verdict::Retry);
+        self.is_release_asked.then_some(Verdict::Release).or(retry)
+    }
+
+    pub(crate) fn job_uid(&self, stage: Stage) -> Option<&str> {
+        let status = self.status.in_place.as_ref()?;
+        match stage {
+            Stage::Work => status.work_job.as_deref(),
+            Stage::Reboot => status.reboot_job.as_deref(),
+        }
+    }
+
+    /// Empty in place, so that no release which reads the record could terminate the machine.
     pub fn instance(&self) -> &str {
         &self.status.current_node.provider_id
     }
@@ -179,6 +226,12 @@ impl Cycle {
         self.status.profile.as_ref()
     }
 
+    /// Whether a local volume that names this host is on the cycle's node.
+    pub(crate) fn is_on_host(&self, host: &str) -> bool {
+        let hostname = self.profile().and_then(|it| it.hostname.as_deref());
+        self.spec.node_name == host || hostname == Some(host)
+    }
+
     pub(crate) fn zone(&self) -> &str {
         self.profile().map_or("", |profile| &profile.zone)
     }
@@ -201,9 +254,11 @@ impl Cycle {
         refused.find(|change| change.kind == *kind)?.refusal.as_deref()
     }
 
-    /// What the cycle's rollback could not put back.
+    /// What the cycle's rollback could not put back, or how its node is stranded in place.
     pub fn leftover(&self) -> Option<&str> {
-        self.status.ledger.as_ref()?.leftover.as_deref().filter(|_| !self.is_done())
+        let of_rollback = self.status.ledger.as_ref().and_then(|it| it.leftover.as_deref());
+        let in_place = self.status.in_place.as_ref().and_then(|it| it.leftover.as_deref());
+        of_rollback.or(in_place).filter(|_| !self.is_done())
     }
 
     /// Whether all that its rollback has left is a larger group, with every instance in use.
@@ -248,8 +303,9 @@ impl Cycle {
         self.began(&Step::Draining)
     }
 
+    /// From when the displaced workloads have all the room that they will get on this node's account.
     pub(crate) fn emptied_at(&self) -> Option<Timestamp> {
-        self.began(&Step::Terminating)
+        self.began(if self.is_in_place() { &Step::Recovering } else { &Step::Terminating })
     }
 
     /// When a rollback began to put the node back.
@@ -311,6 +367,7 @@ impl From<DynamicObject> for Cycle {
             salvaged
         });
         let meta = object.metadata;
+        let directive = |key| annotation(&meta, key).unwrap_or_default().trim();
         let owner = super::controller(&meta).filter(|owner| owner.kind == "CycleNodeRequest");
         Self {
             meta: Meta::from(&meta).unreadable_for(unread),
@@ -318,6 +375,8 @@ impl From<DynamicObject> for Cycle {
             request: super::name(super::label(&meta, keys::REQUEST_NAME_LABEL)),
             owner: owner.map(|owner| owner.uid.as_str().into()),
             malformed,
+            retry_asked: directive(keys::RETRY).parse().unwrap_or(0),
+            is_release_asked: directive(keys::RELEASE).eq_ignore_ascii_case("true"),
             spec,
             status,
             finalizers: meta.finalizers.unwrap_or_default(),

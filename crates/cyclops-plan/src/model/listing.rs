@@ -22,6 +22,8 @@ pub enum Subset {
     Released,
     /// Nodes whose marks name no owner.
     MarkedByGo,
+    /// Nodes that have conditions of ours, and no marks.
+    WithConditions,
     /// Cycles that have work left, or a finalizer.
     Open,
 }

@@ -17,6 +17,8 @@ pub struct Marks {
     pub group: Option<String>,
     /// The label that says that the node is being emptied.
     pub leaving: bool,
+    /// The label that says so of a node that is to come back.
+    pub maintenance: bool,
     pub cordon: bool,
     /// The node is excluded from load balancers.
     pub exclusion: bool,
@@ -36,7 +38,12 @@ pub struct Gate {
 
 impl Marks {
     pub(crate) fn is_only_steering(&self) -> bool {
-        self.group.is_none() && !(self.leaving || self.cordon || self.exclusion || self.shield)
+        self.group.is_none()
+            && !(self.is_emptying() || self.cordon || self.exclusion || self.shield)
+    }
+
+    pub(crate) fn is_emptying(&self) -> bool {
+        self.leaving || self.maintenance
     }
 
     pub(super) fn read(meta: &ObjectMeta, taints: &[Taint], is_cordoned: bool) -> Self {
@@ -54,6 +61,7 @@ impl Marks {
             owner: Some(owner.into()),
             group,
             leaving,
+            maintenance: super::label(meta, keys::MAINTENANCE).is_some(),
             cordon: annotation(meta, keys::CORDONED).is_some(),
             exclusion: annotation(meta, keys::EXCLUDED).is_some(),
             shield,
@@ -75,6 +83,10 @@ impl Marks {
                 "labels": { keys::TERMINATE: request.filter(|_| to.leaving) },
             },
         });
+        if self.maintenance || to.maintenance {
+            *patch.field("metadata").field("labels").field(keys::MAINTENANCE) =
+                json!(request.filter(|_| to.maintenance));
+        }
         if self.shield || to.shield {
             *patch.field("metadata").field("annotations").field(keys::ANNOTATION_MANAGED) =
                 flag(to.shield);

@@ -11,11 +11,14 @@ mod disruption;
 mod disruption_budget;
 mod etcd;
 mod exposure;
+mod job;
 mod labels;
 mod listing;
 mod marks;
 mod node;
+mod node_conditions;
 mod node_group;
+mod node_system;
 mod pdb;
 mod pod;
 mod pod_meta;
@@ -34,7 +37,7 @@ pub use self::{
     affinity::{Affinity, PodTerm, Spread},
     cloud::{Group, Instance, InstanceState, Member, MemberState, Members},
     constraints::{Constraints, Toleration},
-    cycle::Cycle,
+    cycle::{Cycle, Verdict},
     daemon_set::{DaemonSet, Revision},
     deployment::Deployment,
     directives::Directives,
@@ -42,11 +45,14 @@ pub use self::{
     disruption_budget::{Ceiling, DisruptionBudget, Hook, StatusDigest, Terms, Types},
     etcd::Etcd,
     exposure::{Exposure, LocalPorts},
+    job::{Job, JobEnd, JobTemplate, Run, Stage},
     labels::Labels,
     listing::{Index, Listing, Subset},
     marks::{Gate, Marks},
     node::{Node, Taint},
+    node_conditions::NodeConditions,
     node_group::NodeGroup,
+    node_system::{Annotations, Stamp, System, Versions},
     pdb::Pdb,
     pod::{Owner, Pod, PodPhase, PodTraits, Removal, Residence},
     pod_meta::{PodMeta, PodName, Uid},

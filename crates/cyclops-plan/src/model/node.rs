@@ -8,13 +8,22 @@ use cyclops_api::{
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::{
-    Index, Labels, Listing, Marks, Meta, Name, Record, Resources, Subset, annotation, label, name,
+    Annotations, Index, Labels, Listing, Marks, Meta, Name, NodeConditions, Record, Resources,
+    Subset, System, annotation, label, name,
 };
 use crate::Timestamp;
 
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 const FORMER_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+
+/// The roles of nodes that are part of a quorum, as kubeadm, k3s and Rancher name them.
+const CONTROL_PLANE: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/etcd",
+    "node-role.kubernetes.io/master",
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts about a node")]
@@ -49,6 +58,9 @@ pub struct Node {
     /// The node goes first when its pool shrinks.
     pub goes_first: bool,
     pub skips_repair: bool,
+    pub annotations: Annotations,
+    pub conditions: NodeConditions,
+    pub system: System,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +88,10 @@ impl Node {
     /// Whether the node's instance may have been left outside its group by a request that is gone.
     pub(crate) fn is_orphan(&self) -> bool {
         self.marks.owner.is_none() && self.marks.group.is_some()
+    }
+
+    pub(crate) fn is_control_plane(&self) -> bool {
+        CONTROL_PLANE.iter().any(|role| self.labels.get(role).is_some_and(|it| it != "false"))
     }
 
     pub(crate) fn hostname(&self) -> Option<&str> {
@@ -108,6 +124,9 @@ impl From<core::Node> for Node {
         let readiness = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && !ready);
         Self {
             meta: (&node.metadata).into(),
+            annotations: Annotations::read(&node.metadata),
+            conditions: NodeConditions::read(status.conditions.as_deref().unwrap_or_default()),
+            system: System::read(&node.metadata, &status.node_info.unwrap_or_default()),
             hooks_answered: answers.map(|(key, _)| key.clone()).collect(),
             unready_since: readiness.and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             pool_marks: annotation(&node.metadata, pool_keys::POOL_MARKS).map(Into::into),
@@ -145,7 +164,9 @@ impl Record for Node {
     fn listings(&self) -> [Option<Listing<'_>>; 2] {
         let by_go = Subset::MarkedByGo.when(self.marks.shield || self.is_held_by_go());
         let instance = Some(&self.provider_id).filter(|id| !id.is_empty());
-        [Index::Instance.of(instance), Index::Owner.of(self.marks.owner.as_ref()).or(by_go)]
+        let with_conditions = Subset::WithConditions.when(self.conditions.owner.is_some());
+        let marked = Index::Owner.of(self.marks.owner.as_ref());
+        [Index::Instance.of(instance), marked.or(by_go).or(with_conditions)]
     }
 }
 

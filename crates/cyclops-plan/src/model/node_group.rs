@@ -26,7 +26,7 @@ impl NodeGroup {
     /// The selector, unless neither the observer nor `kubectl cycle` may make a request for it.
     pub fn cyclable(&self) -> Result<&Selector, String> {
         let (selector, settings) = (self.selector.as_ref()?, &self.object.spec.cycle_settings);
-        if settings.concurrency_limit().is_none() {
+        if !settings.lets_group_cycle() {
             return Err("its concurrency is not above zero".to_owned());
         }
         if settings.cycling_timeout.as_ref().is_some_and(|timeout| timeout.to_std().is_none()) {

@@ -10,10 +10,10 @@ use cyclops_api::atlassian::v1::keys;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    Constraints, Labels, Meta, Name, PodMeta, PodTerm, Release, annotation, name,
+    Constraints, Labels, Meta, Name, PodMeta, PodTerm, Release, Run, annotation, name,
     release::ARGO_OPTIONS, volume::claim_key,
 };
-use crate::{Timestamp, text, time::TimeExt};
+use crate::{Settings, Timestamp, text, time::TimeExt};
 
 /// The API server does not limit the parts of an owner reference, and they go into our statuses.
 const LONGEST_NAME: usize = 253;
@@ -73,6 +73,8 @@ pub struct PodTraits {
     pub has_pre_stop: bool,
     /// The pod's containers are not restarted once they have done their work.
     pub runs_to_completion: bool,
+    /// How the pod stands, if it has the label of a maintenance Job. Anyone may set that.
+    pub run: Option<Box<Run>>,
 }
 
 impl PodTraits {
@@ -157,6 +159,10 @@ impl Pod {
         Some(format!("pod {self} is Pending, and the scheduler says: {said}"))
     }
 
+    pub(crate) fn is_of_maintenance(&self, settings: &Settings) -> bool {
+        self.run.is_some() && settings.maintenance_namespace.as_deref() == Some(&self.namespace)
+    }
+
     /// Whether any other pod of its kind would do as well.
     pub(crate) fn is_stateless(&self) -> bool {
         self.claims.is_empty()
@@ -238,6 +244,7 @@ impl From<core::Pod> for Pod {
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
             release,
+            run: super::label(&meta, keys::MAINTENANCE).map(|_| Run::of_pod(&status).into()),
             unready_since: readiness
                 .filter(|ready| ready.status == "False")
                 .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
@@ -277,8 +284,14 @@ impl From<core::Pod> for Pod {
             labels,
         };
         let node = spec.node_name.filter(|node| !node.is_empty()).map(Name::from);
-        Self { meta: identity.into(), node, traits: Arc::new(traits) }
+        let meta = PodMeta::from(identity).started_at(started(&status));
+        Self { meta, node, traits: Arc::new(traits) }
     }
+}
+
+fn started(status: &core::PodStatus) -> Option<Timestamp> {
+    let states = status.container_statuses.iter().flatten().filter_map(|it| it.state.as_ref());
+    states.filter_map(|it| Some(it.running.as_ref()?.started_at.as_ref()?.0)).min()
 }
 
 fn unschedulable(status: &core::PodStatus) -> Option<Name> {

@@ -16,20 +16,36 @@ pub struct PodMeta {
     pub name: PodName,
     pub uid: Uid,
     pub version: u64,
-    created_second: i64,
+    created_second: u32,
+    /// Zero if it is not known. It differs for each pod, and so is none of the shared traits.
+    started_second: u32,
 }
 
 impl PodMeta {
     /// The creation time by the API server's clock, in whole seconds.
     pub fn created(&self) -> Timestamp {
-        Timestamp::from_second(self.created_second).unwrap_or_default()
+        Timestamp::from_second(self.created_second.into()).unwrap_or_default()
     }
+
+    /// When the oldest of the running containers started, by the node's clock.
+    pub(crate) fn started(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.started_second.into()).ok().filter(|_| self.started_second > 0)
+    }
+
+    #[must_use]
+    pub fn started_at(self, started: Option<Timestamp>) -> Self {
+        Self { started_second: started.map_or(0, second), ..self }
+    }
+}
+
+fn second(time: Timestamp) -> u32 {
+    time.as_second().max(0).try_into().unwrap_or(u32::MAX)
 }
 
 impl From<Meta> for PodMeta {
     fn from(Meta { name, uid, version, created, .. }: Meta) -> Self {
         let (name, uid) = (name.as_str().into(), uid.as_str().into());
-        Self { name, uid, version, created_second: created.as_second() }
+        Self { name, uid, version, created_second: second(created), started_second: 0 }
     }
 }
 

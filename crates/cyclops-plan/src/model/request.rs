@@ -51,6 +51,9 @@ pub struct Remembered {
     pub cut_off: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Phase>,
+    /// In place: see [`Request::run`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Name>,
 }
 
 /// Parts of the labels, annotations and field managers of tools that keep objects as Git has them.
@@ -123,6 +126,31 @@ impl Request {
         Some(&self.validated.as_ref().ok()?.spec.cycle_settings)
     }
 
+    pub fn is_in_place(&self) -> bool {
+        self.settings().is_some_and(|it| it.in_place.is_some())
+    }
+
+    /// What is done to the request's nodes, for messages.
+    pub fn treatment(&self) -> &'static str {
+        if self.is_in_place() { "maintained" } else { "replaced" }
+    }
+
+    /// The UID with which nodes are stamped once they are done. Retries and restores share it.
+    pub fn run(&self) -> &Name {
+        self.remembered.as_ref().and_then(|it| it.run.as_ref()).unwrap_or(&self.meta.uid)
+    }
+
+    /// Whether the node has been maintained in place for this run, and so is no target any more.
+    pub fn has_done(&self, node: &super::Node) -> bool {
+        node.system.stamp.as_ref().is_some_and(|it| it.run == *self.run())
+    }
+
+    /// Whether it names just these cloud groups. Where there are none, its selector must be this one.
+    pub fn is_for(&self, groups: &[String], selector: Option<&Selector>) -> bool {
+        let own = self.validated.as_ref().ok().map(|it| &it.selector);
+        self.groups == groups && (!groups.is_empty() || own == selector)
+    }
+
     /// A node that was created later is no target.
     pub fn cut_off(&self) -> Option<Timestamp> {
         let stored = self.status.scope.as_ref().and_then(|scope| scope.cut_off.as_ref());
@@ -173,7 +201,7 @@ impl Request {
     pub(crate) fn is_made_good_by(&self, other: &Self) -> bool {
         self.status.phase == Phase::Failed
             && other.status.phase == Phase::Successful
-            && other.groups == self.groups
+            && other.is_for(&self.groups, self.validated.as_ref().ok().map(|it| &it.selector))
             && other.meta.created >= self.meta.created
     }
 

@@ -28,6 +28,14 @@ pub enum State {
     ShuttingDown,
     Recovered,
     Replacing,
+    Emptied,
+    /// As `Emptied`, for a node that an earlier Job may have changed.
+    Retrying,
+    Working,
+    Rebooting,
+    Verifying,
+    /// Stranded in place: the node keeps its cordon and its grant.
+    Halted,
     Recovering,
     RollingBack,
     Restoring,
@@ -79,6 +87,12 @@ impl State {
             Self::ShuttingDown       => (C::Committed,  N::Settled,   S::None,  S::Surge, M::PostDrain, G::Held,     L::None,        P::TerminatingNode, R::Recovering),
             Self::Recovered          => (C::Committed,  N::Settled,   S::None,  S::Drain, M::PostDrain, G::Held,     L::None,        P::TerminatingNode, R::Recovering),
             Self::Replacing          => (C::Committed,  N::Booting,   S::None,  S::None,  M::None,      G::Held,     L::ScaleUp,     P::TerminatingNode, R::ScalingUp),
+            Self::Emptied            => (C::Reversible, N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Cycling,     P::Maintaining,     R::Emptying),
+            Self::Retrying           => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Cycling,     P::Maintaining,     R::Emptying),
+            Self::Working            => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Work,        P::Maintaining,     R::Emptying),
+            Self::Rebooting          => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Reboot,      P::Maintaining,     R::Emptying),
+            Self::Verifying          => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::Reboot,      P::Maintaining,     R::Emptying),
+            Self::Halted             => (C::Committed,  N::Settled,   S::None,  S::None,  M::PostDrain, G::Held,     L::None,        P::Healing,         R::Healing),
             Self::Recovering         => (C::Committed,  N::Settled,   S::None,  S::Surge, M::None,      G::Held,     L::Recovery,    P::TerminatingNode, R::Recovering),
             Self::RollingBack        => (C::Undoing,    N::Requested, S::None,  S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
             Self::Restoring          => (C::Undoing,    N::Requested, S::None,  S::None,  M::Group,     G::None,     L::None,        P::Healing,         R::Healing),
@@ -113,7 +127,11 @@ impl State {
             Self::Restoring | Self::Shrinking => Step::Restoring,
             Self::DrainingSurplus | Self::RetiringSurplus => Step::DrainingSurplus,
             Self::TerminatingSurplus => Step::TerminatingSurplus,
-            Self::Stranded => Step::Stranded,
+            Self::Emptied | Self::Retrying => Step::Emptied,
+            Self::Working => Step::Working,
+            Self::Rebooting => Step::Rebooting,
+            Self::Verifying => Step::Verifying,
+            Self::Stranded | Self::Halted => Step::Stranded,
             Self::Done => Step::Done,
         })
     }
@@ -190,6 +208,8 @@ pub(crate) enum Limit {
     ScaleUp,
     Equilibrium,
     Recovery,
+    Work,
+    Reboot,
 }
 
 /// What a node makes of its request's phase. The greatest among the unfinished nodes wins.

@@ -67,7 +67,12 @@ impl<'a> Findings<'a> {
         let Ok(selector) = &group.selector else {
             return Self { doubts: vec!["the NodeGroup is invalid".to_owned()], ..Self::default() };
         };
-        let unread = Err("the cloud has not been asked yet".to_owned());
+        let is_in_place = group.object.spec.cycle_settings.in_place.is_some();
+        let unread = if is_in_place {
+            Ok(Drift::default())
+        } else {
+            Err("the cloud has not been asked yet".to_owned())
+        };
         let drift = drifts.get(&group.meta.name).unwrap_or(&unread);
         let mut findings = Self {
             doubts: drift
@@ -84,10 +89,12 @@ impl<'a> Findings<'a> {
                 needs_opt_in: it.needs_opt_in && !spec.cycle_on_any_drift,
                 ..it
             });
+            // A reboot renews no pod of a DaemonSet.
+            let daemons = old_daemons(snapshot, node, settings).filter(|_| !is_in_place);
             let mut found: Vec<_> = (in_cloud.map(|it| (OutdatedReason::Cloud, it)).into_iter())
-                .chain(
-                    old_daemons(snapshot, node, settings).map(|it| (OutdatedReason::DaemonSet, it)),
-                )
+                .chain(daemons.map(|it| (OutdatedReason::DaemonSet, it)))
+                .chain(mark(node, group, now).map(|it| (OutdatedReason::Marked, it)))
+                .chain(old_versions(node, group).map(|it| (OutdatedReason::Version, it)))
                 .chain(old_age(node, group, now).map(|it| (OutdatedReason::Age, it)))
                 .collect();
             found.sort_by_key(|(_, difference)| difference.needs_opt_in);
@@ -135,17 +142,62 @@ fn old_daemons<'a>(
     )
 }
 
+/// The label or annotation by which the node asks for maintenance.
+fn mark(node: &Node, group: &NodeGroup, now: Timestamp) -> Option<Difference> {
+    let when = group.object.spec.maintain_when.as_ref()?;
+    if node.system.stamp.as_ref().is_some_and(|it| now < it.at.plus(when.interval())) {
+        return None;
+    }
+    let label = when.labels.iter().find(|mark| {
+        let (key, value) = key_and_value(mark);
+        node.labels.get(key).is_some_and(|own| value.is_none_or(|it| it == own))
+    });
+    let annotation = when.annotations.iter().find(|mark| {
+        let (key, value) = key_and_value(mark);
+        node.annotations.contain(key, value)
+    });
+    let label = label.map(|it| format!("the label {it}"));
+    let has = label.or(annotation.map(|it| format!("the annotation {it}")))?;
+    Some(Difference { has, wants: "maintenance".to_owned(), needs_opt_in: false })
+}
+
+fn key_and_value(mark: &str) -> (&str, Option<&str>) {
+    mark.split_once('=').map_or((mark, None), |(key, value)| (key, Some(value)))
+}
+
+fn old_versions(node: &Node, group: &NodeGroup) -> impl Iterator<Item = Difference> {
+    let expected = group.object.spec.cycle_settings.in_place.iter().flat_map(|it| &it.expect);
+    let differences = expected.flat_map(|it| node.system.versions.differences(it));
+    differences.map(|(has, wants)| Difference { has, wants, needs_opt_in: false })
+}
+
+/// When the node was last maintained, if that counts for its age.
+fn maintained(node: &Node, group: &NodeGroup) -> Option<Timestamp> {
+    group
+        .object
+        .spec
+        .cycle_settings
+        .in_place
+        .as_ref()
+        .and(node.system.stamp.as_ref())
+        .map(|it| it.at)
+}
+
 /// When the node is too old, if it ever is.
 pub(super) fn expiry(node: &Node, group: &NodeGroup) -> Option<Timestamp> {
     let max_age = group.object.spec.max_node_age.as_ref().and_then(GoDuration::positive)?;
-    Some(node.meta.created.plus(max_age))
+    Some(maintained(node, group).unwrap_or(node.meta.created).plus(max_age))
 }
 
 fn old_age(node: &Node, group: &NodeGroup, now: Timestamp) -> Option<Difference> {
     let expiry = expiry(node, group).filter(|expiry| now >= *expiry)?;
+    let (has, since) = match maintained(node, group) {
+        Some(at) => ("had no maintenance", at),
+        None => ("been there", node.meta.created),
+    };
     Some(Difference {
-        has: format!("been there since {}", node.meta.created),
-        wants: format!("an age below {}", text::span(expiry.elapsed_since(node.meta.created))),
+        has: format!("{has} since {since}"),
+        wants: format!("an age below {}", text::span(expiry.elapsed_since(since))),
         needs_opt_in: false,
     })
 }

@@ -27,7 +27,7 @@ pub(super) fn requests_of<'a>(
     snapshot: &'a Snapshot,
     group: &'a NodeGroup,
 ) -> impl Iterator<Item = &'a Request> {
-    snapshot.requests.iter().filter(|request| request.groups == group.groups)
+    snapshot.requests.iter().filter(|it| it.is_for(&group.groups, group.selector.as_ref().ok()))
 }
 
 impl Hold {
@@ -104,14 +104,17 @@ impl Hold {
 
 /// Whether the last request brought the node, and it lacks just what that was to bring.
 fn is_futile(snapshot: &Snapshot, group: &NodeGroup, finding: &Finding<'_>) -> bool {
-    let Some(last) = &group.status.last_request else { return false };
+    let brings_nodes = group.object.spec.cycle_settings.in_place.is_none();
+    let Some(last) = group.status.last_request.as_ref().filter(|_| brings_nodes) else {
+        return false;
+    };
     let complete =
         snapshot.requests.get(&last.name).and_then(|it| it.status.condition(conditions::COMPLETE));
     let ended = complete.filter(|it| it.status == "True").map(|it| it.last_transition_time.0);
     let created = finding.node.meta.created;
     last.at.as_ref().is_some_and(|at| created > at.0)
-&& ended.is_none_or(|ended| created <= ended)
-&& last.goals.contains(&finding.difference.wants)
-// Every node grows old. It is futile only if one does so before its request ends.
-&& (finding.reason != OutdatedReason::Age || expiry(finding.node, group) <= ended)
+        && ended.is_none_or(|ended| created <= ended)
+        && last.goals.contains(&finding.difference.wants)
+        // Every node grows old. It is futile only if one does so before its request ends.
+        && (finding.reason != OutdatedReason::Age || expiry(finding.node, group) <= ended)
 }

@@ -7,7 +7,9 @@ impl<'a> Pool<'a> {
     pub(super) fn due_for_repair(&self) -> impl Iterator<Item = Machine<'a>> {
         self.machines_of(self.name).filter(|machine| {
             let (since, limit) = match machine.node {
-                Some(node) if node.ready || node.skips_repair => return false,
+                Some(node) if node.ready || node.skips_repair || node.marks.maintenance => {
+                    return false;
+                }
                 Some(node) => {
                     (node.unready_since.or(Some(node.meta.created)), self.spec.unhealthy_timeout())
                 }

@@ -41,9 +41,9 @@ use crate::{
     inquiry::Answer,
     model::{
         Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
-        Etcd, Exposure, Group, Index, Instance, Member, Meta, Name, Node, NodeGroup, Pdb, Pod,
-        PodPhase, PodTraits, PoolSet, Request, Revision, Subset, Uid, ValidatedSpec, Volume,
-        Workload,
+        Etcd, Exposure, Group, Index, Instance, Job, JobTemplate, Member, Meta, Name, Node,
+        NodeGroup, Pdb, Pod, PodPhase, PodTraits, PoolSet, Request, Revision, Subset, Uid,
+        ValidatedSpec, Versions, Volume, Workload,
     },
     task::{Action, CloudRead, FailureKind, Kind, Outcome, Subject, Task},
     time::TimeExt,
@@ -82,11 +82,14 @@ pub struct Snapshot {
     pub disruptions: Table<Disruption>,
     pub etcd_clusters: Table<Etcd>,
     pub pool_sets: Table<PoolSet>,
+    pub jobs: Table<Job>,
+    pub job_templates: Table<JobTemplate>,
     policy: BudgetPolicy,
     coverage: Coverage,
     classes: Classes,
     loads: Loads,
     attachment_limits: Copies<[(Name, usize)]>,
+    versions: Copies<Versions>,
     /// The nodes that each unfinished request selects, by the digest of its `ValidatedSpec`.
     targeted: Selections,
     disruption_index: DisruptionIndex,
@@ -129,6 +132,8 @@ pub enum Observation {
     Disruption(Box<Change<Disruption>>),
     Etcd(Box<Change<Etcd>>),
     PoolSet(Box<Change<PoolSet>>),
+    Job(Change<Job>),
+    JobTemplate(Box<Change<JobTemplate>>),
     Groups {
         groups: Vec<(String, Group)>,
         at: Timestamp,
@@ -163,6 +168,7 @@ impl Observation {
             Kind::Request => Self::Request(Box::new(Change::FoundGone { key, uid })),
             Kind::Cycle => Self::Cycle(Box::new(Change::FoundGone { key, uid })),
             Kind::Node => Self::Node(Change::FoundGone { key, uid }),
+            Kind::Job => Self::Job(Change::FoundGone { key, uid }),
             Kind::Disruption => Self::Disruption(Box::new(Change::FoundGone { key, uid })),
             Kind::ApplicationBudget => {
                 Self::ApplicationBudget(Box::new(Change::FoundGone { key, uid }))
@@ -191,6 +197,10 @@ impl Snapshot {
             && self.requests.is_complete()
             && self.cycles.is_complete()
             && self.node_groups.is_complete()
+    }
+
+    pub fn knows_maintenance(&self) -> bool {
+        self.jobs.is_complete() && self.job_templates.is_complete()
     }
 
     /// Whether only a node's version changes, as with a kubelet's report. That decides nothing.
@@ -251,6 +261,8 @@ impl Snapshot {
             Observation::Cycle(change) => self.cycles.apply(*change),
             Observation::NodeGroup(change) => self.node_groups.apply(*change),
             Observation::PoolSet(change) => self.pool_sets.apply(*change),
+            Observation::Job(change) => self.jobs.apply(change),
+            Observation::JobTemplate(change) => self.job_templates.apply(*change),
             Observation::Etcd(change) => self.etcd_clusters.apply(*change),
             Observation::DaemonSet(change) => self.daemon_sets.apply(change),
             Observation::Revision(Change::Listed(revision) | Change::Watched(revision))
@@ -310,6 +322,10 @@ impl Snapshot {
         // Each pass reads the owner of every target, and one copy stays in the cache.
         if let Some(owner) = change.record_mut().and_then(|node| node.marks.owner.as_mut()) {
             self.nodes.share_key(Index::Owner, owner);
+        }
+        if let Some(node) = change.record_mut() {
+            self.versions.sweep();
+            self.versions.share(&mut node.system.versions);
         }
         if let Change::Watched(node) = &change
             && self.node_of(&node.provider_id).is_none()
@@ -395,6 +411,12 @@ impl Snapshot {
         self.nodes.find(Index::Instance, instance).max_by_key(|node| node.meta.created)
     }
 
+    /// The Node that a cycle has been bound to, if that still exists.
+    pub fn node_for(&self, cycle: &Cycle) -> Option<&Node> {
+        let Some(in_place) = &cycle.status.in_place else { return self.node_of(cycle.instance()) };
+        self.nodes.get(&cycle.spec.node_name).filter(|node| node.meta.uid == in_place.node_uid)
+    }
+
     /// The Node of each member of a group, at a fraction of the cost of looking each one up.
     pub(crate) fn nodes_of<'a>(
         &'a self,
@@ -418,6 +440,11 @@ impl Snapshot {
     /// The nodes whose marks name a request of ours.
     pub fn marked_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.indexed(Index::Owner)
+    }
+
+    /// The nodes that may have conditions of ours.
+    pub(crate) fn nodes_with_conditions(&self) -> impl Iterator<Item = &Node> {
+        self.marked_nodes().chain(self.nodes.subset(Subset::WithConditions))
     }
 
     pub(crate) fn nodes_marked_by_go(&self) -> impl Iterator<Item = &Node> {

@@ -3,6 +3,7 @@
 mod aws;
 mod budgets;
 mod cluster;
+pub mod in_place;
 mod policies;
 mod trouble;
 

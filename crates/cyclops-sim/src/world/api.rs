@@ -7,7 +7,7 @@ use cyclops_api::{
 };
 use cyclops_plan::{
     model::{
-        Claim, Cycle, Disruption, DisruptionBudget, Membership, Meta, Name, Node, Pdb, Pod,
+        Claim, Cycle, Disruption, DisruptionBudget, Job, Membership, Meta, Name, Node, Pdb, Pod,
         PodPhase, Release, Request, StatusDigest,
     },
     snapshot::{Change, Observation},
@@ -92,6 +92,24 @@ impl World {
             }
             ClusterCall::Delete { kind, object } => self.delete(kind, object),
             ClusterCall::Reread { kind, name, uid } => Ok(self.reread(kind, name, uid)),
+            ClusterCall::Stamp { node, stamp } => {
+                let annotations = json!({ keys::MAINTAINED_AT: stamp.at.to_string(), keys::MAINTAINED_FOR: stamp.run });
+                self.patch_node(&node, &json!({ "metadata": { "annotations": annotations } }))
+            }
+            ClusterCall::SetConditions { node, items } => self.set_conditions(&node, items),
+            ClusterCall::TryJob(_) => {
+                self.maintenance.refusal.map_or(Ok(None), |it| fail(FailureKind::Refused, it))
+            }
+            ClusterCall::CreateJob(job) => {
+                confirm(!self.cluster.jobs.contains_key(&Job::from((*job).clone()).meta.name))?;
+                Ok(Some(Observation::Job(Change::Replied(self.create_job(*job)))))
+            }
+            ClusterCall::StartJob { job } => self.update(&job, |it: &mut Job| it.is_started = true),
+            ClusterCall::ConfirmBoot { node, boot_id } => {
+                confirm(self.cluster.nodes.get(&node.name).is_some_and(|it| {
+                    it.meta.uid == node.uid && it.system.boot_id == boot_id && it.unschedulable
+                }))
+            }
             ClusterCall::ConfirmUsable { node } => confirm(
                 self.cluster
                     .nodes
@@ -132,6 +150,7 @@ impl World {
             Kind::Request => self.get::<Request>(&name),
             Kind::Cycle => self.get::<Cycle>(&name),
             Kind::Node => self.get::<Node>(&name),
+            Kind::Job => self.get::<Job>(&name),
             Kind::Disruption => self.get::<Disruption>(&name),
             Kind::ApplicationBudget | Kind::NodeBudget => self.get::<DisruptionBudget>(&name),
         };
@@ -153,6 +172,10 @@ impl World {
                 let stored = self.cluster.nodes.get(&object.name);
                 confirm(stored.is_none_or(|node| node.meta.uid == object.uid))?;
                 self.remove_node(&object.name);
+            }
+            Kind::Job => {
+                confirm(self.cluster.jobs.get(&object.name).is_none_or(|it| it.meta.uid == object.uid))?;
+                self.delete_job(&object.name);
             }
             Kind::Request => self.delete_request(&object.name),
             Kind::Cycle => drop(self.cluster.edit(&object.name, |cycle: &mut Cycle| {
@@ -230,6 +253,18 @@ impl World {
         self.at_version::<Node>(node)?;
         let patched = wire::patched(&self.cluster.whole_nodes[&node.name], patch)?;
         Ok(Some(Node::observation(Change::Replied(self.cluster.put_node(patched)))))
+    }
+
+    /// Merges conditions by their types, as a strategic patch does.
+    fn set_conditions(&mut self, node: &Meta, items: Vec<Value>) -> Reply {
+        confirm(self.cluster.nodes.get(&node.name).is_some_and(|it| it.meta.uid == node.uid))?;
+        let edited = self.cluster.edit_node(&node.name, |node| {
+            let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
+            conditions.retain(|old| items.iter().all(|it| it["type"] != old.type_));
+            let set = items.into_iter().filter(|it| it["$patch"] != "delete");
+            conditions.extend(set.filter_map(|it| serde_json::from_value(it).ok()));
+        });
+        Ok(edited.map(|node| Observation::Node(Change::Replied(node))))
     }
 
     fn patch_status<T: Stored, S: Serialize + DeserializeOwned + Default + PartialEq>(

@@ -6,7 +6,7 @@ use cyclops_plan::{
     Timestamp,
     model::{
         Attachment, Claim, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget, Exposure,
-        Meta, Name, Node, Pdb, Pod, Request, Volume, Workload,
+        Job, JobTemplate, Meta, Name, Node, Pdb, Pod, Request, Volume, Workload,
     },
     snapshot::{Change, Observation, Row},
 };
@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1 as core;
 use super::wire;
 use crate::judge::Fact;
 
-pub(super) const WATCHES: usize = 14;
+pub(super) const WATCHES: usize = 16;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -32,6 +32,8 @@ pub struct Cluster {
     pub volumes: BTreeMap<Name, Volume>,
     pub attachments: BTreeMap<Name, Attachment>,
     pub services: BTreeMap<Name, Exposure>,
+    pub jobs: BTreeMap<Name, Job>,
+    pub job_templates: BTreeMap<Name, JobTemplate>,
     pub requests: BTreeMap<Name, Request>,
     pub cycles: BTreeMap<Name, Cycle>,
     /// The disruption budgets of both kinds.
@@ -124,6 +126,8 @@ stored!(11, Deployment in deployments, Observation::Deployment,
     |it| Fact::DeploymentGone(it.key.clone()));
 stored!(12, DaemonSet in daemon_sets, Observation::DaemonSet);
 stored!(13, Exposure in services, Observation::Service);
+stored!(14, Job in jobs, Observation::Job);
+stored!(15, JobTemplate in job_templates, Observation::JobTemplate);
 
 impl Cluster {
     /// The metadata for an object that is about to be created.
@@ -198,7 +202,7 @@ impl Cluster {
 
     /// Queues the list that a new watch of each kind begins with. Returns the news that they have
     /// begun, which cannot lag, since it is the operator that asks for them.
-    pub(super) fn list_all(&mut self) -> [Observation; WATCHES] {
+    pub(super) fn list_all(&mut self, with_maintenance: bool) -> Vec<Observation> {
         let other_kinds = [
             Observation::StatefulSet(Change::ListEnded),
             Observation::CsiNode(Change::ListEnded),
@@ -208,7 +212,7 @@ impl Cluster {
             Observation::NodeBudget(Box::new(Change::ListEnded)),
         ];
         self.news.extend(other_kinds.map(|news| (0, news)));
-        [
+        let mut began = vec![
             self.list::<Node>(),
             self.list::<Pod>(),
             self.list::<Pdb>(),
@@ -223,7 +227,11 @@ impl Cluster {
             self.list::<Deployment>(),
             self.list::<DaemonSet>(),
             self.list::<Exposure>(),
-        ]
+        ];
+        if with_maintenance {
+            began.extend([self.list::<Job>(), self.list::<JobTemplate>()]);
+        }
+        began
     }
 
     fn list<T: Stored>(&mut self) -> Observation {

@@ -22,6 +22,7 @@ impl World {
         for pod in pending {
             self.schedule(&pod);
         }
+        self.run_jobs();
         self.collect_garbage();
     }
 

@@ -95,6 +95,11 @@ impl World {
                         .into(),
                 ),
                 conditions: Some(vec![readiness(false, meta.created)]),
+                node_info: Some(core::NodeSystemInfo {
+                    boot_id: format!("boot-{}", self.elapsed.as_micros()),
+                    kernel_version: "6.1".to_owned(),
+                    ..Default::default()
+                }),
                 ..Default::default()
             }),
         });
@@ -112,8 +117,9 @@ impl World {
         let now = self.in_whole_seconds(Duration::ZERO).unwrap_or_default();
         if self.cluster.nodes.get(node).is_some_and(|node| node.ready != is_ready) {
             self.cluster.edit_node(node, |node| {
-                node.status.get_or_insert_default().conditions =
-                    Some(vec![readiness(is_ready, now)]);
+                let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
+                conditions.retain(|it| it.type_ != "Ready");
+                conditions.push(readiness(is_ready, now));
             });
         }
     }
@@ -139,6 +145,11 @@ impl World {
             return;
         }
         self.set_ready(node, true);
+        self.resume_pods(node);
+    }
+
+    /// What a kubelet does about the pods that it finds when it starts.
+    pub(super) fn resume_pods(&mut self, node: &str) {
         for pod in self.cluster.pods_on(node).cloned().collect::<Vec<_>>() {
             if pod.is_terminating() {
                 self.stop_pod(pod.meta.uid.text());
@@ -170,7 +181,7 @@ impl World {
     }
 
     /// A kubelet is among the first things that a shutdown stops.
-    fn has_kubelet(&self, pod: &str) -> bool {
+    pub(super) fn has_kubelet(&self, pod: &str) -> bool {
         let node =
             self.cluster.pods.get(pod).and_then(|pod| self.cluster.nodes.get(pod.node.as_ref()?));
         node.is_some_and(|node| {
@@ -193,6 +204,7 @@ impl World {
                 world.cluster.edit(&uid, |pod: &mut Pod| {
                     (pod.phase, pod.ready, pod.unready_since) =
                         (PodPhase::Running, works, (!works).then_some(now));
+                    pod.meta = pod.meta.clone().started_at(Some(now));
                 });
             }
         });
@@ -219,6 +231,7 @@ impl World {
         if !self.has_kubelet(&uid) || hangs(&self.cluster.pods[&uid]) {
             return;
         }
+        self.end_job(&uid, Some("its pod was deleted"));
         self.cluster
             .edit(&uid, |pod: &mut Pod| (pod.phase, pod.ready) = (PodPhase::Finished, false));
         self.after(REMOVED_AFTER, move |world| {

@@ -10,6 +10,7 @@ mod disruptions;
 mod endpoints;
 mod hooks;
 mod kubelets;
+mod maintenance;
 mod operator;
 mod people;
 mod pools;
@@ -36,6 +37,7 @@ pub use self::{
     cluster::Cluster,
     endpoints::Endpoints,
     hooks::Hooks,
+    maintenance::{Defect, Maintenance, RebootPod},
     operator::{Crash, Faults},
 };
 use crate::{
@@ -56,6 +58,7 @@ pub struct World {
     pub apps: Vec<App>,
     pub endpoints: Endpoints,
     pub hooks: Hooks,
+    pub maintenance: Maintenance,
     /// The MachinePoolSet, once one has been declared.
     pub pool_set: Option<cyclops_plan::model::PoolSet>,
     /// The settings for each operator that starts from now on.
@@ -121,6 +124,9 @@ impl World {
                 unhealthy_pod_termination_after: Some(Duration::from_mins(5)),
                 delete_requests_after: None,
                 own_node: None,
+                own_pod: None,
+                maintenance_namespace: None,
+                publishes_conditions: false,
                 max_nodes_in_flight: None,
                 disruption_type: "decommission".into(),
                 pem_variables: BTreeSet::new(),
@@ -133,6 +139,7 @@ impl World {
             }),
             budget_policy: BudgetPolicy::default(),
             hooks: Hooks::default(),
+            maintenance: Maintenance::default(),
             pool_set: None,
             illusion: None,
             tampering: None,

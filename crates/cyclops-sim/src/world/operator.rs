@@ -111,7 +111,7 @@ impl World {
     /// Restarts the watches, as a restart of the API server would.
     pub fn restart_watches(&mut self) {
         self.operator.connection += 1;
-        for began in self.cluster.list_all() {
+        for began in self.cluster.list_all(self.settings.maintenance_namespace.is_some()) {
             self.observe(began);
         }
     }

@@ -171,7 +171,13 @@ fn decide_all(world: &World, seen: &mut Snapshot) -> [(&'static str, usize); 7] 
             .filter(|it| waits::is_by_design(seen, &request, it))
             .count();
         let time = Duration::from_secs(10);
-        let times = preview::Times { boot: time, pod_start: time, pod_stop: time, shutdown: time };
+        let times = preview::Times {
+            boot: time,
+            pod_start: time,
+            pod_stop: time,
+            shutdown: time,
+            work: time,
+        };
         let premises = preview::Premises {
             settings,
             times,

@@ -128,6 +128,8 @@ impl Operator {
         }
         if self.runs("cycle") {
             roles.extend(self.leases().next().map(|_| (Role::Lock, &*self.home, None)));
+            roles
+                .extend(self.flag("maintenance-namespace").map(|it| (Role::Maintenance, it, None)));
             roles.push((Role::Placement, "", Some("a pod may be evicted with nowhere to go")));
             roles.push((Role::LoadBalancers, "", Some("every node waits for load balancers")));
         }

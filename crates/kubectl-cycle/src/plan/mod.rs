@@ -34,6 +34,7 @@ use crate::{
 struct Outcome {
     name: String,
     blocked: bool,
+    in_place: bool,
     #[serde(flatten)]
     preview: Preview,
     /// Why the cloud was not asked, or not all of it.
@@ -46,24 +47,34 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
     let requests = requests(cluster, flags).await?;
     let Survey { mut snapshot, surroundings, usual_start, unchecked } =
         survey::take(cluster).await?;
+    if let Some(namespace) = &flags.maintenance_namespace {
+        snapshot = survey::with_templates(cluster, snapshot, namespace).await?;
+    }
     let pod_start = flags.pod_start_time.unwrap_or(usual_start);
     let times = Times {
         boot: flags.boot_time,
         pod_start,
         pod_stop: flags.pod_stop_time.unwrap_or(pod_start),
         shutdown: flags.shutdown_time.unwrap_or(flags.boot_time / 10),
+        work: flags.work_time,
     };
     let settings = Settings {
         disruption_type: flags.cycle_disruption_type.clone(),
         load_balancer_delay: flags.load_balancer_delay,
         unread_load_balancer_delay: Settings::UNREAD_LOAD_BALANCER_DELAY,
+        maintenance_namespace: flags.maintenance_namespace.clone(),
         ..Settings::default()
     };
 
     let mut outcomes = Vec::new();
     for (name, request) in requests {
         let now = Timestamp::now();
-        let (cloud, cloud_unchecked) = if flags.no_cloud {
+        let in_place = request.is_in_place();
+        let templates = (in_place && flags.maintenance_namespace.is_none())
+            .then(|| "the PodTemplates: --maintenance-namespace was not given".to_owned());
+        let (cloud, cloud_unchecked) = if in_place {
+            (Vec::new(), None)
+        } else if flags.no_cloud {
             (Vec::new(), Some("--no-cloud was given".to_owned()))
         } else if flags.node_selector.is_some() {
             (Vec::new(), Some("--node-selector names no group".to_owned()))
@@ -84,7 +95,8 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
         outcomes.push(Outcome {
             name,
             blocked: preview.findings.iter().any(|it| it.blocks),
-            unchecked: [&unchecked[..], &preview.unchecked].concat(),
+            unchecked: [&unchecked[..], &preview.unchecked, templates.as_slice()].concat(),
+            in_place,
             preview,
             cloud_unchecked,
         });
@@ -96,6 +108,7 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
             "podStartSeconds": times.pod_start.as_secs_f64(),
             "podStopSeconds": times.pod_stop.as_secs_f64(),
             "shutdownSeconds": times.shutdown.as_secs_f64(),
+            "workSeconds": times.work.as_secs_f64(),
         });
         say(format_args!(
             "{:#}",

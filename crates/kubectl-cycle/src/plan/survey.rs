@@ -19,7 +19,9 @@ use k8s_openapi::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::{Deployment, ReplicaSet, StatefulSet},
         batch::v1::Job,
-        core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Service},
+        core::v1::{
+            Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodTemplate, Service,
+        },
         networking::v1::Ingress,
         policy::v1::PodDisruptionBudget,
         storage::v1::CSINode,
@@ -98,6 +100,19 @@ pub(crate) async fn take(cluster: &Cluster) -> Result<Survey> {
     starts.sort();
     let usual_start = starts.get(starts.len() / 2).copied().unwrap_or_default();
     Ok(Survey { snapshot: survey.snapshot, surroundings, usual_start, unchecked })
+}
+
+/// Adds the PodTemplates of the maintenance namespace. A plan reads none of its Jobs.
+pub(super) async fn with_templates(
+    cluster: &Cluster,
+    snapshot: Snapshot,
+    namespace: &str,
+) -> Result<Snapshot> {
+    let mut survey = Reader { cluster, snapshot };
+    let api = Api::<PodTemplate>::namespaced(cluster.client.clone(), namespace);
+    survey.list(api, Into::into, |change| Observation::JobTemplate(change.into())).await?;
+    survey.snapshot.observe(Observation::Job(Change::ListEnded), Timestamp::now());
+    Ok(survey.snapshot)
 }
 
 async fn each<K>(cluster: &Cluster, mut note: impl FnMut(K)) -> Result<()>

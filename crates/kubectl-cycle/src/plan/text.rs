@@ -15,19 +15,24 @@ fn seconds(seconds: f64) -> String {
 }
 
 pub(super) fn of(outcome: &Outcome, times: Times) -> String {
-    let Outcome { name, preview, cloud_unchecked, unchecked, .. } = outcome;
+    let Outcome { name, in_place, preview, cloud_unchecked, unchecked, .. } = outcome;
     let mut lines = vec![format!("Plan for {name}"), String::new()];
     lines.extend(order(&preview.nodes));
     let moves: usize = preview.nodes.iter().map(|turn| turn.pods.len()).sum();
-    let Times { boot, pod_start, pod_stop, shutdown } = times;
+    let Times { boot, pod_start, pod_stop, shutdown, work } = times;
+    let (nodes, work) = if *in_place {
+        ("Nodes maintained", format!(", the work {}", span(work)))
+    } else {
+        ("Nodes replaced  ", String::new())
+    };
     lines.extend([
         String::new(),
-        format!("Nodes replaced   {}", preview.nodes.len()),
+        format!("{nodes} {}", preview.nodes.len()),
         format!("Pods that move   {moves}"),
         format!("Extra instances  at most {}", preview.extra_instances),
         format!("Duration         about {}, if nothing blocks", seconds(preview.seconds)),
         format!(
-            "Assuming         a boot takes {}, a pod's start {}, its stop {}, a shutdown {};",
+            "Assuming         a boot takes {}, a pod's start {}, its stop {}, a shutdown {}{work};",
             span(boot),
             span(pod_start),
             span(pod_stop),

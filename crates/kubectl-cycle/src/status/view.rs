@@ -66,10 +66,13 @@ impl View {
             Phase::New => "no operator has seen it yet",
             phase => phase.as_str(),
         };
+        let treatment = request.treatment();
         match (request.status.num_nodes, request.status.skipped_nodes.len()) {
             (None, _) => state.to_owned(),
-            (_, 0) => format!("{state}, {done} of {total} nodes replaced"),
-            (_, skipped) => format!("{state}, {done} of {total} nodes replaced, {skipped} skipped"),
+            (_, 0) => format!("{state}, {done} of {total} nodes {treatment}"),
+            (_, skipped) => {
+                format!("{state}, {done} of {total} nodes {treatment}, {skipped} skipped")
+            }
         }
     }
 

@@ -76,6 +76,35 @@ pub const NODE_GROUP: &str = "cyclops.atlassian.com/nodegroup";
 /// Node label: the name of the request that is emptying the node.
 pub const TERMINATE: &str = "cyclops.atlassian.com/terminate";
 
+/// Node label: the name of the request that is maintaining the node in place. On a Job and its pod:
+/// `work` or `reboot`.
+pub const MAINTENANCE: &str = "cyclops.atlassian.com/maintenance";
+
+/// Node annotation, which stays: when the node's last maintenance in place was proven.
+pub const MAINTAINED_AT: &str = "cyclops.atlassian.com/maintained-at";
+
+/// Node annotation, which stays: the UID of the request for which that was done. A retry of a
+/// request, or one that was restored from a backup, has the first one's.
+pub const MAINTAINED_FOR: &str = "cyclops.atlassian.com/maintained-for";
+
+/// PodTemplate annotation, set by users: with the value `other-node`, its Job runs anywhere but on
+/// the node that it maintains. The default is `node`.
+pub const RUNS_ON: &str = "cyclops.atlassian.com/runs-on";
+
+/// Job annotation: the boot ID that its containers are given.
+pub const BOOT_ID: &str = "cyclops.atlassian.com/boot-id";
+
+/// Job annotation: we have resumed it, and never do so again.
+pub const STARTED: &str = "cyclops.atlassian.com/started";
+
+/// CycleNodeStatus annotation, set by users: with one more than `status.retries`, a node that was
+/// stranded in place is tried again.
+pub const RETRY: &str = "cyclops.atlassian.com/retry";
+
+/// CycleNodeStatus annotation, set by users: with the value `true`, a node that was stranded in
+/// place is uncordoned as it is, and its grant is given back.
+pub const RELEASE: &str = "cyclops.atlassian.com/release";
+
 /// Node annotation: the cordon is ours, and so ours to lift.
 pub const CORDONED: &str = "cyclops.atlassian.com/cordoned";
 

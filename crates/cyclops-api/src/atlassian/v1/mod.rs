@@ -2,6 +2,7 @@
 
 mod checks;
 mod drain;
+mod in_place;
 pub mod keys;
 mod ledger;
 mod node_group;
@@ -18,6 +19,7 @@ pub use self::ledger::{GroupChange, GroupChangeKind, GroupLedger};
 pub use self::{
     checks::{HealthCheck, PreTerminationCheck, TlsConfig},
     drain::DrainPolicy,
+    in_place::{InPlace, InPlaceStatus, MaintainWhen, NodeVersions, Resident},
     node_group::{NodeGroup, NodeGroupList, NodeGroupSpec},
     node_group_status::{NodeGroupStatus, ObserverRequest, OutdatedNode, OutdatedReason},
     node_status::{

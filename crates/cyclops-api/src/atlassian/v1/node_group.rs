@@ -3,11 +3,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{
-    CycleNodeRequest, CycleNodeRequestSpec, CycleSettings, HealthCheck, NodeGroupStatus,
-    PreTerminationCheck, ValidationOptions,
+    CycleNodeRequest, CycleNodeRequestSpec, CycleSettings, HealthCheck, MaintainWhen,
+    NodeGroupStatus, PreTerminationCheck, ValidationOptions,
     checks::MAX_CHECKS,
     keys,
-    request::{check_group_names, group_names, read_node_selector},
+    request::{GROUPLESS_IN_PLACE, NO_GROUP, check_group_names, group_names, read_node_selector},
 };
 use crate::{
     FieldError, FieldErrors, GoDuration, Selector, Validate,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 kind! {
-    /// A named set of cloud groups, with the settings for requests that replace their nodes.
+    /// A named set of nodes, with the settings for requests that replace or maintain them.
     pub struct NodeGroup {
         spec: NodeGroupSpec,
         status: NodeGroupStatus,
@@ -36,9 +36,11 @@ kind! {
 
 /// The nodes of a NodeGroup, and the template for its requests.
 #[apply(object)]
+#[schemars(transform = schema::rule(GROUPLESS_IN_PLACE, NO_GROUP))]
 pub struct NodeGroupSpec {
     /// The name of a cloud group, such as an Auto Scaling group. It may be empty if
-    /// `nodeGroupsList` is not.
+    /// `nodeGroupsList` is not. With `cycleSettings.inPlace` both must be.
+    #[serde(default, deserialize_with = "crate::wire::null::as_default")]
     pub node_group_name: String,
     /// The names of more cloud groups.
     #[schemars(length(max = super::MAX_GROUPS))]
@@ -65,12 +67,15 @@ pub struct NodeGroupSpec {
     /// Groups with a smaller number are cycled first. The default is 0.
     pub priority: Option<i32>,
     /// Nodes older than this, such as `720h`, are outdated. Absent, zero or negative means no limit.
+    /// In place, a node's age counts from its last maintenance.
     pub max_node_age: Option<GoDuration>,
     /// Also replace nodes for drift that the Go observer cannot see: another launch template with the
     /// same version number, an override's template, or another image. Otherwise that is only reported.
     pub cycle_on_any_drift: bool,
     /// The observer reports the group's outdated nodes, and makes no request for them.
     pub report_only: bool,
+    /// With `cycleSettings.inPlace`: the labels and annotations that make a node outdated.
+    pub maintain_when: Option<MaintainWhen>,
 }
 
 impl NodeGroup {
@@ -119,9 +124,14 @@ impl Validate for NodeGroup {
     fn validate(&self) -> Result<(), FieldErrors> {
         validation::collect(|root| {
             let (spec, at) = (&self.spec, &mut root.field("spec"));
-            check_group_names(&spec.group_names(), at);
+            check_group_names(&spec.group_names(), &spec.cycle_settings, at);
             spec.read_selector(at);
             at.check("cycleSettings", &spec.cycle_settings);
+            at.check("maintainWhen", &spec.maintain_when);
+            at.field("maintainWhen").require(
+                spec.maintain_when.is_none() || spec.cycle_settings.in_place.is_some(),
+                "needs cycleSettings.inPlace",
+            );
             at.check("healthChecks", &spec.health_checks);
             at.check("preTerminationChecks", &spec.pre_termination_checks);
         })
@@ -130,7 +140,7 @@ impl Validate for NodeGroup {
     fn warnings(&self) -> Vec<FieldError> {
         validation::list(|at| {
             at.field("spec.cycleSettings.concurrency").require(
-                self.spec.cycle_settings.concurrency_limit().is_some(),
+                self.spec.cycle_settings.lets_group_cycle(),
                 "is not set, so the observer and kubectl cycle pass this group over",
             );
         })

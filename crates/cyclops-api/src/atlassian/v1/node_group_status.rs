@@ -34,6 +34,10 @@ open_enum! {
         DaemonSet = "DaemonSet",
         /// It is older than `maxNodeAge`.
         Age = "Age",
+        /// It has a label or an annotation of `maintainWhen`.
+        Marked = "Marked",
+        /// It reports another version than `cycleSettings.inPlace.expect`.
+        Version = "Version",
     }
 }
 
@@ -42,7 +46,7 @@ open_enum! {
 pub struct OutdatedNode {
     /// The node's name.
     pub name: String,
-    /// Cloud, DaemonSet or Age.
+    /// Cloud, DaemonSet, Age, Marked or Version.
     pub reason: OutdatedReason,
     /// What it has, and what it should have.
     pub message: String,

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 
 use super::{
-    CycleSettings, GroupLedger, HealthCheck, HealthCheckStatus, PreTerminationCheck,
+    CycleSettings, GroupLedger, HealthCheck, HealthCheckStatus, InPlaceStatus, PreTerminationCheck,
     PreTerminationCheckStatus, Wait, checks::MAX_CHECKS,
 };
 use crate::{
@@ -67,12 +67,14 @@ open_enum! {
         DeletingNode = "DeletingNode",
         /// The instance is being terminated, or its workloads are recovering.
         TerminatingNode = "TerminatingNode",
-        /// The node is being rolled back.
+        /// The node is being rolled back, or was stranded in place.
         Healing = "Healing",
-        /// The node is gone.
+        /// The node is gone, or in place it is back and proven.
         Successful = "Successful",
         /// The node was rolled back, or its workloads did not recover.
         Failed = "Failed",
+        /// In place: the node is empty, and has yet to be back with its workloads.
+        Maintaining = "Maintaining",
     }
 }
 
@@ -114,7 +116,8 @@ open_enum! {
         DrainingSurplus = "DrainingSurplus",
         /// Rollback: terminating it.
         TerminatingSurplus = "TerminatingSurplus",
-        /// Rollback: something could not be put back, and is tried again from time to time.
+        /// Rollback: something could not be put back, and is tried again from time to time. In place:
+        /// the node stays cordoned until a person retries or releases it.
         Stranded = "Stranded",
         /// Nothing is left to do.
         Done = "Done",
@@ -122,6 +125,14 @@ open_enum! {
         ShuttingDown = "ShuttingDown",
         /// The displaced workloads are whole, and only the end of the instance is awaited.
         Recovered = "Recovered",
+        /// In place: waiting for hooks, load balancers and volumes, and making the next Job.
+        Emptied = "Emptied",
+        /// In place: running the work Job.
+        Working = "Working",
+        /// In place: running the reboot Job, and waiting for a new boot ID.
+        Rebooting = "Rebooting",
+        /// In place: waiting until the node is fit for use again.
+        Verifying = "Verifying",
     }
 }
 
@@ -154,14 +165,16 @@ open_enum! {
         Skipped = "Skipped",
         /// Something was unhealthy during the soak of the canary.
         CanaryFailed = "CanaryFailed",
+        /// In place: a Job could not run or has failed, or the node did not come back fit for use.
+        MaintenanceFailed = "MaintenanceFailed",
     }
 }
 
 /// How far one node's replacement has come.
 #[apply(object)]
 pub struct CycleNodeStatusStatus {
-    /// A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Healing, and at last
-    /// Successful or Failed.
+    /// A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Maintaining, Healing, and at
+    /// last Successful or Failed.
     pub phase: CycleNodeStatusPhase,
     /// The cause of a failure. Empty if there is none.
     pub message: String,
@@ -183,7 +196,8 @@ pub struct CycleNodeStatusStatus {
     /// What the node was like when it was started.
     #[doc(hidden)]
     pub profile: Option<NodeProfile>,
-    /// How often it has been rolled back and started again, for a replacement in its own zone.
+    /// How often it has been rolled back and started again, for a replacement in its own zone. In
+    /// place: how often a person has had it tried again.
     pub retries: Option<u32>,
     /// The claims whose local volumes go with the node, and which are then deleted.
     #[doc(hidden)]
@@ -203,6 +217,8 @@ pub struct CycleNodeStatusStatus {
     /// What has been done to the cloud group's size, and so must be undone.
     #[doc(hidden)]
     pub ledger: Option<GroupLedger>,
+    /// How far its maintenance in place has come.
+    pub in_place: Option<InPlaceStatus>,
 }
 
 /// A node and its instance.
@@ -210,7 +226,7 @@ pub struct CycleNodeStatusStatus {
 pub struct CycleNode {
     /// The node's name.
     pub name: String,
-    /// The instance, such as `aws:///us-east-1a/i-0abc`.
+    /// The instance, such as `aws:///us-east-1a/i-0abc`. Empty in the record of a maintenance in place.
     pub provider_id: String,
     /// The cloud group that held the instance.
     pub node_group_name: String,

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{
     CycleNodeRequestPhase, CycleNodeRequestStatus, CycleSettings, HealthCheck, NodeGroup,
-    PreTerminationCheck, ValidationOptions, checks::MAX_CHECKS,
+    PreTerminationCheck, ValidationOptions, checks::MAX_CHECKS, settings::ONLY_REPLACING,
 };
 use crate::{
     FieldError, FieldErrors, Selector, Validate,
@@ -13,8 +13,13 @@ use crate::{
     wire::{apply, crd::Column, kind, object, schema},
 };
 
+/// A release that does not know `inPlace` would replace the nodes of a request that named a group.
+pub(super) const GROUPLESS_IN_PLACE: &str = "!has(self.cycleSettings.inPlace) || \
+    (self.?nodeGroupName.orValue('') == '' && size(self.?nodeGroupsList.orValue([])) == 0)";
+pub(super) const NO_GROUP: &str = "with cycleSettings.inPlace, name no cloud group";
+
 kind! {
-    /// A request to replace the nodes of one or more cloud groups.
+    /// A request to replace the nodes of one or more cloud groups, or to maintain nodes in place.
     #[schemars(transform = schema::rule_on_creation(
         "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",
         "metadata.name: write up to 63 lower-case letters, digits or '-', starting with a letter",
@@ -42,9 +47,11 @@ kind! {
 
 /// Which nodes to replace, and how.
 #[apply(object)]
+#[schemars(transform = schema::rule(GROUPLESS_IN_PLACE, NO_GROUP))]
 pub struct CycleNodeRequestSpec {
     /// The name of a cloud group, such as an Auto Scaling group. It may be empty if
-    /// `nodeGroupsList` is not.
+    /// `nodeGroupsList` is not. With `cycleSettings.inPlace` both must be.
+    #[serde(default, deserialize_with = "crate::wire::null::as_default")]
     pub node_group_name: String,
     /// The names of more cloud groups.
     #[schemars(length(max = super::MAX_GROUPS))]
@@ -84,10 +91,12 @@ impl CycleNodeRequest {
         self.status.as_ref().map(|status| status.phase.clone()).unwrap_or_default()
     }
 
-    /// Whether the request names the same cloud groups as `group`. Names and selectors play no
-    /// part.
+    /// Whether the request names the same cloud groups as `group`. Names play no part, and
+    /// selectors do only in place, where there are no cloud groups.
     pub fn belongs_to(&self, group: &NodeGroup) -> bool {
         self.spec.group_names() == group.spec.group_names()
+            && (self.spec.cycle_settings.in_place.is_none()
+                || self.spec.node_selector().ok() == group.spec.node_selector().ok())
     }
 }
 
@@ -118,9 +127,16 @@ pub(super) fn group_names<'a>(name: &'a str, list: &'a [String]) -> BTreeSet<&'a
     list.iter().map(String::as_str).chain([name]).filter(|name| !name.is_empty()).collect()
 }
 
-pub(super) fn check_group_names(names: &BTreeSet<&str>, at: &mut Field<'_>) {
-    at.field("nodeGroupName")
-        .require(!names.is_empty(), "name a cloud group here or in nodeGroupsList");
+pub(super) fn check_group_names(
+    names: &BTreeSet<&str>,
+    settings: &CycleSettings,
+    at: &mut Field<'_>,
+) {
+    let mut at = at.field("nodeGroupName");
+    match settings.in_place {
+        Some(_) => at.require(names.is_empty(), NO_GROUP),
+        None => at.require(!names.is_empty(), "name a cloud group here or in nodeGroupsList"),
+    }
 }
 
 pub(super) fn read_node_selector(stored: &LabelSelector, at: &mut Field<'_>) -> Selector {
@@ -132,11 +148,15 @@ pub(super) fn read_node_selector(stored: &LabelSelector, at: &mut Field<'_>) -> 
 
 impl Check for CycleNodeRequestSpec {
     fn check(&self, at: &mut Field<'_>) {
-        check_group_names(&self.group_names(), at);
+        check_group_names(&self.group_names(), &self.cycle_settings, at);
         self.read_selector(at);
         at.field("instances").require(
             self.instances.is_empty() || self.cycle_settings.drains_first(),
             "needs cycleSettings.maxUnavailable or cycleSettings.shrink",
+        );
+        at.field("instances").require(
+            self.instances.is_empty() || self.cycle_settings.in_place.is_none(),
+            ONLY_REPLACING,
         );
         at.check("cycleSettings", &self.cycle_settings);
         at.check("healthChecks", &self.health_checks);

@@ -13,8 +13,8 @@ pub mod conditions {
     pub const FAILED: &str = "Failed";
     /// True until the request ends. Its message counts the nodes.
     pub const PROGRESSING: &str = "Progressing";
-    /// True while an instance or a group's size could not be put back. Its message says how to
-    /// mend that.
+    /// True while an instance or a group's size could not be put back, or a node stays cordoned
+    /// after a failed maintenance in place. Its message says how to mend that.
     pub const STRANDED: &str = "Stranded";
     /// True once the request has been told to ignore its schedule. Its message gives the reason.
     pub const SCHEDULE_OVERRIDDEN: &str = "ScheduleOverridden";
@@ -41,10 +41,12 @@ open_enum! {
         WaitingTermination = "WaitingTermination",
         /// Nodes are being rolled back.
         Healing = "Healing",
-        /// Every target is gone.
+        /// Every target is gone, or in place it is back and proven.
         Successful = "Successful",
         /// The request ended with targets left.
         Failed = "Failed",
+        /// In place: a node is being emptied, or has yet to be back with its workloads.
+        Maintaining = "Maintaining",
     }
 }
 
@@ -58,8 +60,8 @@ impl CycleNodeRequestPhase {
 /// How far a request has come.
 #[apply(object)]
 pub struct CycleNodeRequestStatus {
-    /// A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Healing,
-    /// and at last Successful or Failed.
+    /// A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Maintaining,
+    /// Healing, and at last Successful or Failed.
     pub phase: CycleNodeRequestPhase,
     /// What has gone wrong. Empty if nothing has.
     pub message: String,

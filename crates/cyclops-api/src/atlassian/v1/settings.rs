@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
-use super::{DrainPolicy, Schedule};
+use super::{DrainPolicy, InPlace, Schedule};
 use crate::{
     GoDuration, TimeLimit,
     names::check_label_key,
@@ -33,6 +33,7 @@ open_enum! {
 const NEEDS_WAIT: &str = "waitBeforeSurge needs method: Wait";
 const NEEDS_WAIT_FIRST: &str = "waitTimeout needs waitBeforeSurge: true";
 const ONLY_WAITERS: &str = "maxWaiting needs waitBeforeSurge: true";
+pub(super) const ONLY_REPLACING: &str = "is for nodes that are replaced: leave it out with inPlace";
 
 type LabelValues = Vec<String>;
 
@@ -46,7 +47,7 @@ pub struct CycleSettings {
     /// `cyclops.atlassian.com/do-not-disrupt: "true"` to end.
     pub method: CycleMethod,
     /// How many nodes are replaced at once. On a request, absent or less than 1 means all of
-    /// them. On a NodeGroup it means that the group is not cycled.
+    /// them. On a NodeGroup it means that the group is not cycled. With `inPlace` the default is 1.
     pub concurrency: Option<i64>,
     /// Above `concurrency`: how many nodes may have a replacement at once, so that some boot while
     /// others drain. Each costs an instance meanwhile. It has no effect with `maxUnavailable`.
@@ -100,7 +101,7 @@ pub struct CycleSettings {
     /// Do that also to pods that have a claim, or a controller other than a ReplicaSet or Job.
     pub terminate_unhealthy_stateful_pods: bool,
     /// The type of the NodeDisruptions by which the nodes are asked for. A budget that lists only
-    /// other types has no say. The default is the operator's.
+    /// other types has no say. The default is the operator's, or with `inPlace` it is `maintenance`.
     pub disruption_type: Option<String>,
     /// Maintenance windows and freezes.
     pub schedule: Option<Schedule>,
@@ -109,6 +110,8 @@ pub struct CycleSettings {
     /// A node label, such as `topology.kubernetes.io/zone`. The nodes that are in flight at once
     /// all have the same value of it.
     pub topology_key: Option<String>,
+    /// Keep the machines, and patch or reboot them. Such a request names no cloud group.
+    pub in_place: Option<InPlace>,
 }
 
 /// The first nodes of a request, and the wait that follows them.
@@ -135,7 +138,16 @@ impl CycleSettings {
     /// How many nodes may be between their cordon and their recovery, unless any number may.
     #[doc(hidden)]
     pub fn drain_limit(&self) -> Option<NonZeroUsize> {
-        self.concurrency_limit().into_iter().chain(positive(self.max_unavailable)).min()
+        let limit =
+            self.concurrency_limit().into_iter().chain(positive(self.max_unavailable)).min();
+        limit.or(self.in_place.as_ref().map(|_| NonZeroUsize::MIN))
+    }
+
+    /// Whether a NodeGroup with these settings is cycled at all.
+    #[doc(hidden)]
+    pub fn lets_group_cycle(&self) -> bool {
+        self.concurrency_limit().is_some()
+            || (self.in_place.is_some() && self.concurrency.is_none())
     }
 
     /// How many nodes may be between their surge and their shutdown, unless any number may.
@@ -154,7 +166,7 @@ impl CycleSettings {
     /// Whether nodes go before their replacements come, or have none.
     #[doc(hidden)]
     pub fn drains_first(&self) -> bool {
-        self.shrink || self.max_unavailable.is_some_and(|most| most > 0)
+        self.shrink || self.in_place.is_some() || self.max_unavailable.is_some_and(|most| most > 0)
     }
 
     /// The surge strategy, with its default.
@@ -187,6 +199,17 @@ impl Check for CycleSettings {
             .require(self.max_waiting.is_none() || self.wait_before_surge, ONLY_WAITERS);
         at.check("schedule", &self.schedule);
         at.check("drain", &self.drain);
+        at.check("inPlace", &self.in_place);
+        for (field, is_set) in [
+            ("surge", self.surge.is_some()),
+            ("surgeStrategy", self.surge_strategy.is_some()),
+            ("maxUnavailable", self.max_unavailable.is_some()),
+            ("shrink", self.shrink),
+            ("waitBeforeSurge", self.wait_before_surge),
+            ("allowLocalVolumeLoss", self.allow_local_volume_loss),
+        ] {
+            at.field(field).require(!is_set || self.in_place.is_none(), ONLY_REPLACING);
+        }
         if let Some(canary) = &self.canary {
             at.field("canary.nodes").require(canary.nodes > 0, "must be at least 1");
             at.field("canary.soak").require(canary.soak.to_std().is_some(), "cannot be negative");

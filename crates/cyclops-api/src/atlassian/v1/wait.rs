@@ -66,11 +66,24 @@ open_enum! {
         /// No other node can take a pod, or the scheduler has found none for one that was evicted.
         Unschedulable = "Unschedulable",
         /// A missing permission, a protection or a group's settings would keep nodes from being replaced.
+        /// In place: a PodTemplate is missing, or the API server would refuse its Job.
         Preflight = "Preflight",
         /// Something else, such as an instance refresh, is replacing a group's instances.
         OtherRoll = "OtherRoll",
         /// Without the node, its group would terminate another to even out its zones.
         ZoneBalance = "ZoneBalance",
+        /// In place: the work Job is running.
+        Work = "Work",
+        /// In place: the node has yet to report a new boot ID.
+        Reboot = "Reboot",
+        /// In place: a Job cannot start, or the reboot Job has failed.
+        Job = "Job",
+        /// In place: the node is not fit for use yet.
+        Proof = "Proof",
+        /// In place: the node is not Ready, or too many others are not.
+        NodeDown = "NodeDown",
+        /// In place: the node stays cordoned until a person retries or releases it.
+        Stranded = "Stranded",
     }
 }
 

@@ -3,7 +3,10 @@
 use std::{env, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Arg, CommandFactory, Parser, ValueEnum, builder::NonEmptyStringValueParser};
-use cyclops_api::TimeLimit;
+use cyclops_api::{
+    TimeLimit,
+    names::{InvalidName, check_dns_subdomain},
+};
 use cyclops_cloud_provider::aws::Aws;
 use cyclops_controller::{CycleSettings, http, permissions::CONTROLLERS};
 use cyclops_operator::{
@@ -14,6 +17,7 @@ use cyclops_operator::{
     },
 };
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Pod;
 
 use crate::{budget_flags::BudgetFlags, etcd_flags::EtcdFlags};
 
@@ -80,9 +84,13 @@ pub(crate) struct Flags {
     /// The most nodes that all requests together may have in flight. By default, any number
     #[arg(long, value_name = "COUNT")]
     max_nodes_in_flight: Option<NonZeroUsize>,
-    /// The disruptionType of requests that set none
+    /// The disruptionType of requests that set none, and are not in place
     #[arg(long, value_name = "TYPE", default_value = "decommission")]
     pub(crate) cycle_disruption_type: String,
+    /// Serve requests in place, with the PodTemplates of this namespace. Each is root on every node
+    #[arg(long, value_name = "NAMESPACE", value_parser = parse_namespace)]
+    pub(crate) maintenance_namespace: Option<String>,
+
     /// Delete old Successful requests, but for those that a GitOps tool would create anew
     #[arg(long, overrides_with = "no_delete_cnr")]
     delete_cnr: bool,
@@ -159,6 +167,10 @@ const IDLE_DURATIONS: [&str; 9] = [
     "cns-draining-retry-requeue",
 ];
 
+fn parse_namespace(text: &str) -> Result<String, InvalidName> {
+    check_dns_subdomain(text).map(|()| text.to_owned())
+}
+
 fn idle_flags() -> impl Iterator<Item = Arg> {
     let idle = |name: &'static str| {
         Arg::new(name)
@@ -227,7 +239,11 @@ impl Flags {
         }
     }
 
-    pub(crate) fn cycle_settings(&self, own_node: Option<String>) -> CycleSettings {
+    pub(crate) fn cycle_settings(
+        &self,
+        own_pod: Option<&Pod>,
+        publishes_conditions: bool,
+    ) -> CycleSettings {
         let variables = env::vars_os()
             .filter(|(_, value)| value.to_str().is_some_and(|it| it.contains("-----BEGIN ")));
         CycleSettings {
@@ -246,7 +262,10 @@ impl Flags {
             unhealthy_pod_termination_after: self.unhealthy_pod_termination_after.duration(),
             delete_requests_after: (self.delete_cnr && !self.no_delete_cnr)
                 .then_some(self.delete_cnr_expiry),
-            own_node,
+            own_node: own_pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone()),
+            own_pod: own_pod.and_then(|pod| pod.metadata.uid.clone()),
+            maintenance_namespace: self.maintenance_namespace.clone(),
+            publishes_conditions,
         }
     }
 }

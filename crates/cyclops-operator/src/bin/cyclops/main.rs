@@ -80,7 +80,14 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
     let leases = flags.leases().into_iter().map(|name| (elects, Role::Lease(name), &**namespace));
     let members =
         etcd.iter().flat_map(|it| &it.namespaces).map(|it| (true, Role::EtcdMembers, &**it));
-    let roles = roles.into_iter().chain(leases).chain(members).filter(|(is_on, ..)| *is_on);
+    let maintenance =
+        flags.maintenance_namespace.as_deref().map(|it| (cycles, Role::Maintenance, it));
+    let roles = roles
+        .into_iter()
+        .chain(leases)
+        .chain(members)
+        .chain(maintenance)
+        .filter(|(is_on, ..)| *is_on);
     let permissions: BTreeSet<_> =
         roles.flat_map(|(_, role, namespace)| role.permissions(namespace)).collect();
     preflight::await_clearance(&client, &permissions).await;
@@ -93,10 +100,11 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
         ),
         None => None,
     };
-    let own_node = pod.as_ref().and_then(|pod| pod.spec.as_ref()?.node_name.clone());
+    let publishes =
+        cycles && preflight::are_granted(&client, &Role::NodeConditions.permissions("")).await;
     let controllers = Controllers {
         planners: Planners {
-            cycle: cycles.then(|| flags.cycle_settings(own_node)),
+            cycle: cycles.then(|| flags.cycle_settings(pod.as_ref(), publishes)),
             budgets: answers.then(|| flags.budgets.settings()),
         },
         policy,

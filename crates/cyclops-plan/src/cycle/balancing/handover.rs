@@ -117,7 +117,10 @@ impl Departure<'_> {
 
     /// The load balancers that the instance is leaving, unless a set delay stands for them all.
     fn read<'a>(&self, pass: &mut Pass<'a>) -> Check<Vec<(Balancer<'a>, Timestamp)>> {
-        if set_delay(&self.cycle.spec.cycle_settings, pass.settings).is_some() {
+        // In place there is no cloud to ask.
+        if self.cycle.is_in_place()
+            || set_delay(&self.cycle.spec.cycle_settings, pass.settings).is_some()
+        {
             return Ok(Vec::new());
         }
         let since = self.began.or(self.cycle.last_step_began()).unwrap_or_default();

@@ -64,6 +64,9 @@ pub(crate) fn check_not_last<'a>(
     (group, node): (&str, &Node),
     exit: Exit,
 ) -> Result<Option<String>, Hold> {
+    if work.cycle.is_in_place() {
+        return Ok(None);
+    }
     let balancers = balancer::read(pass, group, LATEST).map_err(Hold::Passing)?;
     let mut taken = Vec::new();
     for balancer in balancers.iter().filter(|it| it.is_attached || exit == Exit::Drain) {

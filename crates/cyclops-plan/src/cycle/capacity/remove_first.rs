@@ -25,7 +25,9 @@ impl Strategy for RemoveFirst {
         work: &mut Work<'a>,
         _: Rigour,
     ) -> Attempt<Vec<&'a Node>> {
-        pass.read_cached_group(work.cycle.group())?;
+        if !work.cycle.is_in_place() {
+            pass.read_cached_group(work.cycle.group())?;
+        }
         Ok(Vec::new())
     }
 

@@ -6,11 +6,10 @@ use crate::{
     Timestamp,
     cycle::{
         Check, Drain, Pass, Waiting, Work, balancing,
-        drain::{self, policy, returning, volumes},
+        drain::{self, policy, volumes},
     },
     model::InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted},
     task::{Action, CloudChange, ClusterCall, Kind, Subject},
-    text,
 };
 
 pub(crate) const TERMINATING: &str = "terminating the instance";
@@ -110,14 +109,7 @@ fn check_unused<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> 
         let message = format!("the load balancers of group {group} are still draining {instance}");
         return Err(Waiting::new(WaitReason::LoadBalancer, message));
     }
-    let attached = text::some_of(volumes::attached(pass, drain), ", ");
-    if attached.is_empty()
-        || pass.set_deadline(began, pass.settings.volume_detach_limit).has_fired()
-    {
-        return Ok(());
-    }
-    let message = format!("volumes are still attached: {attached}");
-    Err(Waiting::new(WaitReason::VolumeDetachment, message))
+    drain::check_detached(pass, work, drain)
 }
 
 /// The calls that go just before a termination.
@@ -126,28 +118,7 @@ pub(super) fn last_checks<'a>(
     work: &Work<'a>,
     drain: &Drain<'a>,
 ) -> Vec<Action> {
-    let announce = |reason, what: String| {
-        work.announcement(reason, &format!("terminating {} with {what}", drain.instance))
-    };
-    let attached = text::some_of(volumes::attached(pass, drain), ", ");
-    let warning = (!attached.is_empty()).then(|| {
-        let what = format!("{attached} attached, as --volume-detach-limit has passed");
-        announce("VolumesStillAttached", what)
-    });
-    let abandoned = policy::find_abandoned(pass, drain);
-    let undrained = (!abandoned.is_empty()).then(|| {
-        let pods = text::some_of(&abandoned, ", ");
-        announce("TerminatedUndrained", format!("{pods} on it, as the drain policy allows"))
-    });
-    let left = returning::find_left(pass, drain);
-    let returned = (!left.is_empty()).then(|| {
-        let pods = text::some_of(&left, ", ");
-        announce("ReturningPodsStopped", format!("{pods} just evicted, which came back to it"))
-    });
-    let confirmations = drain.confirmations(pass, &[abandoned, left.clone()].concat());
-    let warnings = [warning, undrained, returned].into_iter().flatten();
-    // The confirmation would find the pod that comes back after these evictions.
-    warnings.chain(confirmations).chain(returning::last_evictions(drain, &left)).collect()
+    drain::last_checks(pass, work, drain, &format!("terminating {}", drain.instance))
 }
 
 /// Terminates an instance that is in no group.

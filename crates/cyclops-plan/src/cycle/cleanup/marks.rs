@@ -21,6 +21,8 @@ pub(crate) struct WantedMarks<'a> {
     pub(crate) request: &'a Request,
     /// The targets that pods should keep away from.
     pub(crate) outgoing: Vec<&'a Node>,
+    /// The targets whose turn is still to come, if conditions are published.
+    pub(crate) planned: Vec<&'a Node>,
     /// The finished nodes whose replacements are canaries, and so must not be scaled away.
     pub(crate) on_trial: Vec<&'a Cycle>,
 }
@@ -73,7 +75,7 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, all: &[WantedMarks<'a>], unsettled: 
 /// A node of another cloud may come into the selector after the request has been admitted.
 fn is_member(pass: &Pass<'_>, request: &Request, node: &Node) -> bool {
     let mut reads = request.groups.iter().filter_map(|name| pass.snapshot.cloud.last_read(name));
-    reads.any(|group| group.members.contains_key(&*node.provider_id))
+    request.is_in_place() || reads.any(|group| group.members.contains_key(&*node.provider_id))
 }
 
 fn is_foreign(pass: &Pass<'_>, node: &Node) -> bool {
@@ -133,12 +135,11 @@ fn want_marks_of_cycles<'a>(pass: &Pass<'a>, wanted: &mut Wanted<'a>) {
     // Oldest first, so a request that has taken over a stranded instance has the last word.
     for cycle in &pass.cycles {
         let replacements = cycle.status.replacements.iter();
-        let instances =
-            replacements.map(|new| (new.provider_id.as_str(), on_replacement(pass, cycle, new)));
-        for (instance, marks) in instances.chain([(cycle.instance(), on_old_node(pass, cycle))]) {
-            if let Some(node) =
-                pass.snapshot.node_of(instance).filter(|_| marks != Marks::default())
-            {
+        let new = replacements
+            .map(|new| (pass.snapshot.node_of(&new.provider_id), on_replacement(pass, cycle, new)));
+        for (node, marks) in new.chain([(pass.snapshot.node_for(cycle), on_old_node(pass, cycle))])
+        {
+            if let Some(node) = node.filter(|_| marks != Marks::default()) {
                 let owner = Some(pass.owner_named(&cycle.request));
                 wanted.insert(&node.meta.name, (node, Marks { owner, ..marks }));
             }
@@ -223,7 +224,14 @@ fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
     let steer =
         may_be_outside && !cycle.is_undoing() && settings.is_some_and(|it| !it.disable_steering);
     let gate = policy::gate(cycle).map(|(gate, _)| gate.into());
-    Marks { group, leaving, cordon: leaving, exclusion, steer, gate, ..Marks::default() }
+    let marks =
+        Marks { group, leaving, cordon: leaving, exclusion, steer, gate, ..Marks::default() };
+    if !cycle.is_in_place() {
+        return marks;
+    }
+    // An autoscaler would take the empty node for one that is not needed.
+    let shield = leaving && wants_shields(pass, cycle);
+    Marks { leaving: false, maintenance: leaving, shield, ..marks }
 }
 
 fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> Marks {
@@ -233,9 +241,9 @@ fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> 
 }
 
 fn wants_shields(pass: &Pass<'_>, cycle: &Cycle) -> bool {
-    let scope = pass.snapshot.owner_of(cycle).and_then(|request| request.status.scope.as_ref());
-    let mut node_groups = pass.snapshot.node_groups.iter();
-    !node_groups.any(|group| {
-        !group.wants_shields && scope.is_some_and(|scope| scope.groups == group.groups)
+    let request = pass.snapshot.owner_of(cycle);
+    let mut unshielded = pass.snapshot.node_groups.iter().filter(|group| !group.wants_shields);
+    !unshielded.any(|group| {
+        request.is_some_and(|it| it.is_for(&group.groups, group.selector.as_ref().ok()))
     })
 }

@@ -1,7 +1,9 @@
-//! Marks, grants and released pods follow from the recorded states, and from nothing else. So one
-//! rule for each puts them on, takes them off, and collects those whose owner is gone.
+//! Marks, conditions, grants, Jobs and released pods follow from the recorded states, and from nothing
+//! else. So one rule for each puts them on, takes them off, and collects those whose owner is gone.
 
+mod conditions;
 mod grants;
+mod jobs;
 mod marks;
 mod pods;
 
@@ -30,6 +32,8 @@ impl Unsettled {
 pub(super) fn plan<'a>(pass: &mut Pass<'a>, running: &[WantedMarks<'a>]) -> Unsettled {
     let mut unsettled = Unsettled::default();
     marks::plan(pass, running, &mut unsettled);
+    conditions::publish(pass, running, &mut unsettled);
+    jobs::collect(pass, &mut unsettled);
     grants::give_back(pass, &mut unsettled);
     grants::pass_on_overrides(pass);
     pods::put_back(pass, &mut unsettled);

@@ -34,7 +34,7 @@ pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
         let node = pod.node.as_ref().and_then(|node| snapshot.nodes.get(node));
         let is_unwanted =
             snapshot.workload(&release.replica_set).is_none() && !release.is_withdrawn();
-        if is_unwanted || !node.is_some_and(|node| node.marks.leaving) {
+        if is_unwanted || !node.is_some_and(|node| node.marks.is_emptying()) {
             let waiting = write(pass, pod, (**release).clone(), Membership::Owned);
             // Whoever owns a pod can write these annotations, and must not be able to hold a request.
             if pass.refusal(&subject(pod), Timestamp::MIN).is_none() {

@@ -110,9 +110,10 @@ impl<'a> Drain<'a> {
         self.node.is_none().then(unjoined).into_iter().chain(empty).map(Action::from).collect()
     }
 
-    /// The claims whose data is on the node, whether or not a pod is using it.
+    /// The claims whose data goes with the node, whether or not a pod is using it.
     pub(crate) fn local_claims(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Claim> {
-        let volumes = self.aliases.iter().flat_map(|host| snapshot.volumes_on(host));
+        let hosts = self.aliases.iter().filter(|_| !self.cycle.is_in_place());
+        let volumes = hosts.flat_map(|host| snapshot.volumes_on(host));
         let bound = volumes.filter_map(|volume| {
             let claim = snapshot.claims.get(volume.claim.as_ref()?)?;
             (claim.volume.as_ref() == Some(&volume.meta.name)).then_some(claim)

@@ -133,7 +133,7 @@ pub(super) fn check_stand_in<'a>(
         return check_handover(pass, pod, release);
     }
     // The mark is what keeps the pod out, and a node that has gone has none.
-    let is_marked = drain.node.is_some_and(|node| node.marks.leaving);
+    let is_marked = drain.node.is_some_and(|node| node.marks.is_emptying());
     let family = pod
         .owner
         .as_ref()

@@ -127,7 +127,18 @@ impl<'a> Drain<'a> {
     }
 
     fn is_mover(&self, snapshot: &Snapshot, pod: &Pod) -> bool {
-        !self.protects(pod) && !self.has_data_of(snapshot, pod) && needs_node(snapshot, pod)
+        let loses_data = !self.cycle.is_in_place() && self.has_data_of(snapshot, pod);
+        !self.protects(pod) && !loses_data && needs_node(snapshot, pod)
+    }
+
+    /// Whether the node itself will take pods again. One that someone else has cordoned stays so.
+    pub(crate) fn comes_back(&self) -> bool {
+        self.cycle.is_in_place() && self.node.is_some_and(|it| !it.unschedulable || it.marks.cordon)
+    }
+
+    /// The movers that cannot wait for the node to come back.
+    pub(crate) fn in_need_of_room(&self, view: &View<'a>) -> Vec<&'a Pod> {
+        if self.comes_back() { self.hurried(view) } else { self.movers(view) }
     }
 
     /// The twin that stands for a replacement which has not been asked for yet.
@@ -135,6 +146,7 @@ impl<'a> Drain<'a> {
         let settings = self.settings();
         let is_to_come = self.is_of_old_node()
             && !settings.shrink
+            && !self.cycle.is_in_place()
             && (settings.drains_first() || self.cycle.surged_at().is_none())
             && !self.cycle.status.inherited;
         let request = view.snapshot.owner_of(self.cycle).filter(|_| is_to_come)?;
@@ -164,7 +176,8 @@ impl<'r> Room<'r> {
         drain: &Drain<'a>,
         pod: &'a Pod,
     ) -> Check {
-        if !drain.is_reachable() || !drain.is_mover(pass.snapshot, pod) {
+        let may_wait = drain.comes_back() && !overlap::overlaps(pass.snapshot, pod);
+        if may_wait || !drain.is_reachable() || !drain.is_mover(pass.snapshot, pod) {
             return Ok(());
         }
         check_no_trap(pass, pod)?;
@@ -283,7 +296,9 @@ fn is_fresh(view: &View<'_>, pod: &Pod) -> bool {
 fn refused(snapshot: &Snapshot, drain: &Drain<'_>, old: &Node, refusal: &Refusal<'_>) -> Waiting {
     let (pod, zone) = (refusal.pod, &old.zone);
     let new: Vec<_> = snapshot.replacement_nodes(drain.cycle).collect();
-    let is_zone_missed = drain.is_of_old_node() && new.iter().all(|new| new.zone != *zone);
+    let is_zone_missed = drain.is_of_old_node()
+        && !drain.cycle.is_in_place()
+        && new.iter().all(|new| new.zone != *zone);
     let zonal = snapshot.volumes_of(pod).find(|(claim, volume)| {
         !claim.is_ephemeral && !volume.reach.is_empty() && !new.iter().any(|it| volume.reaches(it))
     });
@@ -316,7 +331,7 @@ pub(crate) fn check_node<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     if drain.is_reachable() && drain.pods(pass).any(is_stuck) {
         drain.check_data(pass)?;
     }
-    let mut movers = drain.movers(pass);
+    let mut movers = drain.in_need_of_room(pass);
     // A dead node's pods lose nothing by leaving, but its replacement should be beside their volumes.
     movers.retain(|pod| drain.is_reachable() || !pod.claims.is_empty());
     if movers.is_empty() {

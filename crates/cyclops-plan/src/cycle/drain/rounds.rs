@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::WaitReason;
 
-use super::{eviction, node::Drain, policy, returning, room::Room};
+use super::{eviction, node::Drain, own_pod, policy, returning, room::Room};
 use crate::{
     Timestamp,
     cycle::{Check, Pass, Waiting, balancing},
@@ -39,8 +39,9 @@ pub(crate) fn evict_pods<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
     }
     let (abandoned, left) =
         (policy::find_abandoned(pass, drain), returning::find_left(pass, drain));
+    let own = own_pod::find_staying(pass, drain);
     let is_excused =
-        |pod: &Pod| abandoned.iter().chain(&left).any(|it| it.meta.uid == pod.meta.uid);
+        |pod: &Pod| abandoned.iter().chain(&left).chain(&own).any(|it| it.meta.uid == pod.meta.uid);
     let (pods, critical) =
         next_round(drain.pods(pass).filter(|pod| !is_excused(pod)), drain.is_reachable(), now);
     let is_idle = pods.is_empty() && left.is_empty();
@@ -136,6 +137,10 @@ fn remove<'r, 'a: 'r>(
     if let Some(cause) = &pod.unreadable {
         let message = format!("pod {pod} cannot be read, and so is not evicted: {cause}");
         return Err(Waiting::new(WaitReason::Unreadable, message));
+    }
+    if pod.is_of_maintenance(pass.settings) {
+        let message = format!("pod {pod} is of a maintenance Job, and is left to finish");
+        return Err(Waiting::new(WaitReason::ProtectedPod, message));
     }
     let (due, has_returned) = latecomer(pod, drain.began).unwrap_or((Timestamp::MIN, false));
     if pass.set_timer(due).has_fired() {

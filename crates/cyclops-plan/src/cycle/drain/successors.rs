@@ -41,12 +41,8 @@ fn displaced<'a>(drain: &Drain<'a>) -> &'a [DisplacedWorkload] {
 /// deletion, and so two such drains would wait for each other.
 fn has_data_in_flight(view: &View<'_>, pod: &Pod) -> bool {
     let volumes = view.snapshot.volumes_of(pod).filter(|(claim, _)| !claim.is_ephemeral);
-    volumes.filter_map(|(_, volume)| volume.host.as_deref()).any(|host| {
-        view.cycles.iter().any(|cycle| {
-            let hostname = cycle.profile().and_then(|it| it.hostname.as_deref());
-            cycle.spec.node_name == host || hostname == Some(host)
-        })
-    })
+    let mut hosts = volumes.filter_map(|(_, volume)| volume.host.as_deref());
+    hosts.any(|host| view.cycles.iter().any(|cycle| cycle.is_on_host(host)))
 }
 
 /// Waits while a displaced pod is `Unschedulable`. A rollback would give it its old node back.

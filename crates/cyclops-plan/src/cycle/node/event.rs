@@ -6,7 +6,7 @@ pub(super) enum Event {
     Completed,
     /// There is nothing to replace, to undo or to wait for.
     NothingLeft,
-    /// The instance has no pods to drain, or someone else is terminating it.
+    /// The instance has no pods to drain, or someone else is terminating it. In place: the Node is gone.
     AlreadyEmpty,
     /// An earlier request has asked for the replacement already.
     AlreadySurged,
@@ -30,7 +30,13 @@ pub(super) enum Event {
     SurplusLeft,
     /// All has been put back.
     Undone,
-    /// All has been put back, and another replacement may do better.
+    /// The work Job has been made, and can be recorded.
+    WorkDue,
+    /// The reboot Job has been made, and can be recorded.
+    RebootDue,
+    /// A node that is stranded in place is given up.
+    Released,
+    /// All has been put back, and another replacement may do better. In place: a person has asked.
     TryAgain,
     /// Something cannot be put back.
     Stuck,

@@ -10,12 +10,12 @@ use cyclops_api::atlassian::v1::{
 
 use super::{
     event::Event,
-    steps::{draining, proving, rollback, start, terminating, waiting},
+    steps::{draining, halted, maintaining, proving, rollback, start, terminating, waiting},
 };
 use crate::{
     cycle::{
         Attempt, Check, Pass, Stop, View, Waiting, Work, capacity,
-        readiness::proof::NONE_HAS_JOINED,
+        readiness::proof::NONE_HAS_JOINED, slots,
     },
     model::{Course, InstanceState, State},
     text,
@@ -36,6 +36,7 @@ struct Route {
     /// Some disruption budget exists.
     has_budgets: bool,
     has_failed: bool,
+    in_place: bool,
 }
 
 /// Where an event leads. `None` if no step of that state ends so.
@@ -43,7 +44,7 @@ struct Route {
 #[allow(clippy::match_same_arms, clippy::enum_glob_use, reason = "a row for each transition")]
 fn next(state: State, event: Event, route: Route) -> Option<State> {
     use {Event::*, State::*};
-    let Route { waits_first, removes_first, has_budgets, has_failed } = route;
+    let Route { waits_first, removes_first, has_budgets, has_failed, in_place } = route;
     let is_reversible = state.meaning().course == Course::Reversible;
     let restoring = if has_failed { Restoring } else { Shrinking };
     Some(match (state, event) {
@@ -68,7 +69,9 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
         (Proving | AskingToCordon, Held)                             => Queued,
         (Queued | AskingToCordon, ReplacementLost)                   => Proving,
         (Cordoning, Completed)                                       => Draining,
+        (Draining, Completed) if in_place                            => Emptied,
         (Draining, Completed)                                        => Terminating,
+        (_, AlreadyEmpty) if is_reversible && in_place               => Recovering,
         (_, AlreadyEmpty) if is_reversible                           => Terminating,
         (_, RolledBack) if is_reversible                             => RollingBack,
 
@@ -83,6 +86,14 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
         (Terminating | Replacing | Recovering, NothingLeft)          => Done,
         (ShuttingDown | Recovered, NothingLeft)                      => Done,
         (Replacing | Recovering, Failed)                             => Done,
+
+        (Emptied | Retrying, WorkDue)                                => Working,
+        (Emptied | Retrying | Working, RebootDue)                    => Rebooting,
+        (Working | Rebooting | Halted, Completed)                    => Verifying,
+        (Verifying, Completed)                                       => Recovering,
+        (Retrying | Working | Rebooting | Verifying, Failed)         => Halted,
+        (Halted, TryAgain)                                           => Retrying,
+        (Halted, Released)                                           => RollingBack,
 
         (RollingBack, NothingLeft)                                   => Done,
         (RollingBack | DrainingSurplus | RetiringSurplus, Completed) => restoring,
@@ -105,6 +116,14 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
         if let Some((reason, cause)) = work.called_off() {
             return Err(Stop::RollBack(reason, cause.to_owned()));
         }
+        if work.cycle.is_in_place() {
+            if work.node.is_none() {
+                return Ok(Event::AlreadyEmpty);
+            }
+            if let Some((reason, cause)) = slots::find_halt_in_place(pass, work.cycle) {
+                return Err(Stop::RollBack(reason, cause));
+            }
+        }
         if work.read_if_silent(pass, work.cycle.instance()).is_some_and(InstanceState::is_ending) {
             return Ok(Event::AlreadyEmpty);
         }
@@ -120,6 +139,11 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
         State::Terminating => terminating::terminate(pass, work),
         State::ShuttingDown | State::Recovered => terminating::follow_shutdown(pass, work),
         State::Replacing => terminating::replace(pass, work),
+        State::Emptied | State::Retrying => maintaining::prepare(pass, work),
+        State::Working => maintaining::work(pass, work),
+        State::Rebooting => maintaining::reboot(pass, work),
+        State::Verifying => maintaining::verify(pass, work),
+        State::Halted => halted::await_verdict(pass, work),
         State::Recovering => terminating::recover(pass, work),
         State::RollingBack => rollback::uncordon(pass, work),
         State::Restoring | State::Shrinking => rollback::restore(pass, work),
@@ -163,12 +187,14 @@ fn follow(view: &View<'_>, work: &mut Work<'_>, from: State, event: Event) -> Ch
         removes_first: capacity::strategy(work).removes_first(),
         has_budgets: view.snapshot.has_disruption_budgets(),
         has_failed: work.status.reason.is_some(),
+        in_place: work.cycle.is_in_place(),
     };
     let to = next(from, event, route)
         .ok_or_else(|| unreadable(format!("no transition leads from {from:?} on {event:?}")))?;
     match (from, to) {
         (_, State::New) if event == Event::TryAgain => capacity::surplus::start_over(work),
         (_, State::Waiting) => waiting::on_entry(view, work),
+        (_, State::Halted) => halted::on_entry(work),
         (_, State::Cordoning) => draining::on_cordon(view, work),
         (State::Cordoning, State::Draining) => draining::on_drain(view, work),
         _ => {}
@@ -184,11 +210,12 @@ fn store(view: &View<'_>, work: &mut Work<'_>, state: State) {
     if !status.phase.is_terminal() {
         status.phase = match (state, &status.reason) {
             (State::Cordoning, _) if settings.method == CycleMethod::Wait => Phase::WaitingPods,
+            (State::Recovering, _) if settings.in_place.is_some() => Phase::Maintaining,
             (State::Done, Some(_)) => Phase::Failed,
             _ => state.meaning().phase,
         };
     }
-    if let Some((reason, message)) = first_wait(state) {
+    if let Some((reason, message)) = first_wait(state, settings.in_place.is_some()) {
         status.wait = Some(Waiting::new(reason, message).after(None, view.now));
     }
     if status.timeline.len() >= LONGEST_TIMELINE {
@@ -197,16 +224,26 @@ fn store(view: &View<'_>, work: &mut Work<'_>, state: State) {
     status.timeline.push(StepRecord::default().with_step(step).with_at(view.now.to_micro_time()));
     if state == State::Done {
         (status.wait, status.profile, status.bystanders) = (None, None, Vec::new());
+        if let Some(in_place) = &mut status.in_place {
+            (in_place.residents, in_place.leftover) = (Vec::new(), None);
+        }
         // The soak of a canary still needs the displaced workloads.
         status.displaced.retain(|_| settings.canary.is_some());
     }
 }
 
 /// What a state waits for until its step knows better. `None` if the step before it has said.
-fn first_wait(state: State) -> Option<(WaitReason, &'static str)> {
-    use WaitReason::{ApiServer, Cloud, PodShutdown, Recovery, Replacement, Rollback, Termination};
+fn first_wait(state: State, in_place: bool) -> Option<(WaitReason, &'static str)> {
+    use WaitReason::{
+        ApiServer, Cloud, PodShutdown, Proof, Reboot, Recovery, Replacement, Rollback, Termination,
+    };
     Some(match state {
-        State::New | State::Queued | State::Stranded | State::Done | State::Unknown => return None,
+        State::New
+        | State::Queued
+        | State::Stranded
+        | State::Halted
+        | State::Done
+        | State::Unknown => return None,
         State::AskingToWait | State::AskingToGoFirst | State::AskingToCordon => {
             (ApiServer, "asking the disruption budgets")
         }
@@ -217,6 +254,11 @@ fn first_wait(state: State) -> Option<(WaitReason, &'static str)> {
         State::Terminating => (Termination, capacity::TERMINATING),
         State::Recovered => (Termination, capacity::SHUTTING_DOWN),
         State::ShuttingDown | State::Recovering => (Recovery, "checking the displaced workloads"),
+        State::Emptied | State::Retrying => (ApiServer, "creating the next Job"),
+        State::Working => (WaitReason::Work, "running the work Job"),
+        State::Rebooting => (Reboot, "running the reboot Job"),
+        State::Verifying => (Proof, "checking the node"),
+        State::RollingBack if in_place => (Rollback, "uncordoning the node"),
         State::RollingBack | State::Restoring | State::Shrinking => {
             (Rollback, "putting the group back as it was")
         }

@@ -55,6 +55,15 @@ pub(super) fn survey(pass: &mut Pass<'_>, request: &Request, targets: Targets<'_
     }
     let delay = balancing::waiting_time(settings, pass.settings);
     let is_set = balancing::set_delay(settings, pass.settings).is_some();
+    if settings.in_place.is_some() && !is_set {
+        let finding = |(name, _)| {
+            let message = "a node is labelled to leave it, and nothing waits until it has";
+            Finding::new(Hazard::UnreadLoadBalancer, name, message)
+                .with_remedy("Set loadBalancerDelay to the time that it needs.")
+        };
+        outlook.findings.extend(unread.into_iter().map(finding));
+        return outlook;
+    }
     if is_set || has_balancers || !unread.is_empty() {
         outlook.departure = delay;
     }

@@ -19,13 +19,21 @@ pub(super) struct Fitter<'a> {
     pub(super) surroundings: &'a Surroundings,
     /// The owners that have been found to have no room. Each refusal takes a look at every node.
     refused: BTreeSet<&'a str>,
+    /// In place: the owners that have been found to have a pod that waits for its node.
+    waiting: BTreeSet<&'a str>,
     /// The constraints that have been compared with the nodes that stay.
     compared: BTreeSet<*const Constraints>,
 }
 
 impl<'a> Fitter<'a> {
     pub(super) fn new(targets: Targets<'a>, surroundings: &'a Surroundings) -> Self {
-        Self { targets, surroundings, refused: BTreeSet::new(), compared: BTreeSet::new() }
+        Self {
+            targets,
+            surroundings,
+            refused: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            compared: BTreeSet::new(),
+        }
     }
 
     pub(super) fn of_node(&mut self, pass: &Pass<'a>, drain: &Drain<'a>) -> Vec<Finding> {
@@ -35,7 +43,7 @@ impl<'a> Fitter<'a> {
         };
         let (twin, mut findings) = (drain.expected_node(pass), Vec::new());
         let placement = drain.placement(pass, &pass.scratchpad, node, twin.as_ref());
-        let (own, mut movers) = (Vec::from_iter(&twin), drain.movers(pass));
+        let (own, mut movers) = (Vec::from_iter(&twin), drain.in_need_of_room(pass));
         let owner = |pod: &'a Pod| pod.owner.as_ref().map_or("", |owner| &*owner.uid);
         loop {
             movers.retain(|pod| !self.refused.contains(owner(pod)));
@@ -43,6 +51,9 @@ impl<'a> Fitter<'a> {
             findings.push(self.of_refusal(drain, &refusal));
             let is_refused = |pod: &&&Pod| pod.meta.uid == refusal.pod.meta.uid;
             self.refused.extend(movers.iter().find(is_refused).map(|pod| owner(pod)));
+        }
+        if drain.comes_back() {
+            findings.extend(self.of_waiters(pass, drain, placement));
         }
         if twin.is_some() {
             let wary = room::twin(pass.snapshot, self.targets.validated, node, Likeness::Wary);
@@ -53,6 +64,37 @@ impl<'a> Fitter<'a> {
             let pods =
                 drain.pods(pass).filter(|it| it.must_leave() && !self.refused.contains(owner(it)));
             findings.extend(pods.filter_map(|pod| self.of_zone(pass, drain, node, pod)));
+        }
+        findings
+    }
+
+    /// Warns of the pods that will wait for their own node. Each workload is looked at until one has to.
+    fn of_waiters<'r>(
+        &mut self,
+        pass: &Pass<'a>,
+        drain: &Drain<'a>,
+        mut placement: Placement<'r>,
+    ) -> Vec<Finding>
+    where
+        'a: 'r,
+    {
+        let mut findings = Vec::new();
+        for pod in drain.movers(pass) {
+            let owner = pod.owner.as_ref().map_or("", |owner| &*owner.uid);
+            if !self.refused.contains(owner)
+                && !self.waiting.contains(owner)
+                && let Verdict::Nowhere(refusal) = placement.place(pod, Reach::Any(&[]))
+            {
+                self.waiting.insert(owner);
+                let message = format!(
+                    "pod {pod} is down until its node is back, since no other can take it: {refusal}"
+                );
+                findings.push(Finding::new(
+                    Hazard::DownMeanwhile,
+                    self.surroundings.source_of(pod).object,
+                    message,
+                ));
+            }
         }
         findings
     }
@@ -68,6 +110,12 @@ impl<'a> Fitter<'a> {
             && !refusal.rules().all(Rule::is_about_node);
         let may_pass = settings.allow_unschedulable || pod.runs_to_completion || may_get_more;
         let remedy = match refusal.rules().next_back() {
+            _ if drain.comes_back() => {
+                "Make room on another node, or let its PodDisruptionBudget spare all that this one has."
+            }
+            _ if settings.in_place.is_some() => {
+                "Uncordon the node, or skip it: it would stay cordoned."
+            }
             Some(Rule::Spread(_)) => {
                 "Set nodeTaintsPolicy: Honor on the constraint, so that a cordoned node is no \
                  domain, or use ScheduleAnyway."

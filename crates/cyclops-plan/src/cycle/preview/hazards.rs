@@ -64,7 +64,7 @@ fn of_pod<'a>(
         }
         Some(_) => of_single_replica(pass.snapshot, pod, &source),
     };
-    let of_path = pod.writes_to_host.then(|| {
+    let of_path = (pod.writes_to_host && drain.settings().in_place.is_none()).then(|| {
         about(Hazard::HostPath, "loses with the node what it has written to a hostPath volume")
     });
     let of_job = (surroundings.is_of_fragile_job(pod) && !is_waited_for)
@@ -72,7 +72,7 @@ fn of_pod<'a>(
     let of_return = (pod.owner.is_some() && pod.constraints.tolerates_cordon()).then(|| {
         let is_stopped =
             returning::may_stay_to_the_end(pod) && !drain.settings().wait_for_returning_pods;
-        let then = if is_stopped { "is stopped with the instance" } else { "holds the drain" };
+        let then = if is_stopped { "is stopped with the machine" } else { "holds the drain" };
         about(Hazard::ReturningPod, &format!("tolerates the cordon, and {then} if it comes back"))
     });
     let of_webhooks = surroundings.webhooks_over(pod).map(|webhook| {

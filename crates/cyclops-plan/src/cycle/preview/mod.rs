@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, Scope};
+use cyclops_api::atlassian::v1::{CycleNodeRequestPhase, CycleNodeRequestStatus, InPlace, Scope};
 use serde::Serialize;
 
 use self::fit::Fitter;
@@ -20,7 +20,9 @@ pub use self::{
     timetable::Times,
 };
 use super::{
-    Drain, Pass, Targets, Work, pause,
+    Drain, Pass, Targets, Work,
+    maintenance::templates,
+    pause,
     request::{self, Outlook, Progress},
     targets::{cycle_name, describe},
 };
@@ -30,7 +32,7 @@ pub use super::{
 };
 use crate::{
     Settings, Snapshot, Timestamp,
-    model::{Cycle, Node, Request, ValidatedSpec},
+    model::{Cycle, Node, Request, Stage, ValidatedSpec},
     snapshot::{Change, Observation},
     task::{Subject, Task},
     text,
@@ -97,10 +99,18 @@ pub fn of(snapshot: &mut Snapshot, request: Request, premises: &Premises<'_>) ->
             return preview;
         }
     };
-    let is_rival = |it: &&Request| validated.groups.iter().any(|group| it.wants_group(group));
+    let shares_nodes = |other: &Request| {
+        let mut theirs = other.validated.iter().flat_map(|it| snapshot.selected_by(it));
+        (request.is_in_place() || other.is_in_place())
+            && !other.has_ended()
+            && theirs.any(|node| node.labels.satisfy(&validated.selector))
+    };
+    let is_rival = |it: &&Request| {
+        validated.groups.iter().any(|group| it.wants_group(group)) || shares_nodes(it)
+    };
     let rivals = snapshot.requests.iter().filter(is_rival);
     let rivals = rivals.map(|it| {
-        let message = "it has not ended, and has one of the same groups";
+        let message = "it has not ended, and has some of the same groups or nodes";
         Finding::new(Hazard::OtherRequest, format!("CycleNodeRequest {}", it.meta.name), message)
     });
     preview.findings.extend(rivals);
@@ -199,6 +209,7 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     findings.extend(
         premises.cloud.iter().flat_map(|group| group.findings(settings, &progress.remaining)),
     );
+    findings.extend(settings.in_place.iter().flat_map(|it| of_maintenance(&pass, targets, it)));
     let cloud = cloud::survey(&mut pass, request, targets);
     findings.extend(cloud.findings);
     preview.unchecked = BTreeSet::from_iter(cloud.unchecked).into_iter().collect();
@@ -226,6 +237,20 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     preview.nodes = turns.map(|(node, start)| Turn::new(snapshot, node, start)).collect();
     preview.extra_instances = if settings.drains_first() { 0 } else { timetable.widest };
     preview.seconds = timetable.end.as_secs_f64();
+}
+
+fn of_maintenance(pass: &Pass<'_>, targets: Targets<'_>, settings: &InPlace) -> Vec<Finding> {
+    let names = Stage::ALL.into_iter().filter_map(|stage| stage.template(settings));
+    let missing = names.filter(|_| templates::namespace(pass).is_ok()).filter_map(|name| {
+        let waiting = templates::find(pass, name).err()?;
+        Some(Finding::new(Hazard::NoTemplate, format!("PodTemplate {name}"), waiting.message))
+    });
+    let down =
+        pass.snapshot.selected_by(targets.validated).filter(|node| !node.ready).map(|node| {
+            let message = "it is not Ready, and so takes one of the places that concurrency allows";
+            Finding::new(Hazard::NodeDown, format!("Node {}", node.meta.name), message)
+        });
+    missing.chain(down).collect()
 }
 
 /// The node's record as it would be once the node has been started.

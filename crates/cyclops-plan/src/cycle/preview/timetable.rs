@@ -32,6 +32,8 @@ pub struct Times {
     pub pod_stop: Duration,
     /// The time from terminating an instance to the cloud's confirming it.
     pub shutdown: Duration,
+    /// In place: the time that the work Job takes.
+    pub work: Duration,
 }
 
 #[derive(Default)]
@@ -67,7 +69,7 @@ struct Model<'a> {
     departure: Duration,
     /// How many replacements may boot at once.
     boots: i64,
-    /// Slots are keyed by the UID of a PDB, or by `boots` and `drains`.
+    /// Slots are keyed by the UID of a PDB, or by `boots`, `drains` and `control plane`.
     slots: Slots<'a>,
 }
 
@@ -129,7 +131,11 @@ impl<'a> Model<'a> {
     fn replace(&mut self, node: &'a Node, start: Duration) -> (Duration, Duration) {
         let (snapshot, name, times) = (self.snapshot, &node.meta.name, self.times);
         let has_daemons = snapshot.pods_on(name).any(|pod| pod.residence == Residence::Daemon);
-        let proof = times.boot + if has_daemons { times.pod_start } else { Duration::ZERO };
+        let boot = times.boot + if has_daemons { times.pod_start } else { Duration::ZERO };
+        let proof = self.settings.in_place.as_ref().map_or(boot, |it| {
+            let work = it.work.as_ref().map_or(Duration::ZERO, |_| times.work);
+            work + it.reboot.as_ref().map_or(Duration::ZERO, |_| times.shutdown + boot)
+        });
         let (before, after) = if self.settings.drains_first() {
             (Duration::ZERO, if self.settings.shrink { Duration::ZERO } else { proof })
         } else {
@@ -142,7 +148,9 @@ impl<'a> Model<'a> {
             .map(|it| (&*it.budget.meta.uid, it.budget.terms.ceiling.allowed(it.nodes().len(), 0)));
         let drains = self.settings.drain_limit().and_then(|limit| limit.get().try_into().ok());
         let drains = drains.unwrap_or(i64::MAX);
-        let slots: Vec<_> = budgets.chain([("drains", drains)]).collect();
+        let is_in_place = self.settings.in_place.is_some();
+        let quorum = (is_in_place && node.is_control_plane()).then_some(("control plane", 1));
+        let slots: Vec<_> = budgets.chain([("drains", drains)]).chain(quorum).collect();
         let free = slots.iter().map(|(kind, count)| self.slots.take(kind, *count));
         let free = free.max().unwrap_or_default();
         let proven = start.max(self.slots.take("boots", self.boots)) + before;
@@ -155,7 +163,11 @@ impl<'a> Model<'a> {
             (empty, recovered) = (empty.max(gone), recovered.max(back));
         }
         // A replacement that comes afterwards boots while the old instance shuts down.
-        let end = recovered.max(empty + times.shutdown.max(after));
+        let mut end = recovered.max(empty + times.shutdown.max(after));
+        let has_data = |pod: &Pod| snapshot.volumes_of(pod).any(|(_, it)| it.host.is_some());
+        if is_in_place && snapshot.pods_on(name).any(|pod| pod.must_leave() && has_data(pod)) {
+            end += times.pod_start;
+        }
         let whole = if after.is_zero() { recovered.max(empty) } else { end };
         for (kind, _) in slots {
             self.slots.give_back(kind, if kind == "drains" { whole } else { end });

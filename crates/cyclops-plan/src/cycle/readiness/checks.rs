@@ -8,7 +8,7 @@ use crate::{
         probe::{self, Miss, Probe},
         targets::describe,
     },
-    model::Node,
+    model::{Meta, Node},
     time::TimeExt,
 };
 
@@ -23,8 +23,10 @@ impl From<Miss> for Stop {
 
 /// Each check must pass once on each node that stands in.
 pub(crate) fn of_new_nodes(pass: &mut Pass<'_>, work: &mut Work<'_>, nodes: &[&Node]) -> Attempt {
-    let (meta, checks, mut outcomes) =
-        (&work.cycle.meta, &work.cycle.spec.health_checks, Vec::new());
+    let (checks, mut outcomes) = (&work.cycle.spec.health_checks, Vec::new());
+    // A node that is tried again in place owes nothing to the answers of its last try.
+    let uid = format!("{} {}", work.cycle.meta.uid, work.cycle.retries()).into();
+    let meta = &Meta { uid, ..Meta::default() };
     for node in nodes.iter().filter(|_| !checks.is_empty()).map(|node| describe(node, "")) {
         let record = work.status.health_checks.entry(probe::key_of(&node)).or_default();
         let since = record.ready.get_or_insert(pass.now.to_time()).0;

@@ -1,5 +1,6 @@
-//! Whether what is new can take over: a replacement, and the pods that a drain has displaced.
+//! Whether what is new can take over: a replacement, a rebooted node, and the pods that a drain has displaced.
 
 pub(super) mod checks;
+pub(super) mod comeback;
 pub(super) mod proof;
 pub(super) mod recovery;

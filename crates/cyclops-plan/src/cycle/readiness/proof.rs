@@ -11,6 +11,8 @@ use crate::{
 
 pub(crate) const NONE_HAS_JOINED: &str = "no replacement has joined the cluster";
 
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rigour {
     /// Before the old node is drained, the replacement must have all that the old node has.
@@ -37,6 +39,16 @@ pub(crate) fn profile(snapshot: &Snapshot, node: &Node) -> NodeProfile {
         .with_taints(node.taints.iter().map(ToString::to_string))
         .with_extended_resources(node.allocatable.extended())
         .with_daemon_sets(ready_daemons(snapshot, node).map(|owner| &*owner.uid))
+}
+
+/// A taint that the profile does not have, or an extended resource that it does. A cordon is judged apart.
+pub(super) fn lack(profile: &NodeProfile, node: &Node) -> Option<String> {
+    let mut taints = node.taints.iter().filter(|it| !node.unschedulable || it.key != CORDON);
+    if let Some(taint) = taints.find(|it| !profile.taints.contains(&it.to_string())) {
+        return Some(format!("has the taint {taint}"));
+    }
+    let resource = profile.extended_resources.iter().find(|it| node.allocatable.get(it) == 0)?;
+    Some(format!("does not offer {resource}"))
 }
 
 /// What a replacement is measured against.
@@ -79,12 +91,8 @@ impl<'a> Standard<'a> {
             return Some("does not match the request's selector".to_owned());
         }
         let old = self.profile?;
-        if let Some(taint) = new.taints.iter().find(|it| !old.taints.contains(&it.to_string())) {
-            return Some(format!("has the taint {taint}, which the old node does not"));
-        }
-        let mut resources = old.extended_resources.iter();
-        if let Some(resource) = resources.find(|it| new.allocatable.get(it) == 0) {
-            return Some(format!("does not offer {resource}, which the old node does"));
+        if let Some(lack) = lack(old, new) {
+            return Some(format!("{lack}, unlike the old node"));
         }
         let (namespace, name) = self.missing_daemon(old, new)?;
         Some(format!("has no Ready pod of DaemonSet {namespace}/{name}"))

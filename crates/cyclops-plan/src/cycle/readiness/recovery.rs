@@ -111,12 +111,12 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
     let (ready, needed) = needed_pods(snapshot, workload);
 
     // A pod that was not drained stays Ready until Kubernetes collects it, though its machine is gone.
-    let namesake = snapshot.nodes.get(work.node_name());
+    let (namesake, is_in_place) = (snapshot.nodes.get(work.node_name()), work.cycle.is_in_place());
     let is_dead = |pod: &Pod| {
         pod.is_available()
             && pod.node.as_deref() == Some(work.node_name())
             && work.cycle.emptied_at().is_some()
-            && namesake.is_none_or(|it| it.provider_id == work.cycle.instance())
+            && namesake.is_none_or(|it| !is_in_place && it.provider_id == work.cycle.instance())
     };
     let ready = ready.saturating_sub(count(snapshot.pods_of(uid), is_dead));
 
@@ -138,16 +138,42 @@ fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> O
         .any(|other| other.owner == work.cycle.owner || has_taken_pod(other));
     // A pod that was stopped with the instance has a late successor too, which is this node's concern.
     let has_own_late_pod = snapshot.pods_of(uid).any(|pod| {
-        pod.node.as_deref() == Some(work.node_name()) && pod.phase != PodPhase::Finished
+        let is_back = is_in_place && pod.is_available();
+        pod.node.as_deref() == Some(work.node_name()) && pod.phase != PodPhase::Finished && !is_back
     });
-    let excused = if is_shared && !has_own_late_pod {
+    let moving = if is_shared && !has_own_late_pod {
         count(snapshot.pods_of(uid), is_moving_since)
     } else {
         0
     };
+    let excused = moving.max(waiting_for_others(view, work, uid));
 
     (ready.saturating_add(excused) < needed)
         .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
+}
+
+/// How many of the workload's pods wait for other nodes that are in maintenance: all whose data is
+/// there, or else one for each such node. The cycles of those nodes wait for them in their turn.
+fn waiting_for_others(view: &View<'_>, work: &Work<'_>, uid: &str) -> u32 {
+    let is_away = |other: &&&Cycle| {
+        let is_due_back =
+            other.is_in_place() && !other.is_undoing() && other.emptied_at().is_none();
+        is_due_back
+            && other.meta.uid != work.cycle.meta.uid
+            && other.moved().iter().any(|it| it.uid == uid)
+    };
+    let away: Vec<_> = view.cycles.iter().filter(is_away).collect();
+    if away.is_empty() {
+        return 0;
+    }
+    let has_data_on = |pod: &Pod, cycle: &Cycle| {
+        let mut hosts = view.snapshot.volumes_of(pod).filter_map(|(_, it)| it.host.as_deref());
+        hosts.any(|host| cycle.is_on_host(host))
+    };
+    let pending = || view.snapshot.pods_of(uid).filter(|pod| pod.unschedulable.is_some());
+    let tied = count(pending(), |pod| away.iter().any(|other| has_data_on(pod, other)));
+    let others = away.len().try_into().unwrap_or(u32::MAX);
+    count(pending(), |pod| !has_data_on(pod, work.cycle)).min(tied.max(others))
 }
 
 fn recorded_by_others(view: &View<'_>, work: &Work<'_>, uid: &str) -> impl Iterator<Item = u32> {

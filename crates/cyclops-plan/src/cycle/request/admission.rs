@@ -12,11 +12,13 @@ use crate::{
     cycle::{
         Check, Pass, Targets, Waiting,
         capacity::{self, Place},
-        hand_over, pause,
+        hand_over,
+        maintenance::templates,
+        pause,
         probe::Miss,
         targets::describe,
     },
-    model::{Node, Request, State, ValidatedSpec},
+    model::{Cycle, Node, Request, State, ValidatedSpec},
     task::{Kind, Subject},
     text,
     time::TimeExt,
@@ -54,6 +56,9 @@ pub(super) fn consider<'a>(pass: &mut Pass<'a>, report: &mut Report<'a>) {
     let validated = request.validated.clone();
     let validated = validated.and_then(|it| checks::check_variables(pass, &it).map(|()| it));
     let validated = match validated {
+        Ok(_) if request.is_in_place() && pass.settings.maintenance_namespace.is_none() => {
+            return report.fail(&FailureReason::Invalid, templates::FEATURE_IS_OFF, progress);
+        }
         Ok(validated) => validated,
         Err(problem) => return report.fail(&FailureReason::Invalid, &problem, progress),
     };
@@ -129,8 +134,11 @@ fn fix_scope(pass: &Pass<'_>, report: &mut Report<'_>, validated: &ValidatedSpec
         report.emit("SkipMissingNamedNode", message);
     }
     report.status.scope = Some(scope.with_cut_off(cut_off.to_time()));
-    report
-        .emit("Initialising", format!("comparing the nodes with {}", validated.groups.join(", ")));
+    let doing = match &*validated.groups {
+        [] => "checking the templates".to_owned(),
+        groups => format!("comparing the nodes with {}", groups.join(", ")),
+    };
+    report.emit("Initialising", doing);
     Ok(())
 }
 
@@ -144,7 +152,12 @@ fn admit<'a>(
         pause::check(pass, Some(request))?;
     }
     check_turn(pass, request, targets.groups())?;
-    check_groups(pass, report, targets)?;
+    check_turn_at_nodes(pass, request, targets)?;
+    match (&targets.validated.spec.cycle_settings.in_place, targets.nodes(pass.snapshot).next()) {
+        (Some(settings), Some(node)) => templates::check(pass, settings, node)?,
+        (Some(_), None) => {}
+        (None, _) => check_groups(pass, report, targets)?,
+    }
     let preflights = preflight::check(pass, request, targets)?;
     checks::of_targets(pass, request, targets)?;
     hand_over::forget_failed_nodes(pass, request)?;
@@ -174,30 +187,63 @@ fn admit<'a>(
     let names: Vec<_> = nodes.iter().map(|node| &*node.meta.name).collect();
     budgets::note_skipped(pass, report, &names);
     report.status.num_nodes = nodes.len().try_into().ok();
-    report.progress(Phase::Initialised, &format!("0 of {} nodes replaced", nodes.len()));
-    report.emit("SelectingNodes", format!("{} nodes are to be replaced", nodes.len()));
+    let (count, treatment) = (nodes.len(), request.treatment());
+    report.progress(Phase::Initialised, &format!("0 of {count} nodes {treatment}"));
+    report.emit("SelectingNodes", format!("{count} nodes are to be {treatment}"));
     Ok(())
 }
 
-/// One request at a time works on a group, in the order of their creation. That keeps a node out
-/// of two requests, and lets each tell its own replacements from the other's.
+/// Requests take turns in the order of their creation.
+fn is_ahead(pass: &Pass<'_>, other: &Request, request: &Request) -> bool {
+    // A request that waits for the weekend must not keep an urgent one waiting.
+    let mut reasons = other.status.waits.iter().map(|wait| &wait.reason);
+    let is_held = reasons.any(|it| matches!(it, WaitReason::Paused | WaitReason::Schedule));
+    let is_older =
+        (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name);
+    other.admitted_scope().is_some()
+        || (is_older && !is_held)
+        // The other request's admission may be on its way to the API server.
+        || pass.is_busy(&Subject::Request(other.meta.name.clone()))
+}
+
+/// A request in place names no group, so it takes turns with all that select some of the same nodes.
+fn check_turn_at_nodes(pass: &Pass<'_>, request: &Request, targets: Targets<'_>) -> Check {
+    let snapshot = pass.snapshot;
+    let others = snapshot.requests.iter().filter(|it| it.meta.uid != request.meta.uid);
+    for other in others.filter(|it| request.is_in_place() || it.is_in_place()) {
+        // A stranded node stops all further maintenance around it.
+        let mut left = pass.cycles_of(other).filter_map(|cycle| Some((cycle, cycle.leftover()?)));
+        let is_ours = |cycle: &Cycle| {
+            other.run() == request.run()
+                || snapshot.node_for(cycle).is_some_and(|it| targets.selects(it))
+        };
+        if let Some((cycle, leftover)) =
+            left.find(|(it, _)| request.is_in_place() && it.is_in_place() && is_ours(it))
+        {
+            let (other, node) = (&other.meta.name, &cycle.spec.node_name);
+            let message = format!("request {other} has stranded {node}: {leftover}");
+            return Err(Waiting::new(WaitReason::OtherRequest, message));
+        }
+        let theirs =
+            Targets::of(other).filter(|_| !other.has_ended() && is_ahead(pass, other, request));
+        let shared =
+            theirs.and_then(|it| snapshot.selected_by(it.validated).find(|it| targets.selects(it)));
+        if let Some(node) = shared {
+            let message = format!("request {} selects {} too", other.meta.name, node.meta.name);
+            return Err(Waiting::new(WaitReason::OtherRequest, message));
+        }
+    }
+    Ok(())
+}
+
+/// One request at a time works on a group. That keeps a node out of two requests, and lets each tell
+/// its own replacements from the other's.
 fn check_turn(pass: &Pass<'_>, request: &Request, groups: &[String]) -> Check {
-    let is_ahead = |other: &Request| {
-        // A request that waits for the weekend must not keep an urgent one waiting.
-        let mut reasons = other.status.waits.iter().map(|wait| &wait.reason);
-        let is_held = reasons.any(|it| matches!(it, WaitReason::Paused | WaitReason::Schedule));
-        let is_older =
-            (other.meta.created, &other.meta.name) < (request.meta.created, &request.meta.name);
-        other.admitted_scope().is_some()
-            || (is_older && !is_held)
-            // The other request's admission may be on its way to the API server.
-            || pass.is_busy(&Subject::Request(other.meta.name.clone()))
-    };
     for group in groups {
         let others =
             pass.snapshot.requests.iter().filter(|other| other.meta.uid != request.meta.uid);
         let running = others
-            .filter(|other| other.wants_group(group) && is_ahead(other))
+            .filter(|other| other.wants_group(group) && is_ahead(pass, other, request))
             .map(|other| &*other.meta.name);
         let rolling_back = pass.cycles.iter().filter(|cycle| {
             let is_resting = cycle.state() == State::Stranded

@@ -8,7 +8,7 @@ use super::{progress::Progress, report::Report};
 use crate::{
     Timestamp,
     cycle::{Check, Pass, Waiting, readiness::recovery},
-    model::{Cycle, Request},
+    model::{Cycle, Request, State},
     text,
     time::TimeExt,
 };
@@ -22,7 +22,8 @@ pub(super) fn pending(request: &Request) -> Option<&Canary> {
 /// A node that was rolled back, or went by itself, shows nothing of the new image.
 fn replaced<'a>(progress: &Progress<'a>) -> impl Iterator<Item = &'a Cycle> {
     let is_replaced = |cycle: &&Cycle| {
-        cycle.status.phase == CycleNodeStatusPhase::Successful && cycle.emptied_at().is_some()
+        let last_act = if cycle.is_in_place() { State::Verifying } else { State::Terminating };
+        cycle.status.phase == CycleNodeStatusPhase::Successful && cycle.entered(last_act).is_some()
     };
     progress.cycles.iter().copied().filter(is_replaced)
 }
@@ -98,5 +99,7 @@ fn problems(pass: &Pass<'_>, cycle: &Cycle) -> Vec<String> {
             (ready < needed)
                 .then(|| format!("{} has {ready} of {needed} pods Ready", workload.name))
         });
-    nodes.chain(workloads).collect()
+    let is_down = cycle.is_in_place() && pass.snapshot.node_for(cycle).is_none_or(|it| !it.ready);
+    let own = is_down.then(|| format!("node {} is not Ready", cycle.spec.node_name));
+    nodes.chain(own).chain(workloads).collect()
 }

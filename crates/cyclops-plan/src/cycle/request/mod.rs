@@ -28,7 +28,9 @@ use crate::{
 
 pub(super) fn wanted_marks<'a>(pass: &Pass<'a>, progress: &Progress<'a>) -> WantedMarks<'a> {
     let (request, on_trial) = (progress.request, canary::on_trial(progress));
-    WantedMarks { request, outgoing: steering::outgoing(pass, progress), on_trial }
+    let is_planned = pass.settings.publishes_conditions && progress.halt.is_none();
+    let planned = if is_planned { progress.remaining.clone() } else { Vec::new() };
+    WantedMarks { request, outgoing: steering::outgoing(pass, progress), planned, on_trial }
 }
 
 pub(super) fn plan<'a>(
@@ -89,6 +91,7 @@ fn remember(pass: &mut Pass<'_>, request: &Request) -> bool {
         name: request.meta.name.to_string(),
         cut_off: request.cut_off().map(TimeExt::to_time),
         outcome: Some(request.status.phase.clone()).filter(CycleNodeRequestPhase::is_terminal),
+        run: request.is_in_place().then(|| request.run().clone()),
     };
     if request.remembered.as_ref() == Some(&what) {
         return true;

@@ -32,11 +32,19 @@ pub(super) enum Halt {
 
 fn would_repeat(cycle: &Cycle) -> bool {
     use FailureReason::{
-        Cancelled, CheckFailed, NotRecovered, ReplacementFailed, TerminationRefused,
+        Cancelled, CheckFailed, MaintenanceFailed, NotRecovered, ReplacementFailed,
+        TerminationRefused,
     };
     matches!(
         cycle.status.reason,
-        Some(Cancelled | CheckFailed | ReplacementFailed | TerminationRefused | NotRecovered)
+        Some(
+            Cancelled
+                | CheckFailed
+                | ReplacementFailed
+                | TerminationRefused
+                | NotRecovered
+                | MaintenanceFailed
+        )
     )
 }
 
@@ -94,7 +102,11 @@ impl<'a> Progress<'a> {
             remaining,
             unjoined,
             skipped,
-            unfinished: cycles.iter().copied().filter(|cycle| !cycle.has_ended()).collect(),
+            unfinished: cycles
+                .iter()
+                .copied()
+                .filter(|it| !it.has_ended() && !it.is_halted())
+                .collect(),
             cycles,
             halt,
         }
@@ -121,6 +133,9 @@ impl<'a> Progress<'a> {
             None | Some(Shown::Nothing) => Phase::Initialised,
             Some(Shown::ScalingUp) => Phase::ScalingUp,
             Some(Shown::Cordoning) => Phase::CordoningNode,
+            Some(Shown::Emptying | Shown::Recovering) if self.request.is_in_place() => {
+                Phase::Maintaining
+            }
             Some(Shown::Emptying | Shown::Recovering) => Phase::WaitingTermination,
             Some(Shown::Healing) => Phase::Healing,
         }

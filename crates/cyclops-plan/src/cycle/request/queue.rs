@@ -183,7 +183,11 @@ impl<'a> Queue<'a> {
     fn fits_on_twin(&self, node: &Node) -> bool {
         let (snapshot, validated) = (self.snapshot, self.targets.validated);
         let settings = &validated.spec.cycle_settings;
-        if settings.shrink || settings.allow_unschedulable || !node.ready {
+        if settings.shrink
+            || settings.in_place.is_some()
+            || settings.allow_unschedulable
+            || !node.ready
+        {
             return true;
         }
         let twin = room::twin(snapshot, validated, node, Likeness::Wary);

@@ -58,7 +58,10 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
         return Err(recording(pass));
     }
     let mut room = room_in_groups(pass, targets, progress)?;
-    if room.len() == targets.groups().len() && room.values().all(|room| *room == 0) {
+    if !room.is_empty()
+        && room.len() == targets.groups().len()
+        && room.values().all(|room| *room == 0)
+    {
         return Ok(());
     }
     let snapshot = pass.snapshot;
@@ -86,13 +89,19 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
     }
 
     let mut actions = Vec::new();
-
+    let mut chosen = progress.unfinished().filter_map(|it| snapshot.nodes.get(&it.spec.node_name));
+    let mut has_control_plane = chosen.any(Node::is_control_plane);
     while actions.len() < free && (actions.is_empty() || !pass.has_cost_enough()) {
+        // In place, a second control-plane node would only take up a slot while it waited.
+        if request.is_in_place() && has_control_plane {
+            queue.retain(|node| !node.is_control_plane());
+        }
         if room.values().any(|room| *room == 0) {
             queue.retain(|node| room.get(group_of(node)) != Some(&0));
             room.retain(|_, room| *room > 0);
         }
         let Some(node) = queue.next(|| pass.has_cost_enough()) else { break };
+        has_control_plane |= node.is_control_plane();
         let name = cycle_name(request, &node.meta.name);
         match pass.snapshot.cycles.get(&name) {
             // Left by an earlier request of the same name.

@@ -115,7 +115,8 @@ fn count_nodes(report: &mut Report<'_>, progress: &Progress<'_>) -> String {
     status.active_children = progress.in_flight().count().try_into().ok();
     let surged = progress.cycles.iter().filter_map(|cycle| cycle.surged_at()).max();
     status.scale_up_started = surged.map(TimeExt::to_time);
-    let counts = format!("{replaced} of {} nodes replaced", status.num_nodes.unwrap_or_default());
+    let (all, treatment) = (status.num_nodes.unwrap_or_default(), progress.request.treatment());
+    let counts = format!("{replaced} of {all} nodes {treatment}");
     match progress.skipped.len() {
         0 => counts,
         skipped => format!("{counts}, {skipped} skipped"),
@@ -173,7 +174,9 @@ pub(super) fn note_leftovers(pass: &Pass<'_>, report: &mut Report<'_>) {
         .filter_map(|cycle| Some(format!("{}: {}", cycle.spec.node_name, cycle.leftover()?)));
     let left = text::some_of(left, "; ");
     if !left.is_empty() {
-        report.set_condition(conditions::STRANDED, true, "RollbackIncomplete", &left);
+        let reason =
+            if report.request.is_in_place() { "NodeCordoned" } else { "RollbackIncomplete" };
+        report.set_condition(conditions::STRANDED, true, reason, &left);
     } else if report.status.condition(conditions::STRANDED).is_some() {
         report.set_condition(conditions::STRANDED, false, "Mended", "");
     }

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclops_api::atlassian::v1::Replacement;
+use cyclops_api::atlassian::v1::{InPlace, Replacement};
 use strum::VariantArray;
 
 use super::*;
@@ -8,11 +8,12 @@ use crate::model::Cycle;
 
 /// Every transition that some route takes, with the facts that all those routes share.
 fn transitions() -> Vec<(State, Event, State, Vec<&'static str>)> {
-    const FACTS: [&str; 4] = ["waits_first", "removes_first", "has_budgets", "has_failed"];
-    let routes = (0..16).map(|bits| {
-        let [waits_first, removes_first, has_budgets, has_failed] =
-            [1, 2, 4, 8].map(|it| bits & it != 0);
-        (bits, Route { waits_first, removes_first, has_budgets, has_failed })
+    const FACTS: [&str; 5] =
+        ["waits_first", "removes_first", "has_budgets", "has_failed", "in_place"];
+    let routes = (0..32).map(|bits| {
+        let [waits_first, removes_first, has_budgets, has_failed, in_place] =
+            [1, 2, 4, 8, 16].map(|it| bits & it != 0);
+        (bits, Route { waits_first, removes_first, has_budgets, has_failed, in_place })
     });
     let mut all = Vec::new();
     for (&from, &event) in
@@ -25,7 +26,7 @@ fn transitions() -> Vec<(State, Event, State, Vec<&'static str>)> {
             *targets.entry(to).or_insert(bits) &= bits;
         }
         let facts =
-            |bits: i32| (0..4).filter(|it| bits & (1 << it) != 0).map(|it| FACTS[it]).collect();
+            |bits: i32| (0..5).filter(|it| bits & (1 << it) != 0).map(|it| FACTS[it]).collect();
         all.extend(targets.into_iter().map(|(to, bits)| (from, event, to, facts(bits))));
     }
     all
@@ -53,7 +54,7 @@ fn every_state_lies_on_a_way_from_new_to_done() {
 #[test]
 fn every_state_is_read_back_from_the_step_that_it_stores() {
     for state in State::VARIANTS.iter().filter(|it| **it != State::Unknown) {
-        let reads_back = (0..16).any(|bits| {
+        let reads_back = (0..64).any(|bits| {
             let mut cycle = Cycle::default();
             cycle.status.step = state.step();
             cycle.spec.cycle_settings.wait_before_surge = bits & 1 != 0;
@@ -63,6 +64,8 @@ fn every_state_is_read_back_from_the_step_that_it_stores() {
             cycle.status.timeline.extend(surge.filter(|_| bits & 4 != 0));
             let drained = Replacement::default().with_drained(true);
             cycle.status.replacements.extend((bits & 8 != 0).then_some(drained));
+            cycle.spec.cycle_settings.in_place = (bits & 16 != 0).then(InPlace::default);
+            cycle.status.retries = (bits & 32 != 0).then_some(1);
             cycle.state() == *state
         });
         assert!(reads_back, "{state:?}");

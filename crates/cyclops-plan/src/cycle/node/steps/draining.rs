@@ -23,7 +23,7 @@ pub(crate) fn on_cordon(view: &View<'_>, work: &mut Work<'_>) {
     if work.cycle.awaits_cordon() {
         work.emit("ScalingUpCompleted", "its replacement is ready");
     }
-    if capacity::strategy(work).removes_first() {
+    if capacity::strategy(work).removes_first() && !work.cycle.is_in_place() {
         let message = if work.settings().shrink {
             "it goes with no replacement, as shrink asks"
         } else {
@@ -115,7 +115,9 @@ pub(crate) fn drain<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Eve
         let emptied = drain::evict_pods(pass, &drain);
         // A PDB that waits for a Pending pod is the effect, and the scheduler knows the cause.
         successors::check_placed(pass, &drain).and(emptied)?;
-        work.emit("TerminatingNode", "it is empty, so its instance is terminated");
+        if !work.cycle.is_in_place() {
+            work.emit("TerminatingNode", "it is empty, so its instance is terminated");
+        }
         Ok(())
     })
 }

@@ -2,6 +2,8 @@
 
 mod clearance;
 pub(super) mod draining;
+pub(super) mod halted;
+pub(super) mod maintaining;
 pub(super) mod proving;
 pub(super) mod rollback;
 mod room;

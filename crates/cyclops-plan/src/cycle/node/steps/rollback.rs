@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
 use crate::{
     cycle::{
-        Attempt, Drain, Pass, Stop, Waiting, Work,
+        Attempt, Check, Drain, Pass, Stop, Waiting, Work,
         capacity::{self, Disposal, Undo, surplus},
         drain,
         node::event::Event,
@@ -22,11 +22,15 @@ const TRIES_FOR_A_ZONE: u32 = 3;
 const SOONEST_RETRY: Duration = Duration::from_secs(5);
 const LATEST_RETRY: Duration = Duration::from_mins(5);
 
+pub(super) fn check_uncordoned(pass: &Pass<'_>, work: &Work<'_>) -> Check {
+    let closed = work.node.filter(|node| node.marks.cordon || node.marks.exclusion);
+    closed.map_or(Ok(()), |node| {
+        Err(pass.waiting_for_api(&Subject::Node(node.meta.name.clone()), "uncordoning the node"))
+    })
+}
+
 pub(crate) fn uncordon(pass: &Pass<'_>, work: &Work<'_>) -> Attempt<Event> {
-    if let Some(node) = work.node.filter(|node| node.marks.cordon || node.marks.exclusion) {
-        let subject = Subject::Node(node.meta.name.clone());
-        return Err(pass.waiting_for_api(&subject, "uncordoning the node").into());
-    }
+    check_uncordoned(pass, work)?;
     if work.cycle.group().is_empty() {
         return Ok(Event::NothingLeft);
     }

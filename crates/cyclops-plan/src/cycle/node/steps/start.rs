@@ -1,6 +1,6 @@
 //! New: checks a record that has no step yet, which anyone may have made, and binds it to an instance.
 
-use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
+use cyclops_api::atlassian::v1::{FailureReason, InPlace, InPlaceStatus, WaitReason};
 
 use super::{clearance, room};
 use crate::{
@@ -8,9 +8,10 @@ use crate::{
         Attempt, Check, Drain, Pass, Stop, Targets, Waiting, Work, balancing,
         capacity::{self, Place},
         hand_over,
+        maintenance::{availability, templates},
         node::event::Event,
         pause, probe,
-        readiness::proof,
+        readiness::{comeback, proof},
         slots,
         targets::{describe, is_named_for},
     },
@@ -64,11 +65,22 @@ pub(crate) fn run<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
         return Ok(Event::NothingLeft);
     };
     if !targets.contains(node) {
+        // The label by which it asked for maintenance may be gone, as after a reboot by hand.
+        if work.cycle.is_in_place() && request.is_in_place() {
+            return Err(Stop::Fail(FailureReason::Skipped, "it is no longer a target".into()));
+        }
         return invalid("the node is not one of the request's targets");
     }
     pause::check(pass, Some(request))?;
     add_finalizer(pass, work)?;
-    bind(pass, work, (request, targets), node)
+    availability::check_unshared(pass, work.cycle)?;
+    match work.cycle.in_place() {
+        settings if settings.is_some() != request.is_in_place() => {
+            invalid("the record and its request differ in cycleSettings.inPlace")
+        }
+        Some(settings) => bind_in_place(pass, work, (settings, targets), node),
+        None => bind(pass, work, (request, targets), node),
+    }
 }
 
 fn add_finalizer(pass: &mut Pass<'_>, work: &Work<'_>) -> Check {
@@ -124,6 +136,41 @@ fn bind<'a>(
     status.started_timestamp.get_or_insert(pass.now.to_time());
     status.inherited = event == Event::AlreadySurged;
     Ok(event)
+}
+
+/// Records which Node is to be maintained, and what it must have again afterwards.
+fn bind_in_place<'a>(
+    pass: &mut Pass<'a>,
+    work: &mut Work<'a>,
+    (settings, targets): (&InPlace, Targets<'a>),
+    node: &'a Node,
+) -> Attempt<Event> {
+    let blocked = |cause: &str| Err(Stop::Fail(FailureReason::Blocked, cause.to_owned()));
+    if let Some((reason, cause)) = slots::find_halt_in_place(pass, work.cycle) {
+        return Err(Stop::Fail(reason, cause));
+    }
+    if node.is_orphan() {
+        return blocked("an earlier request has left its instance outside its group: replace it");
+    }
+    if settings.reboot.is_some() && node.system.boot_id.is_empty() {
+        return blocked("it reports no boot ID, so no reboot could be proven");
+    }
+    if let Err(waiting) = templates::check(pass, settings, node) {
+        let cause = work.bear_with(pass, waiting, pass.settings.equilibrium_limit)?;
+        return Err(Stop::Fail(FailureReason::MaintenanceFailed, cause));
+    }
+    slots::check(pass, work.cycle, Slot::Drain)?;
+    availability::check(pass, work.cycle, targets.validated, node)?;
+    let drain = Drain::of_unbound(pass, work, node);
+    room::check_before_start(pass, work, &drain)?;
+
+    let (status, residents) = (&mut work.status, comeback::residents(pass.snapshot, node));
+    status.profile = Some(proof::profile(pass.snapshot, node));
+    status.current_node = describe(node, "").with_provider_id("");
+    status.in_place =
+        Some(InPlaceStatus::default().with_node_uid(&*node.meta.uid).with_residents(residents));
+    status.started_timestamp.get_or_insert(pass.now.to_time());
+    Ok(Event::Completed)
 }
 
 /// An instance that has no Node has nothing to drain, so it starts at its termination.

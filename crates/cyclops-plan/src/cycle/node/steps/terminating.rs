@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cyclops_api::atlassian::v1::{FailureReason, WaitReason};
 
-use super::proving;
+use super::{proving, rollback};
 use crate::{
     cycle::{
         Attempt, Drain, Pass, Stop, View, Waiting, Work,
@@ -141,14 +141,21 @@ fn finish(view: &View<'_>, work: &mut Work<'_>) -> Event {
         let name = &workload.name;
         work.warn("WorkloadGone", &format!("{name} has no pod, and is taken to have been deleted"));
     }
-    work.emit("NodeReplaced", "it is gone");
+    match work.node.filter(|_| work.cycle.is_in_place()) {
+        Some(_) => work.emit("NodeMaintained", "it is back, and its workloads are whole"),
+        None => work.emit("NodeReplaced", "it is gone"),
+    }
     Event::NothingLeft
 }
 
 pub(crate) fn recover<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     returning::clear(pass, work);
     let refused = volumes::clear_losses(pass, work)?;
-    let name = work.node.map(|node| &node.meta.name);
+    let is_in_place = work.cycle.is_in_place();
+    if is_in_place {
+        rollback::check_uncordoned(pass, work)?;
+    }
+    let name = work.node.filter(|_| !is_in_place).map(|node| &node.meta.name);
     let held = name.map(|name| format!("a finalizer keeps Node {name} from being deleted"));
     let problems = recovery::shortages(pass, work).into_iter().chain(held).chain(refused);
     let problems = text::some_of(problems, "; ");
@@ -164,6 +171,7 @@ pub(crate) fn recover<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<E
     let Some(limit) = work.check_limit(pass) else {
         return Err(Waiting::new(WaitReason::Recovery, problems).into());
     };
-    let cause = format!("{} after its instance was terminated, {problems}", text::span(limit));
+    let event = if is_in_place { "it was uncordoned" } else { "its instance was terminated" };
+    let cause = format!("{} after {event}, {problems}", text::span(limit));
     Err(Stop::Fail(FailureReason::NotRecovered, cause))
 }

@@ -5,8 +5,8 @@ use cyclops_api::atlassian::v1::FailureReason;
 use super::clearance;
 use crate::{
     cycle::{
-        Attempt, Drain, Pass, Stop, View, Work, capacity, grants, node::event::Event, pause,
-        readiness::recovery, slots,
+        Attempt, Drain, Pass, Stop, View, Work, capacity, grants, maintenance::availability,
+        node::event::Event, pause, readiness::recovery, slots,
     },
     text,
 };
@@ -42,6 +42,20 @@ pub(crate) fn ask<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event
     if let Err(waiting) = pause::check(pass, work.request) {
         work.show_wait(waiting);
         return Ok(Event::Held);
+    }
+    if let Some((validated, node)) =
+        work.request.and_then(|it| it.validated.as_ref().ok()).zip(work.node)
+        && work.cycle.is_in_place()
+    {
+        let event = check_grant(pass, work)?;
+        // Another node may have gone down while the budgets were asked.
+        return match availability::check(pass, work.cycle, validated, node) {
+            Err(waiting) if !waiting.is_brief => {
+                work.show_wait(waiting);
+                Ok(Event::Held)
+            }
+            outcome => Ok(outcome.map(|()| event)?),
+        };
     }
     check_grant(pass, work).and_then(|event| clearance::check_group(pass, work).map(|()| event))
 }
