@@ -10,12 +10,47 @@ imagePullSecrets: []
 controllers: [cycle]
 # Where requests are served and the Lease is kept. Defaults to the release's namespace.
 requestNamespace: ""
+# The clouds whose nodes are replaced, with commas between them. With none, nodes are only maintained in place.
+cloudProvider: aws
 # Sets AWS_REGION.
 awsRegion: ""
 
 definitions:
   # Install the CustomResourceDefinitions of those controllers, unless they exist already.
   install: true
+
+# Let the operator publish MaintenancePlanned, DrainInProgress and the like on nodes. That takes
+# the right to patch any node's status.
+nodeConditions: false
+
+# Patching and rebooting nodes in place.
+maintenance:
+  # Where its PodTemplates are. Empty is off. Whoever can write there is root on every node, and
+  # so is the operator.
+  namespace: ""
+  # Make that namespace, with the Pod Security level privileged.
+  createNamespace: true
+  # A PodTemplate named reboot.
+  reboot:
+    enabled: true
+    # Needs sh, cat and nsenter.
+    image: busybox:1.37
+    # Runs in the node's own mount namespace.
+    command: [/bin/systemctl, reboot]
+  # A DaemonSet that labels a node cyclops.atlassian.com/reboot-required=true while it has this
+  # file. Needs Kubernetes 1.30.
+  sentinel:
+    enabled: false
+    file: /var/run/reboot-required
+    period: 1m
+    nodeSelector:
+      kubernetes.io/os: linux
+    resources:
+      requests:
+        cpu: 1m
+        memory: 16Mi
+      limits:
+        memory: 64Mi
 
 # The cloud groups that machine pools may adopt. One may end in *. Empty is any.
 poolGroups: []
@@ -69,7 +104,7 @@ serviceMonitor:
   # For your Prometheus's serviceMonitorSelector.
   labels: {}
 
-# A PrometheusRule, for a stuck request, a stranded instance and no leader.
+# A PrometheusRule, for a stuck request, a stranded instance or node, and no leader.
 alerts:
   enabled: false
   # For your Prometheus's ruleSelector.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeRequestPhase, Step};
-use cyclops_lab::{Lab, Machines, aws::Instance, eventually, judge::Verdict};
+use cyclops_lab::{Lab, Machines, aws::Instance, eventually, judge::{Act, Verdict}, maintenance};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
@@ -26,7 +26,7 @@ pub(crate) struct Options {
     lab: crate::lab::Options,
 
     /// Use real kubelets, containers and traffic, with the operator as a pod. Needs root
-    #[arg(long, conflicts_with_all = ["operator", "chart"])]
+    #[arg(long, conflicts_with_all = ["operator", "chart", "in_place"])]
     real_nodes: bool,
 
     #[command(flatten)]
@@ -38,14 +38,19 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         return real_demo::run(&options.image).await;
     }
     let (lab, store, mut operator) = crate::lab::start(&options.lab).await?;
-    eprintln!("Replacing all {NODES} nodes, {CONCURRENCY} at a time.\n");
+    let (doing, request) = if options.lab.in_place {
+        ("Patching and rebooting", maintenance::request(REQUEST, GROUP, CONCURRENCY))
+    } else {
+        ("Replacing", Lab::request(REQUEST, GROUP, CONCURRENCY))
+    };
+    eprintln!("{doing} all {NODES} nodes, {CONCURRENCY} at a time.\n");
     let began = Instant::now();
-    lab.submit(&Lab::request(REQUEST, GROUP, CONCURRENCY)).await?;
+    lab.submit(&request).await?;
     let request = follow(&lab, NODES, || operator.check()).await?;
     let took = began.elapsed();
 
     let verdict = lab.verdict().await;
-    print_summary(&verdict, NODES, took);
+    print_summary(&verdict, NODES, took, lab.nodes_with(Act::Reboot).await.len());
     let behind = store.most_out_of_sync();
     println!("\n  The store's pods are Ready before they are in sync, so its budget has a hook.");
     println!("  At most {behind} of its replicas were out of sync at once.");
@@ -72,7 +77,9 @@ pub(crate) fn ensure_success(
         status.phase,
         status.message
     );
-    ensure!(outdated == 0, "{outdated} machines still run the old image");
+    // In place, the judge has checked that each node had its Jobs.
+    let is_in_place = request.spec.cycle_settings.in_place.is_some();
+    ensure!(is_in_place || outdated == 0, "{outdated} machines still run the old image");
     Ok(())
 }
 
@@ -115,14 +122,12 @@ pub(crate) async fn follow(
 }
 
 #[expect(clippy::cast_precision_loss, reason = "the counts are small")]
-pub(crate) fn print_summary(verdict: &Verdict, nodes: u32, took: Duration) {
+pub(crate) fn print_summary(verdict: &Verdict, nodes: u32, took: Duration, reboots: usize) {
     let movable: usize = verdict.apps.values().map(|app| app.movable).sum();
     println!("\nWhat the lab saw from outside:\n");
-    println!(
-        "  Nodes replaced    {} of {nodes}, at most {} at once",
-        verdict.terminated.len(),
-        verdict.widest
-    );
+    let (row, count) =
+        if reboots > 0 { ("Nodes rebooted", reboots) } else { ("Nodes replaced", verdict.terminated.len()) };
+    println!("  {row}    {count} of {nodes}, at most {} at once", verdict.widest);
     println!("  Time              {:.1} s", took.as_secs_f32());
     println!(
         "  Moves a pod       {:.2} ({} evictions of {movable} pods)",

@@ -19,7 +19,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The archives by name, with the programs that each holds.
 const ARCHIVES: [(&str, &[&str]); 2] =
-    [("cyclops", &["cyclops", "observer"]), ("kubectl-cycle", &["kubectl-cycle"])];
+    [("cyclops", &["cyclops", "observer", "sentinel"]), ("kubectl-cycle", &["kubectl-cycle"])];
 
 pub(crate) async fn run() -> Result<()> {
     let programs = workspace::build_release().await?;

@@ -7,6 +7,7 @@ use cyclops_lab::{
     Lab, Operator, PodTimes, Store, apps,
     aws::{Group, Machine},
     binaries::KUBERNETES_VERSION,
+    maintenance,
 };
 
 use crate::workspace;
@@ -24,6 +25,10 @@ pub(crate) struct Options {
     /// Give it the roles of this chart, such as a packaged one
     #[arg(long, value_name = "PATH")]
     chart: Option<String>,
+
+    /// Use no cloud, and patch and reboot the nodes where they stand
+    #[arg(long)]
+    pub(crate) in_place: bool,
 }
 
 /// Twelve nodes in three zones, with applications on them, and a newer image to move to.
@@ -55,8 +60,13 @@ pub(crate) async fn start(options: &Options) -> Result<(Lab, Store, Operator)> {
         lab.plane.chart.clone_from(chart);
     }
     lab.plane.grant("cycle,budgets").await?;
-    let flags =
-        ["--controllers=cycle,budgets", "--retry-interval=1s", "--allow-http-cidr=127.0.0.1/32"];
+    let mut flags =
+        vec!["--controllers=cycle,budgets", "--retry-interval=1s", "--allow-http-cidr=127.0.0.1/32"];
+    if options.in_place {
+        lab.allow_maintenance().await?;
+        lab.jobs().work_time = Duration::from_secs(1);
+        flags.extend(maintenance::FLAGS);
+    }
     let operator = lab.start_operator(&binary, &flags).await?;
     Ok((lab, store, operator))
 }
@@ -64,12 +74,13 @@ pub(crate) async fn start(options: &Options) -> Result<(Lab, Store, Operator)> {
 pub(crate) async fn run(options: &Options) -> Result<()> {
     let (lab, _store, mut operator) = start(options).await?;
     println!("export KUBECONFIG={}", lab.plane.kubeconfig().display());
+    let example = if options.in_place { "request-in-place" } else { "request" };
     eprintln!(
         "
 The cluster is up, with the operator running. In another shell, set the variable above and try:
 
     kubectl get nodes --label-columns=image
-    kubectl apply --filename docs/examples/request.yaml
+    kubectl apply --filename docs/examples/{example}.yaml
     kubectl --namespace kube-system get cnr,cns --output wide
     kubectl get adb,nd
 

@@ -39,7 +39,7 @@ pub(crate) async fn run(image: &ImageOption) -> Result<()> {
     let request = demo::follow(&lab, NODES, || Ok(())).await?;
     let (took, tallies) = (began.elapsed(), clients.stop().await?);
     let verdict = lab.verdict().await;
-    demo::print_summary(&verdict, NODES, took);
+    demo::print_summary(&verdict, NODES, took, 0);
 
     println!("\n  Service       Failed requests");
     for (service, tally) in &tallies {

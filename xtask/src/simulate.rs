@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cyclops_sim::scenario::{self, Capabilities, Keep};
+use cyclops_sim::scenario::{self, Capabilities, Keep, Kind};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -26,26 +26,33 @@ pub(crate) struct Options {
     /// Use a provider that can only resize its groups, and refuses all else
     #[arg(long)]
     resize_only: bool,
+
+    /// Patch and reboot the nodes, and replace none
+    #[arg(long, conflicts_with = "resize_only")]
+    in_place: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let provider =
-        if options.resize_only { Capabilities::RESIZE_ONLY } else { Capabilities::default() };
+    let kind = match options {
+        Options { in_place: true, .. } => Kind::InPlace,
+        Options { resize_only: true, .. } => Kind::Replacing(Capabilities::RESIZE_ONLY),
+        _ => Kind::default(),
+    };
     if let Some(seed) = options.seed {
-        let run = scenario::run(seed, provider, Keep::Trace);
+        let run = scenario::run(seed, kind, Keep::Trace);
         println!("{}", run.world.trace.unwrap_or_default().join("\n"));
         ensure!(run.problems.is_empty(), "{}", run.problems.join("\n"));
         return Ok(());
     }
     let seeds = options.from..options.from.saturating_add(options.seeds);
     if options.digests {
-        for (seed, digest) in scenario::digests(seeds, provider) {
+        for (seed, digest) in scenario::digests(seeds, kind) {
             println!("{seed} {digest}");
         }
         return Ok(());
     }
     let began = Instant::now();
-    let failed = scenario::run_all(seeds, provider);
+    let failed = scenario::run_all(seeds, kind);
     for (seed, problems) in &failed {
         println!("seed {seed}: {}", problems.join("; "));
     }

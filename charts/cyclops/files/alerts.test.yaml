@@ -6,6 +6,7 @@ tests:
       - { series: 'cyclops_request_stalled_seconds{request="stuck"}', values: 0+60x60 }
       - { series: 'cyclops_request_stalled_seconds{request="paused"}', values: 0x60 }
       - { series: cyclops_stranded_instances, values: 0x20 1x40 }
+      - { series: cyclops_stranded_nodes, values: 0x20 1x20 0x20 }
       - { series: 'cyclops_leader{controller="cycle"}', values: 1x20 stale }
       - { series: 'cyclops_leader{controller="budgets"}', values: 1x60 }
     promql_expr_test:
@@ -14,6 +15,7 @@ tests:
         eval_time: 35m
         exp_samples:
           - { labels: '{alertname="CyclopsInstanceStranded"}', value: 1 }
+          - { labels: '{alertname="CyclopsNodeStranded"}', value: 1 }
           - { labels: '{alertname="CyclopsNoLeader"}', value: 1 }
       - expr: count by (alertname, request) (ALERTS{alertstate="firing"})
         eval_time: 59m

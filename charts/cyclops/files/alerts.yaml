@@ -18,6 +18,14 @@ groups:
         annotations:
           summary: A rollback could not put an instance or a group's size back.
           description: The condition Stranded of the request says how to mend it.
+      - alert: CyclopsNodeStranded
+        expr: max by (namespace) (cyclops_stranded_nodes) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node stays cordoned after its maintenance has failed, and no other is begun.
+          description: kubectl cycle status has the cause. Then run kubectl cycle retry or kubectl cycle release.
       # In a release without cycle, the chart names another of its controllers here.
       - alert: CyclopsNoLeader
         expr: absent(cyclops_leader{controller="cycle"})

@@ -11,6 +11,15 @@
 {{ .Values.requestNamespace | default .Release.Namespace }}
 {{- end }}
 
+{{- define "cyclops.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* An upgrade with --reuse-values has none of the values that are newer than the release. */}}
+{{- define "cyclops.maintenanceNamespace" -}}
+{{ (.Values.maintenance).namespace }}
+{{- end }}
+
 {{- define "cyclops.selector" -}}
 app.kubernetes.io/name: cyclops
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -50,7 +50,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: cyclops
-          image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "cyclops.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           # The image has no entrypoint, so args alone would replace the program.
           command: [cyclops]
@@ -58,6 +58,12 @@ spec:
             - --controllers={{ join "," .Values.controllers }}
             - --namespace={{ include "cyclops.requestNamespace" . }}
             - --address=:{{ .Values.adminPort }}
+            {{- with .Values.cloudProvider }}
+            - {{ print "--cloud-provider=" . | quote }}
+            {{- end }}
+            {{- with include "cyclops.maintenanceNamespace" . }}
+            - --maintenance-namespace={{ . }}
+            {{- end }}
             {{- with .Values.poolGroups }}
             - {{ join "," . | print "--pool-groups=" | quote }}
             {{- end }}

@@ -93,6 +93,27 @@ rules:
     resourceNames: [cyclops-lock]
     # With OwnerReferencesPermissionEnforcement, it takes delete to become the lock's owner.
     verbs: [get, update, delete]
+{{- if .Values.nodeConditions }}
+{{ include "cyclops.grant" (list . "conditions" $cluster) }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+{{- end }}
+{{- with include "cyclops.maintenanceNamespace" . }}
+{{ include "cyclops.grant" (list $ "maintenance" .) }}
+rules:
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  # Only for a dry run, which is how Pod Security is asked.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- if has "observer" .Values.controllers }}

@@ -26,7 +26,7 @@ use serde_json::Value;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
-    ControlPlane, Error, EtcdClient, GROUP_LABEL, Operator, PodTimes, Result, Scoring,
+    ControlPlane, Error, EtcdClient, GROUP_LABEL, JobScript, Operator, PodTimes, Result, Scoring,
     aws::{Cloud, CloudFact, Endpoint, Group, Instance},
     judge::{Fact, Verdict},
     machines::{NEVER_READY, SimulatedMachines},
@@ -57,10 +57,10 @@ pub trait Machines: Clone + Send + 'static {
 /// Dropping it ends every process and task, and removes its files.
 pub struct Lab<M = SimulatedMachines> {
     tasks: JoinSet<()>,
-    machines: M,
+    pub(crate) machines: M,
     pub plane: ControlPlane,
     aws: Endpoint,
-    recorder: Recorder,
+    pub(crate) recorder: Recorder,
 }
 
 impl Lab {
@@ -102,8 +102,12 @@ impl Lab {
     /// Begins to watch, and then starts the kubelets, the controller manager and the scheduler.
     pub async fn set_in_motion(&mut self, scoring: Scoring) -> Result<()> {
         self.start_recording().await?;
-        self.tasks.spawn(self.machines.clone().run_pods());
+        self.tasks.spawn(self.machines.clone().run_pods(self.recorder.clone()));
         self.plane.start_controllers(scoring)
+    }
+
+    pub fn jobs(&self) -> MutexGuard<'_, JobScript> {
+        crate::lock(&self.machines.jobs)
     }
 
     /// `pem` has a client certificate and its key.

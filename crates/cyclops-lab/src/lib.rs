@@ -24,6 +24,7 @@ mod facts;
 mod lab;
 pub mod lifecycle;
 mod machines;
+pub mod maintenance;
 pub mod manifest;
 pub mod moto;
 pub mod oci;
@@ -49,7 +50,7 @@ pub use crate::{
     error::{Error, Result},
     etcd_client::{EtcdClient, Writer, Writes},
     lab::{Lab, Machines, NAMESPACE, eventually},
-    machines::{GROUP_LABEL, PodTimes, SimulatedMachines},
+    machines::{GROUP_LABEL, JobScript, MISSING_IMAGE, PodTimes, SimulatedMachines},
     operator::Operator,
     predecessors::{GO_POD, Predecessor},
     process::{Usage, free_address},

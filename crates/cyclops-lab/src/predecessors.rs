@@ -37,6 +37,15 @@ impl Predecessor {
         Self::named_by("CYCLOPS_LAB_CRITEO", "nodedisruption.criteo.com")
     }
 
+    /// Our own operator, of the release 0.1.0.
+    pub fn first_release() -> Result<Self> {
+        Self::named_by("CYCLOPS_LAB_0_1_0", "")
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     fn named_by(variable: &str, api_group: &'static str) -> Result<Self> {
         let program = env::var_os(variable).and_then(|path| fs::canonicalize(path).ok());
         let program = program.filter(|path| path.with_file_name("crds").is_dir());

@@ -36,7 +36,7 @@ use serde_json::json;
 
 use crate::{
     NAMESPACE, facts,
-    judge::{Fact, Name},
+    judge::{Act, Fact, Name},
     lock, tenant,
 };
 
@@ -102,6 +102,12 @@ impl Recorder {
             let mut history = lock(&self.0);
             history.revision = history.revision.max(revision(list.metadata.resource_version));
         }
+    }
+
+    /// Records what a Job is about to do to a node, after all that has led to it.
+    pub(crate) async fn note_act(self, client: Client, node: &str, act: Act) {
+        self.clone().catch_up(client).await;
+        self.note(Fact::Maintained { node: node.into(), act });
     }
 
     pub(crate) fn set_witness(&self, witness: Witness) {

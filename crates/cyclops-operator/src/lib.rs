@@ -1,4 +1,4 @@
-//! What the binaries `cyclops` and `observer` share.
+//! What the binaries `cyclops`, `observer` and `sentinel` share.
 //!
 //! This crate is internal. Its API may change in any release.
 

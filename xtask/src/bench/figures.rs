@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
+use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeRequestPhase as Phase};
 use cyclops_lab::{
     ApiCall, Lab, Operator,
     judge::{
@@ -54,6 +54,16 @@ pub(super) async fn follow(
     world: &World,
     enough: Option<u32>,
 ) -> Result<Followed> {
+    let request = Lab::request("bench", GROUP, world.concurrency.into());
+    follow_request(lab, operator, &request, enough).await
+}
+
+pub(super) async fn follow_request(
+    lab: &mut Lab,
+    operator: &mut Operator,
+    request: &CycleNodeRequest,
+    enough: Option<u32>,
+) -> Result<Followed> {
     let (tell, mut statuses) = watch::channel(None);
     lab.witness(move |fact| {
         if let Fact::Request(request) = fact {
@@ -62,7 +72,7 @@ pub(super) async fn follow(
     });
     lab.cloud().calls.clear();
     let began = Timestamp::now();
-    lab.submit(&Lab::request("bench", GROUP, world.concurrency.into())).await?;
+    lab.submit(request).await?;
     let ending = statuses.wait_for(|status| {
         status.as_ref().is_some_and(|status| {
             let replaced = status.num_nodes_cycled.unwrap_or_default();

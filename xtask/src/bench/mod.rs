@@ -7,6 +7,7 @@ mod figures;
 mod fleet;
 mod hostile;
 mod idle;
+mod in_place;
 mod large;
 mod numbers;
 mod placement;
@@ -57,6 +58,7 @@ enum Name {
     RealTime,
     /// Needs root
     RealNodes,
+    InPlace,
     Hostile,
     Numbers,
     Placement,
@@ -71,12 +73,13 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         return Err(workspace::rerun_optimised());
     }
     let operator = workspace::build_operator;
+    let seeds = |world: &World| -> Vec<_> {
+        (0..options.runs.unwrap_or(world.runs)).map(|run| options.seed.wrapping_add(run)).collect()
+    };
     let all = Name::value_variants();
     for name in if options.worlds.is_empty() { all } else { &options.worlds } {
         let race = async |world: World| {
-            let runs = 0..options.runs.unwrap_or(world.runs);
-            let seeds: Vec<_> = runs.map(|run| options.seed.wrapping_add(run)).collect();
-            Box::pin(race::run(&operator().await?, &world, &options.beside, &seeds)).await
+            Box::pin(race::run(&operator().await?, &world, &options.beside, &seeds(&world))).await
         };
         let table = match name {
             Name::Small => race(World::small(Scoring::LeastAllocated)).await?,
@@ -92,6 +95,10 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
                     Enclosure::start(["bench", "real-nodes", &image, "--seed", &seed])?;
                 ensure!(inside.exit_status().await?.success(), "that world has failed");
                 continue;
+            }
+            Name::InPlace => {
+                let world = World::in_place();
+                Box::pin(in_place::run(&operator().await?, &world, &seeds(&world))).await?
             }
             Name::Hostile => hostile::run(&operator().await?, options.seed).await?,
             Name::Numbers => numbers::run(&operator().await?, options.seed).await?,

@@ -77,6 +77,11 @@ impl World {
         }
     }
 
+    /// Its boot times are those of whole reboots.
+    pub(super) fn in_place() -> Self {
+        Self { title: "In place", boot_time: seconds(10..=30), ..Self::small(Scoring::default()) }
+    }
+
     pub(super) fn medium() -> Self {
         let stateless =
             |replicas, max_unavailable| App { replicas, max_unavailable, is_stateful: false };

@@ -2,6 +2,7 @@
 
 mod balancers;
 mod containment;
+mod in_place;
 mod machines;
 mod power_cuts;
 mod stateful;
@@ -59,7 +60,7 @@ macro_rules! test {
 }
 
 /// Each test with its group's size, and the images that it needs beside busybox and the operator's.
-const TESTS: [Test; 9] = [
+const TESTS: [Test; 10] = [
     test!(machines::kubelets_do_what_is_on_record, 1),
     test!(traffic::every_node_is_replaced_and_no_request_fails, 3),
     test!(traffic::a_lone_operator_replaces_its_own_node_which_shuts_down_slowly, 2),
@@ -68,6 +69,7 @@ const TESTS: [Test; 9] = [
     test!(power_cuts::a_node_loses_power_in_mid_drain, 3),
     test!(power_cuts::a_replacement_loses_power_after_its_proof, 2),
     test!(stateful::etcd_and_the_documented_hook_go_through_a_cycle, 3, Etcd, Python),
+    test!(in_place::machines_that_ask_are_rebooted_under_traffic_with_etcd_on_local_volumes, 3, Etcd),
     test!(containment::a_lab_that_is_killed_leaves_nothing_behind, 1),
 ];
 

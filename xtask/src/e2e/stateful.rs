@@ -34,14 +34,7 @@ pub(super) async fn etcd_and_the_documented_hook_go_through_a_cycle(
     let spec = serde_json::from_value(json!({ "size": 3, "version": ETCD_VERSION, "pod": pod }))?;
     lab.plane.apply([json!(EtcdCluster::new("etcd", spec))]).await?;
     deploy_store_and_hook(lab).await?;
-    let clusters = Api::<EtcdCluster>::default_namespaced(lab.plane.client());
-    let status =
-        async || Ok::<_, kube::Error>(clusters.get("etcd").await?.status.unwrap_or_default());
-    eventually("three members", async || {
-        let status = status().await?;
-        Ok((status.members.ready.len() == 3 && status.conditions.len() == 1).then_some(()))
-    })
-    .await?;
+    await_members(lab).await?;
     let etcd = EtcdClient::of_service(lab.address_of("etcd-client").await?);
     ensure!(etcd.ask("maintenance/status", &json!({})).await?["version"] == ETCD_VERSION);
     let (writer, client) = (etcd.keep_writing(), Traffic::start(lab, "store-client").await?);
@@ -68,6 +61,16 @@ pub(super) async fn etcd_and_the_documented_hook_go_through_a_cycle(
     ensure_served("store", &client.stop().await?, &[])?;
     ensure!(kept_promises(lab).await?.terminated.len() == 3);
     ensure_hook_stopped_when_told(lab).await
+}
+
+/// Waits until the cluster `etcd` has three members, and nothing left to do.
+pub(super) async fn await_members(lab: &RealLab) -> Result<()> {
+    let clusters = Api::<EtcdCluster>::default_namespaced(lab.plane.client());
+    let settled = eventually("three members", async || {
+        let status = clusters.get("etcd").await?.status.unwrap_or_default();
+        Ok((status.members.ready.len() == 3 && status.conditions.len() == 1).then_some(()))
+    });
+    Ok(settled.await?)
 }
 
 /// Deploys the store and its hook with the commands and the files of docs/budgets.md.

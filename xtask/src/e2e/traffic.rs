@@ -84,7 +84,7 @@ pub(super) async fn a_lone_operator_replaces_its_own_node_which_shuts_down_slowl
     lab.install_operator(&[NO_PAUSE, "--set=replicas=1"]).await?;
     lab.deploy(web()).await?;
     let exec = ["exec", "--namespace", NAMESPACE, "deployment/cyclops", "--"];
-    for program in ["/bin/cyclops", "/bin/observer", "/bin/kubectl-cycle"] {
+    for program in ["/bin/cyclops", "/bin/observer", "/bin/sentinel", "/bin/kubectl-cycle"] {
         lab.plane.kubectl(&[&exec[..], &[program, "--help"]].concat()).await?;
     }
     let shell = lab.plane.kubectl(&[&exec[..], &["sh"]].concat()).await;

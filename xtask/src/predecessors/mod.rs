@@ -1,6 +1,7 @@
 //! `cargo xtask predecessors`: the manual's ways to move over, followed with the real programs.
 
 mod criteo;
+mod first_release;
 mod go_cyclops;
 
 use anyhow::{Result, ensure};
@@ -26,13 +27,16 @@ enum Program {
     GoCyclops,
     /// Cycle under the controller that CYCLOPS_LAB_CRITEO names, and take its grants over
     Criteo,
+    /// Hand requests in place to the Cyclops 0.1.0 that CYCLOPS_LAB_0_1_0 names, which must refuse them
+    FirstRelease,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
-    let operator = workspace::build_operator_and_plug_in().await?;
+    let operator = workspace::build_operator_and_plug_in;
     match options.program {
-        Program::GoCyclops => go_cyclops::run(&operator, &options.filter).await,
-        Program::Criteo => Box::pin(criteo::run(&operator)).await,
+        Program::GoCyclops => go_cyclops::run(&operator().await?, &options.filter).await,
+        Program::Criteo => Box::pin(criteo::run(&operator().await?)).await,
+        Program::FirstRelease => Box::pin(first_release::run()).await,
     }
 }
 

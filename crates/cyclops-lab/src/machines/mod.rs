@@ -2,6 +2,7 @@
 //! order of their changes to [that of real ones](crate::lifecycle).
 
 mod etcd_pod;
+mod jobs;
 mod nodes;
 mod sandbox;
 
@@ -13,7 +14,7 @@ use std::{
 };
 
 use cyclops_plan::Timestamp;
-use futures::StreamExt;
+use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::{
     core::v1::{Node, PersistentVolumeClaim, Pod},
     storage::v1::VolumeAttachment,
@@ -25,12 +26,13 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
+pub use self::jobs::{JobScript, MISSING_IMAGE};
 pub(crate) use self::sandbox::Network;
 use crate::{
     Machines, Result,
     aws::{CloudFact, Instance, Machine},
     lock,
-    recorder::watch,
+    recorder::{Recorder, watch},
 };
 
 /// Each node has this label, with its group's name.
@@ -69,12 +71,19 @@ pub struct SimulatedMachines {
     /// Thousands of nodes join at once when a large lab starts.
     registrations: Arc<Semaphore>,
     pub(crate) network: Network,
+    pub(crate) jobs: Arc<Mutex<JobScript>>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Duty {
     Start,
     Stop,
+}
+
+impl Duty {
+    fn towards(pod: &Pod) -> Self {
+        if pod.metadata.deletion_timestamp.is_some() { Self::Stop } else { Self::Start }
+    }
 }
 
 impl Machines for SimulatedMachines {
@@ -99,13 +108,7 @@ impl Machines for SimulatedMachines {
     }
 
     async fn power_on(&self, instance: &Instance) -> Result<()> {
-        let name = instance.node_name();
-        self.turn_ready(&name, json!({ "bootID": nodes::boot_id() })).await;
-        for pod in self.pods_on(&name).await {
-            let duty =
-                if pod.metadata.deletion_timestamp.is_some() { Duty::Stop } else { Duty::Start };
-            self.clone().carry_out(duty, pod, name.clone()).await;
-        }
+        self.boot(&instance.node_name()).await;
         Ok(())
     }
 }
@@ -124,12 +127,21 @@ impl SimulatedMachines {
             times,
             network: Network::new(folder.join("pods")),
             alive: Arc::default(),
+            jobs: Arc::default(),
             registrations: Arc::new(Semaphore::new(32)),
         }
     }
 
+    /// The kubelet reports a new boot ID, and then sees to the pods that it finds.
+    async fn boot(&self, node: &str) {
+        self.turn_ready(node, json!({ "bootID": nodes::boot_id() })).await;
+        let pods = self.pods_on(node).await.into_iter().map(|pod| (Duty::towards(&pod), pod));
+        let pods = pods.filter(|(duty, pod)| *duty == Duty::Stop || jobs::act_of(pod).is_none());
+        join_all(pods.map(|(duty, pod)| self.clone().carry_out(duty, pod, node.to_owned()))).await;
+    }
+
     /// Starts and stops the pods of every node, for ever.
-    pub(crate) async fn run_pods(self) {
+    pub(crate) async fn run_pods(self, recorder: Recorder) {
         let mut duties = BTreeMap::new();
         let mut running = JoinSet::new();
         let mut etcd_pods = BTreeMap::new();
@@ -152,8 +164,7 @@ impl SimulatedMachines {
                 }
                 continue;
             }
-            let duty =
-                if pod.metadata.deletion_timestamp.is_some() { Duty::Stop } else { Duty::Start };
+            let duty = Duty::towards(&pod);
             let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
             let is_done = duty == Duty::Start && phase == Some("Running");
             let node =
@@ -161,7 +172,10 @@ impl SimulatedMachines {
             match (pod.uid(), node) {
                 (Some(uid), _) if is_gone => drop(duties.remove(&uid)),
                 (Some(uid), Some(node)) if duties.insert(uid.clone(), duty) < Some(duty) => {
-                    running.spawn(self.clone().carry_out(duty, pod, node));
+                    match jobs::act_of(&pod).filter(|_| duty == Duty::Start) {
+                        Some(act) => running.spawn(self.clone().run_job(pod, act, recorder.clone())),
+                        None => running.spawn(self.clone().carry_out(duty, pod, node)),
+                    };
                 }
                 _ => {}
             }
@@ -178,7 +192,12 @@ impl SimulatedMachines {
         }
         let status = |phase, is_ready| {
             let ready = condition("Ready", if is_ready { "True" } else { "False" });
-            json!({ "phase": phase, "conditions": [ready] })
+            let state = match duty {
+                Duty::Start => json!({ "running": { "startedAt": ready["lastTransitionTime"] } }),
+                Duty::Stop => json!({ "terminated": { "exitCode": 0 } }),
+            };
+            let containers = container_statuses(&pod, &state);
+            json!({ "phase": phase, "conditions": [ready], "containerStatuses": containers })
         };
         if duty == Duty::Start {
             self.attach_volumes(&pod, &node).await;
@@ -246,6 +265,11 @@ impl SimulatedMachines {
 fn claim_names(pod: &Pod) -> impl Iterator<Item = &str> {
     let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     volumes.filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+}
+
+fn container_statuses(pod: &Pod, state: &Value) -> Vec<Value> {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers.map(|it| json!({ "name": it.name, "image": it.image, "state": state })).collect()
 }
 
 fn condition(r#type: &str, status: &str) -> Value {

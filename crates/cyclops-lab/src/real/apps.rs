@@ -1,6 +1,6 @@
 //! Manifests of applications that answer HTTP on real machines.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use serde_json::{Value, json};
 
@@ -48,22 +48,50 @@ fn pod_spec(workload: &mut Value) -> &mut Value {
 impl RealLab {
     /// Adds volumes that any node can use, and returns the spec of a claim on one.
     pub async fn add_volumes(&self, count: usize) -> Result<Value> {
-        let (modes, size) = (json!(["ReadWriteOnce"]), json!({ "storage": "1Gi" }));
-        let mut volumes = Vec::new();
         for name in (0..count).map(|index| format!("disk-{index}")) {
-            // The kubelet applies no fsGroup to a hostPath.
-            let folder = self.plane.folder().join("disks").join(&name);
-            fs::create_dir(&folder)?;
-            fs::set_permissions(folder, PermissionsExt::from_mode(0o777))?;
-            let path = json!({ "path": format!("{DISKS}/{name}") });
-            volumes.push(json!({
-                "apiVersion": "v1",
-                "kind": "PersistentVolume",
-                "metadata": { "name": name },
-                "spec": { "accessModes": modes, "capacity": size, "hostPath": path },
-            }));
+            let source = json!({ "hostPath": { "path": format!("{DISKS}/{name}") } });
+            self.add_volume(&name, &Path::new("disks").join(&name), source).await?;
         }
-        self.plane.apply(volumes).await?;
-        Ok(json!({ "accessModes": modes, "resources": { "requests": size } }))
+        Ok(claim())
     }
+
+    /// Adds a local volume on each of these nodes, and returns the spec of a claim on one.
+    pub async fn add_local_volumes(&self, nodes: &[String]) -> Result<Value> {
+        let class = json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": { "name": "local" },
+            "provisioner": "kubernetes.io/no-provisioner",
+            "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        self.plane.apply([class]).await?;
+        for node in nodes {
+            let host = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
+            let source = json!({
+                "storageClassName": "local",
+                "local": { "path": "/var/lib/local" },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [host] }] } },
+            });
+            self.add_volume(node, &Path::new(node).join("lib/local"), source).await?;
+        }
+        let mut claim = claim();
+        claim["storageClassName"] = "local".into();
+        Ok(claim)
+    }
+
+    async fn add_volume(&self, name: &str, folder: &Path, mut spec: Value) -> Result<()> {
+        // The kubelet applies no fsGroup to a hostPath.
+        let folder = self.plane.folder().join(folder);
+        fs::create_dir(&folder)?;
+        fs::set_permissions(folder, PermissionsExt::from_mode(0o777))?;
+        let mut claim = claim();
+        (spec["accessModes"], spec["capacity"]) = (claim["accessModes"].take(), claim["resources"]["requests"].take());
+        let metadata = json!({ "name": name });
+        let volume = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec });
+        self.plane.apply([volume]).await.map(drop)
+    }
+}
+
+fn claim() -> Value {
+    json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } })
 }

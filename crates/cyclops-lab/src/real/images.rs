@@ -27,7 +27,7 @@ impl StandIn {
             Self::Busybox => {
                 image = Image::new(BUSYBOX, json!({ "Cmd": ["sleep", "inf"] }));
                 image.add_static_program("/bin/busybox", &debian.join("bin/busybox"))?;
-                for applet in ["httpd", "nslookup", "sh", "sleep"] {
+                for applet in ["cat", "httpd", "nsenter", "nslookup", "sh", "sleep"] {
                     image.add_link(Path::new("/bin").join(applet), "busybox");
                 }
                 image.add_file("/www/index.html", "ok");

@@ -8,6 +8,7 @@ mod images;
 mod machine;
 pub(crate) mod network;
 mod programs;
+mod reboots;
 mod traffic;
 
 use std::{
@@ -28,6 +29,7 @@ pub use self::{
     enclosure::Enclosure,
     images::{BUSYBOX, StandIn},
     programs::{ETCD_VERSION, Programs},
+    reboots::{ASK_FOR_REBOOT, REPORT_WORK},
     traffic::{Tally, Traffic},
 };
 use self::{

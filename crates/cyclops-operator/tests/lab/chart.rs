@@ -42,7 +42,8 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
     let plane = ControlPlane::start_bare().await?;
     let everything = "--set=controllers={cycle,observer,budgets,pools,etcd},webhook.enabled=true,\
                       webhook.certManager.enabled=true,serviceMonitor.enabled=true,alerts.\
-                      enabled=true,dashboard.enabled=true";
+                      enabled=true,dashboard.enabled=true,maintenance.namespace=maintenance,\
+                      maintenance.sentinel.enabled=true";
     plane.helm(&["lint", "--strict", CHART]).await?;
     plane.helm(&["lint", "--strict", CHART, everything]).await?;
     assert_mentions(
@@ -88,6 +89,20 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
             })
             .collect();
         assert_eq!(rendered.iter().flat_map(granted).collect::<BTreeSet<_>>(), needed);
+    }
+
+    let granted_with = async |values: &str| {
+        let roles = plane.helm(&["template", CHART, "--show-only=templates/rbac.yaml", values]).await?;
+        let roles = manifest::read(&plane, &roles).await?;
+        Ok::<BTreeSet<_>, cyclops_lab::Error>(roles.iter().flat_map(granted).collect())
+    };
+    // An upgrade from 0.1.0 with --reuse-values has no such value at all.
+    let usual = granted_with("--set=maintenance=null").await?;
+    for (values, role) in [
+        ("--set=maintenance.namespace=default", Role::Maintenance),
+        ("--set=nodeConditions=true", Role::NodeConditions),
+    ] {
+        assert_eq!(&granted_with(values).await? - &usual, role.permissions("default"));
     }
     Ok(())
 }

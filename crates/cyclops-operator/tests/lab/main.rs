@@ -14,6 +14,7 @@ mod flags;
 mod hand_over;
 mod hooks;
 mod hostile_tenant;
+mod in_place;
 mod observer;
 mod policies;
 mod pools;

@@ -258,3 +258,36 @@ fn a_request_is_valid_and_small_for_any_group_and_is_named_alike_until_it_is_see
         request.metadata.name
     );
 }
+
+#[test]
+fn in_place_a_mark_an_old_version_or_the_age_of_the_last_maintenance_outdates_a_node() {
+    let mut cluster = Cluster::default();
+    let in_place = json!({ "reboot": "reboot", "expect": { "kernelVersion": "6.2" } });
+    let spec = json!({
+        "nodeSelector": { "matchLabels": { "group": "a" } },
+        "cycleSettings": { "method": "Drain", "inPlace": in_place },
+        "maintainWhen": { "labels": ["reboot=true"], "annotations": ["update"] },
+        "maxNodeAge": "50h",
+    });
+    let group: DynamicObject = object("a", 0, json!({ "spec": spec }));
+    cluster.observe(Observation::NodeGroup(Box::new(Watched(group.into()))));
+    for (name, label, annotation, kernel, maintained) in [
+        ("annotated", "", "update", "6.2", 90),
+        ("current", "false", "other", "6.2", 90),
+        ("just-done", "true", "update", "6.2", 95),
+        ("labelled", "true", "other", "6.2", 90),
+        ("long-ago", "", "other", "6.2", 50),
+        ("old-kernel", "", "other", "6.1", 90),
+    ] {
+        let annotations = json!({
+            annotation: "x",
+            "cyclops.atlassian.com/maintained-at": hour(maintained),
+            "cyclops.atlassian.com/maintained-for": "1",
+        });
+        let metadata = json!({ "labels": { "group": "a", "reboot": label }, "annotations": annotations });
+        let node = json!({ "metadata": metadata, "status": { "nodeInfo": { "kernelVersion": kernel } } });
+        cluster.observe(Observation::Node(Watched(object::<core::Node>(name, 0, node).into())));
+    }
+    assert_eq!(cluster.outcomes(), ["annotated,labelled,long-ago,old-kernel"]);
+    assert_eq!(cluster.survey().remove(0).request.unwrap().0.validate(), Ok(()));
+}

@@ -18,7 +18,7 @@ use crate::{
 /// The time in which a request that has not ended needs a person.
 const PATIENCE: Duration = Duration::from_hours(2);
 
-pub fn run(seed: u64, keep: Keep) -> Run {
+pub(super) fn run(seed: u64, keep: Keep) -> Run {
     let mut world = cluster::world(seed, Capabilities::default());
     world.trace = (keep == Keep::Trace).then(Vec::new);
     world.transcript = (keep == Keep::Transcript).then(String::new);
@@ -37,7 +37,7 @@ pub fn run(seed: u64, keep: Keep) -> Run {
         budgets::set_up(&mut world, is_benign);
     }
     trouble::unreliable_calls(&mut world);
-    let cloud_calls = world.cloud.calls.len();
+    let cloud_calls = world.cloud.calls.clone();
     world.start_operator();
     world.submit(FIRST, spec);
     world.run_for(TROUBLE);
@@ -59,7 +59,7 @@ pub fn run(seed: u64, keep: Keep) -> Run {
     world.run_for(Duration::from_mins(15));
     problems.extend(world.verdict().breaches.iter().map(ToString::to_string));
     problems.extend(leftovers(&world));
-    problems.extend((world.cloud.calls.len() > cloud_calls).then(|| "the cloud was called".to_owned()));
+    problems.extend((world.cloud.calls != cloud_calls).then(|| "the cloud was called".to_owned()));
     let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);
     problems.extend((world.actions > most_actions).then(|| format!("the engine took {} actions", world.actions)));
     let mut rebooted = world.maintenance.nodes_with(Act::Reboot);

@@ -3,7 +3,7 @@
 mod aws;
 mod budgets;
 mod cluster;
-pub mod in_place;
+mod in_place;
 mod policies;
 mod trouble;
 
@@ -48,17 +48,31 @@ pub enum Keep {
     Transcript,
 }
 
+/// What a run's requests do to their nodes.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// They replace them, with a provider that can do this.
+    Replacing(Capabilities),
+    InPlace,
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::Replacing(Capabilities::default())
+    }
+}
+
 /// Runs the seeds on every core, and returns the problems of each that has any.
-pub fn run_all(seeds: Range<u64>, provider: Capabilities) -> Vec<(u64, Vec<String>)> {
-    let mut outcomes = on_every_core(seeds, |seed| run(seed, provider, Keep::Nothing).problems);
+pub fn run_all(seeds: Range<u64>, kind: Kind) -> Vec<(u64, Vec<String>)> {
+    let mut outcomes = on_every_core(seeds, |seed| run(seed, kind, Keep::Nothing).problems);
     outcomes.retain(|(_, problems)| !problems.is_empty());
     outcomes
 }
 
 /// A digest of each seed's transcript. A change that is to alter no behaviour must alter none.
-pub fn digests(seeds: Range<u64>, provider: Capabilities) -> Vec<(u64, String)> {
+pub fn digests(seeds: Range<u64>, kind: Kind) -> Vec<(u64, String)> {
     let transcript =
-        |seed| run(seed, provider, Keep::Transcript).world.transcript.unwrap_or_default();
+        |seed| run(seed, kind, Keep::Transcript).world.transcript.unwrap_or_default();
     on_every_core(seeds, |seed| text::digest(&transcript(seed)))
 }
 
@@ -80,7 +94,14 @@ fn on_every_core<T: Send>(seeds: Range<u64>, run: impl Fn(u64) -> T + Sync) -> V
     outcomes
 }
 
-pub fn run(seed: u64, provider: Capabilities, keep: Keep) -> Run {
+pub fn run(seed: u64, kind: Kind, keep: Keep) -> Run {
+    match kind {
+        Kind::Replacing(provider) => replace(seed, provider, keep),
+        Kind::InPlace => in_place::run(seed, keep),
+    }
+}
+
+fn replace(seed: u64, provider: Capabilities, keep: Keep) -> Run {
     let mut world = cluster::world(seed, provider);
     world.trace = (keep == Keep::Trace).then(Vec::new);
     world.transcript = (keep == Keep::Transcript).then(String::new);

@@ -4,24 +4,8 @@ use cyclops_plan::{
     model::{Cycle, Node},
     task::{Action, ClusterCall, Kind},
 };
-use cyclops_sim::world::Crash;
 
 use crate::support::*;
-
-/// Runs `play` once to count its actions, and then again with a crash before and after each.
-fn with_a_crash_at_every_action(build: impl Fn() -> World, play: impl Fn(&mut World)) {
-    let mut undisturbed = build();
-    play(&mut undisturbed);
-    assert!(undisturbed.actions > 20);
-    for crash in
-        (1..=undisturbed.actions).flat_map(|action| [Crash::Before(action), Crash::After(action)])
-    {
-        let mut world = build();
-        world.faults.crash = Some(crash);
-        println!("{crash:?}");
-        play(&mut world);
-    }
-}
 
 #[test]
 fn a_cycle_survives_a_crash_before_and_after_every_action() {

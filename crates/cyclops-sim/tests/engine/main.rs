@@ -14,6 +14,7 @@ mod draining;
 mod faults;
 mod groups;
 mod hand_over;
+mod in_place;
 mod pace;
 mod placement;
 mod policies;

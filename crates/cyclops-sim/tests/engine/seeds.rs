@@ -8,24 +8,30 @@ use cyclops_plan::{
 };
 use cyclops_sim::{
     judge::Promise,
-    scenario::{self, Capabilities, Keep},
+    scenario::{self, Capabilities, Keep, Kind},
 };
 
 use crate::support::*;
 
 #[test]
 fn two_thousand_random_runs_keep_every_promise() {
-    let failed = scenario::run_all(0..2000, Capabilities::default());
+    let failed = scenario::run_all(0..2000, Kind::default());
     assert!(failed.is_empty(), "replay one with `cargo xtask simulate --seed N`: {failed:#?}");
 }
 
 #[test]
 fn random_runs_keep_every_promise_on_a_provider_that_can_only_resize() {
-    let failed = scenario::run_all(0..500, Capabilities::RESIZE_ONLY);
+    let failed = scenario::run_all(0..500, Kind::Replacing(Capabilities::RESIZE_ONLY));
     assert!(
         failed.is_empty(),
         "replay one with `cargo xtask simulate --resize-only --seed N`: {failed:#?}"
     );
+}
+
+#[test]
+fn random_runs_in_place_keep_every_promise() {
+    let failed = scenario::run_all(0..1000, Kind::InPlace);
+    assert!(failed.is_empty(), "replay one with `cargo xtask simulate --in-place --seed N`: {failed:#?}");
 }
 
 /// Each once found a fault that takes several misfortunes at once.
@@ -33,7 +39,7 @@ fn random_runs_keep_every_promise_on_a_provider_that_can_only_resize() {
 fn rare_runs_keep_every_promise() {
     for seed in [61075, 70368, 76256, 88593] {
         assert_eq!(
-            scenario::run(seed, Capabilities::default(), Keep::Nothing).problems,
+            scenario::run(seed, Kind::default(), Keep::Nothing).problems,
             [""; 0],
             "seed {seed}"
         );
@@ -44,7 +50,7 @@ fn rare_runs_keep_every_promise() {
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
         let [first, second] = [(); 2].map(|()| {
-            scenario::run(seed, Capabilities::default(), Keep::Transcript).world.transcript.unwrap()
+            scenario::run(seed, Kind::default(), Keep::Transcript).world.transcript.unwrap()
         });
         assert!(first.lines().count() > 50 && first == second, "seed {seed}");
     }

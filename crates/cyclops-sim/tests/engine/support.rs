@@ -8,6 +8,7 @@ pub(crate) use cyclops_sim::{
     aws::{Actor, Group, Machine},
     world::{App, Storage, World},
 };
+use cyclops_sim::world::Crash;
 pub(crate) use serde_json::json;
 
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);
@@ -37,6 +38,21 @@ pub(crate) fn spec(
 /// A term of a pod affinity, for the pods of this application on one node.
 pub(crate) fn among(app: &str) -> serde_json::Value {
     json!({ "labelSelector": { "matchLabels": { "app": app } }, "topologyKey": "kubernetes.io/hostname" })
+}
+
+/// Runs `play` once to count its actions, and then again with a crash before and after each.
+pub(crate) fn with_a_crash_at_every_action(build: impl Fn() -> World, play: impl Fn(&mut World)) {
+    let mut undisturbed = build();
+    play(&mut undisturbed);
+    assert!(undisturbed.actions > 20);
+    for crash in
+        (1..=undisturbed.actions).flat_map(|action| [Crash::Before(action), Crash::After(action)])
+    {
+        let mut world = build();
+        world.faults.crash = Some(crash);
+        println!("{crash:?}");
+        play(&mut world);
+    }
 }
 
 /// The helpers below are about the request `r`.

@@ -5,6 +5,7 @@
 mod compare;
 mod create;
 mod doctor;
+mod in_place;
 mod plan;
 mod proxy;
 mod steer;

@@ -80,6 +80,9 @@ pub const TERMINATE: &str = "cyclops.atlassian.com/terminate";
 /// `work` or `reboot`.
 pub const MAINTENANCE: &str = "cyclops.atlassian.com/maintenance";
 
+/// Node label, with the value `true`: the chart's sentinel has found its file on the node.
+pub const REBOOT_REQUIRED: &str = "cyclops.atlassian.com/reboot-required";
+
 /// Node annotation, which stays: when the node's last maintenance in place was proven.
 pub const MAINTAINED_AT: &str = "cyclops.atlassian.com/maintained-at";
 
