@@ -324,3 +324,23 @@ fn claims_that_outlive_the_status_keep_an_empty_cluster_from_being_founded() {
     (model.pods, model.running, model.cluster.object.status) = Default::default();
     assert_eq!(model.decide().step, None);
 }
+
+#[test]
+fn a_member_on_a_local_volume_waits_for_a_node_that_is_maintained_however_long_that_takes() {
+    let mut model = settled(spec(3, "3.4.16", true));
+    let (members, claims) = (model.members.clone(), model.claims.clone());
+    let alone = |pod: &&MemberPod| model.pods.values().filter(|it| it.node == pod.node).count() == 1;
+    let (name, node) = model.pods.values().find(alone).map(|it| (it.meta.name.to_string(), it.node.clone().unwrap())).unwrap();
+    model.maintain(&node);
+    for _ in 0..300 {
+        model.tick();
+        match model.decide().step {
+            Some((step, _)) => model.take(&step),
+            None => model.evictable().iter().for_each(|name| model.delete_pod(name)),
+        }
+    }
+    assert!(!model.pods.contains_key(&name) && model.running.len() == 2);
+    model.set_node(&node, false);
+    model.settle();
+    assert!(model.members.keys().eq(members.keys()) && model.claims == claims);
+}

@@ -6,6 +6,7 @@ use std::{
 };
 
 use cyclops_api::etcd::v1beta2::{ClusterSpec, EtcdCluster};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
         Answer, Decision, Endpoint, Fixture, Listed, MemberObjects, MemberPod, Reconfiguration,
         Settings, Step, View, decide, objects::own_name,
     },
-    model::{Binding, Claim, Etcd, Meta, Node, Volume},
+    model::{Binding, Claim, Etcd, Marks, Meta, Node, Volume},
     snapshot::{Change, Observation},
 };
 
@@ -67,6 +68,19 @@ impl Model {
     pub(super) fn set_node(&mut self, name: &str, unschedulable: bool) {
         let node = Node { meta: meta(name), ready: true, unschedulable, ..Node::default() };
         self.snapshot.observe(Observation::Node(Change::Listed(node)), self.now);
+    }
+
+    /// Takes the node into maintenance in place. From now on no volume reaches another.
+    pub(super) fn maintain(&mut self, name: &str) {
+        let marks = Marks { maintenance: true, ..Marks::default() };
+        let node = Node { meta: meta(name), unschedulable: true, marks, ..Node::default() };
+        self.snapshot.observe(Observation::Node(Change::Listed(node)), self.now);
+        let host = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [name] });
+        let required = json!({ "nodeSelectorTerms": [{ "matchExpressions": [host] }] });
+        let volume = json!({ "spec": { "nodeAffinity": { "required": required } } });
+        let volume: PersistentVolume = serde_json::from_value(volume).unwrap();
+        let volume = Volume { meta: meta("any"), ..volume.into() };
+        self.snapshot.observe(Observation::Volume(Change::Listed(volume)), self.now);
     }
 
     pub(super) fn voters(&self) -> impl Iterator<Item = &String> {
