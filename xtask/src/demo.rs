@@ -7,7 +7,13 @@ use std::{
 
 use anyhow::{Result, ensure};
 use cyclops_api::atlassian::v1::{CycleNodeRequest, CycleNodeRequestPhase, Step};
-use cyclops_lab::{Lab, Machines, aws::Instance, eventually, judge::{Act, Verdict}, maintenance};
+use cyclops_lab::{
+    Lab, Machines,
+    aws::Instance,
+    eventually,
+    judge::{Act, Verdict},
+    maintenance,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
@@ -125,8 +131,11 @@ pub(crate) async fn follow(
 pub(crate) fn print_summary(verdict: &Verdict, nodes: u32, took: Duration, reboots: usize) {
     let movable: usize = verdict.apps.values().map(|app| app.movable).sum();
     println!("\nWhat the lab saw from outside:\n");
-    let (row, count) =
-        if reboots > 0 { ("Nodes rebooted", reboots) } else { ("Nodes replaced", verdict.terminated.len()) };
+    let (row, count) = if reboots > 0 {
+        ("Nodes rebooted", reboots)
+    } else {
+        ("Nodes replaced", verdict.terminated.len())
+    };
     println!("  {row}    {count} of {nodes}, at most {} at once", verdict.widest);
     println!("  Time              {:.1} s", took.as_secs_f32());
     println!(

@@ -60,8 +60,11 @@ pub(crate) async fn start(options: &Options) -> Result<(Lab, Store, Operator)> {
         lab.plane.chart.clone_from(chart);
     }
     lab.plane.grant("cycle,budgets").await?;
-    let mut flags =
-        vec!["--controllers=cycle,budgets", "--retry-interval=1s", "--allow-http-cidr=127.0.0.1/32"];
+    let mut flags = vec![
+        "--controllers=cycle,budgets",
+        "--retry-interval=1s",
+        "--allow-http-cidr=127.0.0.1/32",
+    ];
     if options.in_place {
         lab.allow_maintenance().await?;
         lab.jobs().work_time = Duration::from_secs(1);

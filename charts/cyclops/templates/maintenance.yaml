@@ -1,5 +1,8 @@
 {{- $maintenance := .Values.maintenance }}
 {{- if include "cyclops.maintenanceNamespace" . }}
+{{- if not $maintenance.reboot }}
+{{- fail "the defaults under maintenance are missing: upgrade with --reset-then-reuse-values, not --reuse-values" }}
+{{- end }}
 {{- if $maintenance.createNamespace }}
 ---
 apiVersion: v1

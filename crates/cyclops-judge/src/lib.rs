@@ -53,7 +53,9 @@ impl Judge {
     pub fn hear(&mut self, at: Timestamp, fact: &Fact) {
         self.now = self.now.max(at);
         let completed = match fact {
-            Fact::Cycle(cycle) => self.world.maintenance.complete(cycle).map(|it| Fact::Cycle(it.into())),
+            Fact::Cycle(cycle) => {
+                self.world.maintenance.complete(cycle).map(|it| Fact::Cycle(it.into()))
+            }
             _ => None,
         };
         let fact = completed.as_ref().unwrap_or(fact);

@@ -182,8 +182,7 @@ fn overlap(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
                 && pod.meta.deleted.is_none()
                 && pod.meta.marked_by() == Some(&request.meta.name)
         })?;
-        let is_still_leaving =
-            world.node_under(&left.meta.uid).is_some_and(Node::is_being_emptied);
+        let is_still_leaving = world.node_under(&left.meta.uid).is_some_and(Node::is_being_emptied);
         return (!is_still_leaving)
             .then(|| format!("{} was left out of its ReplicaSet", left.meta));
     }

@@ -40,7 +40,10 @@ impl Lab {
         let values = format!("--set=maintenance.namespace={NAMESPACE},nodeConditions=true");
         for file in ["maintenance", "rbac"] {
             let only = format!("--show-only=templates/{file}.yaml");
-            let rendered = self.plane.helm(&["template", "cyclops", &self.plane.chart, &only, &values]).await?;
+            let rendered = self
+                .plane
+                .helm(&["template", "cyclops", &self.plane.chart, &only, &values])
+                .await?;
             self.plane.kubectl_with_input(&APPLY, &rendered).await?;
         }
         self.plane.apply([template("work", "work")]).await.map(drop)

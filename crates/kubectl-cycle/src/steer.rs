@@ -134,10 +134,16 @@ pub(crate) async fn skip(cluster: &Cluster, node: &str, only: Option<&str>) -> R
             cluster.namespace
         )
     })?;
-    steer(cluster, &Which { names, all: false }, &format!("skips {node}"), |request| {
-        let others =
-            request.directives.skipped.iter().map(String::as_str).filter(|other| *other != node);
-        Ok(json!({ keys::SKIP_NODES: others.chain([node]).collect::<Vec<_>>().join(",") }))
-    })
-    .await
+    let which = Which { names, all: false };
+    steer(cluster, &which, &format!("skips {node}"), |request| Ok(skipping(request, node))).await
+}
+
+pub(crate) async fn add_skip(cluster: &Cluster, name: &str, node: &str) -> Result<()> {
+    let annotated = annotate(cluster, name, |request| Ok(skipping(request, node))).await;
+    annotated.with_context(|| format!("cannot have request {name} skip {node}"))
+}
+
+fn skipping(request: &Request, node: &str) -> Value {
+    let others = request.directives.skipped.iter().map(String::as_str).filter(|it| *it != node);
+    json!({ keys::SKIP_NODES: others.chain([node]).collect::<Vec<_>>().join(",") })
 }

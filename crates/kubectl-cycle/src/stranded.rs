@@ -3,13 +3,14 @@
 
 use anyhow::{Context, Result};
 use cyclops_api::atlassian::v1::{CycleNodeStatus, keys};
-use cyclops_plan::model::Cycle;
+use cyclops_plan::model::{Cycle, Request};
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
 
 use crate::{
     cluster::{Cluster, FIELD_MANAGER},
     output::{Exit, say},
+    steer,
 };
 
 pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Cycle>> {
@@ -26,6 +27,17 @@ pub(crate) async fn release(cluster: &Cluster, node: &str) -> Result<Exit> {
             cluster.namespace
         )
     })?;
+    // A retry that waits for the node would take it again as soon as it is released.
+    let requests = cluster.requests().await?;
+    let run =
+        requests.iter().find(|it| Some(&it.meta.uid) == cycle.owner.as_ref()).map(Request::run);
+    let retries = requests.iter().filter(|it| {
+        Some(it.run()) == run && !it.has_ended() && Some(&it.meta.uid) != cycle.owner.as_ref()
+    });
+    for retry in retries {
+        steer::add_skip(cluster, &retry.meta.name, node).await?;
+        say(format_args!("{} skips {node}", retry.meta.name))?;
+    }
     annotate(cluster, &cycle, keys::RELEASE, "true").await?;
     say(format_args!(
         "{node} released: its Jobs will be deleted, and it will be uncordoned as it is"

@@ -21,7 +21,8 @@ pub(super) async fn run(binary: &Path, world: &World, seeds: &[u64]) -> Result<T
         eprintln!("{}: Cyclops, seed {seed}", world.title);
         let mut lab = world.start(seed).await?;
         lab.allow_maintenance().await?;
-        let (mut rng, (least, most)) = (fastrand::Rng::with_seed(seed), world.boot_time.clone().into_inner());
+        let (mut rng, (least, most)) =
+            (fastrand::Rng::with_seed(seed), world.boot_time.clone().into_inner());
         let draw = |_| least + most.saturating_sub(least).mul_f64(rng.f64());
         let reboots: Vec<_> = (0..world.nodes).map(draw).collect();
         lab.jobs().work_time = WORK_TIME;

@@ -92,7 +92,8 @@ async fn install(lab: &mut RealLab) -> Result<()> {
         &format!("--set-json=maintenance={maintenance}"),
     ])
     .await?;
-    let reboot = ["get", "podtemplate/reboot", "--namespace", NAMESPACE, "--output=jsonpath={..args}"];
+    let reboot =
+        ["get", "podtemplate/reboot", "--namespace", NAMESPACE, "--output=jsonpath={..args}"];
     let command = lab.plane.kubectl(&reboot).await?;
     ensure!(command == maintenance["reboot"]["command"].to_string(), "it would run {command}");
     let mut work = maintenance::template("work", BUSYBOX);
@@ -121,5 +122,8 @@ async fn await_labels(lab: &RealLab, count: usize) -> Result<()> {
     let labelled = ListParams::default().labels(keys::REBOOT_REQUIRED);
     let nodes = Api::<k8s_openapi::api::core::v1::Node>::all(lab.plane.client());
     let what = format!("{count} nodes to ask for a reboot");
-    Ok(eventually(&what, async || Ok((nodes.list(&labelled).await?.items.len() == count).then_some(()))).await?)
+    Ok(eventually(&what, async || {
+        Ok((nodes.list(&labelled).await?.items.len() == count).then_some(()))
+    })
+    .await?)
 }

@@ -69,7 +69,11 @@ const TESTS: [Test; 10] = [
     test!(power_cuts::a_node_loses_power_in_mid_drain, 3),
     test!(power_cuts::a_replacement_loses_power_after_its_proof, 2),
     test!(stateful::etcd_and_the_documented_hook_go_through_a_cycle, 3, Etcd, Python),
-    test!(in_place::machines_that_ask_are_rebooted_under_traffic_with_etcd_on_local_volumes, 3, Etcd),
+    test!(
+        in_place::machines_that_ask_are_rebooted_under_traffic_with_etcd_on_local_volumes,
+        3,
+        Etcd
+    ),
     test!(containment::a_lab_that_is_killed_leaves_nothing_behind, 1),
 ];
 

@@ -20,8 +20,11 @@ pub(super) async fn run() -> Result<()> {
             release.install_definitions(&lab.plane).await?;
         }
         for group in [json!(""), json!(null)] {
-            let name = format!("{definitions}-{}", if group.is_null() { "absent" } else { "empty" });
-            let mut request = json!(maintenance::request(&name, "workers", 1).with_namespace(cyclops_lab::NAMESPACE));
+            let name =
+                format!("{definitions}-{}", if group.is_null() { "absent" } else { "empty" });
+            let mut request = json!(
+                maintenance::request(&name, "workers", 1).with_namespace(cyclops_lab::NAMESPACE)
+            );
             request["spec"]["nodeGroupName"] = group;
             // Without kubectl's own validation, the API server drops the fields that it does not know.
             let create = ["create", "--validate=false", "--filename=-"];

@@ -38,7 +38,9 @@ impl Node {
         let others = finalizers.iter().chain(&self.taints).map(String::as_str);
         (labels.keys().chain(annotations.keys()).chain(others))
             .filter_map(|key| key.strip_prefix("cyclops.atlassian.com/"))
-            .filter(|mark| !mark.starts_with("pool") && !["maintained-at", "maintained-for"].contains(mark))
+            .filter(|mark| {
+                !mark.starts_with("pool") && !["maintained-at", "maintained-for"].contains(mark)
+            })
     }
 
     pub fn has_mark(&self, mark: &str) -> bool {

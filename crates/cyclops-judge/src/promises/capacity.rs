@@ -13,7 +13,8 @@ pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Optio
     let id = disrupted(world, fact)?;
     // An instance that is ending already has no capacity to lose.
     let instance = world.instances.get(id).filter(|it| it.terminated_by.is_none())?;
-    let (cycle, group) = (world.cycle_replacing(id).filter(|it| !it.is_in_place())?, &instance.group);
+    let (cycle, group) =
+        (world.cycle_replacing(id).filter(|it| !it.is_in_place())?, &instance.group);
     if world.may_drain_first(cycle) {
         return (!world.is_warned_in(cycle, "DrainedWithoutReplacement", &[&cycle.spec.node_name]))
             .then(|| format!("{id} was drained first, with no warning of its own"));
@@ -113,7 +114,9 @@ pub(super) fn extra_instances(world: &World, fact: &Fact, _: Timestamp) -> Optio
 pub(super) fn records_agree(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let is_open = |cycle: &&Cycle| cycle.is_in_flight() && cycle.is_held();
     match fact {
-        Fact::Cycle(cycle) if !cycle.has_ended() && !cycle.is_in_flight() && !cycle.is_in_place() => {
+        Fact::Cycle(cycle)
+            if !cycle.has_ended() && !cycle.is_in_flight() && !cycle.is_in_place() =>
+        {
             let instance = world.instances.get(cycle.instance())?;
             let name = &cycle.spec.node_name;
             (instance.terminated_by.is_none())

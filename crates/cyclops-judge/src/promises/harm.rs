@@ -102,7 +102,8 @@ fn left_on(world: &World, id: &str, by: Actor, now: Timestamp) -> Option<String>
             || cycle.is_some_and(|it| has_returned(world, it, pod, &[&it.spec.node_name, id]))
             || is_unknowable(pod)
     };
-    let pod = world.pods_on(node).find(|pod| !is_excused(pod) && holds_node(pod, has_kubelet, now))?;
+    let pod =
+        world.pods_on(node).find(|pod| !is_excused(pod) && holds_node(pod, has_kubelet, now))?;
     Some(format!("{id} was terminated with {} on it", pod.meta))
 }
 

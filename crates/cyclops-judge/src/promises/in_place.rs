@@ -35,7 +35,9 @@ impl Maintenance {
 }
 
 fn cycle_at<'a>(world: &'a World, node: &str) -> Option<&'a Cycle> {
-    world.records().find(|it| it.spec.node_name == node && it.status.in_place.is_some() && !it.is_done())
+    world
+        .records()
+        .find(|it| it.spec.node_name == node && it.status.in_place.is_some() && !it.is_done())
 }
 
 fn key(node: &Name, act: Act, cycle: &Cycle) -> (Name, Act, Name, u32) {
@@ -67,7 +69,11 @@ pub(crate) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
 }
 
 /// A Job acts on a node only in its turn, once, and when it has been drained.
-pub(super) fn acts_once_on_empty_node(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
+pub(super) fn acts_once_on_empty_node(
+    world: &World,
+    fact: &Fact,
+    now: Timestamp,
+) -> Option<String> {
     let Fact::Maintained { node: name, act } = fact else { return None };
     let Some(cycle) = cycle_at(world, name) else {
         return Some(format!("{name} had a {act:?} while it was not being maintained"));
@@ -102,20 +108,38 @@ fn taken<'a>(world: &World, fact: &'a Fact) -> Option<&'a Node> {
 pub(super) fn few_enough_down(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let node = taken(world, fact)?;
     let cycle = cycle_at(world, &node.meta.name)?;
-    let (request, decided) = (&world.requests.get(cycle.request())?.request, cycle.began(&Step::Cordoning)?);
-    let was_down = |it: &Node| world.maintenance.down.get(&it.meta.name).is_some_and(|since| *since + KNOWN_WITHIN <= decided);
+    let (request, decided) =
+        (&world.requests.get(cycle.request())?.request, cycle.began(&Step::Cordoning)?);
+    let was_down = |it: &Node| {
+        world
+            .maintenance
+            .down
+            .get(&it.meta.name)
+            .is_some_and(|since| *since + KNOWN_WITHIN <= decided)
+    };
     // A node that is down already takes nothing away. The operator may not know that it is back.
     if !node.is_ready || world.maintenance.down.contains_key(&node.meta.name) {
         return None;
     }
     let others = || world.nodes.values().filter(|it| it.meta.uid != node.meta.uid);
     let is_quorum = |it: &Node| it.meta.labels.has("node-role.kubernetes.io/control-plane");
-    let is_taken = |it: &Node| cycle_at(world, &it.meta.name).is_some_and(|other| it.has_mark("maintenance") && other.began(&Step::RollingBack).is_none());
-    if let Some(other) = others().find(|it| is_quorum(node) && is_quorum(it) && (is_taken(it) || was_down(it))) {
-        return Some(format!("{} was taken while {} was away from the control plane", node.meta, other.meta));
+    let is_taken = |it: &Node| {
+        cycle_at(world, &it.meta.name).is_some_and(|other| {
+            it.has_mark("maintenance") && other.began(&Step::RollingBack).is_none()
+        })
+    };
+    if let Some(other) =
+        others().find(|it| is_quorum(node) && is_quorum(it) && (is_taken(it) || was_down(it)))
+    {
+        return Some(format!(
+            "{} was taken while {} was away from the control plane",
+            node.meta, other.meta
+        ));
     }
     let counts = |it: &Node| was_down(it) && !request.skips(&it.meta.name);
-    let away = others().filter(|it| it.meta.labels.satisfy(&request.spec.selector) && (is_taken(it) || counts(it)));
+    let away = others().filter(|it| {
+        it.meta.labels.satisfy(&request.spec.selector) && (is_taken(it) || counts(it))
+    });
     let (count, most) = (away.count() + 1, world.allowed(cycle.request()).draining);
     (count > most).then(|| format!("with {}, {count} nodes are away, and {most} may be", node.meta))
 }
@@ -126,14 +150,17 @@ pub(super) fn uncordoned_in_new_boot(world: &World, fact: &Fact, _: Timestamp) -
     let (name, old) = (&node.meta.name, world.nodes.get(&node.meta.name)?);
     let before = world.maintenance.boots.get(name).filter(|_| !node.has_mark("maintenance"))?;
     let mut records = world.records().filter(|it| it.spec.node_name == **name);
-    let is_released = records.any(|it| world.is_warned_in(it, "Released", &[name]) || it.began(&Step::RollingBack).is_some());
+    let is_released = records.any(|it| {
+        world.is_warned_in(it, "Released", &[name]) || it.began(&Step::RollingBack).is_some()
+    });
     (node.boot_id == *before && old.meta.uid == node.meta.uid && !is_released)
         .then(|| format!("{name} was uncordoned before it was back from its reboot"))
 }
 
 /// Each target of a Successful request has had its Jobs, unless it has gone or was skipped.
 pub(super) fn success_is_whole(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
-    let (_, request) = ending(world, fact).filter(|(_, it)| it.status.phase == Phase::Successful)?;
+    let (_, request) =
+        ending(world, fact).filter(|(_, it)| it.status.phase == Phase::Successful)?;
     let settings = request.spec.cycle_settings.in_place.as_ref()?;
     let cut_off = request.status.scope.as_ref()?.cut_off.as_ref()?.0;
     let mut targets = world.nodes.values().filter(|node| {
@@ -144,7 +171,8 @@ pub(super) fn success_is_whole(world: &World, fact: &Fact, _: Timestamp) -> Opti
         let has_had = |act| own.acts.iter().any(|it| it.0 == *name && it.1 == act);
         // A node that reboots by itself at the right moment needs no other reboot.
         let mut records = world.records().filter(|it| it.spec.node_name == **name);
-        let has_rebooted = has_had(Act::Reboot) || records.any(|it| it.boot_id().is_some_and(|id| id != node.boot_id));
+        let has_rebooted = has_had(Act::Reboot)
+            || records.any(|it| it.boot_id().is_some_and(|id| id != node.boot_id));
         let lack = if settings.work.is_some() && !has_had(Act::Work) {
             "has not had its work"
         } else if settings.reboot.is_some() && !has_rebooted {

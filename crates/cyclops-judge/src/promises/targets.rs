@@ -16,8 +16,10 @@ pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Optio
             .then(|| format!("{name} was deleted before its instance was gone"));
     }
     let (id, instance) = world.instances.get_key_value(disrupted(world, fact)?)?;
-    let is_target = (world.requests.values())
-        .any(|run| run.targets.contains(id) && (run.groups.contains(&instance.group) || run.request.is_in_place()));
+    let is_target = (world.requests.values()).any(|run| {
+        run.targets.contains(id)
+            && (run.groups.contains(&instance.group) || run.request.is_in_place())
+    });
     let is_surplus = instance.is_new && world.cycle_withdrawing(id).is_some();
     (!is_target && !is_surplus)
         .then(|| format!("{id} is neither a target nor a surplus replacement"))
@@ -31,7 +33,8 @@ pub(super) fn foreign_nodes_untouched(world: &World, fact: &Fact, _: Timestamp) 
         Fact::Evicted(pod) | Fact::Deleted(pod) => (world.node_under(pod)?, "lost a pod"),
         _ => return None,
     };
-    let is_in_place = world.requests.values().any(|it| it.request.is_in_place() && it.request.asks_for(node));
+    let is_in_place =
+        world.requests.values().any(|it| it.request.is_in_place() && it.request.asks_for(node));
     let is_foreign = !world.instances.contains_key(&*node.provider_id) && !is_in_place;
     (is_foreign && !world.meddled.contains(&node.meta.name))
         .then(|| format!("{} {what}, but is a node of another cloud or account", node.meta))

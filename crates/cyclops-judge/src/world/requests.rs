@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use cyclops_api::atlassian::v1::CycleSettings;
 
 use super::World;
-use crate::{
-    Timestamp,
-    objects::Request,
-};
+use crate::{Timestamp, objects::Request};
 
 /// A request, and what the judge has worked out about it.
 pub(crate) struct Run {

@@ -36,11 +36,14 @@ fn variable(container: &Container, name: &str) -> String {
 
 impl SimulatedMachines {
     pub(super) async fn run_job(self, pod: Pod, act: Act, recorder: Recorder) {
-        let Some(container) = pod.spec.as_ref().and_then(|it| it.containers.first()) else { return };
+        let Some(container) = pod.spec.as_ref().and_then(|it| it.containers.first()) else {
+            return;
+        };
         let node = variable(container, "CYCLOPS_NODE_NAME");
         let report = async |phase: &str, state: Value| {
             let containers = super::container_statuses(&pod, &state);
-            self.patch_status(&pod, json!({ "phase": phase, "containerStatuses": containers })).await;
+            self.patch_status(&pod, json!({ "phase": phase, "containerStatuses": containers }))
+                .await;
         };
         sleep(self.times.start).await;
         if container.image.as_deref() == Some(MISSING_IMAGE) {
@@ -59,7 +62,9 @@ impl SimulatedMachines {
         };
         tokio::join!(report("Running", json!({ "running": {} })), sleep(time));
         match failure {
-            Some((_, log)) => report("Failed", json!({ "terminated": { "exitCode": 1, "message": log } })).await,
+            Some((_, log)) => {
+                report("Failed", json!({ "terminated": { "exitCode": 1, "message": log } })).await
+            }
             None => report("Succeeded", json!({ "terminated": { "exitCode": 0 } })).await,
         }
     }

@@ -173,7 +173,9 @@ impl SimulatedMachines {
                 (Some(uid), _) if is_gone => drop(duties.remove(&uid)),
                 (Some(uid), Some(node)) if duties.insert(uid.clone(), duty) < Some(duty) => {
                     match jobs::act_of(&pod).filter(|_| duty == Duty::Start) {
-                        Some(act) => running.spawn(self.clone().run_job(pod, act, recorder.clone())),
+                        Some(act) => {
+                            running.spawn(self.clone().run_job(pod, act, recorder.clone()))
+                        }
                         None => running.spawn(self.clone().carry_out(duty, pod, node)),
                     };
                 }

@@ -66,7 +66,8 @@ impl RealLab {
         });
         self.plane.apply([class]).await?;
         for node in nodes {
-            let host = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
+            let host =
+                json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
             let source = json!({
                 "storageClassName": "local",
                 "local": { "path": "/var/lib/local" },
@@ -85,7 +86,8 @@ impl RealLab {
         fs::create_dir(&folder)?;
         fs::set_permissions(folder, PermissionsExt::from_mode(0o777))?;
         let mut claim = claim();
-        (spec["accessModes"], spec["capacity"]) = (claim["accessModes"].take(), claim["resources"]["requests"].take());
+        (spec["accessModes"], spec["capacity"]) =
+            (claim["accessModes"].take(), claim["resources"]["requests"].take());
         let metadata = json!({ "name": name });
         let volume = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec });
         self.plane.apply([volume]).await.map(drop)

@@ -21,7 +21,8 @@ impl RealLab {
     pub fn serve_reboots(&mut self, downtime: Duration) {
         let instances: Vec<_> = self.cloud().instances.values().cloned().collect();
         for instance in instances {
-            let serve = self.machines.clone().serve_reboots(instance, downtime, self.recorder.clone());
+            let serve =
+                self.machines.clone().serve_reboots(instance, downtime, self.recorder.clone());
             self.tasks().spawn(serve);
         }
     }

@@ -65,7 +65,8 @@ async fn the_committed_definitions_install_and_each_documented_manifest_comes_ba
     let mut kinds = BTreeSet::new();
     for text in texts {
         for object in manifest::read(&plane, &text).await? {
-            let built_in = ["ConfigMap", "Deployment", "PodDisruptionBudget", "PodTemplate", "Service"];
+            let built_in =
+                ["ConfigMap", "Deployment", "PodDisruptionBudget", "PodTemplate", "Service"];
             if built_in.iter().any(|kind| object["kind"] == *kind) {
                 plane.apply([object]).await?;
                 continue;

@@ -92,7 +92,8 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
     }
 
     let granted_with = async |values: &str| {
-        let roles = plane.helm(&["template", CHART, "--show-only=templates/rbac.yaml", values]).await?;
+        let roles =
+            plane.helm(&["template", CHART, "--show-only=templates/rbac.yaml", values]).await?;
         let roles = manifest::read(&plane, &roles).await?;
         Ok::<BTreeSet<_>, cyclops_lab::Error>(roles.iter().flat_map(granted).collect())
     };

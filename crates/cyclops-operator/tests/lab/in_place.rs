@@ -15,7 +15,8 @@ use crate::support::*;
 async fn metal(size: u32) -> Result<Lab> {
     let mut lab = lab([Group::new("metal", size)]).await?;
     lab.allow_maintenance().await?;
-    lab.deploy([apps::deployment("web", 2), apps::budget("web", 1), apps::daemon_set("agent")]).await?;
+    lab.deploy([apps::deployment("web", 2), apps::budget("web", 1), apps::daemon_set("agent")])
+        .await?;
     Ok(lab)
 }
 
@@ -24,7 +25,9 @@ async fn jobs(lab: &Lab) -> Result<String> {
 }
 
 async fn conditions(lab: &Lab, node: &str) -> Result<String> {
-    lab.plane.kubectl(&["get", "node", node, "--output=jsonpath={.status.conditions[*].type}"]).await
+    lab.plane
+        .kubectl(&["get", "node", node, "--output=jsonpath={.status.conditions[*].type}"])
+        .await
 }
 
 #[tokio::test]
@@ -41,7 +44,8 @@ async fn each_node_is_rebooted_once_though_the_operator_dies_at_every_job() -> R
     });
     lab.submit(&maintenance::request("all", "metal", 1)).await?;
     for _ in 0..4 {
-        let node = tokio::time::timeout(Duration::from_mins(5), acts.recv()).await.unwrap().unwrap();
+        let node =
+            tokio::time::timeout(Duration::from_mins(5), acts.recv()).await.unwrap().unwrap();
         drop(running);
         assert_mentions(&conditions(&lab, &node).await?, &["Ready", "Drained"]);
         running = operator(&lab, &[&["--controllers=cycle,budgets"][..], &FLAGS].concat()).await?;
@@ -65,10 +69,13 @@ async fn a_missing_template_and_pod_security_hold_a_request_before_any_drain() -
     let lab = metal(1).await?;
     let level = async |level: &str| {
         let label = format!("pod-security.kubernetes.io/enforce={level}");
-        lab.plane.kubectl(&["label", "--overwrite", "namespace", maintenance::NAMESPACE, &label]).await
+        lab.plane
+            .kubectl(&["label", "--overwrite", "namespace", maintenance::NAMESPACE, &label])
+            .await
     };
     level("baseline").await?;
-    let operator = operator(&lab, &[FLAGS[0], FLAGS[1], "--cnr-node-equilibrium-wait-limit=10s"]).await?;
+    let operator =
+        operator(&lab, &[FLAGS[0], FLAGS[1], "--cnr-node-equilibrium-wait-limit=10s"]).await?;
     let mut request = maintenance::request("all", "metal", 1);
     request.spec.cycle_settings.in_place.as_mut().unwrap().work = Some("upgrade".into());
     lab.submit(&request).await?;
@@ -103,7 +110,8 @@ async fn a_request_in_place_can_never_be_taken_for_one_that_replaces() -> Result
     lab.submit(&unknown).await?;
     fails(&lab, "unknown", &["name a cloud group"]).await?;
 
-    (request.metadata.name, request.spec.node_groups_list) = (Some("both".into()), vec!["metal".into()]);
+    (request.metadata.name, request.spec.node_groups_list) =
+        (Some("both".into()), vec!["metal".into()]);
     assert_mentions(&lab.submit(&request).await.unwrap_err().to_string(), &["name no cloud group"]);
     assert_eq!(lab.cloud().instances.len(), 1);
     Ok(())
@@ -119,23 +127,35 @@ impl Drop for Sentinel {
 }
 
 #[tokio::test]
-async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebooted_once() -> Result<()> {
+async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebooted_once()
+-> Result<()> {
     let lab = metal(2).await?;
     let plane = &lab.plane;
     let values = "--set=maintenance.namespace=maintenance,maintenance.sentinel.enabled=true";
-    let chart = plane.helm(&["template", "cyclops", CHART, "--show-only=templates/sentinel.yaml", values]).await?;
+    let chart = plane
+        .helm(&["template", "cyclops", CHART, "--show-only=templates/sentinel.yaml", values])
+        .await?;
     plane.kubectl_with_input(&["apply", "--filename=-"], &chart).await?;
     let pod = eventually("the sentinel's pod", async || {
-        let on_first = ["--namespace=maintenance", "--field-selector=spec.nodeName=metal-1", "--output=name"];
+        let on_first =
+            ["--namespace=maintenance", "--field-selector=spec.nodeName=metal-1", "--output=name"];
         let name = plane.kubectl(&[&["get", "pods"][..], &on_first].concat()).await?;
         Ok(name.trim().strip_prefix("pod/").map(|it| format!("--bound-object-name={it}")))
     })
     .await?;
-    let token = ["create", "token", "cyclops-sentinel", "--namespace=maintenance", "--bound-object-kind=Pod", &pod];
+    let token = [
+        "create",
+        "token",
+        "cyclops-sentinel",
+        "--namespace=maintenance",
+        "--bound-object-kind=Pod",
+        &pod,
+    ];
     let token = plane.kubectl(&token).await?;
     let mut config: Value = serde_json::from_slice(&fs::read(plane.kubeconfig())?).unwrap();
     config["users"][0]["user"]["token"] = token.trim().into();
-    let (kubeconfig, file) = (plane.folder().join("sentinel"), plane.folder().join("reboot-required"));
+    let (kubeconfig, file) =
+        (plane.folder().join("sentinel"), plane.folder().join("reboot-required"));
     fs::write(&kubeconfig, config.to_string())?;
 
     let token = format!("--token={}", token.trim());
@@ -147,7 +167,8 @@ async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebo
         ("metal-1", json!({ "metadata": { "labels": { "image": "v9" } } }), "only its label"),
         ("metal-1", json!({ "metadata": { "annotations": { "a": "b" } } }), "only its label"),
     ] {
-        let patch = ["patch", "node", node, "--dry-run=server", &token, "--patch", &patch.to_string()];
+        let patch =
+            ["patch", "node", node, "--dry-run=server", &token, "--patch", &patch.to_string()];
         // A new policy takes a moment to come into force.
         let error = eventually("a refusal", async || Ok(plane.kubectl(&patch).await.err())).await?;
         assert_mentions(&error.to_string(), &[refusal]);
@@ -155,7 +176,11 @@ async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebo
 
     fs::write(&file, "")?;
     let mut sentinel = Command::new(env!("CARGO_BIN_EXE_sentinel"));
-    sentinel.env_clear().env("KUBECONFIG", kubeconfig).args(["--node=metal-1", "--period=1s", "--file"]).arg(&file);
+    sentinel
+        .env_clear()
+        .env("KUBECONFIG", kubeconfig)
+        .args(["--node=metal-1", "--period=1s", "--file"])
+        .arg(&file);
     let _sentinel = Sentinel(sentinel.spawn()?);
     let mut group = Lab::node_group("metal", 1);
     group.spec.node_group_name.clear();
@@ -163,17 +188,31 @@ async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebo
     group.spec.maintain_when = Some(MaintainWhen::default().with_labels([keys::REBOOT_REQUIRED]));
     plane.apply([json!(group)]).await?;
     plane.grant("cycle,observer").await?;
-    let _operator = operator(&lab, &[FLAGS[0], FLAGS[1], "--controllers=cycle,observer", "--check-interval=1s", "--wait-interval=0s"]).await?;
+    let _operator = operator(
+        &lab,
+        &[
+            FLAGS[0],
+            FLAGS[1],
+            "--controllers=cycle,observer",
+            "--check-interval=1s",
+            "--wait-interval=0s",
+        ],
+    )
+    .await?;
     let requests = async || lab.requests().list(&ListParams::default()).await.map(|it| it.items);
     let request = eventually("a request", async || Ok(requests().await?.pop())).await?;
     succeeds(&lab, &request.name_any()).await?;
 
     // The file has outlived the reboot, which must not cause another.
     tokio::time::sleep(Duration::from_secs(3)).await;
-    assert_eq!((requests().await?.len(), lab.nodes_with(Act::Reboot).await), (1, vec!["metal-1".to_owned()]));
+    assert_eq!(
+        (requests().await?.len(), lab.nodes_with(Act::Reboot).await),
+        (1, vec!["metal-1".to_owned()])
+    );
     fs::remove_file(file)?;
     eventually("the label to go", async || {
-        Ok((!node(&lab, "metal-1").await?.labels().contains_key(keys::REBOOT_REQUIRED)).then_some(()))
+        Ok((!node(&lab, "metal-1").await?.labels().contains_key(keys::REBOOT_REQUIRED))
+            .then_some(()))
     })
     .await
 }

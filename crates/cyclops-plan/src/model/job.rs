@@ -61,7 +61,9 @@ impl From<core::PodTemplate> for JobTemplate {
     fn from(template: core::PodTemplate) -> Self {
         let pod = template.template.unwrap_or_default();
         let runs_on = |meta| annotation(meta, keys::RUNS_ON);
-        let is_errand = match runs_on(&template.metadata).or(pod.metadata.as_ref().and_then(runs_on)) {
+        let is_errand = match runs_on(&template.metadata)
+            .or(pod.metadata.as_ref().and_then(runs_on))
+        {
             None | Some("node") => Ok(false),
             Some("other-node") => Ok(true),
             Some(_) => Err(format!("its annotation {} is not node or other-node", keys::RUNS_ON)),

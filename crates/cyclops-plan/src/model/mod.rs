@@ -59,7 +59,7 @@ pub use self::{
     pool_set::PoolSet,
     read::{read, read_custom},
     release::{Membership, Release, TEMPLATE_HASH},
-    request::{Remembered, Request, ValidatedSpec},
+    request::{OBSERVER, Remembered, Request, ValidatedSpec},
     resources::Resources,
     state::State,
     volume::{Attachment, Binding, Claim, CsiNode, Volume},

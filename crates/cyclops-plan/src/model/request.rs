@@ -23,6 +23,9 @@ use super::{
 };
 use crate::{Timestamp, text, time::TimeExt};
 
+/// The value of the label `name` on the observer's requests.
+pub const OBSERVER: &str = "observer";
+
 /// A CycleNodeRequest.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -38,6 +41,8 @@ pub struct Request {
     pub remembered: Option<Remembered>,
     /// Some tool would create the request anew if it were deleted.
     pub is_managed: bool,
+    /// The observer made it, for nodes that were due at the time.
+    pub is_observers: bool,
     pub directives: Directives,
 }
 
@@ -140,9 +145,13 @@ impl Request {
         self.remembered.as_ref().and_then(|it| it.run.as_ref()).unwrap_or(&self.meta.uid)
     }
 
-    /// Whether the node has been maintained in place for this run, and so is no target any more.
+    /// Whether the node has been maintained in place for this run, and so is no target any more. The
+    /// observer's reason for a node also ends when another request has maintained it meanwhile.
     pub fn has_done(&self, node: &super::Node) -> bool {
-        node.system.stamp.as_ref().is_some_and(|it| it.run == *self.run())
+        node.system.stamp.as_ref().is_some_and(|stamp| {
+            stamp.run == *self.run()
+                || (self.is_observers && self.is_in_place() && stamp.at > self.meta.created)
+        })
     }
 
     /// Whether it names just these cloud groups. Where there are none, its selector must be this one.
@@ -243,6 +252,8 @@ impl From<DynamicObject> for Request {
         Self {
             remembered: remembered.filter(|remembered| *remembered.name == *meta.name),
             is_managed: is_managed(&object.metadata),
+            is_observers: super::label(&object.metadata, keys::REQUEST_NAME_LABEL)
+                .is_some_and(|it| it == OBSERVER),
             directives: (&object.metadata).into(),
             groups: groups_named(&object),
             cluster_name: value_at(&object, "/clusterName"),

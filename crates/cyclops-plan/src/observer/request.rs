@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 use cyclops_api::atlassian::v1::{CycleNodeRequest, ObserverRequest, keys};
 
 use super::{NODES_SHOWN, Settings, findings::Findings, hold::requests_of};
-use crate::{Snapshot, Timestamp, model::NodeGroup, text, time::TimeExt};
+use crate::{
+    Snapshot, Timestamp,
+    model::{NodeGroup, OBSERVER},
+    text,
+    time::TimeExt,
+};
 
 /// Keeps a request small. The remaining nodes are left to the next request.
 const MOST_NODES: usize = 2000;
@@ -37,7 +42,7 @@ pub(super) fn for_outdated(
     request.metadata.name = Some(name.clone());
     request.metadata.generate_name = Some(format!("observer-{stem}-"));
     request.metadata.labels =
-        Some([(keys::REQUEST_NAME_LABEL.to_owned(), "observer".to_owned())].into());
+        Some([(keys::REQUEST_NAME_LABEL.to_owned(), OBSERVER.to_owned())].into());
     request.spec.node_names = due.into_iter().map(|node| node.name).collect();
     request.spec.any_order = true;
     // A node that is scaled away meanwhile must not fail the request, which would lock the group.

@@ -284,8 +284,10 @@ fn in_place_a_mark_an_old_version_or_the_age_of_the_last_maintenance_outdates_a_
             "cyclops.atlassian.com/maintained-at": hour(maintained),
             "cyclops.atlassian.com/maintained-for": "1",
         });
-        let metadata = json!({ "labels": { "group": "a", "reboot": label }, "annotations": annotations });
-        let node = json!({ "metadata": metadata, "status": { "nodeInfo": { "kernelVersion": kernel } } });
+        let metadata =
+            json!({ "labels": { "group": "a", "reboot": label }, "annotations": annotations });
+        let node =
+            json!({ "metadata": metadata, "status": { "nodeInfo": { "kernelVersion": kernel } } });
         cluster.observe(Observation::Node(Watched(object::<core::Node>(name, 0, node).into())));
     }
     assert_eq!(cluster.outcomes(), ["annotated,labelled,long-ago,old-kernel"]);

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, CycleNodeRequestSpec, NodeVersions};
+use cyclops_api::atlassian::v1::{
+    CycleNodeRequestPhase as Phase, CycleNodeRequestSpec, NodeVersions,
+};
 use cyclops_plan::model::{Cycle, Name};
 use serde_json::json;
 
 use super::{
-    Capabilities, FIRST, GROUP, Keep, MOST_ACTIONS, Run, TROUBLE, budgets, cluster, policies, some_node,
-    some_node_of, trouble,
+    Capabilities, FIRST, GROUP, Keep, MOST_ACTIONS, Run, TROUBLE, budgets, cluster, policies,
+    some_node, some_node_of, trouble,
 };
 use crate::{
     judge::Act,
@@ -47,7 +49,8 @@ pub(super) fn run(seed: u64, keep: Keep) -> Run {
     let has_succeeded = world.run_until(PATIENCE * 4, has_ended)
         && world.cluster.requests.get(FIRST).is_some_and(|it| it.status.phase == Phase::Successful);
     if is_benign && !has_succeeded {
-        let status = world.cluster.requests.get(FIRST).map(|it| (&it.status.message, &it.status.waits));
+        let status =
+            world.cluster.requests.get(FIRST).map(|it| (&it.status.message, &it.status.waits));
         problems.push(format!("passing errors kept the request from succeeding: {status:?}"));
     }
     mend(&mut world);
@@ -61,7 +64,10 @@ pub(super) fn run(seed: u64, keep: Keep) -> Run {
     problems.extend(leftovers(&world));
     problems.extend((world.cloud.calls != cloud_calls).then(|| "the cloud was called".to_owned()));
     let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);
-    problems.extend((world.actions > most_actions).then(|| format!("the engine took {} actions", world.actions)));
+    problems.extend(
+        (world.actions > most_actions)
+            .then(|| format!("the engine took {} actions", world.actions)),
+    );
     let mut rebooted = world.maintenance.nodes_with(Act::Reboot);
     rebooted.sort_unstable();
     let twice = rebooted.windows(2).find(|it| is_benign && it[0] == it[1]);
@@ -76,14 +82,21 @@ fn set_up(world: &mut World) -> CycleNodeRequestSpec {
     let times = (some_time(40), some_time(20), some_time(100));
     let own = &mut world.maintenance;
     (own.work_time, own.reboot_delay, own.boot_time) = times;
-    own.reboot_pod = [RebootPod::Succeeds, RebootPod::Fails, RebootPod::RunsAgain][world.rng.usize(..3)];
+    own.reboot_pod =
+        [RebootPod::Succeeds, RebootPod::Fails, RebootPod::RunsAgain][world.rng.usize(..3)];
     for _ in 0..world.rng.u8(..4) {
         let node = some_node(world);
-        world.meddle_with(&node, &json!({ "metadata": { "labels": { "node-role.kubernetes.io/control-plane": "" } } }));
+        world.meddle_with(
+            &node,
+            &json!({ "metadata": { "labels": { "node-role.kubernetes.io/control-plane": "" } } }),
+        );
     }
     let node = some_node(world).to_string();
     match world.rng.u8(..4) {
-        0 => (world.settings.own_node, world.maintenance.operator_on) = (Some(node.clone()), Some(node)),
+        0 => {
+            (world.settings.own_node, world.maintenance.operator_on) =
+                (Some(node.clone()), Some(node))
+        }
         1 => world.maintenance.api_server_on = Some(node),
         _ => {}
     }
@@ -93,7 +106,8 @@ fn set_up(world: &mut World) -> CycleNodeRequestSpec {
     }
 
     let mut spec = World::spec_in_place(GROUP, world.rng.i64(0..=3));
-    let (has_others, in_place) = (world.cluster.nodes.len() > 3, spec.cycle_settings.in_place.get_or_insert_default());
+    let (has_others, in_place) =
+        (world.cluster.nodes.len() > 3, spec.cycle_settings.in_place.get_or_insert_default());
     match world.rng.u8(..6) {
         0 => in_place.work = None,
         1 => in_place.reboot = None,
@@ -105,10 +119,14 @@ fn set_up(world: &mut World) -> CycleNodeRequestSpec {
 }
 
 fn cause_trouble(world: &mut World, spec: &CycleNodeRequestSpec) {
-    use Defect::{FallsBack, ImageMissing, NeverReturns, RebootFails, Reinstalled, WorkFails, WorkHangs};
-    let defects = [FallsBack, ImageMissing, NeverReturns, RebootFails, Reinstalled, WorkFails, WorkHangs];
+    use Defect::{
+        FallsBack, ImageMissing, NeverReturns, RebootFails, Reinstalled, WorkFails, WorkHangs,
+    };
+    let defects =
+        [FallsBack, ImageMissing, NeverReturns, RebootFails, Reinstalled, WorkFails, WorkHangs];
     if world.rng.bool() {
-        let (node, defect) = (some_node_of(world, &[GROUP]), defects[world.rng.usize(..defects.len())]);
+        let (node, defect) =
+            (some_node_of(world, &[GROUP]), defects[world.rng.usize(..defects.len())]);
         world.maintenance.defects.insert(node.to_string(), defect);
     }
     for _ in 0..world.rng.u8(..4) {
@@ -150,7 +168,11 @@ fn mend(world: &mut World) {
         world.boot(&node);
     }
     world.run_for(Duration::from_mins(1));
-    let has_failed = world.cluster.requests.get(FIRST).is_some_and(|it| it.status.phase == Phase::Failed && !it.deleting);
+    let has_failed = world
+        .cluster
+        .requests
+        .get(FIRST)
+        .is_some_and(|it| it.status.phase == Phase::Failed && !it.deleting);
     if has_failed && world.rng.bool() && world.retry(FIRST).is_ok() {
         world.run_for(PATIENCE);
     }
@@ -163,7 +185,10 @@ fn mend(world: &mut World) {
 fn leftovers(world: &World) -> Vec<String> {
     let cluster = &world.cluster;
     let jobs = cluster.jobs.keys().map(|key| format!("Job {key} is left"));
-    let nodes = cluster.nodes.values().filter(|it| it.marks.owner.is_some() || it.conditions.owner.is_some());
+    let nodes = cluster
+        .nodes
+        .values()
+        .filter(|it| it.marks.owner.is_some() || it.conditions.owner.is_some());
     let nodes = nodes.map(|it| format!("{} keeps marks or conditions", it.meta.name));
     let held = cluster.requests.values().filter(|it| !it.finalizers.is_empty());
     let held = held.map(|it| format!("{} keeps its finalizer", it.meta.name));

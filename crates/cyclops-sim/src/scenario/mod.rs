@@ -71,8 +71,7 @@ pub fn run_all(seeds: Range<u64>, kind: Kind) -> Vec<(u64, Vec<String>)> {
 
 /// A digest of each seed's transcript. A change that is to alter no behaviour must alter none.
 pub fn digests(seeds: Range<u64>, kind: Kind) -> Vec<(u64, String)> {
-    let transcript =
-        |seed| run(seed, kind, Keep::Transcript).world.transcript.unwrap_or_default();
+    let transcript = |seed| run(seed, kind, Keep::Transcript).world.transcript.unwrap_or_default();
     on_every_core(seeds, |seed| text::digest(&transcript(seed)))
 }
 

@@ -174,7 +174,9 @@ impl World {
                 self.remove_node(&object.name);
             }
             Kind::Job => {
-                confirm(self.cluster.jobs.get(&object.name).is_none_or(|it| it.meta.uid == object.uid))?;
+                confirm(
+                    self.cluster.jobs.get(&object.name).is_none_or(|it| it.meta.uid == object.uid),
+                )?;
                 self.delete_job(&object.name);
             }
             Kind::Request => self.delete_request(&object.name),

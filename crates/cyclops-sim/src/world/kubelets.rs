@@ -117,7 +117,8 @@ impl World {
         let now = self.in_whole_seconds(Duration::ZERO).unwrap_or_default();
         if self.cluster.nodes.get(node).is_some_and(|node| node.ready != is_ready) {
             self.cluster.edit_node(node, |node| {
-                let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
+                let conditions =
+                    node.status.get_or_insert_default().conditions.get_or_insert_default();
                 conditions.retain(|it| it.type_ != "Ready");
                 conditions.push(readiness(is_ready, now));
             });

@@ -7,7 +7,9 @@ use cyclops_api::{
     kube::ResourceExt,
     selector::match_labels,
 };
-use cyclops_plan::model::{Cycle, Job, JobEnd, JobTemplate, Name, Owner, Pod, PodPhase, PodTraits, Run};
+use cyclops_plan::model::{
+    Cycle, Job, JobEnd, JobTemplate, Name, Owner, Pod, PodPhase, PodTraits, Run,
+};
 use k8s_openapi::api::{batch::v1 as batch, core::v1 as core};
 
 use super::{GROUP_LABEL, World};
@@ -107,7 +109,10 @@ impl World {
         self.settings.maintenance_namespace = Some(NAMESPACE.to_owned());
         self.settings.publishes_conditions = true;
         for name in ["work", "reboot", "bmc"] {
-            let spec = core::PodSpec { containers: vec![core::Container::default()], ..Default::default() };
+            let spec = core::PodSpec {
+                containers: vec![core::Container::default()],
+                ..Default::default()
+            };
             let pod = core::PodTemplateSpec { metadata: None, spec: Some(spec) };
             let meta = self.cluster.meta(name);
             self.cluster.put(JobTemplate { meta, pod, is_errand: Ok(name == "bmc") });
@@ -127,7 +132,12 @@ impl World {
 
     /// The names of the records whose nodes are stranded in place.
     pub fn halted(&self) -> Vec<Name> {
-        self.cluster.cycles.values().filter(|it| it.is_halted()).map(|it| it.meta.name.clone()).collect()
+        self.cluster
+            .cycles
+            .values()
+            .filter(|it| it.is_halted())
+            .map(|it| it.meta.name.clone())
+            .collect()
     }
 
     /// Does what `kubectl cycle retry` does, and returns the new request's name.
@@ -167,7 +177,11 @@ impl World {
         let Some(uid) = self.cluster.jobs.get(key).map(|job| job.meta.uid.clone()) else { return };
         self.cluster.remove::<Job>(key);
         self.after(MOMENT, move |world| {
-            let pods = world.cluster.pods.values().filter(|it| it.owner.as_ref().is_some_and(|it| it.uid == uid));
+            let pods = world
+                .cluster
+                .pods
+                .values()
+                .filter(|it| it.owner.as_ref().is_some_and(|it| it.uid == uid));
             for (uid, phase) in pods.map(|it| (it.meta.uid.text(), it.phase)).collect::<Vec<_>>() {
                 if phase == PodPhase::Finished {
                     world.cluster.remove::<Pod>(&uid);
@@ -180,7 +194,9 @@ impl World {
 
     /// Gives each Job that has been resumed its one pod. An errand's waits until a node can take it.
     pub(super) fn run_jobs(&mut self) {
-        for job in self.cluster.jobs.values().filter(|it| it.is_started).cloned().collect::<Vec<_>>() {
+        for job in
+            self.cluster.jobs.values().filter(|it| it.is_started).cloned().collect::<Vec<_>>()
+        {
             let Some(spec) = self.maintenance.unstarted.get(&job.meta.uid) else { continue };
             let variable = |name: &str| {
                 let mut all = spec.containers.iter().flat_map(|it| it.env.iter().flatten());
@@ -193,8 +209,16 @@ impl World {
                 boot_id: variable("CYCLOPS_BOOT_ID"),
                 is_errand: spec.node_name.is_none(),
             };
-            let mut others = self.cluster.nodes.values().filter(|it| it.takes_pods() && it.meta.name != order.node);
-            let Some(node) = spec.node_name.as_ref().map(Name::from).or(others.next().map(|it| it.meta.name.clone()))
+            let mut others = self
+                .cluster
+                .nodes
+                .values()
+                .filter(|it| it.takes_pods() && it.meta.name != order.node);
+            let Some(node) = spec
+                .node_name
+                .as_ref()
+                .map(Name::from)
+                .or(others.next().map(|it| it.meta.name.clone()))
             else {
                 continue;
             };
@@ -210,7 +234,11 @@ impl World {
             };
             let meta = self.cluster.meta(&job.meta.name.replace('/', "-"));
             self.maintenance.orders.insert(meta.uid.clone(), order);
-            let pod = self.cluster.put(Pod { meta: meta.into(), node: Some(node), traits: traits.into() });
+            let pod = self.cluster.put(Pod {
+                meta: meta.into(),
+                node: Some(node),
+                traits: traits.into(),
+            });
             self.start_container(pod.meta.uid.text());
         }
     }
@@ -252,7 +280,11 @@ impl World {
     }
 
     fn do_reboot(&mut self, pod: &Name, order: Order, defect: Option<Defect>) {
-        let is_same_boot = self.cluster.nodes.get(&*order.node).is_some_and(|it| it.system.boot_id == order.boot_id);
+        let is_same_boot = self
+            .cluster
+            .nodes
+            .get(&*order.node)
+            .is_some_and(|it| it.system.boot_id == order.boot_id);
         if !order.is_errand && !is_same_boot {
             return self.end_job(pod, None);
         }
@@ -270,10 +302,14 @@ impl World {
 
     /// Ends a Job's pod, unless that has ended already, and a moment later the Job.
     pub(super) fn end_job(&mut self, pod: &Name, failure: Option<&str>) {
-        let is_running = self.cluster.pods.get(pod).is_some_and(|it| it.phase != PodPhase::Finished);
-        let Some(order) = self.maintenance.orders.get(pod).filter(|_| is_running).cloned() else { return };
+        let is_running =
+            self.cluster.pods.get(pod).is_some_and(|it| it.phase != PodPhase::Finished);
+        let Some(order) = self.maintenance.orders.get(pod).filter(|_| is_running).cloned() else {
+            return;
+        };
         let run = failure.map_or(Run::Succeeded, |log| Run::Failed(format!("its log ends: {log}")));
-        self.cluster.edit(pod, |it: &mut Pod| (it.phase, it.run) = (PodPhase::Finished, Some(run.into())));
+        self.cluster
+            .edit(pod, |it: &mut Pod| (it.phase, it.run) = (PodPhase::Finished, Some(run.into())));
         let failure = failure.map(|_| "Job has reached the specified backoff limit".to_owned());
         self.after(MOMENT, move |world| {
             let end = JobEnd { at: world.now(), failure };
@@ -307,10 +343,12 @@ impl World {
         self.unpowered.remove(node);
         self.cluster.edit_node(node, |node| {
             let info = node.status.get_or_insert_default().node_info.get_or_insert_default();
-            (info.boot_id, info.kernel_version) = (boot_id, if is_patched { "6.2" } else { "6.1" }.into());
+            (info.boot_id, info.kernel_version) =
+                (boot_id, if is_patched { "6.2" } else { "6.1" }.into());
         });
         self.set_ready(node, true);
-        let (pods, name): (Vec<_>, _) = (self.cluster.pods_on(node).cloned().collect(), node.to_owned());
+        let (pods, name): (Vec<_>, _) =
+            (self.cluster.pods_on(node).cloned().collect(), node.to_owned());
         for pod in &pods {
             if pod.phase == PodPhase::Running {
                 self.end_job(&pod.meta.uid.text(), Some("the node was rebooted"));
@@ -321,7 +359,12 @@ impl World {
     }
 
     fn reinstall(&mut self, node: &str) {
-        let instance = self.cluster.nodes.get(node).and_then(|it| self.cloud.instance(&it.provider_id)).cloned();
+        let instance = self
+            .cluster
+            .nodes
+            .get(node)
+            .and_then(|it| self.cloud.instance(&it.provider_id))
+            .cloned();
         self.delete_node(node);
         instance.iter().for_each(|instance| self.register(instance));
     }

@@ -37,6 +37,7 @@ impl World {
             status: CycleNodeRequestStatus::default(),
             remembered: None,
             is_managed: false,
+            is_observers: false,
             directives: Directives::default(),
         };
         self.cluster.put(request);

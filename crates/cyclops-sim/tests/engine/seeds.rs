@@ -31,7 +31,10 @@ fn random_runs_keep_every_promise_on_a_provider_that_can_only_resize() {
 #[test]
 fn random_runs_in_place_keep_every_promise() {
     let failed = scenario::run_all(0..1000, Kind::InPlace);
-    assert!(failed.is_empty(), "replay one with `cargo xtask simulate --in-place --seed N`: {failed:#?}");
+    assert!(
+        failed.is_empty(),
+        "replay one with `cargo xtask simulate --in-place --seed N`: {failed:#?}"
+    );
 }
 
 /// Each once found a fault that takes several misfortunes at once.

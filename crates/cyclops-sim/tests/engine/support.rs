@@ -4,11 +4,11 @@ pub(crate) use cyclops_api::atlassian::v1::{
     CycleMethod, CycleNodeRequestSpec, CycleSettings, Step, SurgeStrategy, WaitReason, keys,
 };
 use cyclops_api::atlassian::v1::{CycleNodeRequestPhase as Phase, CycleNodeRequestStatus};
+use cyclops_sim::world::Crash;
 pub(crate) use cyclops_sim::{
     aws::{Actor, Group, Machine},
     world::{App, Storage, World},
 };
-use cyclops_sim::world::Crash;
 pub(crate) use serde_json::json;
 
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);

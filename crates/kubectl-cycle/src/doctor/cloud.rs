@@ -45,7 +45,8 @@ pub(super) async fn check(
 ) -> Result<()> {
     let is_replaced = |group: &NodeGroup| group.object.spec.cycle_settings.in_place.is_none();
     let (api, all) = (cluster.untyped::<api::NodeGroup>(), ListParams::default());
-    let node_groups = cluster.list(api, all, |it| Some(NodeGroup::from(it)).filter(is_replaced)).await;
+    let node_groups =
+        cluster.list(api, all, |it| Some(NodeGroup::from(it)).filter(is_replaced)).await;
     let node_groups = node_groups.context("cannot list NodeGroups")?;
     let uses = uses(cluster, operators, &node_groups).await?;
     let names: Vec<_> = uses.keys().cloned().collect();

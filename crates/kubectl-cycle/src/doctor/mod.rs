@@ -2,6 +2,7 @@
 
 mod cloud;
 mod definitions;
+mod in_place;
 mod operator;
 
 use anyhow::Result;
@@ -86,6 +87,8 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Doctor) -> Result<Exit> {
     for operator in &operators {
         operator.check(cluster, &mut checks).await;
     }
+    let outcome = in_place::check(cluster, &operators, &mut checks).await;
+    checks.attempt("Maintenance in place", outcome);
     let needs_cloud = operators.is_empty() || operators.iter().any(Operator::uses_cloud);
     if needs_cloud && !flags.no_cloud {
         let outcome = Box::pin(cloud::check(cluster, &operators, &mut checks)).await;

@@ -58,7 +58,11 @@ async fn each_fault_of_an_installation_is_named_with_its_remedy() -> Result<()> 
     ] {
         kubectl(&lab, command).await?;
     }
-    lab.plane.apply([json!(Lab::node_group("absent", 1))]).await?;
+    let mut metal = Lab::node_group("metal", 1);
+    metal.spec.node_group_name.clear();
+    metal.spec.cycle_settings =
+        cyclops_lab::maintenance::request("", "metal", 1).spec.cycle_settings;
+    lab.plane.apply([json!(Lab::node_group("absent", 1)), json!(metal)]).await?;
     lab.cloud().denied.extend(["TerminateInstances", "DescribeTargetHealth"]);
     lab.cloud().edit_group("resized", |group| group.suspended.extend(["Terminate"]));
     lab.cloud().edit_instance("workers-2", |it| it.image.protection = Some("disableApiStop"));
@@ -73,6 +77,7 @@ async fn each_fault_of_an_installation_is_named_with_its_remedy() -> Result<()> 
         ("problem", "Roles", "pods/eviction", "Upgrade the chart"),
         ("warning", "Roles", "services", "Upgrade the chart"),
         ("warning", "Credentials", "role/ops", "kubectl exec"),
+        ("problem", "NodeGroup metal", "without --maintenance-namespace", "maintenance.namespace"),
         ("problem", "absent", "no such group", "region"),
         ("problem", "ec2:TerminateInstances on workers", "", "statement Cycle"),
         ("warning", "DescribeTargetHealth on workers", "", "statement LoadBalancers"),
@@ -93,6 +98,11 @@ async fn each_fault_of_an_installation_is_named_with_its_remedy() -> Result<()> 
 
     let unreachable = cycle(&lab.plane, "doctor");
     assert_ends(&unreachable, 1, &["PROBLEM  Credentials", "Set AWS_REGION"]);
+    lab.plane
+        .helm(&["upgrade", "cyclops", CHART, "--set=maintenance.namespace=maintenance"])
+        .await?;
+    let templates = ["has no PodTemplate work", "its PodTemplate reboot exists"];
+    assert_ends(&cycle(&lab.plane, "doctor --no-cloud"), 1, &templates);
     lab.plane.helm(&["uninstall", "cyclops"]).await?;
     assert_ends(&cycle(&lab.plane, "doctor --no-cloud"), 1, &["Install the chart."]);
     Ok(())

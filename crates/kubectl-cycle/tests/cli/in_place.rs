@@ -15,7 +15,8 @@ use crate::support::{assert_ends, cycle, in_lab, operator_path};
 async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     let mut lab = Lab::start([Group::new("metal", 3)], PodTimes::default()).await?;
     let mut pinned = apps::deployment("pinned", 1);
-    pinned["spec"]["template"]["spec"]["nodeSelector"] = json!({ "kubernetes.io/hostname": "metal-2" });
+    pinned["spec"]["template"]["spec"]["nodeSelector"] =
+        json!({ "kubernetes.io/hostname": "metal-2" });
     lab.deploy([pinned]).await?;
     let mut group = Lab::node_group("metal", 1);
     group.spec.node_group_name.clear();
@@ -28,16 +29,25 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     assert_ends(&cycle(&lab.plane, plan), 0, &["in place", "pinned", "down"]);
 
     let _operator = lab.start_operator(&operator_path(), &FLAGS).await?;
-    let fail_on = |node: &str| lab.jobs().failure = Some((node.into(), "E: <disk> is full\n".into()));
+    let fail_on =
+        |node: &str| lab.jobs().failure = Some((node.into(), "E: <disk> is full\n".into()));
     fail_on("metal-1");
     lab.submit(&maintenance::request("all", "metal", 1)).await?;
     lab.outcome("all").await?;
-    let remedy = ["Its log ends: E: <disk> is full", "kubectl cycle retry all", "kubectl cycle release metal-1"];
+    let remedy = [
+        "Its log ends: E: <disk> is full",
+        "kubectl cycle retry all",
+        "kubectl cycle release metal-1",
+    ];
     assert_ends(&in_lab(&lab, "status all").await, 1, &remedy);
     assert_ends(&in_lab(&lab, "release metal-2").await, 1, &["has stranded a node named metal-2"]);
 
     fail_on("metal-3");
-    assert_ends(&in_lab(&lab, "retry all --wait").await, 1, &["metal-1 will be tried again", "metal-3"]);
+    assert_ends(
+        &in_lab(&lab, "retry all --wait").await,
+        1,
+        &["metal-1 will be tried again", "metal-3"],
+    );
     assert_ends(&in_lab(&lab, "release metal-3").await, 0, &["metal-3 released"]);
     eventually("the nodes to be back in service", async || {
         let nodes = lab.plane.kubectl(&["get", "nodes"]).await?;
@@ -45,7 +55,8 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     })
     .await?;
     assert_eq!(lab.nodes_with(Act::Reboot).await, ["metal-1", "metal-2"]);
-    assert_eq!(lab.verdict().await.breaches, []);
+    let verdict = lab.verdict().await;
+    assert!(verdict.breaches.is_empty(), "{:#?}", verdict.breaches);
 
     let page = lab.plane.folder().join("report.html");
     assert_ends(&in_lab(&lab, &format!("report all --output {}", page.display())).await, 0, &[]);

@@ -95,6 +95,9 @@ impl<'a> Drain<'a> {
             return Vec::new();
         }
         let (mut pods, mut spared) = (self.movers(view), BTreeMap::new());
+        // In place, the operator's own pod stays if it has nowhere to go.
+        let own = view.settings.own_pod.as_deref().filter(|_| self.cycle.is_in_place());
+        pods.retain(|pod| own != Some(&pod.meta.uid.text()));
         pods.sort_by_key(|pod| &pod.meta.name);
         pods.retain(|pod| {
             let mut pdbs = view.snapshot.pdbs_of(pod).into_iter().flatten().filter(|_| pod.ready);

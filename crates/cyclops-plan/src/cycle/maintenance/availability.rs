@@ -6,7 +6,7 @@ use cyclops_api::atlassian::v1::{CycleSettings, WaitReason};
 
 use super::templates;
 use crate::{
-    cycle::{Check, Pass, Waiting},
+    cycle::{Check, Pass, View, Waiting},
     model::{Cycle, Node, Slot, State, ValidatedSpec},
     task::Subject,
     text,
@@ -54,39 +54,40 @@ pub(crate) fn check(
     validated: &ValidatedSpec,
     node: &Node,
 ) -> Check {
-    if node.ready {
-        return twice(|or_are_about_to| {
-            let taken =
-                others(pass, cycle, or_are_about_to).filter(|it| !it.has_freed(Slot::Drain));
-            let taken: Vec<_> = taken.collect();
-            check_control_plane(pass, &taken, node)?;
-            check_count(pass, (cycle, &taken), validated)
-        });
+    if !node.ready && !cycle.in_place().is_some_and(|it| templates::are_all_errands(pass, it)) {
+        let message = "the node is not Ready, so no Job can run on it. Mend it, or skip it";
+        return Err(Waiting::new(WaitReason::NodeDown, message));
     }
-    // A node that is down already takes nothing away, but only an errand can reach it.
-    if cycle.in_place().is_some_and(|it| templates::are_all_errands(pass, it)) {
-        return Ok(());
-    }
-    let message = "the node is not Ready, so no Job can run on it. Mend it, or skip it";
-    Err(Waiting::new(WaitReason::NodeDown, message))
+    twice(|or_are_about_to| {
+        let taken = others(pass, cycle, or_are_about_to).filter(|it| !it.has_freed(Slot::Drain));
+        let taken: Vec<_> = taken.collect();
+        check_control_plane(pass, &taken, node)?;
+        // A node that is down already takes nothing away.
+        if node.ready { check_count(pass, (cycle, &taken), validated) } else { Ok(()) }
+    })
 }
 
-/// The control plane's quorum does not care which request, or which fault, has taken a member.
-fn check_control_plane(pass: &Pass<'_>, taken: &[&Cycle], node: &Node) -> Check {
-    if !node.is_control_plane() {
+/// The control plane's quorum does not care which request has taken a member.
+fn check_control_plane(view: &View<'_>, taken: &[&Cycle], node: &Node) -> Check {
+    let mut busy = taken.iter().filter_map(|cycle| view.snapshot.nodes.get(&cycle.spec.node_name));
+    match busy.find(|other| node.is_control_plane() && other.is_control_plane()) {
+        Some(other) => Err(one_at_a_time(WaitReason::Concurrency, other, "has yet to be back")),
+        None => check_quorum(view, node),
+    }
+}
+
+/// Keeps a control-plane node up while another is down. A drain takes long, so each Job asks again.
+pub(crate) fn check_quorum(view: &View<'_>, node: &Node) -> Check {
+    if !node.ready || !node.is_control_plane() {
         return Ok(());
     }
-    let nodes = &pass.snapshot.nodes;
-    let mut busy = taken.iter().filter_map(|cycle| nodes.get(&cycle.spec.node_name));
-    let (other, reason, state) = match busy.find(|it| it.is_control_plane()) {
-        Some(other) => (other, WaitReason::Concurrency, "has yet to be back"),
-        None => match nodes.iter().find(|it| !it.ready && it.is_control_plane()) {
-            Some(other) => (other, WaitReason::NodeDown, "is not Ready"),
-            None => return Ok(()),
-        },
-    };
-    let message = format!("control-plane nodes go one at a time, and {} {state}", other.meta.name);
-    Err(Waiting::new(reason, message))
+    let down = view.snapshot.nodes.iter().find(|it| !it.ready && it.is_control_plane());
+    down.map_or(Ok(()), |other| Err(one_at_a_time(WaitReason::NodeDown, other, "is not Ready")))
+}
+
+fn one_at_a_time(reason: WaitReason, other: &Node, state: &str) -> Waiting {
+    let name = &other.meta.name;
+    Waiting::new(reason, format!("control-plane nodes go one at a time, and {name} {state}"))
 }
 
 /// Counts the selected nodes that are down, beside those that any request has taken.

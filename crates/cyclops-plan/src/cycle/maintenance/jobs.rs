@@ -6,6 +6,7 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::WaitReason;
 
 use super::{
+    availability,
     blueprint::{self, Order},
     templates,
 };
@@ -85,7 +86,8 @@ pub(crate) fn confirm_boot(node: &Node) -> Action {
 /// Resumes the Job, once the node is still as empty as it must be for a termination.
 pub(crate) fn start<'a>(pass: &mut Pass<'a>, work: &Work<'a>, job: &Job, node: &Node) -> Waiting {
     let (drain, key) = (Drain::of_old_node(pass, work), &job.meta.name);
-    if let Err(waiting) = drain::evict_pods(pass, &drain) {
+    let is_empty = drain::evict_pods(pass, &drain);
+    if let Err(waiting) = is_empty.and_then(|()| availability::check_quorum(pass, node)) {
         return waiting;
     }
     let mut actions = drain::last_checks(pass, work, &drain, &format!("starting Job {key}"));

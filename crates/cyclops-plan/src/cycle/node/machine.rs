@@ -89,7 +89,7 @@ fn next(state: State, event: Event, route: Route) -> Option<State> {
 
         (Emptied | Retrying, WorkDue)                                => Working,
         (Emptied | Retrying | Working, RebootDue)                    => Rebooting,
-        (Working | Rebooting | Halted, Completed)                    => Verifying,
+        (Retrying | Working | Rebooting | Halted, Completed)         => Verifying,
         (Verifying, Completed)                                       => Recovering,
         (Retrying | Working | Rebooting | Verifying, Failed)         => Halted,
         (Halted, TryAgain)                                           => Retrying,
@@ -117,8 +117,13 @@ fn run_step<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
             return Err(Stop::RollBack(reason, cause.to_owned()));
         }
         if work.cycle.is_in_place() {
-            if work.node.is_none() {
-                return Ok(Event::AlreadyEmpty);
+            match (work.node, pass.snapshot.nodes.get(work.node_name())) {
+                (None, None) => return Ok(Event::AlreadyEmpty),
+                (None, Some(_)) => {
+                    let cause = maintaining::NAME_IS_TAKEN.to_owned();
+                    return Err(Stop::RollBack(FailureReason::MaintenanceFailed, cause));
+                }
+                (Some(_), _) => {}
             }
             if let Some((reason, cause)) = slots::find_halt_in_place(pass, work.cycle) {
                 return Err(Stop::RollBack(reason, cause));

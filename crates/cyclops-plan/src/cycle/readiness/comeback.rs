@@ -51,6 +51,11 @@ pub(crate) fn has_rebooted(cycle: &Cycle, node: &Node) -> bool {
     before.is_some_and(|before| !node.system.boot_id.is_empty() && node.system.boot_id != before)
 }
 
+/// The first version that is not as expected: what the node has, and what it should have.
+pub(crate) fn wrong_version(cycle: &Cycle, node: &Node) -> Option<(String, String)> {
+    node.system.versions.differences(cycle.in_place()?.expect.as_ref()?).into_iter().next()
+}
+
 pub(crate) fn check(snapshot: &Snapshot, cycle: &Cycle, node: &Node) -> Check {
     flaw(snapshot, cycle, node)
         .map_or(Ok(()), |flaw| Err(Waiting::new(WaitReason::Proof, format!("the node {flaw}"))))
@@ -64,8 +69,7 @@ fn flaw(snapshot: &Snapshot, cycle: &Cycle, node: &Node) -> Option<String> {
     if !node.ready {
         return Some("is not Ready".to_owned());
     }
-    let mut versions = settings.expect.iter().flat_map(|it| node.system.versions.differences(it));
-    if let Some((has, wants)) = versions.next() {
+    if let Some((has, wants)) = wrong_version(cycle, node) {
         return Some(format!("has {has}, and should have {wants}"));
     }
     let lack = cycle.profile().and_then(|before| proof::lack(before, node));

@@ -329,8 +329,14 @@ fn claims_that_outlive_the_status_keep_an_empty_cluster_from_being_founded() {
 fn a_member_on_a_local_volume_waits_for_a_node_that_is_maintained_however_long_that_takes() {
     let mut model = settled(spec(3, "3.4.16", true));
     let (members, claims) = (model.members.clone(), model.claims.clone());
-    let alone = |pod: &&MemberPod| model.pods.values().filter(|it| it.node == pod.node).count() == 1;
-    let (name, node) = model.pods.values().find(alone).map(|it| (it.meta.name.to_string(), it.node.clone().unwrap())).unwrap();
+    let alone =
+        |pod: &&MemberPod| model.pods.values().filter(|it| it.node == pod.node).count() == 1;
+    let (name, node) = model
+        .pods
+        .values()
+        .find(alone)
+        .map(|it| (it.meta.name.to_string(), it.node.clone().unwrap()))
+        .unwrap();
     model.maintain(&node);
     for _ in 0..300 {
         model.tick();

@@ -1,5 +1,7 @@
 //! How many nodes are away at once, and what their applications feel of it.
 
+use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
+use cyclops_plan::model::Request;
 use cyclops_sim::world::Hooks;
 
 use super::*;
@@ -101,4 +103,49 @@ fn a_request_in_place_and_one_that_replaces_take_turns_at_the_same_nodes() {
     world.holds(&WaitReason::OtherRequest, "request ahead selects");
     world.succeeds();
     assert_eq!(world.terminated(), ["w-1", "w-2"]);
+}
+
+#[test]
+fn a_control_plane_node_that_dies_during_anothers_drain_or_work_holds_its_next_job() {
+    for (step, acts) in [(Step::Draining, 0), (Step::Working, 1)] {
+        let mut world =
+            metal(2, [App { stop_time: 2 * MINUTE, ..App::deployment("web", 1).on("w-1") }]);
+        world.maintenance.work_time = 2 * MINUTE;
+        for node in ["w-1", "w-2"] {
+            label(&mut world, node, "node-role.kubernetes.io/etcd", "true");
+        }
+        world.begin(one_by_one().with_node_names(["w-1", "w-2"]));
+        world.reach("w-1", &step);
+        world.run_for(MINUTE / 6);
+        world.silence("w-2");
+        world.waits("w-1", &WaitReason::NodeDown, &["one at a time, and w-2 is not Ready"]);
+        assert_eq!(world.maintenance.acts.len(), acts);
+        world.power_on("w-2");
+        world.succeeds();
+    }
+}
+
+#[test]
+fn the_operators_pod_stays_on_the_only_node_while_its_standby_is_evicted() {
+    let mut world = metal(1, [App::deployment("cyclops", 2).with_budget(1)]);
+    let own = world.cluster.pods_of("cyclops").last().unwrap().meta.uid.text();
+    (world.settings.own_node, world.settings.own_pod) = (Some("w-1".into()), Some(own.to_string()));
+    world.begin(one_by_one());
+    assert!(world.run_to_end());
+    assert_eq!((&world.status().phase, rebooted(&world)), (&Phase::Successful, vec!["w-1"]));
+    assert!(world.cluster.pods.contains_key(&own));
+    assert!(world.verdict().breaches.is_empty(), "{:#?}", world.verdict().breaches);
+}
+
+#[test]
+fn the_observers_request_leaves_out_the_nodes_that_another_has_maintained_meanwhile() {
+    let mut world = served(3);
+    world.submit("ahead", one_by_one().with_node_names(["w-1", "w-2"]));
+    world.begin(one_by_one());
+    world.cluster.edit("r", |it: &mut Request| it.is_observers = true);
+    assert!(world.run_to_end());
+    assert_eq!(
+        (&world.status().phase, rebooted(&world)),
+        (&Phase::Successful, vec!["w-1", "w-2", "w-3"])
+    );
 }

@@ -19,7 +19,9 @@ fn seen_node(observation: &mut Observation) -> Option<&mut Node> {
 
 #[test]
 fn a_second_reboot_and_one_out_of_turn_are_caught() {
-    for (node, part) in [("w-1", "had a second Reboot"), ("w-2", "while it was not being maintained")] {
+    for (node, part) in
+        [("w-1", "had a second Reboot"), ("w-2", "while it was not being maintained")]
+    {
         let mut world = served(2);
         world.begin(one_by_one());
         world.reach("w-1", &Step::Verifying);
@@ -58,7 +60,9 @@ fn an_uncordon_before_the_reboot_is_caught() {
     world.maintenance.reboot_delay = 5 * MINUTE;
     world.begin(one_by_one());
     world.waits("w-1", &WaitReason::Reboot, &["has succeeded"]);
-    world.illusion = Some(|it| seen_node(it).into_iter().for_each(|node| node.system.boot_id = "imagined".into()));
+    world.illusion = Some(|it| {
+        seen_node(it).into_iter().for_each(|node| node.system.boot_id = "imagined".into())
+    });
     label(&mut world, "w-1", "touched", "");
     assert_breach(world, "uncordoned before it was back");
 }

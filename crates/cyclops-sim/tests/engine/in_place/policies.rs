@@ -8,7 +8,8 @@ use super::*;
 fn a_window_opens_for_a_canary_which_soaks_before_the_others_go() {
     let (mut world, mut spec) = (served(3), World::spec_in_place("w", 2));
     let window = Window::default().with_start("02:00").with_end("05:00");
-    spec.cycle_settings.schedule = Some(Schedule::default().with_time_zone("UTC").with_windows([window]));
+    spec.cycle_settings.schedule =
+        Some(Schedule::default().with_time_zone("UTC").with_windows([window]));
     spec.cycle_settings.canary = Some(Canary::default().with_nodes(1u32).with_soak(30 * MINUTE));
     world.begin(spec);
     world.holds(&WaitReason::Schedule, "opens at 2030-01-01T02:00:00Z");
@@ -28,7 +29,8 @@ fn the_nodes_that_are_away_share_a_zone_and_keep_within_the_operators_cap() {
     world.begin(spec);
     assert!(world.run_until(10 * MINUTE, |world| cordoned(world).len() == 2));
     assert!(!world.run_until(60 * MINUTE, |world| {
-        let zones: Vec<_> = cordoned(world).iter().map(|it| world.cluster.nodes[*it].labels.get(ZONE)).collect();
+        let zones: Vec<_> =
+            cordoned(world).iter().map(|it| world.cluster.nodes[*it].labels.get(ZONE)).collect();
         zones.len() > 2 || zones.first() != zones.last()
     }));
     world.succeeds();

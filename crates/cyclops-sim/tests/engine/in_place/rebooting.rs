@@ -13,23 +13,33 @@ fn nodes_with_no_provider_id_are_patched_rebooted_and_left_with_nothing_but_thei
         world.meddle_with(node, &json!({ "spec": { "providerID": null } }));
     }
     let before = world.cluster.nodes.clone();
-    world.begin(one_by_one_with(|it| it.expect = Some(NodeVersions::default().with_kernel_version("6.2"))));
+    world.begin(one_by_one_with(|it| {
+        it.expect = Some(NodeVersions::default().with_kernel_version("6.2"))
+    }));
     world.succeeds();
-    let each = ["w-1", "w-2", "w-3"].map(|node| [Act::Work, Act::Reboot].map(|act| (node.to_owned(), act)));
+    let each = ["w-1", "w-2", "w-3"]
+        .map(|node| [Act::Work, Act::Reboot].map(|act| (node.to_owned(), act)));
     assert_eq!(world.maintenance.acts, each.concat());
     assert!(world.cloud.calls.is_empty() && world.cluster.jobs.is_empty());
     for (name, node) in &world.cluster.nodes {
         let Node { marks, conditions, taints, labels, .. } = &before[name];
-        assert_eq!((&node.marks, &node.conditions, &node.taints, &node.labels), (marks, conditions, taints, labels));
+        assert_eq!(
+            (&node.marks, &node.conditions, &node.taints, &node.labels),
+            (marks, conditions, taints, labels)
+        );
         assert!(!node.unschedulable && node.system.stamp.is_some());
     }
 }
 
 #[test]
 fn either_job_may_be_absent() {
-    for (work, reboot, act) in [(Some("work"), None, Act::Work), (None, Some("reboot"), Act::Reboot)] {
+    for (work, reboot, act) in
+        [(Some("work"), None, Act::Work), (None, Some("reboot"), Act::Reboot)]
+    {
         let mut world = served(2);
-        world.begin(one_by_one_with(|it| (it.work, it.reboot) = (work.map(Into::into), reboot.map(Into::into))));
+        world.begin(one_by_one_with(|it| {
+            (it.work, it.reboot) = (work.map(Into::into), reboot.map(Into::into))
+        }));
         world.succeeds();
         assert_eq!(world.maintenance.acts, [("w-1".into(), act), ("w-2".into(), act)]);
     }
@@ -97,10 +107,11 @@ fn a_persons_cordon_stays() {
 
 #[test]
 fn no_job_starts_while_a_volume_is_attached() {
-    let db = App { detach_time: MINUTE, ..App::stateful_set("db", 1, Some(Storage::Zonal)).on("w-1") };
+    let db =
+        App { detach_time: MINUTE, ..App::stateful_set("db", 1, Some(Storage::Zonal)).on("w-1") };
     let mut world = metal(1, [db]);
     world.begin(one_by_one());
-    world.waits("w-1", &WaitReason::VolumeDetach, &[]);
+    world.waits("w-1", &WaitReason::VolumeDetachment, &[]);
     assert!(world.run_until(10 * MINUTE, |world| !world.maintenance.acts.is_empty()));
     assert!(world.cluster.attachments.is_empty());
     world.succeeds();
@@ -109,7 +120,8 @@ fn no_job_starts_while_a_volume_is_attached() {
 #[test]
 fn a_boot_that_outlasts_the_default_tolerations_does_not_hang_the_request() {
     let mut world = served(2);
-    (world.maintenance.boot_time, world.maintenance.reboot_pod) = (8 * MINUTE, RebootPod::RunsAgain);
+    (world.maintenance.boot_time, world.maintenance.reboot_pod) =
+        (8 * MINUTE, RebootPod::RunsAgain);
     world.begin(one_by_one());
     world.succeeds();
     assert_eq!(rebooted(&world), ["w-1", "w-2"]);
@@ -133,7 +145,8 @@ fn a_reboot_job_that_is_cleaned_away_is_not_made_again() {
 #[test]
 fn the_operators_own_node_goes_last_and_once_though_its_reboot_ends_the_operator() {
     let mut world = served(3);
-    (world.settings.own_node, world.maintenance.operator_on) = (Some("w-1".into()), Some("w-1".into()));
+    (world.settings.own_node, world.maintenance.operator_on) =
+        (Some("w-1".into()), Some("w-1".into()));
     world.maintenance.api_server_on = Some("w-2".into());
     world.begin(World::spec_in_place("w", 3));
     world.succeeds();
@@ -156,8 +169,12 @@ fn every_kind_of_cycle_publishes_the_nodes_conditions_and_takes_them_away() {
     for (spec, last) in [(one_by_one(), Step::Working), (World::spec("w", 1), Step::Terminating)] {
         let mut world = metal(2, [App { stop_time: MINUTE, ..App::deployment("web", 2) }]);
         let types = |world: &World, node: &str| {
-            let all = world.cluster.whole_nodes[node].status.iter().flat_map(|it| it.conditions.iter().flatten());
-            let mut types: Vec<_> = all.map(|it| it.type_.clone()).filter(|it| it != "Ready").collect();
+            let all = world.cluster.whole_nodes[node]
+                .status
+                .iter()
+                .flat_map(|it| it.conditions.iter().flatten());
+            let mut types: Vec<_> =
+                all.map(|it| it.type_.clone()).filter(|it| it != "Ready").collect();
             types.sort();
             types
         };

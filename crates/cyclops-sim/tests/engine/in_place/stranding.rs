@@ -10,7 +10,9 @@ fn stranded_by(defect: Defect, parts: &[&str]) -> World {
     let mut world = served(3);
     world.protect("web", 1, None);
     world.maintenance.defects.insert("w-1".into(), defect);
-    world.begin(one_by_one_with(|it| it.expect = Some(NodeVersions::default().with_kernel_version("6.2"))));
+    world.begin(one_by_one_with(|it| {
+        it.expect = Some(NodeVersions::default().with_kernel_version("6.2"))
+    }));
     world.fails(parts);
     world.run_for(120 * MINUTE);
     assert!(world.maintenance.acts.iter().all(|(node, _)| node == "w-1"));
@@ -21,7 +23,11 @@ fn stranded_by(defect: Defect, parts: &[&str]) -> World {
 #[track_caller]
 fn assert_clean(world: &mut World) {
     world.run_for(15 * MINUTE);
-    assert!(cordoned(world).is_empty() && world.cluster.jobs.is_empty() && world.cluster.disruptions.is_empty());
+    assert!(
+        cordoned(world).is_empty()
+            && world.cluster.jobs.is_empty()
+            && world.cluster.disruptions.is_empty()
+    );
     assert!(world.cluster.requests.values().all(|it| it.finalizers.is_empty()));
     assert!(world.verdict().breaches.is_empty(), "{:#?}", world.verdict().breaches);
 }
@@ -39,7 +45,11 @@ fn each_failure_is_named_and_leaves_the_node_cordoned_with_its_grant_until_it_is
         let mut world = stranded_by(defect, parts);
         assert_eq!(cordoned(&world), ["w-1"], "{defect:?}");
         let remedy = &world.status().condition(conditions::STRANDED).unwrap().message;
-        assert!(remedy.contains("kubectl cycle retry r") && remedy.contains("kubectl cycle release w-1"), "{remedy}");
+        assert!(
+            remedy.contains("kubectl cycle retry r")
+                && remedy.contains("kubectl cycle release w-1"),
+            "{remedy}"
+        );
         world.maintenance.defects.clear();
         world.power_on("w-1");
         world.release_stranded();
@@ -66,7 +76,10 @@ fn a_retry_repeats_only_what_is_missing_and_goes_on_with_the_other_nodes() {
         assert!(world.run_to_end());
         assert_eq!(world.cluster.requests[&*retry].status.phase, Phase::Successful);
         let first = world.maintenance.acts.iter().filter(|it| it.0 == "w-1").map(|it| it.1);
-        assert_eq!((first.collect::<Vec<_>>(), world.maintenance.acts.len()), (acts.to_vec(), acts.len() + 4));
+        assert_eq!(
+            (first.collect::<Vec<_>>(), world.maintenance.acts.len()),
+            (acts.to_vec(), acts.len() + 4)
+        );
         assert_clean(&mut world);
     }
 }
@@ -146,4 +159,31 @@ fn what_can_be_known_of_a_template_is_said_before_any_node_is_touched() {
         assert!(!world.run_until(60 * MINUTE, |world| !cordoned(world).is_empty()));
         world.fails(&[message]);
     }
+}
+
+#[test]
+fn a_retry_does_not_reboot_a_node_that_has_rebooted_and_is_not_whole_yet() {
+    let mut world = metal(1, [App { start_time: 15 * MINUTE, ..App::daemon_set("agent") }]);
+    world.run_for(20 * MINUTE);
+    world.begin(one_by_one());
+    world.fails(&["was not proven", "DaemonSet default/agent"]);
+    world.retry("r").unwrap();
+    assert!(world.run_to_end());
+    assert_clean(&mut world);
+    assert_eq!(world.maintenance.acts.len(), 2);
+}
+
+#[test]
+fn a_stranded_node_holds_the_deletion_of_its_request_and_is_released_with_the_feature_off() {
+    let mut world = stranded_by(Defect::WorkFails, &[]);
+    world.delete_request("r");
+    world.run_for(10 * MINUTE);
+    assert!(world.status().message.contains("kubectl cycle release w-1"), "{:?}", world.status());
+    assert_eq!(cordoned(&world), ["w-1"]);
+    world.stop_operator();
+    world.settings.maintenance_namespace = None;
+    world.start_operator();
+    world.release_stranded();
+    world.run_for(10 * MINUTE);
+    assert!(cordoned(&world).is_empty() && world.cluster.requests.is_empty());
 }

@@ -36,7 +36,10 @@ pub(crate) fn await_verdict<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
     let Some(verdict) = work.cycle.verdict() else {
         return Err(Waiting::new(WaitReason::Stranded, remedy(work)).into());
     };
-    jobs::check_stopped(pass, work.cycle)?;
+    // A release must work after the feature has been turned off, when no Job can be seen.
+    if verdict == Verdict::Retry || pass.settings.maintenance_namespace.is_some() {
+        jobs::check_stopped(pass, work.cycle)?;
+    }
     let Some(node) = work.node.filter(|_| verdict == Verdict::Retry) else {
         work.warn("Released", "it is put back into service without a proof, as was asked");
         return Ok(Event::Released);
@@ -50,14 +53,16 @@ pub(crate) fn await_verdict<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
     let in_place = status.in_place.get_or_insert_default();
     in_place.leftover =
         Some(format!("it is being tried again: see CycleNodeStatus {}", cycle.meta.name));
-    // A node that has come back late, or has been mended by hand, needs no second reboot.
     let has_work_left = !in_place.worked && cycle.in_place().is_some_and(|it| it.work.is_some());
-    if !has_work_left && comeback::check(pass.snapshot, cycle, node).is_ok() {
-        return Ok(Event::Completed);
+    let has_reboot_left = cycle.in_place().is_some_and(|it| it.reboot.is_some())
+        && !comeback::has_rebooted(cycle, node);
+    if !has_work_left && !has_reboot_left {
+        // Only a wrong version is worth a second reboot. Any other flaw is for the person to mend.
+        if !node.ready || comeback::wrong_version(cycle, node).is_none() {
+            return Ok(Event::Completed);
+        }
+        (in_place.worked, in_place.boot_id) = (false, None);
     }
-    // Where the reboot has not come, or has not brought the node back, only that is repeated.
-    let has_reboot = cycle.in_place().is_some_and(|it| it.reboot.is_some());
-    in_place.worked &= has_reboot && !(node.ready && comeback::has_rebooted(cycle, node));
-    (in_place.work_job, in_place.reboot_job, in_place.boot_id) = (None, None, None);
+    (in_place.work_job, in_place.reboot_job) = (None, None);
     Ok(Event::TryAgain)
 }

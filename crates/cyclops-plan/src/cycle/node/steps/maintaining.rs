@@ -6,7 +6,7 @@ use crate::{
     cycle::{
         Attempt, Check, Drain, Pass, Stop, Waiting, Work, balancing,
         drain::{self, policy},
-        maintenance::jobs,
+        maintenance::{availability, jobs},
         node::event::Event,
         readiness::{checks, comeback, recovery},
     },
@@ -16,6 +16,8 @@ use crate::{
     time::TimeExt,
 };
 
+pub(crate) const NAME_IS_TAKEN: &str = "another Node has taken its name, and has no cordon of ours";
+
 fn failed(cause: impl Into<String>) -> Stop {
     Stop::Fail(FailureReason::MaintenanceFailed, cause.into())
 }
@@ -23,7 +25,12 @@ fn failed(cause: impl Into<String>) -> Stop {
 /// Waits for what still uses the empty node, and then records the first Job that is left to run.
 pub(crate) fn prepare<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let outcome = find_node(pass, work).and_then(|node| {
+        // The reboot of an earlier attempt may come at any time.
+        if comeback::has_rebooted(work.cycle, node) {
+            return Ok(Event::Completed);
+        }
         check_unused(pass, work)?;
+        availability::check_quorum(pass, node)?;
         let has_worked = work.status.in_place.as_ref().is_some_and(|it| it.worked);
         let has_work = work.cycle.in_place().is_some_and(|it| it.work.is_some()) && !has_worked;
         Ok(record_job(pass, work, if has_work { Stage::Work } else { Stage::Reboot }, node)?)
@@ -182,9 +189,7 @@ pub(crate) fn verify<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Ev
 fn find_node<'a>(pass: &Pass<'a>, work: &Work<'a>) -> Attempt<&'a Node> {
     match (work.node, pass.snapshot.nodes.get(work.node_name())) {
         (Some(node), _) => Ok(node),
-        (None, Some(_)) => {
-            Err(failed("another Node has taken its name, and has no cordon of ours"))
-        }
+        (None, Some(_)) => Err(failed(NAME_IS_TAKEN)),
         (None, None) => Err(Waiting::new(WaitReason::NodeDown, "its Node has been deleted").into()),
     }
 }
