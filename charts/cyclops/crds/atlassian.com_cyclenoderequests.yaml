@@ -43,7 +43,9 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A request to replace the nodes of one or more cloud groups.
+        description: >-
+          A request to replace the nodes of one or more cloud groups, or to maintain
+          nodes in place.
         properties:
           apiVersion:
             type: string
@@ -107,7 +109,8 @@ spec:
                   concurrency:
                     description: >-
                       How many nodes are replaced at once. On a request, absent or less than 1 means
-                      all of them. On a NodeGroup it means that the group is not cycled.
+                      all of them. On a NodeGroup it means that the group is not cycled. With `inPlace`
+                      the default is 1.
                     format: int64
                     nullable: true
                     type: integer
@@ -134,7 +137,8 @@ spec:
                   disruptionType:
                     description: >-
                       The type of the NodeDisruptions by which the nodes are asked for. A budget that
-                      lists only other types has no say. The default is the operator's.
+                      lists only other types has no say. The default is the operator's, or with
+                      `inPlace` it is `maintenance`.
                     nullable: true
                     type: string
                   drain:
@@ -220,6 +224,69 @@ spec:
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
                     nullable: true
                     type: object
+                  inPlace:
+                    description: >-
+                      Keep the machines, and patch or reboot them. Such a request names no cloud
+                      group.
+                    nullable: true
+                    properties:
+                      expect:
+                        description: What the node must report afterwards.
+                        nullable: true
+                        properties:
+                          kernelVersion:
+                            description: Such as `6.8.0-51-generic`.
+                            nullable: true
+                            type: string
+                          kubeletVersion:
+                            description: Such as `v1.33.4`.
+                            nullable: true
+                            type: string
+                          osImage:
+                            description: Such as `Ubuntu 24.04.1 LTS`.
+                            nullable: true
+                            type: string
+                        type: object
+                      reboot:
+                        description: >-
+                          The PodTemplate of the Job that reboots the node. Only a new boot ID shows that
+                          it has.
+                        nullable: true
+                        type: string
+                      rebootTimeout:
+                        description: >-
+                          How long the node may take to report a new boot ID, and then again to be
+                          proven. The default is `30m`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                      work:
+                        description: The PodTemplate of the first Job. It must succeed, and must not reboot the node.
+                        nullable: true
+                        type: string
+                      workTimeout:
+                        description: How long the work may take. The default is `1h`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name a PodTemplate in work, in reboot, or in both
+                      rule: has(self.work) || has(self.reboot)
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
@@ -462,9 +529,10 @@ spec:
                 nullable: true
                 type: array
               nodeGroupName:
+                default: ""
                 description: >-
                   The name of a cloud group, such as an Auto Scaling group. It may be empty if
-                  `nodeGroupsList` is not.
+                  `nodeGroupsList` is not. With `cycleSettings.inPlace` both must be.
                 type: string
               nodeGroupsList:
                 description: The names of more cloud groups.
@@ -665,10 +733,12 @@ spec:
                     type: boolean
                 type: object
             required:
-            - nodeGroupName
             - selector
             - cycleSettings
             type: object
+            x-kubernetes-validations:
+            - message: with cycleSettings.inPlace, name no cloud group
+              rule: "!has(self.cycleSettings.inPlace) || (self.?nodeGroupName.orValue('') == '' && size(self.?nodeGroupsList.orValue([])) == 0)"
           status:
             description: What the operator last observed and did.
             nullable: true
@@ -775,7 +845,9 @@ spec:
                       nullable: true
                       type: string
                     providerId:
-                      description: The instance, such as `aws:///us-east-1a/i-0abc`.
+                      description: >-
+                        The instance, such as `aws:///us-east-1a/i-0abc`. Empty in the record of a
+                        maintenance in place.
                       type: string
                   required:
                   - name
@@ -844,7 +916,9 @@ spec:
                       nullable: true
                       type: string
                     providerId:
-                      description: The instance, such as `aws:///us-east-1a/i-0abc`.
+                      description: >-
+                        The instance, such as `aws:///us-east-1a/i-0abc`. Empty in the record of a
+                        maintenance in place.
                       type: string
                   required:
                   - name
@@ -871,7 +945,9 @@ spec:
                       nullable: true
                       type: string
                     providerId:
-                      description: The instance, such as `aws:///us-east-1a/i-0abc`.
+                      description: >-
+                        The instance, such as `aws:///us-east-1a/i-0abc`. Empty in the record of a
+                        maintenance in place.
                       type: string
                   required:
                   - name
@@ -911,7 +987,7 @@ spec:
                 nullable: true
                 type: array
               phase:
-                description: "A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Healing, and at last Successful or Failed."
+                description: "A summary: Pending, Initialised, ScalingUp, CordoningNode, WaitingTermination, Maintaining, Healing, and at last Successful or Failed."
                 type: string
               preTerminationChecks:
                 additionalProperties:

@@ -103,7 +103,8 @@ spec:
                   concurrency:
                     description: >-
                       How many nodes are replaced at once. On a request, absent or less than 1 means
-                      all of them. On a NodeGroup it means that the group is not cycled.
+                      all of them. On a NodeGroup it means that the group is not cycled. With `inPlace`
+                      the default is 1.
                     format: int64
                     nullable: true
                     type: integer
@@ -130,7 +131,8 @@ spec:
                   disruptionType:
                     description: >-
                       The type of the NodeDisruptions by which the nodes are asked for. A budget that
-                      lists only other types has no say. The default is the operator's.
+                      lists only other types has no say. The default is the operator's, or with
+                      `inPlace` it is `maintenance`.
                     nullable: true
                     type: string
                   drain:
@@ -216,6 +218,69 @@ spec:
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
                     nullable: true
                     type: object
+                  inPlace:
+                    description: >-
+                      Keep the machines, and patch or reboot them. Such a request names no cloud
+                      group.
+                    nullable: true
+                    properties:
+                      expect:
+                        description: What the node must report afterwards.
+                        nullable: true
+                        properties:
+                          kernelVersion:
+                            description: Such as `6.8.0-51-generic`.
+                            nullable: true
+                            type: string
+                          kubeletVersion:
+                            description: Such as `v1.33.4`.
+                            nullable: true
+                            type: string
+                          osImage:
+                            description: Such as `Ubuntu 24.04.1 LTS`.
+                            nullable: true
+                            type: string
+                        type: object
+                      reboot:
+                        description: >-
+                          The PodTemplate of the Job that reboots the node. Only a new boot ID shows that
+                          it has.
+                        nullable: true
+                        type: string
+                      rebootTimeout:
+                        description: >-
+                          How long the node may take to report a new boot ID, and then again to be
+                          proven. The default is `30m`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                      work:
+                        description: The PodTemplate of the first Job. It must succeed, and must not reboot the node.
+                        nullable: true
+                        type: string
+                      workTimeout:
+                        description: How long the work may take. The default is `1h`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name a PodTemplate in work, in reboot, or in both
+                      rule: has(self.work) || has(self.reboot)
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
@@ -592,7 +657,9 @@ spec:
                     nullable: true
                     type: string
                   providerId:
-                    description: The instance, such as `aws:///us-east-1a/i-0abc`.
+                    description: >-
+                      The instance, such as `aws:///us-east-1a/i-0abc`. Empty in the record of a
+                      maintenance in place.
                     type: string
                 required:
                 - name
@@ -650,6 +717,54 @@ spec:
                   type: object
                 description: The progress of `healthChecks` on the new nodes, by `providerId/name`.
                 nullable: true
+                type: object
+              inPlace:
+                description: How far its maintenance in place has come.
+                nullable: true
+                properties:
+                  bootId:
+                    description: The node's boot ID from before the reboot.
+                    nullable: true
+                    type: string
+                  leftover:
+                    description: "Once the node has been stranded: how it is left, and how to mend that."
+                    nullable: true
+                    type: string
+                  nodeUid:
+                    description: The Node's UID. Another Node of the same name is not touched.
+                    type: string
+                  rebootJob:
+                    description: The UID of the reboot Job, recorded before that can run.
+                    nullable: true
+                    type: string
+                  residents:
+                    description: The DaemonSet pods and static pods that must be Ready again.
+                    items:
+                      description: A pod that belongs to its node.
+                      properties:
+                        name:
+                          description: "`DaemonSet namespace/name`, or for a static pod `pod namespace/name`."
+                          type: string
+                        started:
+                          description: When its containers from before the reboot had started, by the node's clock.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                  workJob:
+                    description: The UID of the work Job, recorded before that can run.
+                    nullable: true
+                    type: string
+                  worked:
+                    description: The work has succeeded.
+                    nullable: true
+                    type: boolean
+                required:
+                - nodeUid
                 type: object
               inherited:
                 description: >-
@@ -827,7 +942,7 @@ spec:
                 description: The cause of a failure. Empty if there is none.
                 type: string
               phase:
-                description: "A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Healing, and at last Successful or Failed."
+                description: "A summary: Pending, WaitingPods, DrainingPods, TerminatingNode, Maintaining, Healing, and at last Successful or Failed."
                 type: string
               preTerminationChecks:
                 description: The progress of `preTerminationChecks`, in their order.
@@ -924,9 +1039,7 @@ spec:
                 nullable: true
                 type: array
               retries:
-                description: >-
-                  How often it has been rolled back and started again, for a replacement in its
-                  own zone.
+                description: "How often it has been rolled back and started again, for a replacement in its own zone. In place: how often a person has had it tried again."
                 maximum: 4294967295.0
                 minimum: 0.0
                 nullable: true

@@ -40,8 +40,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A named set of cloud groups, with the settings for requests that replace their
-          nodes.
+          A named set of nodes, with the settings for requests that replace or maintain
+          them.
         properties:
           apiVersion:
             type: string
@@ -101,7 +101,8 @@ spec:
                   concurrency:
                     description: >-
                       How many nodes are replaced at once. On a request, absent or less than 1 means
-                      all of them. On a NodeGroup it means that the group is not cycled.
+                      all of them. On a NodeGroup it means that the group is not cycled. With `inPlace`
+                      the default is 1.
                     format: int64
                     nullable: true
                     type: integer
@@ -128,7 +129,8 @@ spec:
                   disruptionType:
                     description: >-
                       The type of the NodeDisruptions by which the nodes are asked for. A budget that
-                      lists only other types has no say. The default is the operator's.
+                      lists only other types has no say. The default is the operator's, or with
+                      `inPlace` it is `maintenance`.
                     nullable: true
                     type: string
                   drain:
@@ -214,6 +216,69 @@ spec:
                     description: "Pods that the Wait method does not wait for: a label key, and the values that exempt a pod."
                     nullable: true
                     type: object
+                  inPlace:
+                    description: >-
+                      Keep the machines, and patch or reboot them. Such a request names no cloud
+                      group.
+                    nullable: true
+                    properties:
+                      expect:
+                        description: What the node must report afterwards.
+                        nullable: true
+                        properties:
+                          kernelVersion:
+                            description: Such as `6.8.0-51-generic`.
+                            nullable: true
+                            type: string
+                          kubeletVersion:
+                            description: Such as `v1.33.4`.
+                            nullable: true
+                            type: string
+                          osImage:
+                            description: Such as `Ubuntu 24.04.1 LTS`.
+                            nullable: true
+                            type: string
+                        type: object
+                      reboot:
+                        description: >-
+                          The PodTemplate of the Job that reboots the node. Only a new boot ID shows that
+                          it has.
+                        nullable: true
+                        type: string
+                      rebootTimeout:
+                        description: >-
+                          How long the node may take to report a new boot ID, and then again to be
+                          proven. The default is `30m`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                      work:
+                        description: The PodTemplate of the first Job. It must succeed, and must not reboot the node.
+                        nullable: true
+                        type: string
+                      workTimeout:
+                        description: How long the work may take. The default is `1h`.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                            24h
+                          rule: >-
+                            self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                            duration(self) == duration(self)
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name a PodTemplate in work, in reboot, or in both
+                      rule: has(self.work) || has(self.reboot)
                   labelsToRemove:
                     description: Label keys to take off each pod as it is evicted.
                     items:
@@ -445,6 +510,37 @@ spec:
                 maxItems: 64
                 nullable: true
                 type: array
+              maintainWhen:
+                description: "With `cycleSettings.inPlace`: the labels and annotations that make a node outdated."
+                nullable: true
+                properties:
+                  annotations:
+                    description: Annotations of the Node, in the same form.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  labels:
+                    description: Labels of the Node, each as `KEY` or `KEY=VALUE`.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  minInterval:
+                    description: >-
+                      How long after a node's maintenance its marks are ignored, so that one which
+                      stays causes no loop of reboots. The default is `6h`.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                        24h
+                      rule: >-
+                        self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                        duration(self) == duration(self)
+                type: object
               maxFailedCycleNodeRequests:
                 description: >-
                   With more Failed requests than this, no new one is made for the group. The
@@ -456,7 +552,7 @@ spec:
               maxNodeAge:
                 description: >-
                   Nodes older than this, such as `720h`, are outdated. Absent, zero or negative
-                  means no limit.
+                  means no limit. In place, a node's age counts from its last maintenance.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -468,9 +564,10 @@ spec:
                     self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
                     duration(self) == duration(self)
               nodeGroupName:
+                default: ""
                 description: >-
                   The name of a cloud group, such as an Auto Scaling group. It may be empty if
-                  `nodeGroupsList` is not.
+                  `nodeGroupsList` is not. With `cycleSettings.inPlace` both must be.
                 type: string
               nodeGroupsList:
                 description: The names of more cloud groups.
@@ -676,10 +773,12 @@ spec:
                     type: boolean
                 type: object
             required:
-            - nodeGroupName
             - nodeSelector
             - cycleSettings
             type: object
+            x-kubernetes-validations:
+            - message: with cycleSettings.inPlace, name no cloud group
+              rule: "!has(self.cycleSettings.inPlace) || (self.?nodeGroupName.orValue('') == '' && size(self.?nodeGroupsList.orValue([])) == 0)"
           status:
             description: What the operator last observed and did.
             nullable: true
@@ -786,7 +885,7 @@ spec:
                       nullable: true
                       type: boolean
                     reason:
-                      description: Cloud, DaemonSet or Age.
+                      description: Cloud, DaemonSet, Age, Marked or Version.
                       type: string
                   required:
                   - name

@@ -22,7 +22,7 @@ pub(super) const WATCHES: usize = 16;
 pub struct Cluster {
     /// The engine's view of `whole_nodes`.
     pub nodes: BTreeMap<Name, Node>,
-    pub(super) whole_nodes: BTreeMap<Name, core::Node>,
+    pub whole_nodes: BTreeMap<Name, core::Node>,
     pub pods: BTreeMap<Name, Pod>,
     pub budgets: BTreeMap<Name, Pdb>,
     pub workloads: BTreeMap<Name, Workload>,
@@ -42,7 +42,8 @@ pub struct Cluster {
     pub(super) now: Timestamp,
     /// The observations to deliver, each with the index of its watch.
     pub(super) news: Vec<(usize, Observation)>,
-    pub(super) facts: Vec<Fact>,
+    /// What the judge has yet to hear.
+    pub facts: Vec<Fact>,
     version: u64,
     is_dirty: bool,
 }
