@@ -17,7 +17,7 @@
 
 {{/* An upgrade with --reuse-values has none of the values that are newer than the release. */}}
 {{- define "cyclops.maintenanceNamespace" -}}
-{{ (.Values.maintenance).namespace }}
+{{ (.Values.maintenance).namespace | default "" }}
 {{- end }}
 
 {{- define "cyclops.selector" -}}

@@ -353,6 +353,11 @@ impl ControlPlane {
     }
 
     /// Holds the credentials and the logs, and goes when the control plane does.
+    /// A client for another kubeconfig of this control plane.
+    pub async fn client_from(kubeconfig: &Path) -> Result<Client> {
+        Ok(Client::try_from(configure(kubeconfig).await?)?)
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

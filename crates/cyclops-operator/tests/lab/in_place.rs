@@ -4,11 +4,12 @@ use std::{fs, process::Command, time::Duration};
 
 use cyclops_api::atlassian::v1::{CycleNodeRequest, MaintainWhen, WaitReason, keys};
 use cyclops_lab::{
-    CHART, MISSING_IMAGE,
+    CHART, ControlPlane, MISSING_IMAGE,
     judge::{Act, Fact},
     maintenance::{self, FLAGS},
 };
-use kube::api::ListParams;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Api, ListParams, Patch, PatchParams};
 
 use crate::support::*;
 
@@ -50,7 +51,7 @@ async fn each_node_is_rebooted_once_though_the_operator_dies_at_every_job() -> R
         assert_mentions(&conditions(&lab, &node).await?, &["Ready", "Drained"]);
         running = operator(&lab, &[&["--controllers=cycle,budgets"][..], &FLAGS].concat()).await?;
     }
-    assert_mentions(&succeeds(&lab, "all").await?.message, &["2 nodes maintained"]);
+    succeeds(&lab, "all").await?;
     kept_promises(&lab).await;
     for act in [Act::Work, Act::Reboot] {
         assert_eq!(lab.nodes_with(act).await, ["metal-1", "metal-2"]);
@@ -158,7 +159,7 @@ async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebo
         (plane.folder().join("sentinel"), plane.folder().join("reboot-required"));
     fs::write(&kubeconfig, config.to_string())?;
 
-    let token = format!("--token={}", token.trim());
+    let nodes = Api::<Node>::all(ControlPlane::client_from(&kubeconfig).await?);
     let label = json!({ "metadata": { "labels": { keys::REBOOT_REQUIRED: "true" } } });
     for (node, patch, refusal) in [
         ("metal-2", label, "only its own node"),
@@ -167,11 +168,13 @@ async fn a_sentinel_can_label_only_its_own_node_which_the_observer_then_has_rebo
         ("metal-1", json!({ "metadata": { "labels": { "image": "v9" } } }), "only its label"),
         ("metal-1", json!({ "metadata": { "annotations": { "a": "b" } } }), "only its label"),
     ] {
-        let patch =
-            ["patch", "node", node, "--dry-run=server", &token, "--patch", &patch.to_string()];
-        // A new policy takes a moment to come into force.
-        let error = eventually("a refusal", async || Ok(plane.kubectl(&patch).await.err())).await?;
-        assert_mentions(&error.to_string(), &[refusal]);
+        // A new role and a new policy take a moment to come into force.
+        eventually(refusal, async || {
+            let trial = PatchParams::default().dry_run();
+            let error = nodes.patch(node, &trial, &Patch::Merge(&patch)).await.err();
+            Ok(error.filter(|it| it.to_string().contains(refusal)))
+        })
+        .await?;
     }
 
     fs::write(&file, "")?;

@@ -287,6 +287,14 @@ impl Cycle {
         matches!(self.state(), State::ShuttingDown | State::Recovered)
     }
 
+    /// Whether the node is in place between its cordon and the recovery of its workloads.
+    pub(crate) fn is_being_maintained(&self) -> bool {
+        self.is_in_place()
+            && self.cordoned_at().is_some()
+            && !self.is_undoing()
+            && !matches!(self.state(), State::Halted | State::Done)
+    }
+
     pub(crate) fn has_waited(&self) -> bool {
         self.began(&Step::Waiting).is_some()
     }

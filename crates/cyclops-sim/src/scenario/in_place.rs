@@ -39,16 +39,17 @@ pub(super) fn run(seed: u64, keep: Keep) -> Run {
         budgets::set_up(&mut world, is_benign);
     }
     trouble::unreliable_calls(&mut world);
+    let can_succeed = is_benign && !has_trap(&world);
     let cloud_calls = world.cloud.calls.clone();
     world.start_operator();
     world.submit(FIRST, spec);
-    world.run_for(TROUBLE);
+    world.run_for(TROUBLE * 2);
 
     let mut problems = Vec::new();
     let has_ended = |world: &World| world.cluster.requests.values().all(|it| it.has_ended());
     let has_succeeded = world.run_until(PATIENCE * 4, has_ended)
         && world.cluster.requests.get(FIRST).is_some_and(|it| it.status.phase == Phase::Successful);
-    if is_benign && !has_succeeded {
+    if can_succeed && !has_succeeded {
         let status =
             world.cluster.requests.get(FIRST).map(|it| (&it.status.message, &it.status.waits));
         problems.push(format!("passing errors kept the request from succeeding: {status:?}"));
@@ -118,6 +119,17 @@ fn set_up(world: &mut World) -> CycleNodeRequestSpec {
     spec
 }
 
+/// Whether the only node of a zone has several pods of `db`. Their volumes keep them there, and their
+/// budget spares one, so the node cannot be drained.
+fn has_trap(world: &World) -> bool {
+    let nodes = || world.cluster.nodes.values();
+    nodes().any(|node| {
+        let pods =
+            world.cluster.pods_of("db").filter(|it| it.node.as_ref() == Some(&node.meta.name));
+        pods.count() > 1 && nodes().filter(|it| it.zone == node.zone).count() == 1
+    })
+}
+
 fn cause_trouble(world: &mut World, spec: &CycleNodeRequestSpec) {
     use Defect::{
         FallsBack, ImageMissing, NeverReturns, RebootFails, Reinstalled, WorkFails, WorkHangs,
@@ -162,6 +174,8 @@ fn meddle(world: &mut World, spec: CycleNodeRequestSpec) {
 
 /// A person repairs the machines, and then retries or releases each node that is stranded.
 fn mend(world: &mut World) {
+    // A machine that has just lost power shows as down only after a while.
+    world.run_for(Duration::from_mins(2));
     world.maintenance.defects.clear();
     let down = world.cluster.nodes.values().filter(|node| !node.ready);
     for node in down.map(|node| node.meta.name.clone()).collect::<Vec<Name>>() {

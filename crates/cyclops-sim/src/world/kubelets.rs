@@ -146,12 +146,13 @@ impl World {
             return;
         }
         self.set_ready(node, true);
-        self.resume_pods(node);
+        self.resume_pods(node, self.cluster.pods_on(node).map(|it| it.meta.uid.text()).collect());
     }
 
     /// What a kubelet does about the pods that it finds when it starts.
-    pub(super) fn resume_pods(&mut self, node: &str) {
-        for pod in self.cluster.pods_on(node).cloned().collect::<Vec<_>>() {
+    pub(super) fn resume_pods(&mut self, node: &str, pods: Vec<Name>) {
+        for uid in pods {
+            let Some(pod) = self.cluster.pods.get(&uid).cloned() else { continue };
             if pod.is_terminating() {
                 self.stop_pod(pod.meta.uid.text());
             } else if pod.phase != PodPhase::Finished {

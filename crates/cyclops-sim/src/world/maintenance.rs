@@ -355,7 +355,8 @@ impl World {
             }
             self.start_container(pod.meta.uid.text());
         }
-        self.after(PODS_STALE_FOR, move |world| world.resume_pods(&name));
+        let stale = pods.iter().map(|it| it.meta.uid.text()).collect();
+        self.after(PODS_STALE_FOR, move |world| world.resume_pods(&name, stale));
     }
 
     fn reinstall(&mut self, node: &str) {

@@ -37,7 +37,7 @@ impl World {
                 }
             }
             (Some(Promise::WithinConcurrency), Observation::Request(change)) => {
-                misread(change, |spec| spec.cycle_settings.concurrency = None);
+                misread(change, |spec| spec.cycle_settings.concurrency = Some(100));
             }
             // The operator overlooks pods.
             (Some(Promise::NoPodHarmed), Observation::Pod(change)) => {

@@ -53,9 +53,9 @@ fn what_a_later_version_stored_is_frozen_until_it_can_be_read() {
             |world| {
                 world
                     .cluster
-                    .edit("r-w-1", |it: &mut Cycle| it.status.step = Some("Rebooting".into()));
+                    .edit("r-w-1", |it: &mut Cycle| it.status.step = Some("Hibernating".into()));
             },
-            "Rebooting",
+            "Hibernating",
         ),
         (
             |world| {

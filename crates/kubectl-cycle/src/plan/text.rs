@@ -29,7 +29,11 @@ pub(super) fn of(outcome: &Outcome, times: Times) -> String {
         String::new(),
         format!("{nodes} {}", preview.nodes.len()),
         format!("Pods that move   {moves}"),
-        format!("Extra instances  at most {}", preview.extra_instances),
+    ]);
+    lines.extend(
+        (!in_place).then(|| format!("Extra instances  at most {}", preview.extra_instances)),
+    );
+    lines.extend([
         format!("Duration         about {}, if nothing blocks", seconds(preview.seconds)),
         format!(
             "Assuming         a boot takes {}, a pod's start {}, its stop {}, a shutdown {}{work};",

@@ -24,9 +24,13 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     lab.plane.apply([json!(group)]).await?;
 
     let plan = "plan metal --maintenance-namespace=maintenance";
-    assert_ends(&cycle(&lab.plane, plan), 2, &["PodTemplate", "work"]);
+    assert_ends(&cycle(&lab.plane, plan), 1, &["has no PodTemplate work"]);
     lab.allow_maintenance().await?;
-    assert_ends(&cycle(&lab.plane, plan), 0, &["in place", "pinned", "down"]);
+    assert_ends(
+        &cycle(&lab.plane, plan),
+        0,
+        &["Nodes maintained 3", "pinned", "is down until its node is back"],
+    );
 
     let _operator = lab.start_operator(&operator_path(), &FLAGS).await?;
     let fail_on =

@@ -351,3 +351,29 @@ pub(crate) fn check_node<'a>(pass: &mut Pass<'a>, drain: &Drain<'a>) -> Check {
         if drain.is_reachable() || matters { Err(waiting) } else { Ok(()) }
     })
 }
+
+/// Waits until this node and others that are being drained in place have room for all their pods
+/// without each other. Else each drain might spend a PDB that the other needs, and neither would end.
+pub(crate) fn check_together<'a>(
+    pass: &mut Pass<'a>,
+    drain: &Drain<'a>,
+    others: &[&'a Cycle],
+) -> Check {
+    let (snapshot, scratchpad) = (pass.snapshot, pass.scratchpad.clone());
+    let hosts = || others.iter().map(|it| &*it.spec.node_name);
+    let theirs = hosts().flat_map(|host| snapshot.pods_on(host));
+    let mut pods = drain.movers(pass);
+    pods.extend(theirs.filter(|pod| !pod.is_terminating() && needs_node(snapshot, pod)));
+    // With no PDB and no overlap, no drain waits for any pod.
+    let is_guarded = |pod: &&Pod| {
+        overlap::overlaps(snapshot, pod) || snapshot.pdbs_of(pod).is_none_or(|it| !it.is_empty())
+    };
+    if !pods.iter().any(is_guarded) {
+        return Ok(());
+    }
+    let subject = Subject::Room(drain.cycle.meta.uid.clone());
+    Room::new(&scratchpad, None).check(pass, drain, subject, |placement, reach| {
+        hosts().for_each(|host| placement.cordon(host));
+        placement.fit_all(pods.clone(), reach)
+    })
+}

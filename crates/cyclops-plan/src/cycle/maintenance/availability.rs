@@ -6,8 +6,8 @@ use cyclops_api::atlassian::v1::{CycleSettings, WaitReason};
 
 use super::templates;
 use crate::{
-    cycle::{Check, Pass, View, Waiting},
-    model::{Cycle, Node, Slot, State, ValidatedSpec},
+    cycle::{Check, Drain, Pass, View, Waiting, drain::room},
+    model::{Course, Cycle, Node, Slot, State, ValidatedSpec},
     task::Subject,
     text,
 };
@@ -64,6 +64,30 @@ pub(crate) fn check(
         check_control_plane(pass, &taken, node)?;
         // A node that is down already takes nothing away.
         if node.ready { check_count(pass, (cycle, &taken), validated) } else { Ok(()) }
+    })
+}
+
+/// Waits for room that other nodes in maintenance take away. They come back, so it has no limit.
+pub(crate) fn check_room<'a>(pass: &mut Pass<'a>, cycle: &Cycle, drain: &Drain<'a>) -> Check {
+    let is_due_back = |it: &&Cycle| {
+        it.is_in_place() && !it.is_undoing() && !it.is_halted() && it.emptied_at().is_none()
+    };
+    let away: Vec<_> = others(pass, cycle, true).filter(is_due_back).collect();
+    if away.is_empty() {
+        return Ok(());
+    }
+    let is_draining =
+        |it: &&Cycle| it.state() == State::New || it.meaning().course == Course::Reversible;
+    let draining: Vec<_> = away.iter().copied().filter(is_draining).collect();
+    let outcome = if draining.is_empty() {
+        room::check_node(pass, drain)
+    } else {
+        room::check_together(pass, drain, &draining)
+    };
+    outcome.map_err(|waiting| {
+        let nodes = text::some_of(away.iter().map(|it| &it.spec.node_name), ", ");
+        let message = format!("it waits for {nodes}, without which {}", waiting.message);
+        Waiting { reason: WaitReason::Concurrency, message, ..waiting }
     })
 }
 

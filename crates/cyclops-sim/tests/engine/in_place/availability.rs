@@ -1,7 +1,7 @@
 //! How many nodes are away at once, and what their applications feel of it.
 
 use cyclops_api::atlassian::v1::CycleNodeRequestPhase as Phase;
-use cyclops_plan::model::Request;
+use cyclops_plan::model::{Cycle, Request};
 use cyclops_sim::world::Hooks;
 
 use super::*;
@@ -72,6 +72,28 @@ fn pods_on_local_volumes_wait_for_their_node_and_the_next_node_waits_for_them() 
     assert!(cordoned(&world).is_empty());
     world.succeeds();
     assert_eq!((&world.cluster.claims, world.verdict().apps["ledger"].lowest), (&claims, 2));
+}
+
+#[test]
+fn two_drains_that_would_each_spend_the_others_budget_take_turns() {
+    let store = |name| App::stateful_set(name, 3, Some(Storage::Local)).with_budget(1);
+    let mut world = metal(3, [store("ledger"), store("index")]);
+    world.run_for(5 * MINUTE);
+    world.begin(World::spec_in_place("w", 3));
+    let is_draining = |it: &&Cycle| it.status.step == Some(Step::Draining);
+    let drains = |world: &World| world.cluster.cycles.values().filter(is_draining).count();
+    assert!(!world.run_until(60 * MINUTE, |world| drains(world) > 1));
+    world.succeeds();
+}
+
+#[test]
+fn a_wait_for_a_grant_has_no_limit_while_the_requests_other_nodes_hold_it() {
+    let (mut world, mut spec) = (metal(2, []), World::spec_in_place("w", 2));
+    spec.cycle_settings.cycling_timeout = Some((2 * MINUTE).into());
+    world.maintenance.work_time = 8 * MINUTE;
+    world.protect_group("w", 1, 0);
+    world.begin(spec);
+    world.succeeds();
 }
 
 #[test]

@@ -33,13 +33,7 @@ fn a_second_reboot_and_one_out_of_turn_are_caught() {
 #[test]
 fn a_job_on_a_node_that_has_pods_is_caught() {
     let mut world = served(2);
-    world.illusion = Some(|observation| {
-        if let Observation::Pod(change) = observation
-            && let Some(pod) = change.record_mut().filter(|it| it.labels.get("app") == Some("web"))
-        {
-            pod.node = None;
-        }
-    });
+    world.sabotage = Some(Promise::NoPodHarmed);
     world.begin(one_by_one());
     assert_breach(world, "had its Work with default/web");
 }

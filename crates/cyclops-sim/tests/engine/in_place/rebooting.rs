@@ -89,9 +89,9 @@ fn the_next_node_waits_although_the_last_one_and_its_daemon_say_ready_all_throug
     let mut world = metal(2, [slow]);
     world.run_for(MINUTE);
     world.begin(one_by_one());
-    world.waits("w-1", &WaitReason::Proof, &["DaemonSet default/agent Ready since its boot"]);
+    world.reach("w-1", &Step::Verifying);
     assert!(world.cluster.nodes["w-1"].ready && world.cluster.pods_on("w-1").any(|it| it.ready));
-    world.run_for(MINUTE);
+    world.waits("w-1", &WaitReason::Proof, &["DaemonSet default/agent Ready since its boot"]);
     assert_eq!(cordoned(&world), ["w-1"]);
     world.succeeds();
 }

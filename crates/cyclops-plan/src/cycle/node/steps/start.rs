@@ -162,6 +162,7 @@ fn bind_in_place<'a>(
     slots::check(pass, work.cycle, Slot::Drain)?;
     availability::check(pass, work.cycle, targets.validated, node)?;
     let drain = Drain::of_unbound(pass, work, node);
+    availability::check_room(pass, work.cycle, &drain)?;
     room::check_before_start(pass, work, &drain)?;
 
     let (status, residents) = (&mut work.status, comeback::residents(pass.snapshot, node));

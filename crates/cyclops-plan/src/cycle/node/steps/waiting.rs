@@ -66,9 +66,12 @@ pub(super) fn check_grant<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Attempt<E
         Err(waiting) if grants::is_rejected(pass, work.cycle) => waiting.message,
         Err(waiting) => {
             let (limit, cause) = work.wait_out(pass, waiting)?;
-            // A node keeps its grant through its shutdown, which must not use up the next one's time.
+            // A node keeps its grant through its shutdown or its maintenance, which must not use up the
+            // next one's time.
             let mut peers = pass.cycles.iter().filter(|it| it.owner == work.cycle.owner);
-            if work.cycle.is_asking() && peers.any(|it| it.is_shutting_down()) {
+            if work.cycle.is_asking()
+                && peers.any(|it| it.is_shutting_down() || it.is_being_maintained())
+            {
                 return Ok(Event::Held);
             }
             format!("it was not granted within {}: {cause}", text::span(limit))
