@@ -62,6 +62,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         began.elapsed().as_secs_f32(),
         failed.len()
     );
-    ensure!(failed.is_empty(), "replay one with `cargo xtask simulate --seed N`");
+    ensure!(failed.is_empty(), "replay one with the same command and --seed N");
     Ok(())
 }

@@ -126,7 +126,10 @@ pub(super) fn records_agree(world: &World, fact: &Fact, _: Timestamp) -> Option<
             let others =
                 || world.records().filter(is_open).filter(|it| it.meta.name != cycle.meta.name);
             let (node, request) = (&cycle.spec.node_name, cycle.request());
-            if let Some(rival) = others().find(|other| other.spec.node_name == *node) {
+            // In place, a record that has no step waits for its node, and has not taken it.
+            let has_node = |it: &Cycle| !it.is_in_place() || it.status.step.is_some();
+            let is_rival = |other: &&Cycle| other.spec.node_name == *node && has_node(other);
+            if let Some(rival) = others().find(is_rival).filter(|_| has_node(cycle)) {
                 return Some(format!("{node} is in both {} and {request}", rival.request()));
             }
             let count = 1 + others().filter(|other| other.owner() == cycle.owner()).count();

@@ -18,6 +18,10 @@ pub(crate) struct Maintenance {
     acts: BTreeSet<(Name, Act, Name, u32)>,
     /// The boot ID that each node reported when a Job last rebooted it, until it is uncordoned.
     boots: BTreeMap<Name, String>,
+    /// The boot ID that a record has last noted for each node. A person may delete the record.
+    noted_boots: BTreeMap<Name, String>,
+    /// When each pod that came to a node in maintenance was bound, by UID.
+    arrivals: BTreeMap<Name, Timestamp>,
     /// Since when each node that is not Ready has been so.
     down: BTreeMap<Name, Timestamp>,
     /// The provider ID of each Node that there has been, by UID.
@@ -51,6 +55,17 @@ pub(crate) fn apply(world: &mut World, now: Timestamp, fact: &Fact) {
             world.maintenance.acts.extend(done);
             let before = world.nodes.get(node).filter(|_| *act == Act::Reboot);
             world.maintenance.boots.extend(before.map(|it| (node.clone(), it.boot_id.clone())));
+        }
+        Fact::Cycle(cycle) => {
+            let noted = cycle.boot_id().map(|id| (cycle.spec.node_name.as_str().into(), id.into()));
+            world.maintenance.noted_boots.extend(noted);
+        }
+        Fact::Pod(pod) => {
+            let node = pod.node.as_ref().and_then(|it| world.nodes.get(it));
+            let was_bound = world.pods.get(&pod.meta.uid).is_some_and(|it| it.node.is_some());
+            if !was_bound && node.is_some_and(|it| it.has_mark("maintenance")) {
+                world.maintenance.arrivals.insert(pod.meta.uid.clone(), now);
+            }
         }
         Fact::Node(node) => {
             let (own, name) = (&mut world.maintenance, &node.meta.name);
@@ -90,6 +105,7 @@ pub(super) fn acts_once_on_empty_node(
         !pod.belongs_to_node()
             && !pod.meta.labels.has("cyclops.atlassian.com/maintenance")
             && pod.meta.created.as_second() < resumed.as_second()
+            && world.maintenance.arrivals.get(&pod.meta.uid).is_none_or(|at| *at < resumed)
             && !harm::has_returned(world, cycle, pod, &[name])
             && !world.is_warned_in(cycle, "OperatorStays", &[&pod.meta.to_string()])
     });
@@ -170,9 +186,8 @@ pub(super) fn success_is_whole(world: &World, fact: &Fact, _: Timestamp) -> Opti
         let (name, own) = (&node.meta.name, &world.maintenance);
         let has_had = |act| own.acts.iter().any(|it| it.0 == *name && it.1 == act);
         // A node that reboots by itself at the right moment needs no other reboot.
-        let mut records = world.records().filter(|it| it.spec.node_name == **name);
-        let has_rebooted = has_had(Act::Reboot)
-            || records.any(|it| it.boot_id().is_some_and(|id| id != node.boot_id));
+        let has_rebooted =
+            has_had(Act::Reboot) || own.noted_boots.get(name).is_some_and(|id| *id != node.boot_id);
         let lack = if settings.work.is_some() && !has_had(Act::Work) {
             "has not had its work"
         } else if settings.reboot.is_some() && !has_rebooted {

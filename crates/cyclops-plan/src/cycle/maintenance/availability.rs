@@ -62,6 +62,7 @@ pub(crate) fn check(
         let taken = others(pass, cycle, or_are_about_to).filter(|it| !it.has_freed(Slot::Drain));
         let taken: Vec<_> = taken.collect();
         check_control_plane(pass, &taken, node)?;
+        check_renewals(&taken)?;
         // A node that is down already takes nothing away.
         if node.ready { check_count(pass, (cycle, &taken), validated) } else { Ok(()) }
     })
@@ -88,6 +89,19 @@ pub(crate) fn check_room<'a>(pass: &mut Pass<'a>, cycle: &Cycle, drain: &Drain<'
         let nodes = text::some_of(away.iter().map(|it| &it.spec.node_name), ", ");
         let message = format!("it waits for {nodes}, without which {}", waiting.message);
         Waiting { reason: WaitReason::Concurrency, message, ..waiting }
+    })
+}
+
+/// A cordoned node that must ask anew comes first. One that took the grant from it might have to wait
+/// for its pods.
+fn check_renewals(taken: &[&Cycle]) -> Check {
+    let asks_anew = |cycle: &&&Cycle| {
+        let wait = cycle.status.wait.as_ref();
+        cycle.is_being_maintained() && wait.is_some_and(|it| it.reason == WaitReason::Grant)
+    };
+    taken.iter().find(asks_anew).map_or(Ok(()), |other| {
+        let message = format!("{} is cordoned, and gets its grant first", other.spec.node_name);
+        Err(Waiting::new(WaitReason::Concurrency, message))
     })
 }
 
