@@ -124,8 +124,15 @@ fn has_newcomer(pass: &Pass<'_>, cycle: &Cycle, disruption: &Disruption, node: &
     let is_on_its_way = |pod: &Pod| {
         pod.is_terminating() || snapshot.calls.get(&Subject::Pod(pod.meta.uid.text())).is_some()
     };
-    // A pod that tolerates the cordon may come when the evicted ones have all gone.
-    let is_late = |pod: &Pod| pod.constraints.tolerates_cordon() && !cycle.moved().is_empty();
+    let has_left =
+        |uid: &str| !pods().any(|pod| pod.owner.as_ref().is_some_and(|it| *it.uid == *uid));
+    let has_evicted = cycle.moved().iter().any(|workload| has_left(&workload.uid));
+    // A pod that tolerates the cordon may come when the evicted ones have all gone. A slow watch may
+    // show any other only then.
+    let is_late = |pod: &Pod| {
+        (pod.constraints.tolerates_cordon() && !cycle.moved().is_empty())
+            || (has_evicted && Some(pod.meta.created()) <= cycle.drain_began_at())
+    };
     pods().any(|pod| {
         pod.meta.created() >= disruption.meta.created && !is_late(pod) && is_unasked(pod)
     }) && !pods().any(is_on_its_way)

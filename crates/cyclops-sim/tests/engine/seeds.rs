@@ -40,12 +40,10 @@ fn random_runs_in_place_keep_every_promise() {
 /// Each once found a fault that takes several misfortunes at once.
 #[test]
 fn rare_runs_keep_every_promise() {
-    for seed in [61075, 70368, 76256, 88593] {
-        assert_eq!(
-            scenario::run(seed, Kind::default(), Keep::Nothing).problems,
-            [""; 0],
-            "seed {seed}"
-        );
+    let replacing = [61075, 70368, 76256, 88593].map(|seed| (seed, Kind::default()));
+    let in_place = [7118, 17837, 20297].map(|seed| (seed, Kind::InPlace));
+    for (seed, kind) in replacing.into_iter().chain(in_place) {
+        assert_eq!(scenario::run(seed, kind, Keep::Nothing).problems, [""; 0], "seed {seed}");
     }
 }
 

@@ -11,6 +11,9 @@ use serde_json::json;
 
 use crate::support::{assert_ends, cycle, in_lab, operator_path};
 
+const STEPS: &str =
+    "--output=jsonpath={range .items[*]}{.spec.nodeName} {.status.step} {.status.retries};{end}";
+
 #[tokio::test]
 async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     let mut lab = Lab::start([Group::new("metal", 3)], PodTimes::default()).await?;
@@ -52,7 +55,16 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
         1,
         &["metal-1 will be tried again", "metal-3"],
     );
-    assert_ends(&in_lab(&lab, "release metal-3").await, 0, &["metal-3 released"]);
+    // It fails again, and the retry that waits for it must not take it after the release.
+    assert_ends(&in_lab(&lab, "retry all-retry-1").await, 0, &["metal-3 will be tried again"]);
+    eventually("the second failure", async || {
+        let records = lab.plane.kubectl(&["get", "cns", "--all-namespaces", STEPS]).await?;
+        Ok(records.contains("metal-3 Stranded 1").then_some(()))
+    })
+    .await?;
+    let released = ["all-retry-2 skips metal-3", "metal-3 released"];
+    assert_ends(&in_lab(&lab, "release metal-3").await, 0, &released);
+    lab.outcome("all-retry-2").await?;
     eventually("the nodes to be back in service", async || {
         let nodes = lab.plane.kubectl(&["get", "nodes"]).await?;
         Ok((!nodes.contains("SchedulingDisabled")).then_some(()))
