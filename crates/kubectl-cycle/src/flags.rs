@@ -42,7 +42,7 @@ pub(crate) enum Command {
     ///
     /// It changes nothing and needs no operator. With an AWS region and credentials, it checks the
     /// cloud groups too.
-    Plan(Plan),
+    Plan(Box<Plan>),
     /// Check the installation, the credentials and each NodeGroup's cloud groups. Exits with 1 on a problem
     ///
     /// It changes nothing. It tries AWS with the credentials of whoever runs it.

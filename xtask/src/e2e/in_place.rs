@@ -95,7 +95,8 @@ async fn install(lab: &mut RealLab) -> Result<()> {
     let reboot =
         ["get", "podtemplate/reboot", "--namespace", NAMESPACE, "--output=jsonpath={..args}"];
     let command = lab.plane.kubectl(&reboot).await?;
-    ensure!(command == maintenance["reboot"]["command"].to_string(), "it would run {command}");
+    let args: Value = serde_json::from_str(&command)?;
+    ensure!(args == maintenance["reboot"]["command"], "it would run {command}");
     let mut work = maintenance::template("work", BUSYBOX);
     work["template"]["spec"] = touching(REPORT_WORK);
     lab.plane.apply([work]).await?;

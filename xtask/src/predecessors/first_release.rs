@@ -28,13 +28,13 @@ pub(super) async fn run() -> Result<()> {
             request["spec"]["nodeGroupName"] = group;
             // Without kubectl's own validation, the API server drops the fields that it does not know.
             let create = ["create", "--validate=false", "--filename=-"];
-            let outcome = match lab.plane.kubectl_with_input(&create, &request.to_string()).await {
-                Err(refusal) => refusal.to_string(),
-                Ok(_) => {
-                    let status = lab.outcome(&name).await?.status.unwrap_or_default();
-                    ensure!(status.phase == Phase::Failed, "{name} is {}", status.phase);
-                    status.message
-                }
+            let created = lab.plane.kubectl_with_input(&create, &request.to_string()).await;
+            let outcome = if let Err(refusal) = created {
+                refusal.to_string()
+            } else {
+                let status = lab.outcome(&name).await?.status.unwrap_or_default();
+                ensure!(status.phase == Phase::Failed, "{name} is {}", status.phase);
+                status.message
             };
             ensure!(outcome.contains("nodeGroupName"), "{name}: {outcome}");
             println!("{name}: {}", outcome.trim());

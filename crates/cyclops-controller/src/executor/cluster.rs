@@ -92,6 +92,7 @@ impl Cluster {
         })
     }
 
+    #[expect(clippy::too_many_lines, reason = "an arm for each call")]
     async fn send(&self, call: &ClusterCall) -> Reply {
         match call {
             ClusterCall::WriteRequestStatus { request, from, to } => {

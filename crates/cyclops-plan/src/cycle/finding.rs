@@ -88,6 +88,7 @@ impl Hazard {
         self.verdict().1
     }
 
+    #[expect(clippy::too_many_lines, reason = "a row for each hazard")]
     fn verdict(self) -> (bool, &'static str) {
         match self {
             Self::Invalid => (true, "Correct the request, or its NodeGroup."),

@@ -102,7 +102,7 @@ pub struct JobEnd {
 impl From<batch::Job> for Job {
     fn from(job: batch::Job) -> Self {
         let (stored, meta) = (&job.metadata, Meta::from(&job.metadata));
-        let conditions = job.status.into_iter().flat_map(|it| it.conditions).flatten();
+        let conditions = job.status.and_then(|it| it.conditions).into_iter().flatten();
         let end = conditions.filter(|it| it.status == "True").find_map(|it| {
             let failure = match &*it.type_ {
                 "Complete" => None,
@@ -144,14 +144,14 @@ pub enum Run {
 impl Run {
     pub(super) fn of_pod(status: &core::PodStatus) -> Self {
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
-        let mut states = containers.flatten().filter_map(|it| Some((&it.name, it.state.as_ref()?)));
+        let mut named = containers.flatten().filter_map(|it| Some((&it.name, it.state.as_ref()?)));
         let said = |reason: &Option<String>, message: &Option<String>| {
             text::clipped(text::some_of(reason.iter().chain(message), ": "))
         };
         match status.phase.as_deref() {
             Some("Succeeded") => Self::Succeeded,
             Some("Failed") => {
-                let exit = states.find_map(|(name, state)| {
+                let exit = named.find_map(|(name, state)| {
                     let end = state.terminated.as_ref().filter(|it| it.exit_code != 0)?;
                     let log =
                         end.message.as_deref().map(|it| format!(". Its log ends: {}", tail(it)));
@@ -160,7 +160,7 @@ impl Run {
                 });
                 Self::Failed(exit.unwrap_or_else(|| said(&status.reason, &status.message)))
             }
-            _ => (states.filter_map(|(_, state)| state.waiting.as_ref()))
+            _ => (named.filter_map(|(_, state)| state.waiting.as_ref()))
                 .find(|it| it.reason.as_deref().is_some_and(|it| OBSTACLES.contains(&it)))
                 .map_or(Self::UnderWay, |it| Self::Stuck(said(&it.reason, &it.message))),
         }

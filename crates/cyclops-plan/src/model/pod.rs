@@ -290,8 +290,8 @@ impl From<core::Pod> for Pod {
 }
 
 fn started(status: &core::PodStatus) -> Option<Timestamp> {
-    let states = status.container_statuses.iter().flatten().filter_map(|it| it.state.as_ref());
-    states.filter_map(|it| Some(it.running.as_ref()?.started_at.as_ref()?.0)).min()
+    let containers = status.container_statuses.iter().flatten().filter_map(|it| it.state.as_ref());
+    containers.filter_map(|it| Some(it.running.as_ref()?.started_at.as_ref()?.0)).min()
 }
 
 fn unschedulable(status: &core::PodStatus) -> Option<Name> {

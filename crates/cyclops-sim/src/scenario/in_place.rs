@@ -5,7 +5,7 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::{
     CycleNodeRequestPhase as Phase, CycleNodeRequestSpec, NodeVersions,
 };
-use cyclops_plan::model::{Cycle, Name};
+use cyclops_plan::model::{Cycle, Name, Request};
 use serde_json::json;
 
 use super::{
@@ -46,7 +46,7 @@ pub(super) fn run(seed: u64, keep: Keep) -> Run {
     world.run_for(TROUBLE * 2);
 
     let mut problems = Vec::new();
-    let has_ended = |world: &World| world.cluster.requests.values().all(|it| it.has_ended());
+    let has_ended = |world: &World| world.cluster.requests.values().all(Request::has_ended);
     let has_succeeded = world.run_until(PATIENCE * 4, has_ended)
         && world.cluster.requests.get(FIRST).is_some_and(|it| it.status.phase == Phase::Successful);
     if can_succeed && !has_succeeded {

@@ -31,6 +31,7 @@ fn confirm(holds: bool) -> Reply {
 }
 
 impl World {
+    #[expect(clippy::too_many_lines, reason = "an arm for each call")]
     pub(super) fn call_api(&mut self, call: &ClusterCall) -> Reply {
         match call.clone() {
             ClusterCall::WriteRequestStatus { request, from, to } => {

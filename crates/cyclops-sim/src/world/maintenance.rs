@@ -257,7 +257,7 @@ impl World {
                 return drop(world.cluster.edit(&pod, |it: &mut Pod| it.run = Some(stuck.into())));
             }
             match order.act {
-                Act::Work => world.do_work(pod, order.node, defect),
+                Act::Work => world.do_work(pod, &order.node, defect),
                 Act::Reboot => world.do_reboot(&pod, order, defect),
             }
         });
@@ -268,8 +268,8 @@ impl World {
         self.cluster.facts.push(Fact::Maintained { node: node.into(), act });
     }
 
-    fn do_work(&mut self, pod: Name, node: String, defect: Option<Defect>) {
-        self.note_act(&node, Act::Work);
+    fn do_work(&mut self, pod: Name, node: &str, defect: Option<Defect>) {
+        self.note_act(node, Act::Work);
         self.cluster.edit(&pod, |it: &mut Pod| it.phase = PodPhase::Running);
         self.after(self.maintenance.work_time, move |world| match defect {
             Some(Defect::WorkHangs) => {}
@@ -367,6 +367,8 @@ impl World {
             .and_then(|it| self.cloud.instance(&it.provider_id))
             .cloned();
         self.delete_node(node);
-        instance.iter().for_each(|instance| self.register(instance));
+        if let Some(instance) = instance {
+            self.register(&instance);
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cycle::{Check, Drain, Pass, View, Waiting, Work, drain},
-    model::{Cycle, Job, Name, Node, PodPhase, Run, Stage},
+    model::{Cycle, Job, Name, Node, Pod, PodPhase, Run, Stage},
     task::{Action, ClusterCall, Kind, Subject},
     text,
     time::TimeExt,
@@ -110,9 +110,7 @@ pub(crate) fn follow(pass: &mut Pass<'_>, job: &Job) -> Run {
             }
             Some(failure) => Run::Failed(failure.clone()),
         },
-        (Some(run), None) => {
-            pod.and_then(|it| it.quote_scheduler()).map_or(run.clone(), Run::Stuck)
-        }
+        (Some(run), None) => pod.and_then(Pod::quote_scheduler).map_or(run.clone(), Run::Stuck),
         (None, None) if pass.set_timer(job.meta.created.plus(POD_COMES_WITHIN)).has_fired() => {
             Run::Stuck("it has no pod, and its Events may say why".to_owned())
         }

@@ -55,7 +55,9 @@ fn an_uncordon_before_the_reboot_is_caught() {
     world.begin(one_by_one());
     world.waits("w-1", &WaitReason::Reboot, &["has succeeded"]);
     world.illusion = Some(|it| {
-        seen_node(it).into_iter().for_each(|node| node.system.boot_id = "imagined".into())
+        if let Some(node) = seen_node(it) {
+            node.system.boot_id = "imagined".into();
+        }
     });
     label(&mut world, "w-1", "touched", "");
     assert_breach(world, "uncordoned before it was back");
