@@ -59,7 +59,6 @@ pub(crate) async fn start(options: &Options) -> Result<(Lab, Store, Operator)> {
     if let Some(chart) = &options.chart {
         lab.plane.chart.clone_from(chart);
     }
-    lab.plane.grant("cycle,budgets").await?;
     let mut flags = vec![
         "--controllers=cycle,budgets",
         "--retry-interval=1s",
@@ -70,6 +69,7 @@ pub(crate) async fn start(options: &Options) -> Result<(Lab, Store, Operator)> {
         lab.jobs().work_time = Duration::from_secs(1);
         flags.extend(maintenance::FLAGS);
     }
+    lab.plane.grant("cycle,budgets").await?;
     let operator = lab.start_operator(&binary, &flags).await?;
     Ok((lab, store, operator))
 }

@@ -55,6 +55,11 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
         1,
         &["metal-1 will be tried again", "metal-3"],
     );
+    let page = lab.plane.folder().join("report.html");
+    assert_ends(&in_lab(&lab, &format!("report all --output {}", page.display())).await, 0, &[]);
+    let page = std::fs::read_to_string(page)?;
+    assert!(page.contains("Rebooting") && !page.contains("<disk>"), "{page}");
+
     // It fails again, and the retry that waits for it must not take it after the release.
     assert_ends(&in_lab(&lab, "retry all-retry-1").await, 0, &["metal-3 will be tried again"]);
     eventually("the second failure", async || {
@@ -73,10 +78,5 @@ async fn a_failed_node_is_retried_and_another_released() -> Result<()> {
     assert_eq!(lab.nodes_with(Act::Reboot).await, ["metal-1", "metal-2"]);
     let verdict = lab.verdict().await;
     assert!(verdict.breaches.is_empty(), "{:#?}", verdict.breaches);
-
-    let page = lab.plane.folder().join("report.html");
-    assert_ends(&in_lab(&lab, &format!("report all --output {}", page.display())).await, 0, &[]);
-    let page = std::fs::read_to_string(page)?;
-    assert!(page.contains("Rebooting") && !page.contains("<disk>"), "{page}");
     Ok(())
 }
