@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use cyclops_api::atlassian::v1::{SurgeStrategy, WaitReason};
+use cyclops_api::atlassian::v1::{SurgeStrategy, WaitReason, keys};
 use cyclops_lab::{
     PodTimes,
     aws::{Actor, CloudFact},
     judge::Fact,
 };
 
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::{api::policy::v1::PodDisruptionBudget, jiff::Timestamp};
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -177,7 +177,22 @@ async fn a_cycle_survives_a_restart_of_the_api_server_mid_drain() -> Result<()> 
     let mut operator = operator(&lab, &[]).await?;
     lab.submit(&Lab::request("all", "workers", 1)).await?;
     waits(&lab, "all", WaitReason::DisruptionBudget, "default/web").await?;
+    // The lab's own watch may come back after the operator's, and the judge would miss the next
+    // node's start. A pause holds that node, and lets this drain go on.
+    let requests = lab.requests();
+    let pause = async |value: Value| {
+        let patch = json!({ "metadata": { "annotations": { keys::PAUSED: value } } });
+        requests.patch("all", &PatchParams::default(), &Patch::Merge(patch)).await
+    };
+    pause(json!("true")).await?;
     lab.restart_api_server().await?;
+    let restarted = Timestamp::now();
+    eventually("the lab to watch the records again", async || {
+        let mut history = lab.history().await.into_iter();
+        Ok(history.find(|(at, fact)| *at > restarted && matches!(fact, Fact::Cycle(_))))
+    })
+    .await?;
+    pause(Value::Null).await?;
     assert_whole(&lab, 2).await?;
     operator.check()
 }
