@@ -27,7 +27,8 @@ pub(crate) use crate::lab::GROUP as WORKERS;
 /// The pause after a surge would only make the tests longer.
 pub(super) const NO_PAUSE: &str = "--set=extraArgs[0]=--cnr-scale-up-wait=0s";
 
-/// The time from a node's being marked as not Ready until no proxy sends to its pods.
+/// The time from a pod's being deleted, or its node's being marked as not Ready, until no proxy
+/// sends to it.
 const PROXIES_FOLLOW: Duration = Duration::from_secs(5);
 
 /// A group whose instances start to boot at once: a real machine takes its own time.
@@ -48,12 +49,21 @@ pub(crate) fn served_apps() -> Vec<Value> {
         let mut single = apps::deployment(&solo, 1);
         single["metadata"]["annotations"][keys::OVERLAP] = "true".into();
         for workload in [apps::deployment(&web, 3), apps::stateful_set(&db, 2), single] {
-            let workload = if suffix.is_empty() { with_pre_stop(workload) } else { workload };
+            let workload = if suffix.is_empty() { outlasting_proxies(workload) } else { workload };
             manifests.extend(serving(workload));
         }
         manifests.extend([apps::budget(&web, 1), apps::budget(&db, 1)]);
     }
     manifests
+}
+
+/// Gives the workload a preStop for as long as a proxy may lag. Machines that boot beside a drain
+/// slow the proxies down, since all share two cores.
+fn outlasting_proxies(workload: Value) -> Value {
+    let mut workload = with_pre_stop(workload);
+    let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
+    container["lifecycle"]["preStop"]["sleep"]["seconds"] = PROXIES_FOLLOW.as_secs().into();
+    workload
 }
 
 /// A client for each of some Services.
