@@ -10,6 +10,7 @@ use axum::{
     http::{HeaderMap, Uri},
 };
 use cyclops_api::atlassian::v1::WaitReason;
+use cyclops_lab::maintenance::{self, FLAGS};
 use tokio::net::TcpListener;
 
 use crate::support::*;
@@ -121,5 +122,17 @@ async fn an_outage_delays_nothing_and_the_outcome_is_told_afterwards() -> Result
     assert_eq!(slack.all(&[]).len(), 0);
 
     slack.hangs.store(false, Ordering::Relaxed);
+    slack.hears(&["*Successful*"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_request_in_place_is_told_by_its_selector_and_its_nodes() -> Result<()> {
+    let (lab, slack) = (lab([Group::new("metal", 1)]).await?, Arc::new(Slack::default()));
+    lab.allow_maintenance().await?;
+    let _operator = start(&lab, &slack.clone().serve().await?, FLAGS[1]).await?;
+    lab.submit(&maintenance::request("kernel", "metal", 1)).await?;
+    slack.hears(&["chat.postMessage", "In place", "node-group=metal"]).await?;
+    slack.hears(&["Maintaining:", "```metal-1```"]).await?;
+    slack.hears(&["chat.update", "1/1 (100%)"]).await?;
     slack.hears(&["*Successful*"]).await.map(drop)
 }
