@@ -41,6 +41,9 @@ pub(crate) struct ImageOption {
     image: Option<PathBuf>,
 }
 
+/// The file among a failed test's logs that has its error.
+const CAUSE: &str = "error.log";
+
 struct Test {
     name: &'static str,
     workers: u32,
@@ -110,17 +113,28 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         let outcome = if test.name == containment::VICTIM && !containment::is_victim() {
             containment::kill_and_search(&image).await
         } else {
-            let status = Enclosure::start(["e2e", test.name, &image])?.exit_status().await?;
-            status.success().then_some(()).context("see above")
+            run_enclosed(test, &image).await
         };
         match &outcome {
             Ok(()) => println!("  ok, in {} s", began.elapsed().as_secs()),
             Err(error) => println!("  FAILED: {error:#}"),
         }
-        failed.extend(outcome.is_err().then_some(test.name));
+        failed.extend(outcome.err().map(|error| format!("{}: {error:#}", test.name)));
     }
     println!("\n{} passed, {} failed", tests.len() - failed.len(), failed.len());
-    ensure!(failed.is_empty(), "these tests have failed: {}", failed.join(", "));
+    ensure!(failed.is_empty(), "these tests have failed:\n{}", failed.join("\n"));
+    Ok(())
+}
+
+fn logs_of(test: &Test) -> PathBuf {
+    workspace::root().join("target/e2e").join(test.name)
+}
+
+async fn run_enclosed(test: &Test, image: &str) -> Result<()> {
+    fs::remove_dir_all(logs_of(test)).ok();
+    let status = Enclosure::start(["e2e", test.name, image])?.exit_status().await?;
+    let cause = fs::read_to_string(logs_of(test).join(CAUSE));
+    ensure!(status.success(), cause.unwrap_or("see above".to_owned()));
     Ok(())
 }
 
@@ -129,9 +143,9 @@ async fn run_inside(test: &Test, image: &Path) -> Result<()> {
     let outcome = (test.body)(&mut lab).await;
     let Err(error) = lab.check().map_err(anyhow::Error::from).and(outcome) else { return Ok(()) };
 
-    let folder = workspace::root().join("target/e2e").join(test.name);
-    fs::remove_dir_all(&folder).ok();
+    let folder = logs_of(test);
     lab.save_logs(&folder)?;
+    fs::write(folder.join(CAUSE), format!("{error:#}"))?;
     let history = lab.history().await.into_iter().map(|(at, fact)| format!("{at:.3} {fact}"));
     fs::write(folder.join("history.log"), history.collect::<Vec<_>>().join("\n"))?;
     let state = lab.plane.kubectl(&["get", "nodes,pods,events", "-A", "--output=wide"]).await?;

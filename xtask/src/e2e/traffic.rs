@@ -40,9 +40,13 @@ pub(super) async fn every_node_is_replaced_and_no_request_fails(lab: &mut RealLa
     }
 
     for (service, tally) in ours.iter().filter(|(service, _)| !Clients::may_fail(service)) {
-        ensure!(tally.sent > 100 && tally.failed.is_empty(), "{service}: {:?}", tally.failed);
+        let (first, last) = (tally.failed.first(), tally.failed.last());
+        ensure!(
+            tally.sent > 100 && tally.failed.is_empty(),
+            "{tally} requests to {service} failed, from {first:?} to {last:?}"
+        );
     }
-    ensure!(!theirs["solo"].failed.is_empty(), "the client notices no outage");
+    ensure!(!theirs["solo-abrupt"].failed.is_empty(), "the client notices no outage");
     ensure!(verdict?.terminated.len() == old.len());
     Ok(())
 }

@@ -12,6 +12,9 @@ const JOIN: &str = r#"until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit
 shift
 exec "$@""#;
 
+/// The default is 1,024.
+const FAVOURED_SHARES: u32 = 32 * 1024;
+
 pub(super) struct Cgroups {
     pub(super) folders: Vec<PathBuf>,
 }
@@ -41,6 +44,15 @@ impl Cgroups {
                     fs::write(folder.join(file), fs::read(folder.with_file_name(file))?)?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Gives the cgroup `path` beneath these, or these if it is empty, the cores ahead of its siblings.
+    pub(super) fn favour(&self, path: &str) -> Result<()> {
+        for folder in self.folders.iter().filter(|it| it.join("cpu.shares").exists()) {
+            fs::create_dir_all(folder.join(path))?;
+            fs::write(folder.join(path).join("cpu.shares"), FAVOURED_SHARES.to_string())?;
         }
         Ok(())
     }

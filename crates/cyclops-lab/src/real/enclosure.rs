@@ -88,6 +88,8 @@ impl Enclosure {
             .process_group(0)
             .spawn()?;
         cgroups.create()?;
+        // Niceness does not count between cgroups, so any build beside the lab would take a core.
+        cgroups.favour("")?;
         let process = Command::new("/bin/sh")
             .args(cgroups.join())
             .args(["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"])

@@ -25,6 +25,9 @@ use crate::{
 
 const NAMESPACES: [&str; 6] = ["--net", "--mount", "--uts", "--ipc", "--pid", "--cgroup"];
 
+/// The cgroup beneath which containerd puts a kubelet's containers.
+const CONTAINERS: &str = "k8s.io";
+
 /// A kubelet renews its Lease four times as often.
 const LEASE_SECONDS: u32 = 12;
 
@@ -44,6 +47,9 @@ impl Machine {
         configure(instance, &folder, &plugins)?;
         let cgroups = Cgroups::named(&link)?;
         cgroups.create()?;
+        // A machine has a fraction of a core. Starting containers would take all of that, and the
+        // requests to the running ones would time out.
+        cgroups.favour(CONTAINERS)?;
 
         let own = [programs.kubernetes.clone()].into_iter();
         let own = own.chain(["usr/bin", "usr/sbin"].map(|it| programs.debian.join(it)));

@@ -74,6 +74,8 @@ async fn request(client: reqwest::Client, address: SocketAddr) -> reqwest::Resul
 async fn run(address: SocketAddr, mut stopped: oneshot::Receiver<()>) -> Result<Tally> {
     let (client, mut requests) = (client()?, JoinSet::new());
     let mut ticks = time::interval(BETWEEN_REQUESTS);
+    // A burst after a stall would overflow the server's backlog, which is 9 in busybox.
+    ticks.set_missed_tick_behavior(time::MissedTickBehavior::Skip);
     while stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
         ticks.tick().await;
         let (sent, answer) = (Timestamp::now(), request(client.clone(), address));
