@@ -17,7 +17,10 @@ const NICENESS_OF_SERVERS: i32 = 15;
 const NICENESS_OF_CONTROLLERS: i32 = 19;
 
 /// Dropping it gives this process all its cores back.
-pub struct CoreSetAside(CpuSet);
+pub struct CoreSetAside {
+    all: CpuSet,
+    others: CpuSet,
+}
 
 /// How long a process's threads have waited for a core, until some moment.
 pub struct Waits {
@@ -28,7 +31,7 @@ pub struct Waits {
 
 impl CoreSetAside {
     /// This process and the standby keep to the other cores. The control plane may use what the
-    /// leader leaves of its core: held to one at 5,000 nodes, it does not even renew a Lease in time.
+    /// leader leaves of its core.
     pub fn new(leader: &Operator, standby: &Operator, plane: &ControlPlane) -> Result<Self> {
         let all = sched_getaffinity(None).map_err(io::Error::from)?;
         let second = (0..CpuSet::MAX_CPU).filter(|core| all.is_set(*core)).nth(1);
@@ -45,13 +48,21 @@ impl CoreSetAside {
             let niceness = if is_server { NICENESS_OF_SERVERS } else { NICENESS_OF_CONTROLLERS };
             each_thread(process.id(), |thread| setpriority_process(Some(thread), niceness))?;
         }
-        Ok(Self(all))
+        Ok(Self { all, others })
+    }
+
+    /// Holds the control plane to the other cores too.
+    pub fn keep_off(&self, plane: &ControlPlane) -> Result<()> {
+        for (_, process) in plane.processes() {
+            each_thread(process.id(), |thread| sched_setaffinity(Some(thread), &self.others))?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for CoreSetAside {
     fn drop(&mut self) {
-        each_thread(std::process::id(), |thread| sched_setaffinity(Some(thread), &self.0)).ok();
+        each_thread(std::process::id(), |thread| sched_setaffinity(Some(thread), &self.all)).ok();
     }
 }
 

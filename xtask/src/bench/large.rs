@@ -23,6 +23,7 @@ use super::{
     control::Control,
     figures, fleet,
     race::Rival,
+    reactions,
     table::{Table, mebibytes, percentiles},
     world::{GROUP, World},
 };
@@ -31,6 +32,9 @@ const CONTROLLERS: &str = "cycle,observer,budgets,pools,etcd";
 const FOLLOWED_NODES: u32 = 200;
 const QUIET_GRANTS: usize = 200;
 const IDLE_FOR: Duration = Duration::from_secs(30);
+
+/// Held to one core at 5,000 nodes, the control plane does not even renew a Lease in time.
+const MOST_NODES_ON_ONE_CORE: u32 = 1000;
 
 /// How often a kubelet reports a status that has not changed.
 const HEARTBEAT: Duration = Duration::from_mins(5);
@@ -56,6 +60,9 @@ pub(super) async fn run(
         await_reports(&lab).await?;
         let standby = start(&lab, binary, "A standby's start-up", &mut table).await?;
         let core = CoreSetAside::new(&leader, &standby, &lab.plane)?;
+        if nodes <= MOST_NODES_ON_ONE_CORE {
+            core.keep_off(&lab.plane)?;
+        }
         table.cell(
             "CPU while idle",
             format!("{:.2}%", 100.0 * idle_share(&lab, &leader, &names).await?),
@@ -108,7 +115,7 @@ pub(super) async fn run(
         table.cell("The whole run", format!("{} min", began.elapsed().as_secs().div_ceil(60)));
         drop((lab, core));
 
-        for rival in rivals.iter().filter(|rival| **rival != Rival::Baseline) {
+        for rival in rivals.iter().filter(|rival| rival.is_go()) {
             let (mut lab, ..) = load(&world, seed).await?;
             let mut manager = rival.start_go(&mut lab).await?;
             figures::follow(&mut lab, &mut manager, &world, Some(world.concurrency)).await?;
@@ -223,7 +230,7 @@ async fn quiet_grants(lab: &Lab, nodes: &[String]) -> Result<Vec<Duration>> {
         .await?;
         api.delete(node, &DeleteParams::default()).await?;
     }
-    Ok(figures::grants(&lab.history().await, Timestamp::MIN))
+    Ok(reactions::grants(&lab.history().await, Timestamp::MIN))
 }
 
 /// The operator's own histogram.

@@ -12,9 +12,11 @@ mod large;
 mod numbers;
 mod placement;
 mod race;
+mod reactions;
 mod real_nodes;
 mod specimen;
 mod table;
+mod window;
 mod world;
 
 use anyhow::{Result, ensure};

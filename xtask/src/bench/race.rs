@@ -13,6 +13,7 @@ use super::{
     bound::Draws,
     figures, idle,
     table::{Table, median_and_range, ratio},
+    window,
     world::World,
 };
 use crate::predecessors::short_waits;
@@ -24,6 +25,8 @@ const GO_PAUSE: Duration = Duration::from_millis(100);
 pub(super) enum Rival {
     /// A script around kubectl drain
     Baseline,
+    /// A sliding window with no record and no check: the least that Kubernetes allows
+    Window,
     /// The manager that CYCLOPS_LAB_GO_CYCLOPS names, with its default flags
     Go,
     /// The same with each of its pauses at 100 ms
@@ -34,9 +37,14 @@ impl Rival {
     pub(super) fn title(self) -> &'static str {
         match self {
             Self::Baseline => "Baseline",
+            Self::Window => "Bare window",
             Self::Go => "Go Cyclops",
             Self::GoTuned => "Go Cyclops, tuned",
         }
+    }
+
+    pub(super) fn is_go(self) -> bool {
+        matches!(self, Self::Go | Self::GoTuned)
     }
 
     /// Starts the Go manager, and returns once it serves requests.
@@ -123,10 +131,10 @@ pub(super) async fn run(
 
 async fn run_rival(rival: Rival, world: &World, seed: u64) -> Result<Pace> {
     let mut lab = world.start(seed).await?;
-    let manager =
-        if rival == Rival::Baseline { None } else { Some(rival.start_go(&mut lab).await?) };
+    let manager = if rival.is_go() { Some(rival.start_go(&mut lab).await?) } else { None };
     let began = Instant::now();
     match manager {
+        None if rival == Rival::Window => window::run(&lab, world).await?,
         None => baseline::run(&lab, world).await?,
         Some(mut manager) => drop(figures::follow(&mut lab, &mut manager, world, None).await?),
     }

@@ -4,7 +4,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::{figures::Figures, world::World};
+use super::{figures::Figures, reactions::AfterReady, world::World};
 
 /// A Markdown table. Rows appear in the order in which they first get a cell.
 pub(super) struct Table {
@@ -75,7 +75,9 @@ impl Table {
     /// What the operator's work cost, and how quick it was to react.
     pub(super) fn add_costs(&mut self, world: &World, figures: &Figures) {
         let Figures { api_calls, cloud_calls, replaced, .. } = figures;
-        self.cell("Replacement Ready to next call, p50 / p99", percentiles(&figures.after_ready));
+        let AfterReady { reactions, turns } = &figures.after_ready;
+        self.cell("Replacement Ready to next call, p50 / p99", percentiles(reactions));
+        self.cell("Wait for a drain slot, p50 / p99", percentiles(turns));
         self.cell("Budget open to eviction, p50 / p99", percentiles(&figures.after_budget));
         let allowed = figures.api_calls_allowed(world);
         let counted = api_calls.iter().filter(|call| !call.resource.contains("disruption")).count();
