@@ -16,9 +16,11 @@ pub(super) struct Draws {
 }
 
 impl Draws {
-    pub(super) fn of(world: &World, cloud: &Cloud) -> Self {
-        let replacements = cloud.instances.values().skip(world.nodes as usize);
-        let spans = replacements.map(|it| it.boot_time + world.pod_time * 2).collect();
+    /// Only the `occupied` nodes have pods to stop, and they are taken to go first.
+    pub(super) fn of(world: &World, cloud: &Cloud, occupied: usize) -> Self {
+        let replacements = cloud.instances.values().skip(world.nodes as usize).enumerate();
+        let pod_times = |index| world.pod_time * if index < occupied { 2 } else { 1 };
+        let spans = replacements.map(|(index, it)| it.boot_time + pod_times(index)).collect();
         Self { spans, shutdowns: cloud.shutdown_times.clone() }
     }
 

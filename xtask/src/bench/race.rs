@@ -1,12 +1,15 @@
 //! One world, with the same boots and shutdowns: cycled by Cyclops, and by each of its rivals.
 
 use std::{
+    collections::BTreeSet,
     path::Path,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use cyclops_lab::{Lab, Machines, Operator, Predecessor, aws::Power, eventually};
+use cyclops_lab::{
+    Lab, Machines, Operator, Predecessor, aws::Power, eventually, judge::objects::Pod,
+};
 
 use super::{
     baseline,
@@ -101,10 +104,11 @@ pub(super) async fn run(
     for &seed in seeds {
         eprintln!("{}: Cyclops, seed {seed}", world.title);
         let mut lab = world.start(seed).await?;
+        let occupied = occupied_nodes(&lab).await?;
         let mut operator = lab.start_operator(binary, world.flags).await?;
         let followed = figures::follow(&mut lab, &mut operator, world, None).await?;
         let figures = figures::measure(&lab, followed).await?;
-        let draws = Draws::of(world, &lab.cloud());
+        let draws = Draws::of(world, &lab.cloud(), occupied);
         runs.push(Pace::of(&lab, world, &draws, figures.took).await);
         first.get_or_insert((figures, idle::by_cause(&lab.history().await, world)));
     }
@@ -129,8 +133,15 @@ pub(super) async fn run(
     Ok(table)
 }
 
+/// How many nodes have a pod that must move. A scheduler that packs leaves some without.
+async fn occupied_nodes(lab: &Lab) -> Result<usize> {
+    let pods = lab.pods().await?.into_iter().map(Pod::from).filter(|pod| !pod.belongs_to_node());
+    Ok(pods.filter_map(|pod| pod.node).collect::<BTreeSet<_>>().len())
+}
+
 async fn run_rival(rival: Rival, world: &World, seed: u64) -> Result<Pace> {
     let mut lab = world.start(seed).await?;
+    let occupied = occupied_nodes(&lab).await?;
     let manager = if rival.is_go() { Some(rival.start_go(&mut lab).await?) } else { None };
     let began = Instant::now();
     match manager {
@@ -143,6 +154,6 @@ async fn run_rival(rival: Rival, world: &World, seed: u64) -> Result<Pace> {
         Ok(lab.cloud().instances.values().all(|it| it.power != Power::ShuttingDown).then_some(()))
     })
     .await?;
-    let (took, draws) = (began.elapsed(), Draws::of(world, &lab.cloud()));
+    let (took, draws) = (began.elapsed(), Draws::of(world, &lab.cloud(), occupied));
     Ok(Pace::of(&lab, world, &draws, took).await)
 }
