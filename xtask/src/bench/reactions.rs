@@ -216,7 +216,10 @@ mod tests {
         let cycle: CycleNodeStatus = serde_json::from_value(json!({
             "metadata": { "name": "new" },
             "spec": { "nodeName": "old", "cycleSettings": { "method": "Drain" } },
-            "status": { "step": "Queued", "replacements": [{ "providerId": "i-2" }] },
+            "status": {
+                "phase": "Pending", "message": "", "currentNode": { "name": "old", "providerId": "i-1", "nodeGroupName": "a" },
+                "step": "Queued", "replacements": [{ "providerId": "i-2", "drained": false, "withdrawn": false }],
+            },
         }))?;
         let history = [
             (at(9), Fact::Node(Arc::new(node.into()))),
