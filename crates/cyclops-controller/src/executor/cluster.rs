@@ -16,9 +16,15 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokio::{sync::Semaphore, time};
+use tokio::time;
 
-use super::{jobs, live_pods::LivePods, location, stored::Stored};
+use super::{
+    jobs,
+    lanes::{Lane, Permits},
+    live_pods::LivePods,
+    location,
+    stored::Stored,
+};
 use crate::{
     Context,
     client::{CALL_DEADLINE, describe, only, scan, unless_gone},
@@ -30,9 +36,6 @@ use crate::{
     status_patch::of_status,
 };
 
-/// A request for every node at once must not become a flood of calls.
-const CALLS_AT_ONCE: usize = 32;
-
 /// The deadline of a check that reads many pages. Each page also has the deadline of any call.
 const SCAN_DEADLINE: Duration = Duration::from_mins(10);
 
@@ -40,7 +43,7 @@ pub(super) struct Cluster {
     client: Client,
     namespace: String,
     clock: Clock,
-    permits: Semaphore,
+    permits: Permits,
     term: Term,
     live_pods: LivePods,
 }
@@ -67,17 +70,19 @@ impl Cluster {
             namespace: namespace.clone(),
             term: term.clone(),
             clock,
-            permits: Semaphore::new(CALLS_AT_ONCE),
+            permits: Permits::default(),
         }
     }
 
-    pub(super) async fn call(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {
-        // The budgets controller limits its own calls, and a grant must not queue behind evictions.
-        let _permit = match call {
-            ClusterCall::WriteDisruptionStatus { .. }
-            | ClusterCall::SetFinalizers { kind: Kind::Disruption, .. } => None,
-            _ => Some(self.permits.acquire().await),
-        };
+    pub(super) async fn call(
+        &self,
+        lane: Lane,
+        call: &ClusterCall,
+    ) -> Result<Option<Observation>, Failure> {
+        self.permits.run(lane, self.call_now(call)).await
+    }
+
+    async fn call_now(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {
         // The wait for a permit may have outlasted it.
         self.term.confirm().await;
         let may_scan =
@@ -341,19 +346,21 @@ mod tests {
                 client,
                 namespace: "ours".into(),
                 clock: Clock::start(),
-                permits: Semaphore::new(0),
+                permits: Permits::default(),
                 term: Term::until(term),
             };
             let call = ClusterCall::Reread { kind: Kind::Node, name: "node".into(), uid: None };
+            let permits = &cluster.permits.ordinary;
+            permits.forget_permits(usize::MAX);
             let is_called = async {
                 ends.send_replace(time::Instant::now() + left);
-                cluster.permits.add_permits(1);
+                permits.add_permits(1);
                 let patience = if is_made { CALL_DEADLINE } else { Duration::from_millis(300) };
                 time::timeout(patience, server.accept()).await.is_ok()
             };
             tokio::select! {
                 biased;
-                reply = cluster.call(&call) => panic!("{reply:?}"),
+                reply = cluster.call(Lane::Ordinary, &call) => panic!("{reply:?}"),
                 is_called = is_called => assert_eq!(is_called, is_made),
             }
         }

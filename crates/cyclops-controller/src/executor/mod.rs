@@ -3,6 +3,7 @@
 
 mod cluster;
 mod jobs;
+mod lanes;
 mod live_pods;
 mod location;
 mod stored;
@@ -18,7 +19,7 @@ use cyclops_plan::{
 };
 use tokio::{task::JoinSet, time};
 
-use self::cluster::Cluster;
+use self::{cluster::Cluster, lanes::Lane};
 use crate::{
     Context,
     cache::Cache,
@@ -57,9 +58,9 @@ pub(crate) async fn run(
             let (mut snapshot, now) = (cache.lock(), clock.now());
             let (plan, cost) = with_cpu_time(|| planners.plan(&snapshot, now));
             metrics.work.pass(cost);
-            for task in plan.tasks {
+            for (lane, task) in Lane::of_plan(&plan.tasks).into_iter().zip(plan.tasks) {
                 snapshot.begin(&task);
-                running.spawn(executor.clone().carry_out(task));
+                running.spawn(executor.clone().carry_out(lane, task));
             }
             (plan.wake_at, cost)
         };
@@ -106,9 +107,9 @@ struct Ended {
 }
 
 impl Executor {
-    async fn act(&self, action: &Action) -> Result<Option<Observation>, Failure> {
+    async fn act(&self, lane: Lane, action: &Action) -> Result<Option<Observation>, Failure> {
         match action {
-            Action::Cluster(call) => self.cluster.call(call).await,
+            Action::Cluster(call) => self.cluster.call(lane, call).await,
             Action::Http(call) => self.http.check(call).await.map(|()| None),
             Action::Hook(call) => self.hooks.call(call).await.map(|()| None),
             Action::Read(read) => cloud::read(&*self.provider, read).await.map(Some),
@@ -116,11 +117,11 @@ impl Executor {
         }
     }
 
-    async fn carry_out(self: Arc<Self>, task: Task) -> Ended {
+    async fn carry_out(self: Arc<Self>, lane: Lane, task: Task) -> Ended {
         let mut replies = Vec::new();
         for (index, action) in task.actions.iter().enumerate() {
             self.term.confirm().await;
-            match self.act(action).await {
+            match self.act(lane, action).await {
                 Ok(reply) => replies.extend(reply),
                 Err(failure) => {
                     if matches!(failure.kind, FailureKind::Stale | FailureKind::OverBudget)

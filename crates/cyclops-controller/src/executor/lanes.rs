@@ -1,0 +1,135 @@
+//! How many calls to the API server are open at once, and which wait for which.
+
+use std::{pin::pin, time::Duration};
+
+use cyclops_plan::task::{Action, ClusterCall, Kind, Subject, Task};
+use tokio::{sync::Semaphore, time};
+
+/// A request for every node at once must not become a flood of calls.
+const CALLS_AT_ONCE: usize = 32;
+
+/// More evictions at once do not make a busy API server faster. They only slow all its other answers.
+const BURST_CALLS_AT_ONCE: usize = 8;
+
+/// A webhook that is slow about one tenant's evictions must not keep a burst's permits from the others.
+const LONGEST_BURST_TURN: Duration = Duration::from_secs(1);
+
+/// A plan with calls about more pods than this is a burst.
+const FEW_PODS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// The budgets controller limits its own calls.
+    Answers,
+    /// A drain begins with a call for each pod. Nothing else queues behind those: not a record, and not
+    /// the one eviction that a PodDisruptionBudget has just allowed.
+    Burst,
+    Ordinary,
+}
+
+impl Lane {
+    /// The lane of each task of one plan.
+    pub(super) fn of_plan(tasks: &[Task]) -> Vec<Self> {
+        let is_about_pod = |task: &Task| matches!(task.subject, Subject::Pod(_));
+        let is_burst = tasks.iter().filter(|task| is_about_pod(task)).count() > FEW_PODS;
+        let lane = |task| match task {
+            _ if is_burst && is_about_pod(task) => Self::Burst,
+            _ if is_answer(task) => Self::Answers,
+            _ => Self::Ordinary,
+        };
+        tasks.iter().map(lane).collect()
+    }
+}
+
+fn is_answer(task: &Task) -> bool {
+    matches!(
+        task.actions.last(),
+        Some(Action::Cluster(
+            ClusterCall::WriteDisruptionStatus { .. }
+                | ClusterCall::SetFinalizers { kind: Kind::Disruption, .. }
+        ))
+    )
+}
+
+pub(super) struct Permits {
+    pub(super) ordinary: Semaphore,
+    burst: Semaphore,
+}
+
+impl Default for Permits {
+    fn default() -> Self {
+        Self { ordinary: Semaphore::new(CALLS_AT_ONCE), burst: Semaphore::new(BURST_CALLS_AT_ONCE) }
+    }
+}
+
+impl Permits {
+    /// Makes the call when its turn in the lane has come.
+    pub(super) async fn run<T>(&self, lane: Lane, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        match lane {
+            Lane::Answers => call.await,
+            Lane::Ordinary => {
+                let _permit = self.ordinary.acquire().await;
+                call.await
+            }
+            Lane::Burst => {
+                let permit = self.burst.acquire().await;
+                let early = time::timeout(LONGEST_BURST_TURN, &mut call).await;
+                drop(permit);
+                match early {
+                    Ok(reply) => reply,
+                    Err(_) => call.await,
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures::{FutureExt, future::join_all};
+
+    use super::*;
+
+    fn task(subject: Subject) -> Task {
+        Task { subject, actions: Vec::new(), events: Vec::new() }
+    }
+
+    #[test]
+    fn only_the_pods_of_a_plan_with_many_are_a_burst() {
+        for (pods, expected) in [(FEW_PODS, Lane::Ordinary), (FEW_PODS + 1, Lane::Burst)] {
+            let mut tasks = vec![task(Subject::Pod("uid".into())); pods];
+            tasks.push(task(Subject::Cycle("record".into())));
+            let mut lanes = Lane::of_plan(&tasks);
+            assert_eq!(lanes.pop(), Some(Lane::Ordinary));
+            assert_eq!(lanes, vec![expected; pods]);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_full_lane_holds_up_only_itself() {
+        let lanes = [Lane::Burst, Lane::Ordinary, Lane::Answers];
+        for (full, width) in [(Lane::Burst, BURST_CALLS_AT_ONCE), (Lane::Ordinary, CALLS_AT_ONCE)] {
+            let permits = Permits::default();
+            let mut hung: Vec<_> =
+                (0..width).map(|_| Box::pin(permits.run(full, pending::<()>()))).collect();
+            assert!(hung.iter_mut().all(|call| call.now_or_never().is_none()));
+            let is_open = lanes.map(|it| permits.run(it, ready(())).now_or_never().is_some());
+            assert_eq!(is_open, lanes.map(|it| it != full), "{full:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn calls_that_hang_do_not_stop_a_burst() {
+        let permits = Permits::default();
+        let hung = (0..BURST_CALLS_AT_ONCE).map(|_| permits.run(Lane::Burst, pending::<()>()));
+        let next = time::timeout(LONGEST_BURST_TURN * 60, permits.run(Lane::Burst, ready(())));
+        tokio::select! {
+            biased;
+            _ = join_all(hung) => panic!("a call that hangs has ended"),
+            next = next => assert!(next.is_ok()),
+        }
+    }
+}
