@@ -10,7 +10,7 @@ imagePullSecrets: []
 controllers: [cycle]
 # Where requests are served and the Lease is kept. Defaults to the release's namespace.
 requestNamespace: ""
-# The clouds whose nodes are replaced, with commas between them. With none, nodes are only maintained in place.
+# The providers whose nodes are replaced: aws, karpenter, or both with a comma. With none, nodes are only maintained in place.
 cloudProvider: aws
 # Sets AWS_REGION.
 awsRegion: ""

@@ -10,6 +10,7 @@ mod demo;
 mod dist;
 mod e2e;
 mod image;
+mod karpenter;
 mod lab;
 mod predecessors;
 mod real_demo;
@@ -43,6 +44,8 @@ enum Task {
     Compare(compare::Options),
     /// Move over from the real Go Cyclops, or from Criteo's real controller
     Predecessors(predecessors::Options),
+    /// Cycle a NodePool beside Karpenter's real controllers. Needs root
+    Karpenter(karpenter::Options),
     /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
@@ -70,6 +73,7 @@ async fn main() -> Result<ExitCode> {
             Task::Simulate(options) => simulate::run(options),
             Task::Compare(options) => compare::run(options).await,
             Task::Predecessors(options) => predecessors::run(options).await,
+            Task::Karpenter(options) => karpenter::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
             Task::Sample => Box::pin(sample::run()).await,
             Task::ConformAws(options) => conform_aws::run(options).await,

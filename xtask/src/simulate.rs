@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use cyclops_sim::scenario::{self, Capabilities, Keep, Kind};
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "one for each switch")]
 pub(crate) struct Options {
     /// How many seeds to run
     #[arg(long, default_value_t = 2000)]
@@ -30,12 +31,17 @@ pub(crate) struct Options {
     /// Patch and reboot the nodes, and replace none
     #[arg(long, conflicts_with = "resize_only")]
     in_place: bool,
+
+    /// Replace the nodes of Karpenter's pools
+    #[arg(long, conflicts_with_all = ["resize_only", "in_place"])]
+    karpenter: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let kind = match options {
         Options { in_place: true, .. } => Kind::InPlace,
         Options { resize_only: true, .. } => Kind::Replacing(Capabilities::RESIZE_ONLY),
+        Options { karpenter: true, .. } => Kind::Replacing(Capabilities::ON_DEMAND),
         _ => Kind::default(),
     };
     if let Some(seed) = options.seed {

@@ -395,10 +395,11 @@ spec:
                     nullable: true
                     type: integer
                   surgeStrategy:
-                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes."
+                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes. `Create` is the only strategy of a Karpenter pool, and the default there."
                     enum:
                     - Detach
                     - Resize
+                    - Create
                     nullable: true
                     type: string
                   terminateUnhealthyStatefulPods:

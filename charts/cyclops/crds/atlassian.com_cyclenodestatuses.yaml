@@ -389,10 +389,11 @@ spec:
                     nullable: true
                     type: integer
                   surgeStrategy:
-                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes."
+                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes. `Create` is the only strategy of a Karpenter pool, and the default there."
                     enum:
                     - Detach
                     - Resize
+                    - Create
                     nullable: true
                     type: string
                   terminateUnhealthyStatefulPods:
@@ -772,6 +773,35 @@ spec:
                   earlier.
                 nullable: true
                 type: boolean
+              launch:
+                description: "With the Create strategy: the launch of its replacement, until nothing of that is ours."
+                nullable: true
+                properties:
+                  at:
+                    description: When it was decided on, and later when it was made.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  attempt:
+                    description: The number of the attempt, from 1.
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  failure:
+                    description: Why it is being called off.
+                    nullable: true
+                    type: string
+                  made:
+                    description: The NodeClaim has been created, so its absence means that it was deleted.
+                    nullable: true
+                    type: boolean
+                  name:
+                    description: The name of the NodeClaim.
+                    type: string
+                required:
+                - name
+                - attempt
+                type: object
               ledger:
                 description: What has been done to the cloud group's size, and so must be undone.
                 nullable: true
@@ -1039,7 +1069,7 @@ spec:
                 nullable: true
                 type: array
               retries:
-                description: "How often it has been rolled back and started again, for a replacement in its own zone. In place: how often a person has had it tried again."
+                description: "How often it has been rolled back and started again, for a better replacement. In place: how often a person has had it tried again."
                 maximum: 4294967295.0
                 minimum: 0.0
                 nullable: true

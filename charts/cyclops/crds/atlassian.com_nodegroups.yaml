@@ -387,10 +387,11 @@ spec:
                     nullable: true
                     type: integer
                   surgeStrategy:
-                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes."
+                    description: "`Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the group's lifecycle hooks, and keeps the old instance in its load balancers until it goes. `Create` is the only strategy of a Karpenter pool, and the default there."
                     enum:
                     - Detach
                     - Resize
+                    - Create
                     nullable: true
                     type: string
                   terminateUnhealthyStatefulPods:
@@ -749,6 +750,18 @@ spec:
                 minimum: -2147483648.0
                 nullable: true
                 type: integer
+              replaceBeforeExpiry:
+                description: "In a Karpenter pool: a node is outdated this long before Karpenter would delete it for its `expireAfter`, such as `48h`, but not before half of its life is over."
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write a duration such as 90s, 5m or 1h30m; the largest unit is h, so a day is
+                    24h
+                  rule: >-
+                    self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)([nuµμm]?s|m|h))+)$') &&
+                    duration(self) == duration(self)
               reportOnly:
                 description: The observer reports the group's outdated nodes, and makes no request for them.
                 nullable: true
@@ -885,7 +898,7 @@ spec:
                       nullable: true
                       type: boolean
                     reason:
-                      description: Cloud, DaemonSet, Age, Marked or Version.
+                      description: Cloud, DaemonSet, Age, Marked, Version or Expiry.
                       type: string
                   required:
                   - name

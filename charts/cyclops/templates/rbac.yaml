@@ -1,5 +1,6 @@
 {{- $cluster := "" }}
 {{- $requestNamespace := include "cyclops.requestNamespace" . }}
+{{- $hasKarpenter := .Values.cloudProvider | default "" | nospace | splitList "," | has "karpenter" }}
 
 {{- /* Here and below, create has a rule of its own because resourceNames cannot limit it. */}}
 {{ include "cyclops.grant" (list . "lease" $requestNamespace) }}
@@ -100,6 +101,20 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
 {{- end }}
+{{- if $hasKarpenter }}
+{{- /* Whoever may create a NodeClaim may launch machines. */}}
+{{ include "cyclops.grant" (list . "karpenter" $cluster) }}
+rules:
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/finalizers]
+    verbs: [update]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, create, patch, delete]
+{{- end }}
 {{- with include "cyclops.maintenanceNamespace" . }}
 {{ include "cyclops.grant" (list $ "maintenance" .) }}
 rules:
@@ -131,6 +146,11 @@ rules:
   - apiGroups: [atlassian.com]
     resources: [nodegroups/status]
     verbs: [patch]
+  {{- if $hasKarpenter }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeclaims]
+    verbs: [list]
+  {{- end }}
 {{ include "cyclops.grant" (list . "observer" $requestNamespace) }}
 rules:
   - apiGroups: [atlassian.com]

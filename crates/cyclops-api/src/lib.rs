@@ -13,6 +13,8 @@ pub mod node;
 pub mod nodedisruption;
 #[doc(hidden)]
 pub mod pattern;
+#[doc(hidden)]
+pub mod quantity;
 pub mod selector;
 #[doc(hidden)]
 pub mod url_template;

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use derive_setters::Setters;
 
@@ -10,6 +10,8 @@ pub struct Drift {
     pub outdated: BTreeMap<String, Difference>,
     /// What could not be compared, in words for a status. Those members count as current.
     pub doubts: Vec<String>,
+    /// When the cloud will remove a member for its age, by provider ID.
+    pub expiries: BTreeMap<String, SystemTime>,
 }
 
 /// How one member is outdated.

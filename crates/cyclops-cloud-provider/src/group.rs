@@ -2,6 +2,8 @@ use std::{collections::BTreeMap, time::SystemTime};
 
 use derive_setters::Setters;
 
+use crate::LaunchStatus;
+
 /// A group of instances, as the cloud reported it at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Setters)]
 #[setters(prefix = "with_", strip_option)]
@@ -43,6 +45,14 @@ pub struct Group {
     pub has_reserve: bool,
     /// The group's tags.
     pub tags: BTreeMap<String, String>,
+    /// Our launches that have not been released.
+    pub launches: Vec<LaunchStatus>,
+    /// Though its provider can create, the group keeps a size that only its owners set. It would remove
+    /// a launch of ours, and it replaces a member that is retired.
+    pub is_static: bool,
+    /// How the group replaces outdated members by itself, and how to stop that, in words for a warning.
+    #[setters(into)]
+    pub own_roll: Option<String>,
 }
 
 /// An instance in a group.

@@ -1,7 +1,7 @@
 //! What Cyclops needs of a cloud: groups of instances that can replace their members.
 //!
 //! To add a cloud, implement [`CloudProvider`], pass [`conformance`], and list it in [`registry`].
-//! The `aws` feature brings the provider for AWS.
+//! The features `aws` and `karpenter` bring the providers of those names.
 
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
 
@@ -13,6 +13,9 @@ mod credentials;
 mod drift;
 mod error;
 mod group;
+#[cfg(feature = "karpenter")]
+pub mod karpenter;
+mod launch;
 mod permission;
 pub mod registry;
 mod target;
@@ -27,11 +30,12 @@ pub use crate::{
     drift::{Difference, Drift},
     error::{Error, ErrorKind},
     group::{Group, Instance, InstanceState, Member, MemberState, Vacancy},
+    launch::{Launch, LaunchStatus},
     permission::{Access, Feature, Permission},
     target::{Target, TargetState},
 };
 
-/// A cloud whose groups keep themselves at a set size.
+/// A cloud whose groups keep themselves at a set size, or launch instances on demand.
 ///
 /// An instance is named by its provider ID, the string in its Node's `spec.providerID`.
 ///
@@ -57,6 +61,33 @@ pub trait CloudProvider: Send + Sync {
 
     /// Reads instances by provider ID. An instance that the cloud does not know is left out.
     async fn instances(&self, instances: &[String]) -> Result<BTreeMap<String, Instance>, Error>;
+
+    /// Reads instances that are, or were, members of this group. A provider that
+    /// [can create](Capabilities::can_create) is asked only in this way. Its reads must not lag, since an
+    /// instance that it leaves out counts as gone at once.
+    async fn instances_in(
+        &self,
+        _group: &str,
+        instances: &[String],
+    ) -> Result<BTreeMap<String, Instance>, Error> {
+        self.instances(instances).await
+    }
+
+    /// Asks for one more member, which is shielded from the group's own removals. The group lists the
+    /// launch until it is released or gone.
+    async fn launch(&self, _group: &str, _launch: &Launch) -> Result<(), Error> {
+        Err(cannot("launch one instance on demand"))
+    }
+
+    /// Calls off a launch, unless it has an instance by now.
+    async fn cancel_launch(&self, _group: &str, _name: &str) -> Result<(), Error> {
+        Err(cannot("launch one instance on demand"))
+    }
+
+    /// Takes our marks off a launch. Its instance stays, as a member like any other.
+    async fn release_launch(&self, _group: &str, _name: &str) -> Result<(), Error> {
+        Err(cannot("launch one instance on demand"))
+    }
 
     /// Has the group launch replacements for these members. They keep running, but no longer count
     /// as members; the group's size stays as it is.

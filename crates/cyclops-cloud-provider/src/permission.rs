@@ -20,6 +20,8 @@ pub enum Feature {
     Observe,
     /// The tags of a machine pool's group.
     Pools,
+    /// The Create strategy.
+    Create,
 }
 
 /// One thing that a feature does in the cloud, and whether it may.

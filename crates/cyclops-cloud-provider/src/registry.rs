@@ -13,13 +13,15 @@ use derive_setters::Setters;
 
 use crate::{
     Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Feature, Group, Instance,
-    Permission, Target, Vacancy, async_trait,
+    Launch, Permission, Target, Vacancy, async_trait,
 };
 
 /// Every provider that is built in, by the name that `--cloud-provider` and a group's prefix give it.
 const BUILT_IN: &[(&str, Connect)] = &[
     #[cfg(feature = "aws")]
     ("aws", crate::aws::connect),
+    #[cfg(feature = "karpenter")]
+    (crate::karpenter::NAME, crate::karpenter::connect),
 ];
 
 /// The provider of the groups that have no prefix.
@@ -176,6 +178,30 @@ impl CloudProvider for Registry {
             }
         }
         if other.providers.is_empty() { Err(refusal) } else { Ok(Box::new(other)) }
+    }
+
+    async fn instances_in(
+        &self,
+        group: &str,
+        instances: &[String],
+    ) -> Result<BTreeMap<String, Instance>, Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.instances_in(group, instances).await
+    }
+
+    async fn launch(&self, group: &str, launch: &Launch) -> Result<(), Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.launch(group, launch).await
+    }
+
+    async fn cancel_launch(&self, group: &str, name: &str) -> Result<(), Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.cancel_launch(group, name).await
+    }
+
+    async fn release_launch(&self, group: &str, name: &str) -> Result<(), Error> {
+        let (provider, group) = self.of_group(group)?;
+        provider.release_launch(group, name).await
     }
 
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {

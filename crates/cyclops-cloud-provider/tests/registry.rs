@@ -127,5 +127,5 @@ async fn a_provider_that_is_off_is_an_error_and_not_an_absence() {
     assert!(none.instances(&["aws://1".to_owned()]).await.is_err());
     assert!(both().terminate("gce://1").await.is_err());
     assert!(Registry::connect(&["gce"], Options::default()).await.is_err());
-    assert_eq!(registry::names().collect::<Vec<_>>(), ["aws"]);
+    assert_eq!(registry::names().collect::<Vec<_>>(), ["aws", "karpenter"]);
 }

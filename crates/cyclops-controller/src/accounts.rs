@@ -8,7 +8,7 @@ use std::{
 
 use cyclops_cloud_provider::{
     Capabilities, CloudProvider, Credentials, Drift, Error, ErrorKind, Feature, Group, Instance,
-    Permission, Target, Vacancy, async_trait,
+    Launch, Permission, Target, Vacancy, async_trait,
 };
 use cyclops_plan::{
     Snapshot,
@@ -204,6 +204,26 @@ impl CloudProvider for Accounts {
     async fn termination_protection(&self, instance: &str) -> Result<Option<String>, Error> {
         let provider = self.open(self.secret_for_instance(instance).await).await?;
         provider.termination_protection(instance).await
+    }
+
+    async fn instances_in(
+        &self,
+        group: &str,
+        instances: &[String],
+    ) -> Result<BTreeMap<String, Instance>, Error> {
+        self.of_group(group).await?.instances_in(group, instances).await
+    }
+
+    async fn launch(&self, group: &str, launch: &Launch) -> Result<(), Error> {
+        self.of_group(group).await?.launch(group, launch).await
+    }
+
+    async fn cancel_launch(&self, group: &str, name: &str) -> Result<(), Error> {
+        self.of_group(group).await?.cancel_launch(group, name).await
+    }
+
+    async fn release_launch(&self, group: &str, name: &str) -> Result<(), Error> {
+        self.of_group(group).await?.release_launch(group, name).await
     }
 
     async fn request_replacements(&self, group: &str, instances: &[String]) -> Result<(), Error> {

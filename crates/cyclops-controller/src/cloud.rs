@@ -1,14 +1,17 @@
 //! The plan's calls to a provider, and its answers as the plan reads them. The simulation makes its
 //! calls through here too.
 
+use std::collections::BTreeMap;
+
+use cyclops_api::atlassian::v1::SurgeStrategy;
 use cyclops_cloud_provider::{
     self as provider, Access, Capabilities, CloudProvider, ErrorKind, Feature, Vacancy,
 };
 use cyclops_plan::{
     inquiry::{Answer, Inquiry, Target, TargetState},
-    model::{Group, Instance, InstanceState, Member, MemberState},
+    model::{Group, Instance, InstanceState, Launched, Member, MemberState, Scaling},
     snapshot::Observation,
-    task::{CloudChange, CloudRead, Failure, FailureKind},
+    task::{CloudChange, CloudRead, Failure, FailureKind, LaunchOrder},
 };
 
 pub async fn read(provider: &dyn CloudProvider, read: &CloudRead) -> Result<Observation, Failure> {
@@ -17,19 +20,16 @@ pub async fn read(provider: &dyn CloudProvider, read: &CloudRead) -> Result<Obse
             let found = provider.groups(names).await.map_err(failure)?;
             let read = |name: &String| {
                 let group = found.iter().find(|group| group.name == *name);
-                (
-                    name.clone(),
-                    group
-                        .map(|it| group_record(it, provider.capabilities(name)))
-                        .unwrap_or_default(),
-                )
+                let (capabilities, missing) =
+                    (provider.capabilities(name), provider::Group::default());
+                let record = group_record(group.unwrap_or(&missing), capabilities);
+                (name.clone(), Group { exists: group.is_some(), ..record })
             };
             Observation::Groups { groups: names.iter().map(read).collect(), at: *since }
         }
         CloudRead::Instances { instances, since } => {
-            let found = provider.instances(instances).await.map_err(failure)?;
-            let states = instances.iter().map(|id| (id.clone(), instance_record(found.get(id))));
-            Observation::Instances { states: states.collect(), at: *since }
+            let states = read_instances(provider, instances).await.map_err(failure)?;
+            Observation::Instances { states, at: *since }
         }
         CloudRead::Inquiry { inquiry, since } => {
             let answer = answer(provider, inquiry).await.map_err(failure)?.into();
@@ -40,6 +40,28 @@ pub async fn read(provider: &dyn CloudProvider, read: &CloudRead) -> Result<Obse
             Observation::LaunchFailure { group: group.clone(), cause, at: *since }
         }
     })
+}
+
+/// A provider that creates is found by the instance's group, and any other by its ID.
+async fn read_instances(
+    provider: &dyn CloudProvider,
+    instances: &BTreeMap<String, String>,
+) -> Result<Vec<(String, Instance)>, provider::Error> {
+    let (mut by_group, mut states) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (id, group) in instances {
+        let group = provider.capabilities(group).can_create.then_some(group);
+        by_group.entry(group).or_default().push(id.clone());
+    }
+    for (group, ids) in by_group {
+        let found = match group {
+            Some(group) => provider.instances_in(group, &ids).await?,
+            None => provider.instances(&ids).await?,
+        };
+        states.extend(
+            ids.iter().map(|id| (id.clone(), instance_record(found.get(id), group.is_some()))),
+        );
+    }
+    Ok(states)
 }
 
 pub async fn answer(
@@ -54,9 +76,17 @@ pub async fn answer(
         Inquiry::Protection { instance } => {
             answer.obstacle = provider.termination_protection(instance).await?
         }
-        Inquiry::Permissions { group, member, detaches } => {
-            let feature = if *detaches { Feature::Detach } else { Feature::Retire };
-            for permission in provider.permissions(group, member.as_deref(), feature).await? {
+        Inquiry::Permissions { group, member, strategy } => {
+            let features: &[_] = match strategy {
+                Some(SurgeStrategy::Detach) => &[Feature::Detach],
+                Some(SurgeStrategy::Create) => &[Feature::Create, Feature::Retire],
+                _ => &[Feature::Retire],
+            };
+            let mut permissions = Vec::new();
+            for feature in features {
+                permissions.extend(provider.permissions(group, member.as_deref(), *feature).await?);
+            }
+            for permission in permissions {
                 let Access::Denied(denial) = permission.access else { continue };
                 let first =
                     if permission.is_required { &mut answer.obstacle } else { &mut answer.caveat };
@@ -105,15 +135,31 @@ pub async fn change(provider: &dyn CloudProvider, change: &CloudChange) -> Resul
         CloudChange::SetMaxSize { group, max_size } => {
             provider.set_max_size(group, unsigned(*max_size)?).await
         }
+        CloudChange::Launch { group, order } => provider.launch(group, &launch(order)).await,
+        CloudChange::CancelLaunch { group, name } => provider.cancel_launch(group, name).await,
+        CloudChange::ReleaseLaunch { group, name } => provider.release_launch(group, name).await,
+        CloudChange::Remove { group, instance } => {
+            provider.retire(group, instance, Vacancy::Closed).await
+        }
     };
     result.map_err(failure)
+}
+
+fn launch(order: &LaunchOrder) -> provider::Launch {
+    provider::Launch::default()
+        .with_name(&order.name)
+        .with_owner(&*order.owner)
+        .with_replaces(&order.replaces)
+        .with_labels(order.labels.clone())
+        .with_requests(order.requests.clone())
+        .with_is_type_open(order.is_type_open)
 }
 
 fn unsigned(size: i64) -> Result<u32, Failure> {
     size.try_into().map_err(|_| Failure::new(FailureKind::Refused, format!("{size} is not a size")))
 }
 
-fn instance_record(found: Option<&provider::Instance>) -> Instance {
+fn instance_record(found: Option<&provider::Instance>, is_exact: bool) -> Instance {
     let state = match found.map(|found| found.state) {
         None => InstanceState::Unlisted,
         Some(provider::InstanceState::Stopped) => InstanceState::Stopped,
@@ -121,7 +167,12 @@ fn instance_record(found: Option<&provider::Instance>) -> Instance {
         Some(provider::InstanceState::Terminated) => InstanceState::Terminated,
         Some(_) => InstanceState::Running,
     };
-    Instance { state, launched: found.and_then(|found| found.launched?.try_into().ok()) }
+    Instance { state, launched: found.and_then(|found| found.launched?.try_into().ok()), is_exact }
+}
+
+fn launch_record(launch: provider::LaunchStatus) -> (String, Launched) {
+    let provider::LaunchStatus { name, instance, problem, drift, is_ending, .. } = launch;
+    (name, Launched { instance, problem, drift, is_ending })
 }
 
 pub fn group_record(group: &provider::Group, capabilities: Capabilities) -> Group {
@@ -146,7 +197,14 @@ pub fn group_record(group: &provider::Group, capabilities: Capabilities) -> Grou
         group.members.iter().partition(|member| member.state == provider::MemberState::Leaving);
     Group {
         exists: true,
-        resizes_only: !capabilities.can_detach,
+        scaling: match capabilities {
+            Capabilities { can_create: true, .. } if group.is_static => Scaling::Static,
+            Capabilities { can_create: true, .. } => Scaling::OnDemand,
+            Capabilities { can_detach: true, .. } => Scaling::Detachable,
+            _ => Scaling::ResizeOnly,
+        },
+        launches: group.launches.iter().cloned().map(launch_record).collect(),
+        own_roll: group.own_roll.clone(),
         obstacle: group.obstacle.clone(),
         retirement_obstacle: group.retirement_obstacle.clone(),
         reinstatement_obstacle: group.reinstatement_obstacle.clone(),

@@ -134,7 +134,13 @@ impl Run<'_> {
         let outdated = drift.outdated.into_iter().map(|(instance, it)| {
             (instance, Difference { has: it.has, wants: it.wants, needs_opt_in: it.needs_opt_in })
         });
-        Ok(Drift { outdated: outdated.collect(), doubts: drift.doubts })
+        let expiries =
+            drift.expiries.into_iter().filter_map(|(id, at)| Some((id, at.try_into().ok()?)));
+        Ok(Drift {
+            outdated: outdated.collect(),
+            doubts: drift.doubts,
+            expiries: expiries.collect(),
+        })
     }
 
     /// Returns whether the status is stored. It is not if the NodeGroup has changed since the survey.

@@ -31,6 +31,10 @@ pub enum Role {
     Maintenance,
     /// Publishing the conditions of nodes. The operator starts without it.
     NodeConditions,
+    /// What `cycle` needs of the provider `karpenter`. It lets the operator launch machines.
+    Karpenter,
+    /// What `observer` reads of that provider.
+    KarpenterDrift,
 }
 
 pub struct Controller {
@@ -100,6 +104,14 @@ const MAINTENANCE: Rules = &[
     // Only for a dry run, which is how Pod Security is asked.
     ("pods", "create"),
 ];
+const KARPENTER: Rules = &[
+    ("nodepools.karpenter.sh", "list"),
+    // What `OwnerReferencesPermissionEnforcement` asks of whoever makes a claim for a pool.
+    ("nodepools/finalizers.karpenter.sh", "update"),
+    ("nodeclaims.karpenter.sh", "get list create patch delete"),
+];
+const KARPENTER_DRIFT: Rules =
+    &[("nodepools.karpenter.sh", "list"), ("nodeclaims.karpenter.sh", "list")];
 const OBSERVER_IN_CLUSTER: Rules = &[
     ("nodes", "list watch"),
     ("pods", "list watch"),
@@ -165,6 +177,8 @@ impl Role {
             Self::Budgets => (BUDGETS_IN_CLUSTER, &[][..]),
             Self::Placement => (PLACEMENT, &[][..]),
             Self::LoadBalancers => (LOAD_BALANCERS, &[][..]),
+            Self::Karpenter => (KARPENTER, &[][..]),
+            Self::KarpenterDrift => (KARPENTER_DRIFT, &[][..]),
             Self::Maintenance => (&[][..], MAINTENANCE),
             Self::NodeConditions => return grant("nodes/status", "patch", None, None).collect(),
             Self::Pools => (&[][..], POOLS_IN_NAMESPACE),

@@ -80,6 +80,12 @@ pub enum CloudFact {
         group: String,
         weight: u32,
     },
+    /// The launch that follows is of a NodeClaim that this request has made.
+    Claimed {
+        instance: String,
+        group: String,
+        request: Name,
+    },
     Booted {
         instance: String,
     },

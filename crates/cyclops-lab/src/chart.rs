@@ -16,20 +16,24 @@ impl ControlPlane {
 
     /// The chart's roles and bindings, as YAML.
     pub async fn roles(&self, controllers: &str) -> Result<String> {
+        self.roles_with(controllers, &[]).await
+    }
+
+    async fn roles_with(&self, controllers: &str, values: &[&str]) -> Result<String> {
         let controllers = format!("--set=controllers={{{controllers}}}");
-        self.helm(&[
-            "template",
-            "cyclops",
-            &self.chart,
-            "--show-only=templates/rbac.yaml",
-            &controllers,
-        ])
-        .await
+        let only = "--show-only=templates/rbac.yaml";
+        self.helm(&[&["template", "cyclops", &self.chart, only, &controllers], values].concat())
+            .await
     }
 
     /// Gives operators the rights that the chart does for these controllers.
     pub async fn grant(&self, controllers: &str) -> Result<()> {
-        let roles = self.roles(controllers).await?;
+        self.grant_with(controllers, &[]).await
+    }
+
+    /// The same with these arguments of Helm.
+    pub async fn grant_with(&self, controllers: &str, values: &[&str]) -> Result<()> {
+        let roles = self.roles_with(controllers, values).await?;
         self.kubectl_with_input(&APPLY, &roles).await.map(drop)
     }
 }

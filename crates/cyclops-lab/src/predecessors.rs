@@ -1,4 +1,4 @@
-//! The programs that Cyclops succeeds. Whoever wants to meet one builds it, and names it in a variable.
+//! The programs that Cyclops succeeds, or works beside. Whoever wants to meet one builds it, and names it in a variable.
 
 use std::{
     env, fs,
@@ -35,6 +35,11 @@ impl Predecessor {
     /// Criteo's node-disruption-controller.
     pub fn criteo() -> Result<Self> {
         Self::named_by("CYCLOPS_LAB_CRITEO", "nodedisruption.criteo.com")
+    }
+
+    /// Karpenter's controllers over KWOK's cloud.
+    pub fn karpenter() -> Result<Self> {
+        Self::named_by("CYCLOPS_LAB_KARPENTER", "karpenter.sh")
     }
 
     /// Our own operator, of the release 0.1.0.

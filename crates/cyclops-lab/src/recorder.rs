@@ -94,6 +94,14 @@ impl Recorder {
         history.push(Entry { revision, is_from_outside: true, at: Timestamp::now(), fact });
     }
 
+    /// Records what the API server's object of this version shows.
+    pub(crate) fn note_at(&self, version: Option<String>, facts: Vec<Fact>) {
+        let (mut history, revision, at) = (lock(&self.0), revision(version), Timestamp::now());
+        for fact in facts {
+            history.push(Entry { revision, is_from_outside: false, at, fact });
+        }
+    }
+
     /// Makes the next note follow all that the API server has stored so far.
     pub(crate) async fn catch_up(self, client: Client) {
         if let Ok(list) =

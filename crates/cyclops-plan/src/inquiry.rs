@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use cyclops_api::atlassian::v1::SurgeStrategy;
+
 use crate::text;
 
 #[derive(Clone, Debug)]
@@ -11,11 +13,11 @@ pub enum Inquiry {
         group: String,
         tags: BTreeMap<String, String>,
     },
-    /// May we detach and terminate the member, or else have its group terminate it?
+    /// May we replace the member with this strategy? With none, it goes first.
     Permissions {
         group: String,
         member: Option<String>,
-        detaches: bool,
+        strategy: Option<SurgeStrategy>,
     },
     /// Would the cloud refuse to terminate the instance?
     Protection {
@@ -37,8 +39,12 @@ impl Inquiry {
     pub fn topic(&self) -> String {
         match self {
             Self::OtherRoll { group, .. } => format!("other rolls of group {group}"),
-            Self::Permissions { group, detaches, .. } => {
-                let act = if *detaches { "detach from" } else { "terminate in" };
+            Self::Permissions { group, strategy, .. } => {
+                let act = match strategy {
+                    Some(SurgeStrategy::Detach) => "detach from",
+                    Some(SurgeStrategy::Create) => "launch in",
+                    _ => "terminate in",
+                };
                 format!("the permissions to {act} group {group}")
             }
             Self::Protection { instance } => format!("the protection of {instance}"),

@@ -1,5 +1,7 @@
 //! What a plan asks its caller to do, and how the caller answers.
 
+use std::collections::BTreeMap;
+
 use cyclops_api::atlassian::v1::{
     CycleNodeRequestStatus, CycleNodeStatus, CycleNodeStatusStatus, HealthCheck, TlsConfig,
 };
@@ -292,22 +294,91 @@ pub enum ClusterCall {
 /// The answer counts as read at `since`.
 #[derive(Clone, Debug)]
 pub enum CloudRead {
-    Groups { names: Vec<String>, since: Timestamp },
-    Instances { instances: Vec<String>, since: Timestamp },
-    LaunchFailure { group: String, since: Timestamp },
-    Inquiry { inquiry: Inquiry, since: Timestamp },
+    Groups {
+        names: Vec<String>,
+        since: Timestamp,
+    },
+    /// Each instance has a group of its provider, or the empty name.
+    Instances {
+        instances: BTreeMap<String, String>,
+        since: Timestamp,
+    },
+    LaunchFailure {
+        group: String,
+        since: Timestamp,
+    },
+    Inquiry {
+        inquiry: Inquiry,
+        since: Timestamp,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CloudChange {
-    RequestReplacements { group: String, instances: Vec<String> },
-    Terminate { instance: String },
-    Reinstate { group: String, instance: String },
-    Withdraw { group: String, instance: String },
-    Retire { group: String, instance: String, shrink: bool },
-    Protect { group: String, instance: String },
-    SetSize { group: String, size: i64 },
-    SetMaxSize { group: String, max_size: i64 },
+    RequestReplacements {
+        group: String,
+        instances: Vec<String>,
+    },
+    Terminate {
+        instance: String,
+    },
+    Reinstate {
+        group: String,
+        instance: String,
+    },
+    Withdraw {
+        group: String,
+        instance: String,
+    },
+    Retire {
+        group: String,
+        instance: String,
+        shrink: bool,
+    },
+    Protect {
+        group: String,
+        instance: String,
+    },
+    SetSize {
+        group: String,
+        size: i64,
+    },
+    SetMaxSize {
+        group: String,
+        max_size: i64,
+    },
+    Launch {
+        group: String,
+        order: Box<LaunchOrder>,
+    },
+    CancelLaunch {
+        group: String,
+        name: String,
+    },
+    ReleaseLaunch {
+        group: String,
+        name: String,
+    },
+    /// Ends a member of a group whose size we do not set.
+    Remove {
+        group: String,
+        instance: String,
+    },
+}
+
+/// What a replacement is to be like.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchOrder {
+    pub name: String,
+    /// The `namespace/name` of the request.
+    pub owner: Name,
+    /// The old instance.
+    pub replaces: String,
+    /// The labels of the old Node.
+    pub labels: BTreeMap<String, String>,
+    /// The sum of its pods' requests, in thousandths.
+    pub requests: BTreeMap<String, i64>,
+    pub is_type_open: bool,
 }
 
 impl CloudChange {
@@ -320,6 +391,10 @@ impl CloudChange {
             | Self::Retire { group, .. }
             | Self::Protect { group, .. }
             | Self::SetSize { group, .. }
+            | Self::Launch { group, .. }
+            | Self::CancelLaunch { group, .. }
+            | Self::ReleaseLaunch { group, .. }
+            | Self::Remove { group, .. }
             | Self::SetMaxSize { group, .. } => Some(group),
         }
     }

@@ -29,7 +29,6 @@ use super::{
 };
 
 const CONTROLLERS: &str = "cycle,observer,budgets,pools,etcd";
-const FOLLOWED_NODES: u32 = 200;
 const QUIET_GRANTS: usize = 200;
 const IDLE_FOR: Duration = Duration::from_secs(30);
 
@@ -38,6 +37,11 @@ const MOST_NODES_ON_ONE_CORE: u32 = 1000;
 
 /// How often a kubelet reports a status that has not changed.
 const HEARTBEAT: Duration = Duration::from_mins(5);
+
+/// How many nodes the request is followed through. A large fleet's run must end within half an hour.
+fn followed_nodes(fleet: u32) -> u32 {
+    if fleet <= MOST_NODES_ON_ONE_CORE { 200 } else { 100 }
+}
 
 pub(super) async fn run(
     binary: &Path,
@@ -74,7 +78,8 @@ pub(super) async fn run(
 
         let (before, spent) = (Passes::read(&leader).await?, leader.usage()?.cpu);
         let (control, waits) = (Control::start(&lab).await?, Waits::so_far(&leader)?);
-        let followed = figures::follow(&mut lab, &mut leader, &world, Some(FOLLOWED_NODES)).await?;
+        let followed =
+            figures::follow(&mut lab, &mut leader, &world, Some(followed_nodes(nodes))).await?;
         table.cell("A bare write meanwhile, p50 / p99", percentiles(&control.stop().await?));
         table
             .cell("Time spent waiting for a core", format!("{:.1}%", 100.0 * waits.share_since()?));

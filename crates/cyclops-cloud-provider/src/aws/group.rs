@@ -52,6 +52,7 @@ pub(super) fn read(
         manager: tags.get(EKS_NODE_GROUP).map(|name| format!("EKS, as the node group {name}")),
         has_reserve: group.warm_pool_configuration().is_some(),
         tags,
+        ..Group::default()
     }
 }
 

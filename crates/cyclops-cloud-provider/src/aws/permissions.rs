@@ -65,6 +65,7 @@ fn needs(feature: Feature) -> &'static [Need] {
             (CLOUDFORMATION, "DescribeStackResource", Trial::NoStack, false),
             (EKS, "DescribeNodegroup", Trial::NoNodeGroup, false),
         ],
+        Feature::Create => &[],
         Feature::Observe => &[(EC2, "DescribeLaunchTemplateVersions", Trial::DryRun, true)],
         Feature::Pools => &[
             (AUTO_SCALING, "CreateOrUpdateTags", Trial::TagNoGroup, true),

@@ -5,7 +5,7 @@
 mod assumptions;
 
 pub use self::assumptions::{Assumption, assumptions};
-use crate::{CloudProvider, Error, Group, InstanceState, MemberState, Vacancy};
+use crate::{CloudProvider, Error, Group, InstanceState, Launch, MemberState, Vacancy};
 
 /// How often a change is looked for before it counts as not made.
 const READS: usize = 100;
@@ -32,6 +32,10 @@ type Outcome<T = ()> = Result<T, Violation>;
 pub async fn run(provider: &dyn CloudProvider, group: &str, pause: impl AsyncFn()) -> Outcome {
     let (suite, start) = Suite::begin(provider, group, pause).await?;
     suite.reads(&start).await?;
+    if provider.capabilities(group).can_create {
+        suite.creating().await?;
+        return suite.refusing().await;
+    }
     suite.resizing().await?;
     if provider.capabilities(group).can_detach {
         suite.detaching().await
@@ -92,7 +96,8 @@ impl<'a, P: AsyncFn()> Suite<'a, P> {
     }
 
     async fn state_of(&self, instance: &str) -> Outcome<Option<InstanceState>> {
-        Ok(self.provider.instances(&[instance.to_owned()]).await?.get(instance).map(|it| it.state))
+        let found = self.provider.instances_in(self.name, &[instance.to_owned()]).await?;
+        Ok(found.get(instance).map(|it| it.state))
     }
 
     async fn eventually(
@@ -147,12 +152,16 @@ impl<'a, P: AsyncFn()> Suite<'a, P> {
         let is_empty =
             provider.groups(&[]).await?.is_empty() && provider.instances(&[]).await?.is_empty();
         require(is_empty, "an empty list asks for nothing")?;
-        require(ids.iter().all(|it| provider.owns(it)), "the provider owns its members' IDs")?;
+        let is_routed = provider.capabilities(self.name).can_create;
+        require(
+            is_routed || ids.iter().all(|it| provider.owns(it)),
+            "the provider owns its members' IDs",
+        )?;
         require(
             !provider.owns("another-cloud:///zone/machine"),
             "the provider owns no other cloud's IDs",
         )?;
-        let instances = provider.instances(&ids).await?;
+        let instances = provider.instances_in(self.name, &ids).await?;
         let is_running =
             |id| instances.get(id).is_some_and(|it| it.state == InstanceState::Running);
         require(ids.iter().all(is_running), "a member in service is a running instance")
@@ -176,6 +185,31 @@ impl<'a, P: AsyncFn()> Suite<'a, P> {
             self.ends(&old, "a retired instance is reported as terminated").await?;
         }
         Ok(())
+    }
+
+    async fn creating(&self) -> Outcome {
+        let (provider, name, size) = (self.provider, self.name, self.size);
+        let (old, own) = (self.any_member().await?, "conformance");
+        let launch = Launch::default().with_name(own).with_owner("suite/conformance");
+        let launch = launch.with_replaces(&old);
+        let launched = |group: &Group| match &group.launches[..] {
+            [it] if it.name == own => it.instance.clone().filter(|id| members(group).contains(id)),
+            _ => None,
+        };
+        let create = async || provider.launch(name, &launch).await;
+        self.change("a launch brings one member", create, size + 1, |it| launched(it).is_some())
+            .await?;
+        let cancel = async || provider.cancel_launch(name, own).await;
+        let rule = "a launch that has an instance is not called off";
+        self.change(rule, cancel, size + 1, |it| launched(it).is_some()).await?;
+        let release = async || provider.release_launch(name, own).await;
+        let rule = "a released launch is no longer listed, and its member stays";
+        self.change(rule, release, size + 1, |it| it.launches.is_empty()).await?;
+        let retire = async || provider.retire(name, &old, Vacancy::Closed).await;
+        self.change("a retired member goes", retire, size, |it| !members(it).contains(&old))
+            .await?;
+        let is_gone = self.state_of(&old).await?.is_none_or(|it| it == InstanceState::Terminated);
+        require(is_gone, "an instance that has left its group is gone at once")
     }
 
     async fn detaching(&self) -> Outcome {

@@ -79,7 +79,7 @@ impl Cluster {
         lane: Lane,
         call: &ClusterCall,
     ) -> Result<Option<Observation>, Failure> {
-        self.permits.run(lane, self.call_now(call)).await
+        self.permits.run(lane, || self.call_now(call)).await
     }
 
     async fn call_now(&self, call: &ClusterCall) -> Result<Option<Observation>, Failure> {

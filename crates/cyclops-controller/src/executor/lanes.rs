@@ -1,6 +1,6 @@
 //! How many calls to the API server are open at once, and which wait for which.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use cyclops_plan::task::{Action, ClusterCall, Kind, Subject, Task};
 use tokio::{sync::Semaphore, time};
@@ -63,25 +63,21 @@ impl Default for Permits {
 }
 
 impl Permits {
-    /// Makes the call when its turn in the lane has come.
-    pub(super) async fn run<T>(&self, lane: Lane, call: impl Future<Output = T>) -> T {
-        let mut call = pin!(call);
-        match lane {
-            Lane::Answers => call.await,
-            Lane::Ordinary => {
-                let _permit = self.ordinary.acquire().await;
-                call.await
-            }
-            Lane::Burst => {
-                let permit = self.burst.acquire().await;
-                let early = time::timeout(LONGEST_BURST_TURN, &mut call).await;
-                drop(permit);
-                match early {
-                    Ok(reply) => reply,
-                    Err(_) => call.await,
-                }
+    /// Makes the call when its turn in the lane has come. Its future is large, so those that wait have none.
+    pub(super) async fn run<F: Future>(&self, lane: Lane, call: impl FnOnce() -> F) -> F::Output {
+        let permit = match lane {
+            Lane::Answers => None,
+            Lane::Burst => Some(self.burst.acquire().await),
+            Lane::Ordinary => Some(self.ordinary.acquire().await),
+        };
+        let mut call = Box::pin(call());
+        if lane == Lane::Burst {
+            match time::timeout(LONGEST_BURST_TURN, &mut call).await {
+                Ok(reply) => return reply,
+                Err(_) => drop(permit),
             }
         }
+        call.await
     }
 }
 
@@ -114,9 +110,9 @@ mod tests {
         for (full, width) in [(Lane::Burst, BURST_CALLS_AT_ONCE), (Lane::Ordinary, CALLS_AT_ONCE)] {
             let permits = Permits::default();
             let mut hung: Vec<_> =
-                (0..width).map(|_| Box::pin(permits.run(full, pending::<()>()))).collect();
+                (0..width).map(|_| Box::pin(permits.run(full, pending::<()>))).collect();
             assert!(hung.iter_mut().all(|call| call.now_or_never().is_none()));
-            let is_open = lanes.map(|it| permits.run(it, ready(())).now_or_never().is_some());
+            let is_open = lanes.map(|it| permits.run(it, || ready(())).now_or_never().is_some());
             assert_eq!(is_open, lanes.map(|it| it != full), "{full:?}");
         }
     }
@@ -124,8 +120,8 @@ mod tests {
     #[tokio::test]
     async fn calls_that_hang_do_not_stop_a_burst() {
         let permits = Permits::default();
-        let hung = (0..BURST_CALLS_AT_ONCE).map(|_| permits.run(Lane::Burst, pending::<()>()));
-        let next = time::timeout(LONGEST_BURST_TURN * 60, permits.run(Lane::Burst, ready(())));
+        let hung = (0..BURST_CALLS_AT_ONCE).map(|_| permits.run(Lane::Burst, pending::<()>));
+        let next = time::timeout(LONGEST_BURST_TURN * 60, permits.run(Lane::Burst, || ready(())));
         tokio::select! {
             biased;
             _ = join_all(hung) => panic!("a call that hangs has ended"),

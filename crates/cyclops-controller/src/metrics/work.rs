@@ -171,9 +171,12 @@ fn cloud_call(action: &Action) -> Option<&'static str> {
         Action::Cloud(CloudChange::Terminate { .. }) => "terminate",
         Action::Cloud(CloudChange::Reinstate { .. }) => "reinstate",
         Action::Cloud(CloudChange::Withdraw { .. }) => "withdraw",
-        Action::Cloud(CloudChange::Retire { .. }) => "retire",
+        Action::Cloud(CloudChange::Retire { .. } | CloudChange::Remove { .. }) => "retire",
         Action::Cloud(CloudChange::Protect { .. }) => "protect",
         Action::Cloud(CloudChange::SetSize { .. }) => "set_size",
         Action::Cloud(CloudChange::SetMaxSize { .. }) => "set_max_size",
+        Action::Cloud(CloudChange::Launch { .. }) => "launch",
+        Action::Cloud(CloudChange::CancelLaunch { .. }) => "cancel_launch",
+        Action::Cloud(CloudChange::ReleaseLaunch { .. }) => "release_launch",
     })
 }

@@ -58,10 +58,13 @@ impl Node {
     }
 
     /// What anybody may put on a node: its name, whether the node has it, and whether as ours.
-    pub(crate) fn shared_marks(&self) -> [(&'static str, bool, bool); 3] {
+    pub(crate) fn shared_marks(&self) -> [(&'static str, bool, bool); 4] {
         let shield = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
         let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
+        let karpenters = "karpenter.sh/do-not-disrupt";
+        let is_shielded = self.meta.annotations.get(karpenters) == Some("true");
         [
+            (karpenters, is_shielded, self.has_mark("karpenter-shielded")),
             ("the cordon", self.is_cordoned, self.has_our_cordon()),
             (shield, self.meta.annotations.has(shield), self.has_mark("annotation-managed")),
             (exclusion, self.meta.labels.has(exclusion), self.has_mark("excluded")),

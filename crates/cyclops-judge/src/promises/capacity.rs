@@ -6,7 +6,7 @@ use super::{disrupted, recovery};
 use crate::{
     CloudFact, Fact, Timestamp,
     objects::{Cycle, Node},
-    world::World,
+    world::{Instance, World},
 };
 
 pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
@@ -108,6 +108,36 @@ pub(super) fn extra_instances(world: &World, fact: &Fact, _: Timestamp) -> Optio
     let request = &run.request.meta.name;
     let most = world.allowed(request).extra_instances;
     (extra > most).then(|| format!("{request} runs {extra} extra instances, but allows {most}"))
+}
+
+/// Counts the machines that the request has claimed, less its targets that have gone.
+pub(super) fn extra_claims(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let Fact::Cloud(CloudFact::Claimed { request, .. }) = fact else { return None };
+    let is_alive = |instance: &Instance| instance.terminated_by.is_none();
+    let claimed = world.instances.values().filter(|it| it.claimed_by.as_ref() == Some(request));
+    let targets = world.requests.get(request)?.targets.iter();
+    let gone =
+        targets.filter(|id| world.instances.get(*id).is_some_and(|it| !is_alive(it))).count();
+    let extra = (claimed.filter(|it| is_alive(it)).count() + 1).saturating_sub(gone);
+    let most = world.allowed(request).extra_instances;
+    (extra > most)
+        .then(|| format!("{request} has claimed {extra} extra machines, but allows {most}"))
+}
+
+/// Karpenter would take away a replacement that is empty, or has only some of its pods yet.
+pub(super) fn replacement_shielded(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+    let Fact::Node(node) = fact else { return None };
+    let (name, id) = (&node.meta.name, &*node.provider_id);
+    let is_lifted = world.nodes.get(name)?.has_mark("karpenter-shielded")
+        && !node.has_mark("karpenter-shielded")
+        && !world.meddled.contains(name);
+    let instance = world.instances.get(id).filter(|it| is_lifted && it.terminated_by.is_none())?;
+    let mut open = world.records().filter(|it| !it.has_ended() && it.is_held());
+    let is_own = |it: &&Cycle| it.replacements().any(|new| new == id);
+    let is_unrecorded = instance.claimed_by.is_some() && !world.ever_recorded.contains(id);
+    let is_awaited = |it: &&Cycle| it.status.launch.is_some() && it.replacements().next().is_none();
+    let cycle = open.find(|it| is_own(it) || (is_unrecorded && is_awaited(it)))?;
+    Some(format!("{name} lost its shield before {} had ended", cycle.spec.node_name))
 }
 
 /// Each node that leaves its group has a record, and no node has two.

@@ -57,9 +57,11 @@ impl fmt::Display for Promise {
 /// Returns what is wrong, if anything is.
 pub(crate) type Check = fn(&World, &Fact, Timestamp) -> Option<String>;
 
-pub(crate) const CHECKS: [(Promise, Check); 27] = [
+pub(crate) const CHECKS: [(Promise, Check); 29] = [
     (Promise::CapacityFirst, capacity::drained_in_its_turn),
     (Promise::CapacityFirst, capacity::stands_in_first),
+    (Promise::CapacityFirst, capacity::replacement_shielded),
+    (Promise::WithinConcurrency, capacity::extra_claims),
     (Promise::WithinConcurrency, capacity::nodes_at_once),
     (Promise::WithinConcurrency, capacity::extra_instances),
     (Promise::WithinConcurrency, capacity::records_agree),

@@ -12,8 +12,14 @@ pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Optio
         // The Go manager deletes a Node first, and then takes its finalizer off.
         let is_gos = node.meta.deleted.is_some()
             && node.meta.finalizers.iter().any(|it| **it == *keys::FINALIZER);
-        return (!instance.is_terminated && !is_gos && !world.meddled.contains(name))
-            .then(|| format!("{name} was deleted before its instance was gone"));
+        // Karpenter lets a Node go before its claim, which is all that shows the machine's end.
+        let is_karpenters =
+            instance.terminated_by.is_some() && node.meta.labels.has("karpenter.sh/nodepool");
+        return (!instance.is_terminated
+            && !is_gos
+            && !is_karpenters
+            && !world.meddled.contains(name))
+        .then(|| format!("{name} was deleted before its instance was gone"));
     }
     let (id, instance) = world.instances.get_key_value(disrupted(world, fact)?)?;
     let is_target = (world.requests.values()).any(|run| {

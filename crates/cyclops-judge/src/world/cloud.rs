@@ -22,6 +22,8 @@ pub(crate) struct Instance {
     /// Launched after the cluster came up, and has been Ready: capacity that can stand in.
     pub(crate) is_credit: bool,
     pub(crate) is_new: bool,
+    /// The request whose NodeClaim it is, unless a rollback has left it to its pool.
+    pub(crate) claimed_by: Option<Name>,
     /// A target that has lost pods to its cycle, which has not been rolled back.
     pub(crate) is_drained: bool,
     /// Since when the instance's Node has been Ready.
@@ -79,8 +81,14 @@ impl World {
                     is_member: true,
                     is_new: self.has_come_up,
                     weight: *weight,
+                    claimed_by: self.instance_mut(instance).claimed_by.take(),
                     ..Instance::default()
                 }
+            }
+            CloudFact::Claimed { instance, group, request } => {
+                // A NodePool has no size to count from.
+                self.groups.entry(group.clone()).or_default().is_unsettled = true;
+                self.instance_mut(instance).claimed_by = Some(request.clone());
             }
             CloudFact::Membership { instance, is_member } => {
                 self.instance_mut(instance).is_member = *is_member

@@ -52,6 +52,8 @@ pub(crate) struct World {
     pub(crate) target_groups: BTreeMap<String, TargetGroup>,
     /// The instances that began in a warm pool.
     pub(crate) warmed: BTreeSet<String>,
+    /// The instances that some record has named as a replacement.
+    pub(crate) ever_recorded: BTreeSet<String>,
     pub(crate) grants: Grants,
     pub(crate) policies: Policies,
     pub(crate) losses: Losses,
@@ -258,6 +260,11 @@ impl World {
         {
             instance.is_drained = false;
         }
+        if cycle.status.ledger.as_ref().is_some_and(|it| it.surplus_kept) {
+            for kept in cycle.replacements() {
+                self.instances.entry(kept.to_owned()).and_modify(|it| it.claimed_by = None);
+            }
+        }
         if let Some(sizes) = self.groups.get_mut(cycle.group()) {
             sizes.is_unsettled |= cycle.has_leftover();
             // If the cycle's call is lost, a size that the owners just set can pass for ours.
@@ -265,6 +272,7 @@ impl World {
                 sizes.note_our_change(now);
             }
         }
+        self.ever_recorded.extend(cycle.replacements().map(str::to_owned));
         self.cycles.insert(cycle.meta.name.clone(), cycle.clone());
     }
 

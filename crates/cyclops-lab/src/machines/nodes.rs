@@ -72,7 +72,7 @@ impl SimulatedMachines {
     }
 
     /// `info` has what is new in the status's `nodeInfo`.
-    pub(super) async fn turn_ready(&self, name: &str, info: Value) {
+    pub(crate) async fn turn_ready(&self, name: &str, info: Value) {
         lock(&self.alive).insert(name.to_owned());
         self.report(name, json!({ "conditions": [condition("Ready", "True")], "nodeInfo": info }))
             .await;

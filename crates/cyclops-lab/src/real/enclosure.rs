@@ -76,6 +76,11 @@ impl Enclosure {
         std::process::id() == 1 && env::var_os(VARIABLE).is_some()
     }
 
+    /// Readies an enclosure for a lab that needs no network but loopback.
+    pub async fn raise_loopback() -> Result<()> {
+        super::network::ip("link set lo up").await
+    }
+
     /// Runs this program again, in a new enclosure.
     pub fn start(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Self> {
         let name = format!("cyclops-lab-{}-{:04x}", std::process::id(), fastrand::u16(..));

@@ -6,7 +6,10 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, CommandFactory, Parser, builder::NonEmptyStringValueParser};
-use cyclops_cloud_provider::registry::{Options, Registry};
+use cyclops_cloud_provider::{
+    karpenter,
+    registry::{Options, Registry},
+};
 use cyclops_controller::{Controllers, permissions::Role, preflight};
 use cyclops_operator::{
     ObserverFlags, process,
@@ -76,8 +79,11 @@ async fn main() {
 async fn run(flags: &Flags) -> Result<()> {
     let providers = Registry::connect(&flags.cloud_provider.0, Options::default()).await?;
     let context = process::connect(providers, &flags.namespace, &flags.addr).await?;
-    preflight::await_clearance(&context.client, &Role::Observer.permissions(&flags.namespace))
-        .await;
+    let of_karpenter =
+        flags.cloud_provider.0.contains(&karpenter::NAME).then_some(Role::KarpenterDrift);
+    let roles = [Role::Observer].into_iter().chain(of_karpenter);
+    let permissions = roles.flat_map(|role| role.permissions(&flags.namespace)).collect();
+    preflight::await_clearance(&context.client, &permissions).await;
 
     let mut options = flags.observer.options(&flags.namespace);
     options.is_dry = flags.dry;

@@ -102,6 +102,7 @@ async fn it_lints_refuses_a_misspelt_value_and_grants_exactly_what_the_controlle
     for (values, role) in [
         ("--set=maintenance.namespace=default", Role::Maintenance),
         ("--set=nodeConditions=true", Role::NodeConditions),
+        ("--set=cloudProvider=aws\\, karpenter", Role::Karpenter),
     ] {
         assert_eq!(&granted_with(values).await? - &usual, role.permissions("default"));
     }

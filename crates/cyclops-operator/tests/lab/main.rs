@@ -15,6 +15,7 @@ mod hand_over;
 mod hooks;
 mod hostile_tenant;
 mod in_place;
+mod karpenter;
 mod observer;
 mod policies;
 mod pools;

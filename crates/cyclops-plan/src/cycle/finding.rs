@@ -44,6 +44,7 @@ pub enum Hazard {
     DownMeanwhile,
     NodeDown,
     NoTemplate,
+    RollsItself,
 }
 
 /// Something that will block a request, or hurt.
@@ -171,6 +172,7 @@ impl Hazard {
                 false,
                 "Let that service roll out new images, and do not update the group during a request.",
             ),
+            Self::RollsItself => (false, "Set that budget, and keep the pool's others beside it."),
             Self::WarmPool => {
                 (false, "Empty the pool first, or replacements may have an old image.")
             }

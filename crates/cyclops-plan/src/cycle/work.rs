@@ -88,12 +88,19 @@ impl<'a> Work<'a> {
         pass.read_own_instance((instance, self.cycle.group()), since, self.cycle.meta.created)
     }
 
-    /// Reads an instance's state only once its kubelet has fallen silent.
+    /// Reads an instance's state only once its kubelet has fallen silent, or Karpenter is removing its Node.
     pub(super) fn read_if_silent(&self, pass: &mut Pass<'_>, id: &str) -> Option<InstanceState> {
-        if self.cycle.is_in_place() || pass.snapshot.node_of(id).is_some_and(|node| node.ready) {
+        if self.cycle.is_in_place()
+            || pass.snapshot.node_of(id).is_some_and(|it| self.shows_life(it))
+        {
             return None;
         }
         self.read_state(pass, id, self.step_began()).ok()
+    }
+
+    /// Karpenter deletes a Node first, and it stays Ready for as long as its drain takes.
+    pub(super) fn shows_life(&self, node: &Node) -> bool {
+        node.ready && !(node.deleting && self.cycle.is_karpenters())
     }
 
     pub(super) fn is_abandoned(&self) -> bool {

@@ -3,6 +3,8 @@ use std::{
     ops::Deref,
 };
 
+use cyclops_api::atlassian::v1::SurgeStrategy;
+
 /// A cloud group. One that the cloud does not know is the default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
@@ -31,9 +33,52 @@ pub struct Group {
     pub manager: Option<String>,
     /// The group keeps instances in reserve, which are not members.
     pub has_reserve: bool,
-    /// The provider can only resize the group, not take an instance out or put one in.
-    pub resizes_only: bool,
+    pub scaling: Scaling,
     pub tags: BTreeMap<String, String>,
+    /// Our launches that have not been released, by name.
+    pub launches: BTreeMap<String, Launched>,
+    /// How the group replaces outdated members by itself, and how to stop that.
+    pub own_roll: Option<String>,
+}
+
+/// How a group comes by a new member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scaling {
+    /// It keeps a size that we can set, and an instance can run outside it.
+    #[default]
+    Detachable,
+    /// It keeps a size that we can set, and no instance can be taken out or put in.
+    ResizeOnly,
+    /// It has no size, and launches one instance when it is asked: a Karpenter pool.
+    OnDemand,
+    /// It keeps a size that we cannot set: a static Karpenter pool.
+    Static,
+}
+
+impl Scaling {
+    /// The strategy that the group's records name, where there is no choice.
+    pub(crate) fn only_strategy(self) -> Option<SurgeStrategy> {
+        match self {
+            Self::Detachable => None,
+            Self::ResizeOnly => Some(SurgeStrategy::Resize),
+            Self::OnDemand | Self::Static => Some(SurgeStrategy::Create),
+        }
+    }
+
+    pub(crate) fn is_karpenters(self) -> bool {
+        matches!(self, Self::OnDemand | Self::Static)
+    }
+}
+
+/// How far one of our launches has come.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launched {
+    pub instance: Option<String>,
+    /// Why it has no instance yet.
+    pub problem: Option<String>,
+    /// How it differs from what its group would launch now.
+    pub drift: Option<String>,
+    pub is_ending: bool,
 }
 
 /// A group's members by provider ID, with sums that each node's decisions would else recompute.
@@ -96,6 +141,8 @@ pub struct Instance {
     pub state: InstanceState,
     /// The launch time, by the cloud's clock.
     pub launched: Option<crate::Timestamp>,
+    /// The provider's reads do not lag, so an instance that it does not list is none of its own.
+    pub is_exact: bool,
 }
 
 impl InstanceState {

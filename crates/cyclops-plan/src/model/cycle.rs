@@ -13,6 +13,8 @@ use super::{
 };
 use crate::{Timestamp, text};
 
+const MOST_RETRIES: u32 = 2;
+
 /// A CycleNodeStatus: one node's way through its replacement.
 #[derive(Clone, Debug, Default)]
 pub struct Cycle {
@@ -119,7 +121,12 @@ impl Cycle {
     pub(crate) fn detaches(&self) -> bool {
         let settings = &self.spec.cycle_settings;
         self.status.inherited
-            || !(settings.drains_first() || settings.strategy() == SurgeStrategy::Resize)
+            || (!settings.drains_first() && settings.strategy() == SurgeStrategy::Detach)
+    }
+
+    /// Whether the node is of a Karpenter pool.
+    pub(crate) fn is_karpenters(&self) -> bool {
+        self.spec.cycle_settings.surge_strategy == Some(SurgeStrategy::Create)
     }
 
     /// Whether the node takes up a slot in its request's window.
@@ -151,6 +158,11 @@ impl Cycle {
 
     pub fn retries(&self) -> u32 {
         self.status.retries.unwrap_or(0)
+    }
+
+    /// Whether the node may start over once more, for a better replacement.
+    pub(crate) fn has_tries_left(&self) -> bool {
+        self.retries() < MOST_RETRIES
     }
 
     pub(crate) fn verdict(&self) -> Option<Verdict> {

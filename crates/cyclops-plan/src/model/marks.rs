@@ -24,6 +24,8 @@ pub struct Marks {
     pub exclusion: bool,
     /// Against the cluster autoscaler.
     pub shield: bool,
+    /// Against Karpenter's consolidation and drift.
+    pub karpenter_shield: bool,
     /// The taint that steers pods to other nodes.
     pub steer: bool,
     pub gate: Option<Box<Gate>>,
@@ -39,7 +41,11 @@ pub struct Gate {
 impl Marks {
     pub(crate) fn is_only_steering(&self) -> bool {
         self.group.is_none()
-            && !(self.is_emptying() || self.cordon || self.exclusion || self.shield)
+            && !(self.is_emptying()
+                || self.cordon
+                || self.exclusion
+                || self.shield
+                || self.karpenter_shield)
     }
 
     pub(crate) fn is_emptying(&self) -> bool {
@@ -65,6 +71,7 @@ impl Marks {
             cordon: annotation(meta, keys::CORDONED).is_some(),
             exclusion: annotation(meta, keys::EXCLUDED).is_some(),
             shield,
+            karpenter_shield: annotation(meta, keys::KARPENTER_SHIELDED).is_some(),
             steer: taints.iter().any(|taint| taint.key == keys::OUTGOING),
             gate: [keys::PRE_DRAIN, keys::POST_DRAIN].into_iter().find_map(|key| {
                 Some(Box::new(Gate { key, token: annotation(meta, key)?.to_owned() }))
@@ -92,6 +99,12 @@ impl Marks {
                 flag(to.shield);
             *patch.field("metadata").field("annotations").field(keys::SCALE_DOWN_DISABLED) =
                 flag(to.shield);
+        }
+        if self.karpenter_shield || to.karpenter_shield {
+            for key in [keys::KARPENTER_SHIELDED, keys::KARPENTER_DO_NOT_DISRUPT] {
+                *patch.field("metadata").field("annotations").field(key) =
+                    flag(to.karpenter_shield);
+            }
         }
         if self.exclusion || to.exclusion {
             *patch.field("metadata").field("annotations").field(keys::EXCLUDED) =

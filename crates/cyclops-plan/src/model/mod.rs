@@ -35,7 +35,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 pub use self::{
     affinity::{Affinity, PodTerm, Spread},
-    cloud::{Group, Instance, InstanceState, Member, MemberState, Members},
+    cloud::{Group, Instance, InstanceState, Launched, Member, MemberState, Members, Scaling},
     constraints::{Constraints, Toleration},
     cycle::{Cycle, Verdict},
     daemon_set::{DaemonSet, Revision},

@@ -45,6 +45,8 @@ pub struct Node {
     pub stored_taints: Box<[core::Taint]>,
     /// The node is shielded from the autoscaler's scale-down, by us or anyone else.
     pub scale_down_disabled: bool,
+    /// The node is shielded from Karpenter, by us or anyone else.
+    pub do_not_disrupt: bool,
     /// The node is excluded from load balancers, by us or anyone else.
     pub is_excluded: bool,
     pub allocatable: Resources,
@@ -92,6 +94,20 @@ impl Node {
 
     pub(crate) fn is_control_plane(&self) -> bool {
         CONTROL_PLANE.iter().any(|role| self.labels.get(role).is_some_and(|it| it != "false"))
+    }
+
+    pub(crate) fn is_karpenters(&self) -> bool {
+        self.labels.get(keys::KARPENTER_POOL).is_some()
+    }
+
+    /// Whether Karpenter has found the node Ready, with its start-up taints gone.
+    pub(crate) fn is_initialized(&self) -> bool {
+        self.labels.get("karpenter.sh/initialized") == Some("true")
+    }
+
+    /// Whether someone else has told Karpenter to leave the node alone.
+    pub(crate) fn is_undisruptable(&self) -> bool {
+        self.do_not_disrupt && !self.marks.karpenter_shield
     }
 
     pub(crate) fn hostname(&self) -> Option<&str> {
@@ -147,6 +163,8 @@ impl From<core::Node> for Node {
                 .map(|taint| Taint { key: taint.key.clone(), effect: taint.effect.clone() })
                 .collect(),
             scale_down_disabled: annotation(&node.metadata, keys::SCALE_DOWN_DISABLED).is_some(),
+            do_not_disrupt: annotation(&node.metadata, keys::KARPENTER_DO_NOT_DISRUPT)
+                == Some("true"),
             marks,
             zone: name(label(&node.metadata, ZONE)),
             labels: node.metadata.labels.iter().flatten().collect(),

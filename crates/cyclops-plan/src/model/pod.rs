@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cyclops_api::atlassian::v1::keys;
+use cyclops_api::{GoDuration, atlassian::v1::keys};
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
@@ -50,6 +50,8 @@ pub struct PodTraits {
     pub deletion_deadline: Option<Timestamp>,
     /// The pod asks the Wait method to wait for it.
     pub protected: bool,
+    /// Until when the pod asks Karpenter to leave its node alone.
+    pub undisruptable_until: Option<Timestamp>,
     pub critical: bool,
     pub drain_order: i32,
     /// Since when the pod's Ready condition has been false.
@@ -241,6 +243,8 @@ impl From<core::Pod> for Pod {
             has_argo_options: ARGO_OPTIONS.iter().any(|(key, _)| annotation(&meta, key).is_some()),
             writes_to_host: writes_to_host(&spec),
             has_pre_stop: has_pre_stop(&spec),
+            undisruptable_until: annotation(&meta, keys::KARPENTER_DO_NOT_DISRUPT)
+                .and_then(|value| undisruptable_until(value, &status)),
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             has_empty_dir: spec.volumes.iter().flatten().any(|it| it.empty_dir.is_some()),
             release,
@@ -299,6 +303,15 @@ fn unschedulable(status: &core::PodStatus) -> Option<Name> {
     let message = scheduled.message.as_deref().unwrap_or_default();
     (scheduled.status == "False" && scheduled.reason.as_deref() == Some("Unschedulable"))
         .then(|| text::clipped_to(message, LONGEST_QUOTE).into())
+}
+
+/// As Karpenter reads it: a value that is neither `true` nor a positive duration protects nothing.
+fn undisruptable_until(value: &str, status: &core::PodStatus) -> Option<Timestamp> {
+    if value == "true" {
+        return Some(Timestamp::MAX);
+    }
+    let lasts = value.parse::<GoDuration>().ok()?.positive()?;
+    Some(status.start_time.as_ref().map_or(Timestamp::MAX, |start| start.0.plus(lasts)))
 }
 
 fn has_pre_stop(spec: &core::PodSpec) -> bool {

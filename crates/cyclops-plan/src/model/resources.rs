@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cyclops_api::quantity::thousandths;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
 
 use super::Name;
@@ -21,7 +22,7 @@ type Amounts<'a> = BTreeMap<&'a str, i64>;
 
 fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts<'_> {
     let quantities = quantities.into_iter().flatten();
-    quantities.filter_map(|(name, quantity)| Some((&**name, parse(&quantity.0)?))).collect()
+    quantities.filter_map(|(name, quantity)| Some((&**name, thousandths(&quantity.0)?))).collect()
 }
 
 fn merge<'a>(into: &mut Amounts<'a>, from: &Amounts<'a>, join: fn(i64, i64) -> i64) {
@@ -109,50 +110,11 @@ impl<'a> FromIterator<(&'a str, i64)> for Resources {
     }
 }
 
-/// Thousandths, rounded up as the API server rounds them. An amount past 9 petabytes saturates.
-fn parse(quantity: &str) -> Option<i64> {
-    let end = quantity.find(|it: char| !it.is_ascii_digit() && it != '.');
-    let (number, suffix) = quantity.split_at(end.unwrap_or(quantity.len()));
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u128 = [whole, fraction].concat().parse().ok()?;
-    let power =
-        |prefixes: &[&str]| (0..).zip(prefixes).find(|(_, it)| **it == suffix).map(|it| it.0);
-    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
-    let exponent: i32 = match power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
-        _ if binary.is_some() => 0,
-        Some(index) => index * 3 - 9,
-        None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
-    };
-    let digits = digits.saturating_mul(1 << (binary.unwrap_or(0) * 10));
-    let exponent = exponent.saturating_add(3).saturating_sub(fraction.len().try_into().ok()?);
-    let scale = 10_u128.saturating_pow(exponent.unsigned_abs());
-    let amount = if exponent < 0 { digits.div_ceil(scale) } else { digits.saturating_mul(scale) };
-    Some(amount.try_into().unwrap_or(i64::MAX))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn quantities_are_exact_with_every_kind_of_suffix() {
-        for (text, expected) in [
-            ("2", 2000),
-            ("500m", 500),
-            ("1.5Ki", 1_536_000),
-            ("1G", 1_000_000_000_000),
-            ("12e3", 12_000_000),
-            ("16777217", 16_777_217_000),
-            ("100u", 1),
-            ("7Ei", i64::MAX),
-            ("1e2147483647", i64::MAX),
-        ] {
-            assert_eq!(parse(text), Some(expected), "{text}");
-        }
-        assert_eq!([parse("1GB"), parse(""), parse("-1")], [None; 3]);
-    }
 
     #[test]
     fn a_pod_requests_the_most_that_runs_at_once() {

@@ -21,6 +21,8 @@ pub struct Drift {
     /// How each outdated instance differs, by provider ID.
     pub outdated: BTreeMap<String, Difference>,
     pub doubts: Vec<String>,
+    /// When the cloud will remove an instance for its age, by provider ID.
+    pub expiries: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,6 +91,8 @@ impl<'a> Findings<'a> {
                 needs_opt_in: it.needs_opt_in && !spec.cycle_on_any_drift,
                 ..it
             });
+            let end = drift.iter().find_map(|drift| drift.expiries.get(&*node.provider_id));
+            let expiring = end.and_then(|end| near_end(node, group, *end, now));
             // A reboot renews no pod of a DaemonSet.
             let daemons = old_daemons(snapshot, node, settings).filter(|_| !is_in_place);
             let mut found: Vec<_> = (in_cloud.map(|it| (OutdatedReason::Cloud, it)).into_iter())
@@ -96,6 +100,7 @@ impl<'a> Findings<'a> {
                 .chain(mark(node, group, now).map(|it| (OutdatedReason::Marked, it)))
                 .chain(old_versions(node, group).map(|it| (OutdatedReason::Version, it)))
                 .chain(old_age(node, group, now).map(|it| (OutdatedReason::Age, it)))
+                .chain(expiring.map(|it| (OutdatedReason::Expiry, it)))
                 .collect();
             found.sort_by_key(|(_, difference)| difference.needs_opt_in);
             let finding = |(reason, difference)| Finding { node, reason, difference };
@@ -187,6 +192,17 @@ fn maintained(node: &Node, group: &NodeGroup) -> Option<Timestamp> {
 pub(super) fn expiry(node: &Node, group: &NodeGroup) -> Option<Timestamp> {
     let max_age = group.object.spec.max_node_age.as_ref().and_then(GoDuration::positive)?;
     Some(maintained(node, group).unwrap_or(node.meta.created).plus(max_age))
+}
+
+/// A lead that is longer than a node's life must not have each new node replaced at once.
+fn near_end(node: &Node, group: &NodeGroup, end: Timestamp, now: Timestamp) -> Option<Difference> {
+    let lead = group.object.spec.replace_before_expiry.as_ref()?.positive()?;
+    let lead = lead.min(end.elapsed_since(node.meta.created) / 2);
+    (now >= end.minus(lead)).then(|| Difference {
+        has: format!("a NodeClaim that expires at {end}"),
+        wants: format!("one that lasts past {end}"),
+        needs_opt_in: false,
+    })
 }
 
 fn old_age(node: &Node, group: &NodeGroup, now: Timestamp) -> Option<Difference> {

@@ -110,7 +110,12 @@ impl GroupView {
             CloudChange::Protect { instance, .. } => vec![(Fact::IsProtected(instance.clone()), 1)],
             CloudChange::SetSize { size, .. } => vec![(Fact::Size, *size)],
             CloudChange::SetMaxSize { max_size, .. } => vec![(Fact::MaxSize, *max_size)],
-            CloudChange::Terminate { .. } => vec![],
+            // The reads of a provider that creates do not lag.
+            CloudChange::Terminate { .. }
+            | CloudChange::Launch { .. }
+            | CloudChange::CancelLaunch { .. }
+            | CloudChange::ReleaseLaunch { .. }
+            | CloudChange::Remove { .. } => vec![],
         };
         // Any later change may move the size again.
         self.expected
@@ -171,24 +176,27 @@ impl Cloud {
     }
 
     pub(super) fn read_instances(&mut self, states: Vec<(String, Instance)>, at: Timestamp) {
-        use InstanceState::{Running, Stopped, Terminated, Terminating};
+        use InstanceState::{Running, Stopped, Terminated, Terminating, Unlisted};
         self.instances.retain(|_, read| at < read.at.plus(KEPT_FOR));
-        for (id, Instance { state, launched }) in states {
+        for (id, Instance { state, launched, is_exact }) in states {
             let known = self.instances.get(&id).map(|read| read.value);
             // Termination cannot be undone, so a read that says otherwise is a late one.
             let state = match (known.map(|known| known.state), state) {
                 (Some(Terminated), _) => Terminated,
                 (Some(Terminating), Running | Stopped) => Terminating,
+                (Some(Terminating), Unlisted) if is_exact => Terminated,
                 _ => state,
             };
             if let Some(last) = self.instances.get(&id).filter(|_| state == Terminated) {
                 self.shutdowns.end(&id, last.at, at);
             }
             let launched = launched.or(known.and_then(|known| known.launched));
-            let missing_since = (state == InstanceState::Unlisted)
+            let missing_since = (state == Unlisted && !is_exact)
                 .then(|| self.instances.get(&id).and_then(|last| last.missing_since).unwrap_or(at));
-            self.instances
-                .insert(id, Read { value: Instance { state, launched }, at, missing_since });
+            self.instances.insert(
+                id,
+                Read { value: Instance { state, launched, is_exact }, at, missing_since },
+            );
         }
     }
 
@@ -204,9 +212,14 @@ impl Cloud {
         result: Result<(), FailureKind>,
         now: Timestamp,
     ) {
-        if let (CloudChange::Terminate { instance }, Ok(())) = (change, result) {
+        if let (
+            CloudChange::Terminate { instance } | CloudChange::Remove { instance, .. },
+            Ok(()),
+        ) = (change, result)
+        {
             self.shutdowns.begin(instance, now);
-            let ending = Instance { state: InstanceState::Terminating, launched: None };
+            let ending =
+                Instance { state: InstanceState::Terminating, launched: None, is_exact: false };
             self.read_instances(vec![(instance.clone(), ending)], now);
         }
         let Some(view) = change.group().and_then(|group| self.groups.get_mut(group)) else {

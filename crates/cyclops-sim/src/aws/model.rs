@@ -73,6 +73,8 @@ pub struct Group {
     /// EKS or CloudFormation, whichever its tags name, is updating the group.
     pub is_updating: bool,
     pub has_warm_pool: bool,
+    /// The group stands for a NodePool, and does nothing by itself.
+    pub is_on_demand: bool,
     /// How long the group takes to notice that it is off its size.
     pub reaction_time: Duration,
     /// How long a lifecycle hook holds each member that the group terminates.
@@ -206,6 +208,7 @@ impl Group {
             refresh: None,
             is_updating: false,
             has_warm_pool: false,
+            is_on_demand: false,
             reaction_time: Duration::ZERO,
             hook_time: Duration::ZERO,
             retains: false,
@@ -344,6 +347,20 @@ impl Cloud {
             instance.lifecycle = instance.lifecycle.map(|_| Lifecycle::Terminating);
             (instance.is_held, instance.hooked_until) = (false, None);
             self.facts.push(CloudFact::Terminating { instance: instance.provider_id(), by });
+        }
+    }
+
+    /// The instance's end is decided, and it runs on until [`Self::shut_down`].
+    pub(crate) fn doom(&mut self, id: &str, by: Actor) {
+        if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
+            instance.lifecycle = Some(Lifecycle::Terminating);
+            self.facts.push(CloudFact::Terminating { instance: instance.provider_id(), by });
+        }
+    }
+
+    pub(crate) fn shut_down(&mut self, id: &str) {
+        if let Some(instance) = self.instances.get_mut(id).filter(|instance| instance.is_alive()) {
+            (instance.power, instance.due) = (Power::ShuttingDown, self.now + self.shutdown_time);
         }
     }
 

@@ -10,7 +10,8 @@ const REBALANCES_AFTER: Duration = Duration::from_mins(2);
 impl Cloud {
     pub(super) fn run_groups(&mut self) {
         let now = self.now;
-        let is_off_size = |group: &&Group| self.capacity(&group.name) != group.size;
+        let is_off_size =
+            |group: &&Group| !group.is_on_demand && self.capacity(&group.name) != group.size;
         let off_size: Vec<_> = self.groups.values().filter(is_off_size).cloned().collect();
         self.off_size.retain(|name, _| off_size.iter().any(|group| group.name == *name));
         for group in off_size {
@@ -20,7 +21,9 @@ impl Cloud {
                 self.off_size.remove(&group.name);
             }
         }
-        let is_free = |group: &&Group| group.launches() && !group.is_suspended("Terminate");
+        let is_free = |group: &&Group| {
+            !group.is_on_demand && group.launches() && !group.is_suspended("Terminate")
+        };
         let uneven = self.groups.values().filter(is_free).filter(|it| self.is_uneven(it));
         let uneven: Vec<_> = uneven.cloned().collect();
         self.uneven.retain(|name, _| uneven.iter().any(|group| group.name == *name));
@@ -108,7 +111,11 @@ impl Cloud {
         let is_warm =
             |it: &&Instance| it.lifecycle == Some(Lifecycle::Warmed) && it.power == Power::Stopped;
         let warm = self.members(&group.name).find(is_warm).cloned();
-        let mut instance = warm.unwrap_or_else(|| self.make(group));
+        let instance = warm.unwrap_or_else(|| self.make(group));
+        self.start(group, instance);
+    }
+
+    fn start(&mut self, group: &Group, mut instance: Instance) {
         let boot_time = instance.boot_time;
         (instance.power, instance.due) = (Power::Booting, self.now + boot_time);
         // A group puts an instance in service once EC2 runs it, well before a kubelet starts.
@@ -126,6 +133,25 @@ impl Cloud {
             weight: instance.image.weight,
         });
         self.instances.insert(instance.id.clone(), instance);
+    }
+
+    /// Launches one instance, for a NodeClaim that `owner` has made or else for Karpenter's own. Returns its ID.
+    pub(crate) fn launch_on_demand(
+        &mut self,
+        name: &str,
+        zone: Option<&str>,
+        owner: Option<&str>,
+    ) -> String {
+        let mut group = self.groups[name].clone();
+        group.zones.retain(|it| zone.is_none_or(|zone| it == zone));
+        let instance = self.make(&group);
+        if let Some(request) = owner.and_then(|owner| owner.rsplit('/').next()) {
+            let (instance, group) = (instance.provider_id(), name.to_owned());
+            self.facts.push(CloudFact::Claimed { instance, group, request: request.into() });
+        }
+        let id = instance.id.clone();
+        self.start(&group, instance);
+        id
     }
 
     /// Starts an instance for the group's warm pool. Its kubelet runs for a moment before it is stopped.

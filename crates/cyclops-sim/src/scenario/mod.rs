@@ -4,6 +4,7 @@ mod aws;
 mod budgets;
 mod cluster;
 mod in_place;
+mod karpenter;
 mod policies;
 mod trouble;
 
@@ -101,7 +102,9 @@ pub fn run(seed: u64, kind: Kind, keep: Keep) -> Run {
 }
 
 fn replace(seed: u64, provider: Capabilities, keep: Keep) -> Run {
-    let mut world = cluster::world(seed, provider);
+    // Karpenter gets the first request's groups, and any others stay Auto Scaling's.
+    let others = if provider.can_create { Capabilities::default() } else { provider };
+    let mut world = cluster::world(seed, others);
     world.trace = (keep == Keep::Trace).then(Vec::new);
     world.transcript = (keep == Keep::Transcript).then(String::new);
     let most_actions = MOST_ACTIONS * world.cluster.nodes.len().max(5);
@@ -109,6 +112,9 @@ fn replace(seed: u64, provider: Capabilities, keep: Keep) -> Run {
     let is_benign = world.rng.bool();
     let groups = share_out_groups(&mut world, is_benign);
     let mut spec = cluster::request(&mut world, groups);
+    if provider.can_create {
+        karpenter::set_up(&mut world, groups, &mut spec, is_benign);
+    }
     if seed % 4 == 3 {
         spec = Endpoints::checked(spec, TROUBLE * 2);
     }
@@ -145,6 +151,7 @@ fn replace(seed: u64, provider: Capabilities, keep: Keep) -> Run {
     let is_stranded = world.cluster.cycles.values().any(|cycle| cycle.leftover().is_some());
     if !is_stranded {
         problems.extend(budgets::leftovers(&world));
+        problems.extend(karpenter::leftovers(&world));
     }
     for request in world.cluster.requests.values() {
         if is_benign

@@ -18,7 +18,7 @@ use k8s_openapi::serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{World, cluster::Stored, wire};
-use crate::judge::Fact;
+use crate::judge::{Actor, Fact};
 
 type Reply = Result<Option<Observation>, Failure>;
 
@@ -340,6 +340,15 @@ impl World {
 
     fn evict(&mut self, uid: &Name, dry_run: bool) -> Reply {
         self.evictions_asked += 1;
+        self.evict_by(Actor::Operator, uid, dry_run)
+    }
+
+    /// An eviction that the judge does not hold against the operator.
+    pub(super) fn evict_for_another(&mut self, uid: &Name) {
+        self.evict_by(Actor::Other, uid, false).ok();
+    }
+
+    fn evict_by(&mut self, by: Actor, uid: &Name, dry_run: bool) -> Reply {
         let Some(pod) = self.cluster.pods.get(uid).filter(|pod| !pod.is_terminating()) else {
             return Ok(None);
         };
@@ -371,12 +380,13 @@ impl World {
             }
         };
         if !dry_run {
-            let skipped = pod.node.as_ref().and_then(|node| self.skipped_check(node));
+            let node = pod.node.as_ref().filter(|_| by == Actor::Operator);
+            let skipped = node.and_then(|node| self.skipped_check(node));
             self.cluster.facts.extend(skipped.map(Fact::CheckSkipped));
             if let Some(budget) = charged {
                 self.cluster.edit(&budget, |budget: &mut Pdb| budget.disruptions_allowed -= 1);
             }
-            self.cluster.facts.push(Fact::Evicted(uid.clone()));
+            self.cluster.facts.extend((by == Actor::Operator).then(|| Fact::Evicted(uid.clone())));
             self.delete_pod(uid);
         }
         Ok(None)

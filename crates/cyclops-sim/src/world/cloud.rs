@@ -48,6 +48,7 @@ impl World {
     pub(super) fn tick(&mut self) {
         self.register_targets();
         self.cloud.advance(self.elapsed);
+        self.run_karpenter();
         self.after(Duration::from_secs(1), Self::tick);
     }
 

@@ -9,6 +9,7 @@ mod controllers;
 mod disruptions;
 mod endpoints;
 mod hooks;
+mod karpenter;
 mod kubelets;
 mod maintenance;
 mod operator;
@@ -37,6 +38,7 @@ pub use self::{
     cluster::Cluster,
     endpoints::Endpoints,
     hooks::Hooks,
+    karpenter::{Claim, Karpenter, Launching, Pool},
     maintenance::{Defect, Maintenance, RebootPod},
     operator::{Crash, Faults},
 };
@@ -59,6 +61,7 @@ pub struct World {
     pub endpoints: Endpoints,
     pub hooks: Hooks,
     pub maintenance: Maintenance,
+    pub karpenter: Karpenter,
     /// The MachinePoolSet, once one has been declared.
     pub pool_set: Option<cyclops_plan::model::PoolSet>,
     /// The settings for each operator that starts from now on.
@@ -140,6 +143,7 @@ impl World {
             budget_policy: BudgetPolicy::default(),
             hooks: Hooks::default(),
             maintenance: Maintenance::default(),
+            karpenter: Karpenter::default(),
             pool_set: None,
             illusion: None,
             tampering: None,

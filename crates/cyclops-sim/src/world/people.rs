@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use cyclops_api::{
-    atlassian::v1::{CycleMethod, CycleNodeRequestSpec, CycleNodeRequestStatus, CycleSettings},
+    atlassian::v1::{
+        CycleMethod, CycleNodeRequestSpec, CycleNodeRequestStatus, CycleSettings, keys,
+    },
     selector::match_labels,
 };
 use cyclops_plan::{
@@ -113,8 +115,16 @@ impl World {
         self.cluster.edit(&job.meta.uid.text(), |job: &mut Pod| job.phase = PodPhase::Finished);
     }
 
-    /// Deletes a Node whose instance runs on.
+    /// Deletes a Node whose instance runs on. Karpenter's finalizer makes that the end of the machine.
     pub fn delete_node(&mut self, node: &str) {
+        if self
+            .cluster
+            .nodes
+            .get(node)
+            .is_some_and(|it| it.labels.get(keys::KARPENTER_POOL).is_some())
+        {
+            return self.expire(node);
+        }
         self.cluster.facts.push(Fact::Meddled(node.into()));
         self.remove_node(&node.into());
     }

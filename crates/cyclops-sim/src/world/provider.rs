@@ -9,10 +9,11 @@ use std::{
 
 use cyclops_cloud_provider::{
     self as provider, Access, Capabilities, CloudProvider, Error, ErrorKind, Feature,
-    InstanceState, Member, MemberState, Permission, Target, TargetState, Vacancy, async_trait,
+    InstanceState, Launch, Member, MemberState, Permission, Target, TargetState, Vacancy,
+    async_trait,
 };
 
-use super::{Faults, World};
+use super::{Faults, Karpenter, World};
 use crate::aws::{
     Call, Cloud, Group, Health, Instance, Lifecycle, NO_CAPACITY, Power, Refusal, TargetGroup,
 };
@@ -42,6 +43,7 @@ pub(super) struct Provider<'w> {
 
 struct Remote<'w> {
     cloud: &'w mut Cloud,
+    karpenter: &'w mut Karpenter,
     past: &'w mut Past,
     rng: &'w mut fastrand::Rng,
     transcript: &'w mut Option<String>,
@@ -53,9 +55,19 @@ struct Remote<'w> {
 impl<'w> Provider<'w> {
     pub(super) fn of(world: &'w mut World) -> Self {
         let epoch = (world.now() - world.elapsed).into();
-        let World { cloud, past, rng, transcript, faults, elapsed, capabilities, .. } = world;
-        let remote =
-            Remote { cloud, past, rng, transcript, faults: *faults, elapsed: *elapsed, epoch };
+        let World {
+            cloud, karpenter, past, rng, transcript, faults, elapsed, capabilities, ..
+        } = world;
+        let remote = Remote {
+            cloud,
+            karpenter,
+            past,
+            rng,
+            transcript,
+            faults: *faults,
+            elapsed: *elapsed,
+            epoch,
+        };
         Self { capabilities: *capabilities, remote: remote.into() }
     }
 
@@ -100,16 +112,52 @@ impl Remote<'_> {
 
 #[async_trait]
 impl CloudProvider for Provider<'_> {
-    fn capabilities(&self, _group: &str) -> Capabilities {
-        self.capabilities
+    fn capabilities(&self, group: &str) -> Capabilities {
+        let is_pool = self.remote().karpenter.pools.contains_key(group);
+        if is_pool { Capabilities::ON_DEMAND } else { self.capabilities }
+    }
+
+    async fn instances_in(
+        &self,
+        _: &str,
+        ids: &[String],
+    ) -> Result<BTreeMap<String, provider::Instance>, Error> {
+        let remote = self.remote();
+        let read =
+            |id: &String| Some((id.clone(), remote.karpenter.instance(&short(id), remote.epoch)?));
+        Ok(ids.iter().filter_map(read).collect())
+    }
+
+    async fn launch(&self, group: &str, launch: &Launch) -> Result<(), Error> {
+        let remote = &mut *self.remote();
+        remote.transcribe(format_args!("{launch:?}"));
+        remote.karpenter.launch((remote.cloud, remote.elapsed), group, launch)
+    }
+
+    async fn cancel_launch(&self, _: &str, name: &str) -> Result<(), Error> {
+        let Remote { karpenter, cloud, elapsed, .. } = &mut *self.remote();
+        karpenter.delete((cloud, *elapsed), |own, claim| own == name && claim.instance.is_none());
+        Ok(())
+    }
+
+    async fn release_launch(&self, _: &str, name: &str) -> Result<(), Error> {
+        self.remote().karpenter.claims.entry(name.to_owned()).and_modify(|it| it.owner = None);
+        Ok(())
     }
 
     async fn groups(&self, names: &[String]) -> Result<Vec<provider::Group>, Error> {
         let mut remote = self.remote();
         remote.transcribe(format_args!("DescribeAutoScalingGroups {names:?}"));
-        remote.cloud.admit_read_of(names).map_err(error)?;
-        let moment = remote.lagging();
-        Ok(names.iter().filter_map(|name| moment?.group(name)).collect())
+        let pools = names.iter().filter_map(|name| remote.karpenter.group(remote.cloud, name));
+        let mut all: Vec<_> = pools.collect();
+        let others: Vec<_> =
+            names.iter().filter(|it| !remote.karpenter.pools.contains_key(*it)).cloned().collect();
+        if all.is_empty() || !others.is_empty() {
+            remote.cloud.admit_read_of(&others).map_err(error)?;
+            let moment = remote.lagging();
+            all.extend(others.iter().filter_map(|name| moment?.group(name)));
+        }
+        Ok(all)
     }
 
     async fn instances(
@@ -234,7 +282,12 @@ impl CloudProvider for Provider<'_> {
         self.send(&Call::Detach { group: group.into(), instances, decrement: true })
     }
 
-    async fn retire(&self, _group: &str, instance: &str, vacancy: Vacancy) -> Result<(), Error> {
+    async fn retire(&self, group: &str, instance: &str, vacancy: Vacancy) -> Result<(), Error> {
+        if self.capabilities(group).can_create {
+            let Remote { karpenter, cloud, elapsed, .. } = &mut *self.remote();
+            karpenter.delete((cloud, *elapsed), |_, claim| claim.instance == Some(short(instance)));
+            return Ok(());
+        }
         let decrement = vacancy == Vacancy::Closed;
         self.send(&Call::TerminateInGroup { instance: short(instance), decrement })
     }

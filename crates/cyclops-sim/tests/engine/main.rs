@@ -15,6 +15,7 @@ mod faults;
 mod groups;
 mod hand_over;
 mod in_place;
+mod karpenter;
 mod pace;
 mod placement;
 mod policies;

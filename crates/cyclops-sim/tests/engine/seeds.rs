@@ -29,6 +29,15 @@ fn random_runs_keep_every_promise_on_a_provider_that_can_only_resize() {
 }
 
 #[test]
+fn random_runs_keep_every_promise_in_karpenters_pools() {
+    let failed = scenario::run_all(0..600, Kind::Replacing(Capabilities::ON_DEMAND));
+    assert!(
+        failed.is_empty(),
+        "replay one with `cargo xtask simulate --karpenter --seed N`: {failed:#?}"
+    );
+}
+
+#[test]
 fn random_runs_in_place_keep_every_promise() {
     let failed = scenario::run_all(0..1000, Kind::InPlace);
     assert!(

@@ -161,7 +161,7 @@ fn an_old_member_that_one_read_lacks_is_not_taken_for_a_replacement() {
     world.run_for(Duration::from_secs(1));
     world.start_operator();
     let old = world.cloud.instance(&world.instance_of("w-2")).unwrap().provider_id();
-    let unlisted = Instance { state: InstanceState::Unlisted, launched: None };
+    let unlisted = Instance { state: InstanceState::Unlisted, launched: None, is_exact: false };
     world.observe(Observation::Instances { states: vec![(old, unlisted)], at: world.now() });
     world.run_to_end();
     assert!(!world.terminated().contains(&"w-2".to_owned()));

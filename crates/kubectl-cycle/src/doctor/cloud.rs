@@ -8,7 +8,7 @@ use cyclops_api::{
     atlassian::v1::{self as api, SurgeStrategy},
     cyclops::v1alpha1::MachinePoolSet,
 };
-use cyclops_cloud_provider::{Access, CloudProvider, Feature, MemberState};
+use cyclops_cloud_provider::{Access, CloudProvider, Feature, MemberState, karpenter, registry};
 use cyclops_plan::{
     Settings, Timestamp,
     model::{NodeGroup, PoolSet, Request},
@@ -49,11 +49,53 @@ pub(super) async fn check(
         cluster.list(api, all, |it| Some(NodeGroup::from(it)).filter(is_replaced)).await;
     let node_groups = node_groups.context("cannot list NodeGroups")?;
     let uses = uses(cluster, operators, &node_groups).await?;
-    let names: Vec<_> = uses.keys().cloned().collect();
-    let first = names.first().context("no NodeGroup or machine pool names a group to check")?;
+    anyhow::ensure!(!uses.is_empty(), "no NodeGroup or machine pool names a group to check");
+    let is_pool = |name: &String| registry::split(name).0 == karpenter::NAME;
+    let (pools, uses): (Uses, Uses) = uses.into_iter().partition(|(name, _)| is_pool(name));
+    let (of_pools, others) = node_groups.into_iter().partition(|it| it.groups.iter().any(is_pool));
+    if !pools.is_empty() {
+        let outcome =
+            check_pools(cluster, operators, (pools.into_keys().collect(), of_pools), checks).await;
+        checks.attempt("Karpenter", outcome);
+    }
+    check_groups(cluster, operators, (uses, others), checks).await
+}
 
+/// The operator's rights on NodeClaims are among its roles, which are checked with it.
+async fn check_pools(
+    cluster: &Cluster,
+    operators: &[Operator],
+    (names, node_groups): (Vec<String>, Vec<NodeGroup>),
+    checks: &mut Checks,
+) -> Result<()> {
+    if !operators.is_empty() && !operators.iter().any(Operator::has_karpenter) {
+        let remedy = "Add karpenter to the chart's value cloudProvider.";
+        checks.add(Grade::Problem, "Karpenter", "no operator has that provider", remedy);
+    }
+    let provider = cloud::connect(cluster, &names).await?;
+    let found = provider.groups(&names).await?;
+    for name in names.iter().filter(|name| found.iter().all(|it| it.name != **name)) {
+        let subject = format!("cloud group {name}");
+        checks.add(
+            Grade::Problem,
+            &subject,
+            "this cluster has no such NodePool",
+            "Correct the name.",
+        );
+    }
+    check_hazards(cluster, operators, (&provider, node_groups), checks).await
+}
+
+async fn check_groups(
+    cluster: &Cluster,
+    operators: &[Operator],
+    (uses, node_groups): (Uses, Vec<NodeGroup>),
+    checks: &mut Checks,
+) -> Result<()> {
+    let names: Vec<_> = uses.keys().cloned().collect();
+    let Some(first) = names.first() else { return Ok(()) };
     let connection = async {
-        let provider = cloud::connect(&names).await?;
+        let provider = cloud::connect(cluster, &names).await?;
         anyhow::Ok((provider.groups(&names).await?, provider))
     };
     let (groups, provider) = match connection.await {

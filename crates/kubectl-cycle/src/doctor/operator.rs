@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use cyclops_cloud_provider::karpenter;
 use cyclops_controller::permissions::{CONTROLLERS, Permission, Role};
 use cyclops_plan::Timestamp;
 use k8s_openapi::{
@@ -74,6 +75,13 @@ impl Operator {
         (self.runs("cycle") || self.runs("observer")) && self.flag("cloud-provider") != Some("none")
     }
 
+    pub(super) fn has_karpenter(&self) -> bool {
+        self.flag("cloud-provider")
+            .unwrap_or_default()
+            .split(',')
+            .any(|it| it.trim() == karpenter::NAME)
+    }
+
     /// Where its requests and its Leases are.
     pub(super) fn namespace(&self) -> &str {
         self.flag("namespace").unwrap_or("kube-system")
@@ -122,6 +130,11 @@ impl Operator {
         let running = CONTROLLERS.iter().filter(|it| self.runs(it.name)).map(|it| it.role);
         let needed = running.chain(self.leases().map(Role::Lease));
         let mut roles: Vec<_> = needed.map(|role| (role, self.namespace(), None)).collect();
+        for (controller, role) in [("cycle", Role::Karpenter), ("observer", Role::KarpenterDrift)] {
+            roles.extend(
+                (self.runs(controller) && self.has_karpenter()).then_some((role, "", None)),
+            );
+        }
         if self.runs("etcd") {
             let namespaces = self.flag("etcd-namespaces").unwrap_or_default().split(',');
             roles.extend(namespaces.map(|namespace| (Role::EtcdMembers, namespace, None)));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use cyclops_cloud_provider::{
-    CloudProvider,
+    CloudProvider, karpenter,
     registry::{self, Options, Registry},
 };
 use cyclops_controller::cloud;
@@ -17,21 +17,27 @@ use cyclops_plan::{
 };
 use futures::future::join_all;
 
+use crate::cluster::Cluster;
+
 const DEADLINE: Duration = Duration::from_mins(1);
 
-pub(crate) async fn connect(groups: &[String]) -> Result<Registry> {
-    let providers: Vec<_> = groups.iter().map(|name| registry::split(name).0).collect();
-    Ok(Registry::connect(&providers, Options::default()).await?)
+/// Karpenter is asked in the cluster that the command line names, whatever the environment does.
+pub(crate) async fn connect(cluster: &Cluster, groups: &[String]) -> Result<Registry> {
+    let providers = groups.iter().map(|name| registry::split(name).0);
+    let others: Vec<_> = providers.filter(|name| *name != karpenter::NAME).collect();
+    let pools = karpenter::Karpenter::new(cluster.client.clone());
+    Ok(Registry::connect(&others, Options::default()).await?.with(karpenter::NAME, Box::new(pools)))
 }
 
 /// The cloud's groups, with the reason if something could not be read. A plan is of use anyway.
 pub(super) async fn read(
+    cluster: &Cluster,
     snapshot: &mut Snapshot,
     request: &Request,
     premises: (&Settings, Timestamp),
 ) -> (Vec<CloudGroup>, Option<String>) {
     let ask = async {
-        let provider = connect(&request.groups).await?;
+        let provider = connect(cluster, &request.groups).await?;
         let mut groups = read_groups(&provider, snapshot, request, premises).await?;
         let doubt = note_current(&provider, &mut groups).await.err();
         Ok((groups, doubt.map(|doubt| format!("the images were not compared: {doubt}"))))

@@ -79,7 +79,7 @@ pub(crate) async fn run(cluster: &Cluster, flags: &Plan) -> Result<Exit> {
         } else if flags.node_selector.is_some() {
             (Vec::new(), Some("--node-selector names no group".to_owned()))
         } else {
-            cloud::read(&mut snapshot, &request, (&settings, now)).await
+            cloud::read(cluster, &mut snapshot, &request, (&settings, now)).await
         };
         let preview = preview::of(
             &mut snapshot,

@@ -67,7 +67,7 @@ pub const DISABLE_ANNOTATION_MANAGEMENT: &str =
     "cyclops.atlassian.com/disable-annotation-management";
 
 /// Node annotation: the `namespace/name` of the request that owns the node's other marks. On a
-/// NodeDisruption: of the request that made it.
+/// NodeDisruption or a NodeClaim: of the request that made it.
 pub const MARKED_BY: &str = "cyclops.atlassian.com/marked-by";
 
 /// Node annotation: the cloud group of an instance that may be outside it.
@@ -117,6 +117,16 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 /// Node annotation: [`SCALE_DOWN_DISABLED`] is ours, and so ours to remove.
 pub const ANNOTATION_MANAGED: &str = "cyclops.atlassian.com/annotation-managed";
 
+/// Node label, set by Karpenter: the node's NodePool.
+pub const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
+
+/// Annotation that keeps Karpenter from disrupting a node, or the node of a pod. Its value is `true`,
+/// or on a pod a duration from the pod's start.
+pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// Node and NodeClaim annotation: [`KARPENTER_DO_NOT_DISRUPT`] is ours, and so ours to remove.
+pub const KARPENTER_SHIELDED: &str = "cyclops.atlassian.com/karpenter-shielded";
+
 /// Node label that takes a node out of the load balancers that Kubernetes manages.
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -130,7 +140,8 @@ pub const PRE_DRAIN: &str = "rke.cattle.io/pre-drain";
 /// Node annotation: the value that the `postDrainHooks` are to repeat.
 pub const POST_DRAIN: &str = "rke.cattle.io/post-drain";
 
-/// Node taint, with the effect PreferNoSchedule: a running request is going to replace the node.
+/// Node taint, with the effect PreferNoSchedule: a running request is going to replace the node,
+/// or keeps it free for the pods of the node that it replaces.
 pub const OUTGOING: &str = "cyclops.atlassian.com/outgoing";
 
 /// Annotation on a generated request: `cli`, or a line for each outdated node.

@@ -24,7 +24,7 @@ pub use self::{
     node_group_status::{NodeGroupStatus, ObserverRequest, OutdatedNode, OutdatedReason},
     node_status::{
         CycleNode, CycleNodeStatus, CycleNodeStatusList, CycleNodeStatusPhase, CycleNodeStatusSpec,
-        CycleNodeStatusStatus, DisplacedWorkload, FailureReason, LostClaim, NodeProfile,
+        CycleNodeStatusStatus, DisplacedWorkload, FailureReason, Launch, LostClaim, NodeProfile,
         Replacement, Step, StepRecord,
     },
     request::{CycleNodeRequest, CycleNodeRequestList, CycleNodeRequestSpec},

@@ -69,6 +69,9 @@ pub struct NodeGroupSpec {
     /// Nodes older than this, such as `720h`, are outdated. Absent, zero or negative means no limit.
     /// In place, a node's age counts from its last maintenance.
     pub max_node_age: Option<GoDuration>,
+    /// In a Karpenter pool: a node is outdated this long before Karpenter would delete it for its
+    /// `expireAfter`, such as `48h`, but not before half of its life is over.
+    pub replace_before_expiry: Option<GoDuration>,
     /// Also replace nodes for drift that the Go observer cannot see: another launch template with the
     /// same version number, an override's template, or another image. Otherwise that is only reported.
     pub cycle_on_any_drift: bool,

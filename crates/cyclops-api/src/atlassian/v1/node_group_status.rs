@@ -38,6 +38,8 @@ open_enum! {
         Marked = "Marked",
         /// It reports another version than `cycleSettings.inPlace.expect`.
         Version = "Version",
+        /// It expires within `replaceBeforeExpiry`.
+        Expiry = "Expiry",
     }
 }
 
@@ -46,7 +48,7 @@ open_enum! {
 pub struct OutdatedNode {
     /// The node's name.
     pub name: String,
-    /// Cloud, DaemonSet, Age, Marked or Version.
+    /// Cloud, DaemonSet, Age, Marked, Version or Expiry.
     pub reason: OutdatedReason,
     /// What it has, and what it should have.
     pub message: String,

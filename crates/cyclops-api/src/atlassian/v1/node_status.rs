@@ -167,6 +167,8 @@ open_enum! {
         CanaryFailed = "CanaryFailed",
         /// In place: a Job could not run or has failed, or the node did not come back fit for use.
         MaintenanceFailed = "MaintenanceFailed",
+        /// The group's template changed while the replacement came up. The node is tried again.
+        ReplacementOutdated = "ReplacementOutdated",
     }
 }
 
@@ -196,7 +198,7 @@ pub struct CycleNodeStatusStatus {
     /// What the node was like when it was started.
     #[doc(hidden)]
     pub profile: Option<NodeProfile>,
-    /// How often it has been rolled back and started again, for a replacement in its own zone. In
+    /// How often it has been rolled back and started again, for a better replacement. In
     /// place: how often a person has had it tried again.
     pub retries: Option<u32>,
     /// The claims whose local volumes go with the node, and which are then deleted.
@@ -219,6 +221,23 @@ pub struct CycleNodeStatusStatus {
     pub ledger: Option<GroupLedger>,
     /// How far its maintenance in place has come.
     pub in_place: Option<InPlaceStatus>,
+    /// With the Create strategy: the launch of its replacement, until nothing of that is ours.
+    pub launch: Option<Launch>,
+}
+
+/// One attempt to create a replacement. It is recorded before it is made.
+#[apply(object)]
+pub struct Launch {
+    /// The name of the NodeClaim.
+    pub name: String,
+    /// The number of the attempt, from 1.
+    pub attempt: u32,
+    /// When it was decided on, and later when it was made.
+    pub at: Option<MicroTime>,
+    /// The NodeClaim has been created, so its absence means that it was deleted.
+    pub made: bool,
+    /// Why it is being called off.
+    pub failure: Option<String>,
 }
 
 /// A node and its instance.

@@ -27,6 +27,8 @@ open_enum! {
         Detach = "Detach",
         /// Raise the group's size, and lower it again by terminating the old instance through it.
         Resize = "Resize",
+        /// Create one machine for the node, as a NodeClaim of a Karpenter pool.
+        Create = "Create",
     }
 }
 
@@ -66,6 +68,7 @@ pub struct CycleSettings {
     pub cycling_timeout: Option<GoDuration>,
     /// `Detach`, the default, needs no room under the group's maximum. `Resize` does, but runs the
     /// group's lifecycle hooks, and keeps the old instance in its load balancers until it goes.
+    /// `Create` is the only strategy of a Karpenter pool, and the default there.
     pub surge_strategy: Option<SurgeStrategy>,
     /// Above 0, nodes are drained and terminated before their replacements come, this many at a
     /// time. It is for groups that have no spare capacity to surge into.
@@ -190,7 +193,8 @@ impl Check for CycleSettings {
         let method = self.method.as_str();
         at.field("method")
             .require(self.method.is_known(), format!("{method:?} is not Drain or Wait"));
-        at.field("surgeStrategy").require(self.strategy().is_known(), "write Detach or Resize");
+        at.field("surgeStrategy")
+            .require(self.strategy().is_known(), "write Detach, Resize or Create");
         at.field("waitBeforeSurge")
             .require(!self.wait_before_surge || self.method == CycleMethod::Wait, NEEDS_WAIT);
         at.field("waitTimeout")

@@ -10,7 +10,10 @@ mod flags;
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
-use cyclops_cloud_provider::registry::{Options, Registry};
+use cyclops_cloud_provider::{
+    karpenter,
+    registry::{Options, Registry},
+};
 use cyclops_controller::{
     Context, Controllers, Planners, PoolSettings, admin,
     election::{Candidate, Lock},
@@ -60,6 +63,7 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
     let pod_name = environment::pod_name(cycles && elects)?;
     let providers = if cycles || observes { &flags.cloud_provider.0[..] } else { &[] };
     let options = Options::default().with_load_balancer_share(flags.load_balancer_share);
+    let has_karpenter = providers.contains(&karpenter::NAME);
     let providers = Registry::connect(providers, options).await?;
     let context = process::connect(providers, namespace, &flags.address).await?;
     let client = context.client.clone();
@@ -71,6 +75,8 @@ async fn run(flags: &Flags, candidate: &mut Option<Candidate>) -> Result<()> {
     let roles = [
         (cycles, Role::Cycle, &**namespace),
         (observes, Role::Observer, namespace),
+        (cycles && has_karpenter, Role::Karpenter, namespace),
+        (observes && has_karpenter, Role::KarpenterDrift, namespace),
         (answers, Role::Budgets, namespace),
         (pools.is_some(), Role::Pools, namespace),
         (etcd.is_some(), Role::Etcd, namespace),

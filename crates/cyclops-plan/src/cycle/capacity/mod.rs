@@ -1,5 +1,6 @@
 //! How a node's capacity is replaced. Only this module knows of attaching, sizes and weights.
 
+mod create;
 mod detach;
 mod remove_first;
 mod resize;
@@ -9,8 +10,9 @@ mod termination;
 use cyclops_api::atlassian::v1::{CycleSettings, SurgeStrategy};
 
 pub use self::scaling_group::preview::CloudGroup;
-use self::{detach::Detach, remove_first::RemoveFirst, resize::Resize};
+use self::{create::Create, detach::Detach, remove_first::RemoveFirst, resize::Resize};
 pub(super) use self::{
+    create::{check_released, first_launch},
     detach::send_batch,
     scaling_group::{
         binding::{Place, bind, bind_unjoined, last_group_of, locate},
@@ -22,9 +24,9 @@ pub(super) use self::{
     },
     termination::{Disposal, SHUTTING_DOWN, TERMINATING, check_gone, dispose, terminate},
 };
-use super::{Attempt, Check, Pass, Rigour, Work, balancing};
+use super::{Attempt, Check, Drain, Pass, Rigour, Work, balancing};
 use crate::{
-    model::{Node, Slot},
+    model::{Node, Scaling, Slot},
     task::Action,
 };
 
@@ -73,6 +75,16 @@ pub(super) trait Strategy {
         scaling_group::undo::run(pass, work)
     }
 
+    /// Has the group end a drained surplus. `Due` means that this is no longer the next move.
+    fn retire_surplus<'a>(
+        &self,
+        pass: &mut Pass<'a>,
+        work: &mut Work<'a>,
+        drain: &Drain<'a>,
+    ) -> Attempt<Disposal> {
+        surplus::retire(pass, work, drain)
+    }
+
     /// The first slot that a node takes.
     fn first_slot(&self) -> Slot {
         if self.removes_first() { Slot::Drain } else { Slot::Surge }
@@ -114,6 +126,7 @@ pub(super) fn strategy_of(settings: &CycleSettings) -> &'static dyn Strategy {
     match settings.strategy() {
         _ if settings.drains_first() => &RemoveFirst,
         SurgeStrategy::Resize => &Resize,
+        SurgeStrategy::Create => &Create,
         _ => &Detach,
     }
 }
@@ -123,19 +136,34 @@ pub(super) fn strategy(work: &Work<'_>) -> &'static dyn Strategy {
     if work.status.inherited { &Detach } else { strategy_of(work.settings()) }
 }
 
-/// The settings for a node of this group: by default, a group that can only resize is resized.
-pub(super) fn settings_in(resizes_only: bool, settings: &CycleSettings) -> CycleSettings {
+/// The settings for a node of a group that scales so: where there is only one strategy, they name it.
+pub(super) fn settings_in(scaling: Scaling, settings: &CycleSettings) -> CycleSettings {
     let mut settings = settings.clone();
-    if resizes_only {
-        settings.surge_strategy = Some(SurgeStrategy::Resize);
-    }
+    settings.surge_strategy = scaling.only_strategy().or(settings.surge_strategy);
     settings
+}
+
+/// How the node's group is to be scaled for it. A node that no group lists any more is still Karpenter's
+/// if the request's groups are, so that no other provider is asked to end it.
+pub(super) fn read_scaling(
+    pass: &mut Pass<'_>,
+    groups: &[String],
+    member: (&str, &Node),
+    settings: &CycleSettings,
+) -> Check<Scaling> {
+    let mut all =
+        groups.iter().filter_map(|name| Some(pass.snapshot.cloud.last_read(name)?.scaling));
+    Ok(match all.find(|scaling| scaling.is_karpenters()) {
+        Some(scaling) => scaling,
+        None if read_must_resize(pass, member, settings)? => Scaling::ResizeOnly,
+        None => Scaling::Detachable,
+    })
 }
 
 /// Whether the node's group is to be resized although the settings name no strategy.
 ///
 /// Detaching takes an instance out of its group's load balancers before any other can be there.
-pub(super) fn read_must_resize(
+fn read_must_resize(
     pass: &mut Pass<'_>,
     (name, node): (&str, &Node),
     settings: &CycleSettings,
@@ -145,7 +173,8 @@ pub(super) fn read_must_resize(
         && !settings.drains_first()
         && !group.target_groups.is_empty()
         && group.size + group.weight_of(&node.provider_id) <= group.max_size;
-    Ok(group.resizes_only || (may_choose && balancing::read_only_target(pass, name, node)?))
+    Ok(group.scaling == Scaling::ResizeOnly
+        || (may_choose && balancing::read_only_target(pass, name, node)?))
 }
 
 /// Whether the node is all of a target group, and nothing could be launched before it left that.
@@ -155,16 +184,36 @@ pub(super) fn read_lacks_stand_in(
     settings: &CycleSettings,
 ) -> Check<bool> {
     let resizes = !settings.drains_first()
-        && (settings.strategy() == SurgeStrategy::Resize
+        && (settings.strategy() != SurgeStrategy::Detach
             || read_must_resize(pass, (name, node), settings)?);
     let is_waived = balancing::set_delay(settings, pass.settings).is_some();
     Ok(!resizes && !is_waived && balancing::read_only_target(pass, name, node)?)
 }
 
 /// Why the group cannot be served as the settings ask, if it cannot.
-pub(super) fn mismatch(name: &str, resizes_only: bool, settings: &CycleSettings) -> Option<String> {
-    let detaches =
-        settings.surge_strategy == Some(SurgeStrategy::Detach) && !settings.drains_first();
-    (resizes_only && detaches)
-        .then(|| format!("group {name} can only be resized, so surgeStrategy cannot be Detach"))
+pub(super) fn mismatch(name: &str, scaling: Scaling, settings: &CycleSettings) -> Option<String> {
+    let (asked, goes_first) = (settings.surge_strategy.as_ref(), settings.drains_first());
+    let creates = asked == Some(&SurgeStrategy::Create);
+    let problem = match scaling {
+        Scaling::Detachable | Scaling::ResizeOnly if creates => {
+            "is no Karpenter pool, so surgeStrategy cannot be Create"
+        }
+        Scaling::ResizeOnly if asked == Some(&SurgeStrategy::Detach) && !goes_first => {
+            "can only be resized, so surgeStrategy cannot be Detach"
+        }
+        Scaling::OnDemand | Scaling::Static if asked.is_some() && !creates => {
+            "is a Karpenter pool, so surgeStrategy can only be Create"
+        }
+        Scaling::OnDemand if goes_first && !settings.shrink => {
+            "launches nothing for a node that has gone first: leave out maxUnavailable, or set shrink"
+        }
+        Scaling::Static if settings.shrink => {
+            "is a static pool, and would replace each node: lower its replicas instead of setting shrink"
+        }
+        Scaling::Static if !goes_first => {
+            "is a static pool, and would delete a replacement that came first: set maxUnavailable"
+        }
+        _ => return None,
+    };
+    Some(format!("group {name} {problem}"))
 }

@@ -1,6 +1,6 @@
 //! Has the group terminate the instance, and only then launch another, or shrink.
 
-use super::{Removal, Strategy, scaling_group::removal};
+use super::{Removal, Strategy, create, scaling_group::removal};
 use crate::{
     cycle::{Attempt, Pass, Rigour, Work},
     model::Node,
@@ -32,7 +32,9 @@ impl Strategy for RemoveFirst {
     }
 
     fn remove_old<'a>(&self, pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Removal> {
-        let removal = removal::through_group(pass, work)?;
+        let remove =
+            if work.cycle.is_karpenters() { create::remove } else { removal::through_group };
+        let removal = remove(pass, work)?;
         let is_refilled = !work.cycle.group().is_empty() && !work.settings().shrink;
         Ok(if removal == Removal::Gone && is_refilled { Removal::Vacated } else { removal })
     }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cycle::{Attempt, Pass, Stop, Waiting, Work},
-    model::Cycle,
+    model::{Cycle, Scaling},
 };
 
 pub(super) struct Resize;
@@ -27,7 +27,11 @@ impl Strategy for Resize {
             if pass.cycles_in(name).any(|other| !other.has_ended() && has_room(other)) {
                 return Err(Waiting::new(WaitReason::Cloud, problem).into());
             }
-            let otherwise = if group.resizes_only { "" } else { ", or use the Detach strategy" };
+            let otherwise = if group.scaling == Scaling::Detachable {
+                ", or use the Detach strategy"
+            } else {
+                ""
+            };
             let problem = format!("{problem}: raise it{otherwise}");
             let reason = FailureReason::ReplacementFailed;
             return Err(surge::retry_until_timeout(pass, work, reason, problem));

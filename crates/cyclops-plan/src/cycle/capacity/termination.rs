@@ -35,7 +35,7 @@ pub(crate) fn dispose<'a>(
     let (instance, subject, began) = (drain.instance, work.cloud_change(), work.step_began());
     let (node, last_read) =
         (pass.snapshot.node_of(instance), pass.snapshot.cloud.instance(instance));
-    let is_surely_running = node.is_some_and(|node| node.ready)
+    let is_surely_running = node.is_some_and(|node| work.shows_life(node))
         && pass.snapshot.calls.failure(&subject).is_none()
         && last_read.is_none_or(|read| matches!(read.value.state, Running | Unlisted));
     let state = if is_surely_running { Running } else { work.read_state(pass, instance, began)? };
@@ -121,10 +121,15 @@ pub(super) fn last_checks<'a>(
     drain::last_checks(pass, work, drain, &format!("terminating {}", drain.instance))
 }
 
-/// Terminates an instance that is in no group.
+/// Terminates an instance whose end changes no size of ours: one that is in no group, or Karpenter's.
 pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &Work<'a>, drain: &Drain<'a>) -> Waiting {
     let (subject, mut actions) = (work.cloud_change(), last_checks(pass, work, drain));
-    actions.push(Action::Cloud(CloudChange::Terminate { instance: drain.instance.to_owned() }));
+    let (group, instance) = (work.cycle.group().to_owned(), drain.instance.to_owned());
+    actions.push(Action::Cloud(if work.cycle.is_karpenters() {
+        CloudChange::Remove { group, instance }
+    } else {
+        CloudChange::Terminate { instance }
+    }));
     pass.run(subject.clone(), actions);
     pass.waiting_for_cloud(&subject, format!("terminating instance {}", drain.instance))
 }

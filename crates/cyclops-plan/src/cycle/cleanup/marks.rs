@@ -123,9 +123,13 @@ fn want_taints<'a>(
 }
 
 fn want_canary_shields<'a>(pass: &Pass<'a>, all: &[WantedMarks<'a>], wanted: &mut Wanted<'a>) {
-    for cycle in all.iter().flat_map(|it| &it.on_trial).filter(|cycle| wants_shields(pass, cycle)) {
+    for cycle in all
+        .iter()
+        .flat_map(|it| &it.on_trial)
+        .filter(|it| it.is_karpenters() || wants_shields(pass, it))
+    {
         let owner = Some(pass.owner_named(&cycle.request));
-        let marks = Marks { owner, shield: true, ..Marks::default() };
+        let marks = Marks { owner, ..shielded(cycle, true) };
         let nodes = pass.snapshot.replacement_nodes(cycle);
         wanted.extend(nodes.map(|node| (&*node.meta.name, (node, marks.clone()))));
     }
@@ -160,12 +164,14 @@ fn apply(pass: &mut Pass<'_>, node: &Node, wanted: Marks, unsettled: &mut Unsett
         steer: wanted.steer && (node.marks.steer || !was_refused),
         cordon: wanted.cordon && (node.marks.cordon || !node.unschedulable),
         shield: wanted.shield && (node.marks.shield || !node.scale_down_disabled),
+        karpenter_shield: wanted.karpenter_shield && !node.is_undisruptable(),
         exclusion: wanted.exclusion && (node.marks.exclusion || !node.is_excluded),
         ..wanted
     };
     let was_undone = (to.cordon && !node.unschedulable)
         || (to.exclusion && !node.is_excluded)
-        || (to.shield && !node.scale_down_disabled);
+        || (to.shield && !node.scale_down_disabled)
+        || (to.karpenter_shield && !node.do_not_disrupt);
     if to == node.marks && !was_undone {
         return false;
     }
@@ -185,6 +191,9 @@ fn updating(pass: &Pass<'_>, node: &Name) -> Waiting {
 /// If the record is lost while the instance is outside its group, the node's mark is all that says
 /// where it belongs. That one stays, for a later request to find.
 fn left_on_unowned(pass: &mut Pass<'_>, node: &Node, unsettled: &mut Unsettled) -> Marks {
+    if may_be_unrecorded_replacement(pass, node) {
+        return node.marks.clone();
+    }
     let has_record =
         || pass.snapshot.cycles.iter().any(|cycle| *cycle.instance() == *node.provider_id);
     let Marks { owner: Some(owner), group: Some(name), .. } = &node.marks else {
@@ -206,6 +215,21 @@ fn left_on_unowned(pass: &mut Pass<'_>, node: &Node, unsettled: &mut Unsettled) 
     }
 }
 
+/// A Node gets our shield from its NodeClaim, and may join before its instance has been recorded.
+fn may_be_unrecorded_replacement(pass: &Pass<'_>, node: &Node) -> bool {
+    let is_waiting = |cycle: &&Cycle| {
+        cycle.status.launch.is_some()
+            && cycle.replacement().is_none()
+            && cycle.meta.created <= node.meta.created
+            && node.marks.owner == Some(pass.owner_named(&cycle.request))
+    };
+    let is_recorded =
+        |it: &Cycle| it.replacements().any(|new| *new.provider_id == *node.provider_id);
+    node.marks.karpenter_shield
+        && pass.cycles.iter().any(is_waiting)
+        && !pass.snapshot.cycles.iter().any(is_recorded)
+}
+
 fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
     let (is_cordoned, exclusion) = match cycle.meaning().marks {
         Marking::None => return Marks::default(),
@@ -219,7 +243,8 @@ fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
         && cycle.awaits_cordon()
         && pass.snapshot.node_of(cycle.instance()).is_some_and(|node| node.marks.cordon);
     let (leaving, may_be_outside) = (is_cordoned || is_resumed, !cycle.has_only_grown_group());
-    let group = Some(cycle.group().to_owned()).filter(|group| may_be_outside && !group.is_empty());
+    let group = Some(cycle.group().to_owned())
+        .filter(|group| may_be_outside && !group.is_empty() && !cycle.is_karpenters());
     let settings = pass.snapshot.owner_of(cycle).and_then(Request::settings);
     let steer =
         may_be_outside && !cycle.is_undoing() && settings.is_some_and(|it| !it.disable_steering);
@@ -227,17 +252,29 @@ fn on_old_node(pass: &Pass<'_>, cycle: &Cycle) -> Marks {
     let marks =
         Marks { group, leaving, cordon: leaving, exclusion, steer, gate, ..Marks::default() };
     if !cycle.is_in_place() {
-        return marks;
+        return Marks { karpenter_shield: cycle.is_karpenters(), ..marks };
     }
     // An autoscaler would take the empty node for one that is not needed.
     let shield = leaving && wants_shields(pass, cycle);
-    Marks { leaving: false, maintenance: leaving, shield, ..marks }
+    let karpenter_shield =
+        leaving && pass.snapshot.node_for(cycle).is_some_and(Node::is_karpenters);
+    Marks { leaving: false, maintenance: leaving, shield, karpenter_shield, ..marks }
 }
 
 fn on_replacement(pass: &Pass<'_>, cycle: &Cycle, replacement: &Replacement) -> Marks {
     let leaving = cycle.gives_up(replacement);
-    let shield = !cycle.is_undoing() && wants_shields(pass, cycle);
-    Marks { leaving, cordon: leaving, exclusion: leaving, shield, ..Marks::default() }
+    let is_shielded = cycle.is_karpenters() || (!cycle.is_undoing() && wants_shields(pass, cycle));
+    // A shield does not keep Karpenter from consolidating other nodes onto this one. The taint does.
+    let steers = !cycle.spec.cycle_settings.disable_steering;
+    let steer = steers && cycle.is_karpenters() && cycle.awaits_cordon();
+    Marks { leaving, cordon: leaving, exclusion: leaving, steer, ..shielded(cycle, is_shielded) }
+}
+
+/// The shield against whichever autoscaler has the cycle's group.
+fn shielded(cycle: &Cycle, is_on: bool) -> Marks {
+    let (shield, karpenter_shield) =
+        (is_on && !cycle.is_karpenters(), is_on && cycle.is_karpenters());
+    Marks { shield, karpenter_shield, ..Marks::default() }
 }
 
 fn wants_shields(pass: &Pass<'_>, cycle: &Cycle) -> bool {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Timestamp,
-    model::{Group, InstanceState, Name},
+    model::{Cycle, Group, InstanceState, Name},
     snapshot::CLOUD_LAG,
     task::{Action, CloudRead, Subject},
     time::TimeExt,
@@ -160,7 +160,8 @@ impl<'a> Pass<'a> {
     ///
     /// The cloud forgets terminated instances, but it also does not list new ones, or those of another
     /// account. So an absence means an end only if the instance cannot be too new, two reads agree, no
-    /// kubelet speaks for it, and the account that was asked has its group.
+    /// kubelet speaks for it, and the account that was asked has its group. Where reads are exact,
+    /// the kubelet's silence is enough.
     pub(crate) fn read_own_instance(
         &mut self,
         (id, group): (&str, &str),
@@ -172,7 +173,7 @@ impl<'a> Pass<'a> {
         let known_since = node.map_or(known_since, |node| known_since.min(node.meta.created));
         let Some(read) = snapshot.cloud.instance(id).filter(|read| {
             state == InstanceState::Unlisted
-                && read.at >= known_since.plus(LISTED_WITHIN)
+                && (read.value.is_exact || read.at >= known_since.plus(LISTED_WITHIN))
                 && node.is_none_or(|node| !node.ready)
         }) else {
             return Ok(state);
@@ -185,7 +186,10 @@ impl<'a> Pass<'a> {
             return Err(self.waiting_for_instance(id));
         }
         // With no Node left, nothing is deleted on the strength of the instance's absence.
-        let is_gone = node.is_none() || group.is_empty() || self.read_cached_group(group)?.exists;
+        let is_gone = node.is_none()
+            || group.is_empty()
+            || read.value.is_exact
+            || self.read_cached_group(group)?.exists;
         Ok(if is_gone { InstanceState::Terminated } else { state })
     }
 
@@ -230,6 +234,20 @@ impl<'a> Pass<'a> {
         Err(self.waiting_for_instance(id))
     }
 
+    /// A group of the instance's provider: its record's, or else any of the request's, which has only one
+    /// provider. Karpenter's IDs are those of its cloud, and do not tell.
+    fn group_for(&self, reader: &str, id: &str) -> &'a str {
+        let names_it = |it: &&&Cycle| {
+            it.instance() == id || it.replacements().any(|new| new.provider_id == id)
+        };
+        let recorded = self.cycles.iter().filter(names_it).map(|cycle| cycle.group());
+        let request = self.snapshot.requests.get(reader);
+        let groups =
+            request.map(|it| it.status.scope.as_ref().map_or(&it.groups, |scope| &scope.groups));
+        let mut all = recorded.chain(groups.into_iter().flatten().map(String::as_str));
+        all.find(|group| !group.is_empty()).unwrap_or_default()
+    }
+
     pub(super) fn plan_reads(&mut self) {
         let since = self.now;
         for (reader, Reads { groups, instances }) in mem::take(&mut self.reads).0 {
@@ -239,7 +257,8 @@ impl<'a> Pass<'a> {
                 self.run(Subject::GroupReads(reader.clone()), vec![read]);
             }
             if !instances.is_empty() {
-                let instances = instances.into_iter().collect();
+                let with_group = |id: &String| (id.clone(), self.group_for(&reader, id).to_owned());
+                let instances = instances.iter().map(with_group).collect();
                 let read = Action::Read(CloudRead::Instances { instances, since });
                 self.run(Subject::InstanceReads(reader), vec![read]);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, DrainPolicy, WaitReason};
+use cyclops_api::atlassian::v1::{CycleMethod, CycleSettings, DrainPolicy, WaitReason, keys};
 
 use crate::{
     Snapshot, Timestamp,
@@ -171,7 +171,24 @@ impl<'a> Drain<'a> {
             let message = format!("pods that may not be disrupted are running: {protected}");
             return Err(Waiting::new(WaitReason::ProtectedPod, message));
         }
+        self.check_disruptable(view)?;
         self.check_data(view)
+    }
+
+    /// In a Karpenter pool, waits for all that would keep Karpenter itself from disrupting the node.
+    pub(crate) fn check_disruptable(&self, view: &View<'a>) -> Check {
+        let pods = self.pods(view).filter(|pod| pod.undisruptable_until > Some(view.now));
+        let pods = pods.filter(|pod| self.cycle.is_karpenters() && self.may_wait_for(pod));
+        let node = self.node.filter(|it| it.is_undisruptable());
+        let node = node.filter(|_| self.cycle.is_karpenters() && self.is_of_old_node());
+        let node = node.map(|_| "the node".to_owned());
+        let holders =
+            text::some_of(node.into_iter().chain(pods.map(|it| format!("pod {it}"))), ", ");
+        if holders.is_empty() {
+            return Ok(());
+        }
+        let message = format!("{} is set on {holders}", keys::KARPENTER_DO_NOT_DISRUPT);
+        Err(Waiting::new(WaitReason::ProtectedPod, message))
     }
 
     pub(super) fn check_mark(&self, view: &View<'a>, has: fn(&Node) -> bool, doing: &str) -> Check {
@@ -181,7 +198,11 @@ impl<'a> Drain<'a> {
     }
 
     pub(crate) fn protects(&self, pod: &Pod) -> bool {
-        let CycleSettings { method, ignore_namespaces, ignore_pods_labels, .. } = self.settings();
+        self.settings().method == CycleMethod::Wait && pod.protected && self.may_wait_for(pod)
+    }
+
+    fn may_wait_for(&self, pod: &Pod) -> bool {
+        let CycleSettings { ignore_namespaces, ignore_pods_labels, .. } = self.settings();
         let is_ignored = || {
             ignore_namespaces.iter().any(|namespace| **namespace == *pod.namespace)
                 || ignore_pods_labels.iter().any(|(key, values)| {
@@ -190,6 +211,6 @@ impl<'a> Drain<'a> {
         };
         let may_be_running =
             pod.phase != PodPhase::Finished && (self.is_reachable() || !pod.is_terminating());
-        *method == CycleMethod::Wait && pod.protected && may_be_running && !is_ignored()
+        may_be_running && !is_ignored()
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn survey(pass: &mut Pass<'_>, request: &Request, targets: Targets<'_
         let members: Vec<&Node> =
             targets.nodes(snapshot).filter(|node| group.counts(&node.provider_id)).collect();
         let ids: Vec<_> = members.iter().map(|node| &*node.provider_id).collect();
-        let own = capacity::settings_in(group.resizes_only, settings);
+        let own = capacity::settings_in(group.scaling, settings);
         let mut preflight = Preflight::new(request, (name, group), &own);
         outlook.findings.extend(preflight.foresee(pass, &ids));
         outlook.unchecked.extend(preflight.unchecked);

@@ -20,6 +20,14 @@ pub(super) fn of_node<'a>(
 ) -> Vec<Finding> {
     let spared = policy::check_spared(pass, drain).err();
     let spared = spared.map(|it| Finding::new(Hazard::SparedPod, "the request", it.message));
+    let held = drain.check_disruptable(pass).err().map(|it| {
+        Finding::new(
+            Hazard::LongWait,
+            "the request",
+            format!("{}, and the node waits for that", it.message),
+        )
+        .with_remedy("Remove the annotation, allow for it in cyclingTimeout, or skip the node.")
+    });
     let of_claims = drain.local_claims(pass.snapshot).map(|claim| {
         let (hazard, message) = if drain.may_lose(claim) {
             (Hazard::DataLoss, "its data is lost with the node, as has been allowed")
@@ -30,7 +38,7 @@ pub(super) fn of_node<'a>(
     });
     let pods = drain.pods(pass).filter(|pod| pod.must_leave() && !pod.is_terminating());
     let of_pods = pods.flat_map(|pod| of_pod(pass, drain, surroundings, pod));
-    of_claims.chain(of_pods).chain(spared).collect()
+    of_claims.chain(of_pods).chain(spared).chain(held).collect()
 }
 
 fn of_pod<'a>(

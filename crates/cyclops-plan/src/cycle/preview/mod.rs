@@ -194,8 +194,11 @@ fn foresee(snapshot: &Snapshot, request: &Request, premises: &Premises<'_>, prev
     let Some((targets, settings)) = Targets::of(request).zip(request.settings()) else { return };
     let engine = || Pass::new(snapshot, premises.settings, premises.now);
     let progress = Progress::of(&engine(), request);
-    let records: Vec<_> =
-        progress.remaining.iter().map(|node| record(request, targets, node)).collect();
+    let records: Vec<_> = progress
+        .remaining
+        .iter()
+        .map(|node| record(request, targets, node, premises.cloud))
+        .collect();
     let mut pass = engine();
     let (outlook, findings) = (Outlook::new(&pass, targets, &progress), &mut preview.findings);
 
@@ -254,9 +257,11 @@ fn of_maintenance(pass: &Pass<'_>, targets: Targets<'_>, settings: &InPlace) -> 
 }
 
 /// The node's record as it would be once the node has been started.
-fn record(request: &Request, targets: Targets<'_>, node: &Node) -> Cycle {
+fn record(request: &Request, targets: Targets<'_>, node: &Node, cloud: &[CloudGroup]) -> Cycle {
+    let scaling =
+        cloud.iter().map(|it| it.scaling).find(|it| it.is_karpenters()).unwrap_or_default();
     let spec =
-        request::record(request, targets, node, false, cycle_name(request, &node.meta.name)).spec;
+        request::record(request, targets, node, scaling, cycle_name(request, &node.meta.name)).spec;
     let mut cycle = Cycle { spec, owner: Some(request.meta.uid.clone()), ..Cycle::default() };
     cycle.status.current_node = describe(node, "");
     cycle

@@ -58,12 +58,14 @@ pub(crate) struct Standard<'a> {
     pub(crate) targets: Option<Targets<'a>>,
     profile: Option<&'a NodeProfile>,
     rigour: Rigour,
+    is_karpenters: bool,
 }
 
 impl<'a> Standard<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot, work: &Work<'a>, rigour: Rigour) -> Self {
         let targets = work.request.and_then(Targets::of);
-        Self { snapshot, old: work.node, targets, profile: work.cycle.profile(), rigour }
+        let (profile, is_karpenters) = (work.cycle.profile(), work.cycle.is_karpenters());
+        Self { snapshot, old: work.node, targets, profile, rigour, is_karpenters }
     }
 
     pub(crate) fn selects(&self, node: &Node) -> bool {
@@ -76,6 +78,10 @@ impl<'a> Standard<'a> {
         let new = self.snapshot.node_of(instance).ok_or_else(unjoined)?;
         let flaw = if !new.ready {
             Some("is not Ready".to_owned())
+        } else if new.deleting {
+            Some("is being deleted".to_owned())
+        } else if self.is_karpenters && !new.is_initialized() {
+            Some("has not been initialized by Karpenter".to_owned())
         } else if !new.takes_pods() {
             Some("is cordoned".to_owned())
         } else if group.state_of(instance) != Some(MemberState::InService) {
@@ -166,8 +172,14 @@ mod tests {
             Group { members: [("new".into(), member)].into_iter().collect(), ..Group::default() };
         let old = snapshot.nodes.get("old");
         let profile = &profile(&snapshot, old.unwrap());
-        let standard =
-            Standard { snapshot: &snapshot, old, targets: None, profile: Some(profile), rigour };
+        let standard = Standard {
+            snapshot: &snapshot,
+            old,
+            targets: None,
+            profile: Some(profile),
+            rigour,
+            is_karpenters: false,
+        };
         standard.check(&group, "new").err().map(|it| it.message).unwrap_or_default()
     }
 

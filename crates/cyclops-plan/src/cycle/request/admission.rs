@@ -18,7 +18,7 @@ use crate::{
         probe::Miss,
         targets::describe,
     },
-    model::{Cycle, Node, Request, State, ValidatedSpec},
+    model::{Cycle, Group, Node, Request, State, ValidatedSpec},
     task::{Kind, Subject},
     text,
     time::TimeExt,
@@ -272,16 +272,24 @@ fn check_groups<'a>(pass: &mut Pass<'a>, report: &Report<'a>, targets: Targets<'
     let reads: Vec<_> =
         targets.groups().iter().map(|name| pass.read_group_since(name, since)).collect();
 
+    let (karpenters, others): (Vec<&Group>, _) =
+        reads.iter().flatten().partition(|group| group.scaling.is_karpenters());
+    if !karpenters.is_empty() && !others.is_empty() {
+        let problem =
+            "a request cannot name both Karpenter's pools and other groups: make one for each";
+        return Err(complaint(problem.to_owned()));
+    }
     for (name, group) in targets.groups().iter().zip(reads) {
         if let Some(complained) = complained {
             pass.poll_group(name, complained.0);
         }
         let group = group?;
         if !group.exists {
-            return Err(complaint(format!("the cloud has no group named {name:?}")));
+            let owner = if group.scaling.is_karpenters() { "Karpenter" } else { "the cloud" };
+            return Err(complaint(format!("{owner} has no group named {name:?}")));
         }
         if let Some(problem) =
-            capacity::mismatch(name, group.resizes_only, &targets.validated.spec.cycle_settings)
+            capacity::mismatch(name, group.scaling, &targets.validated.spec.cycle_settings)
         {
             return Err(complaint(problem));
         }

@@ -31,7 +31,7 @@ pub(super) fn check(pass: &mut Pass<'_>, request: &Request, targets: Targets<'_>
             continue;
         }
         let settings = &targets.validated.spec.cycle_settings;
-        let settings = capacity::settings_in(group.resizes_only, settings);
+        let settings = capacity::settings_in(group.scaling, settings);
         let mut preflight = Preflight::new(request, (name, group), &settings);
         if let Some(obstacle) = preflight.check_all(pass, &members)? {
             return Err(obstacle.waiting());
@@ -58,6 +58,9 @@ pub(super) fn tell(pass: &Pass<'_>, report: &mut Report<'_>, targets: Targets<'_
                  they were made with"
             );
             report.warn("WarmPool", message);
+        }
+        if let Some(roll) = &group.own_roll {
+            report.warn("RollsItself", format!("in group {name}, {roll}"));
         }
         if let Some(manager) = &group.manager {
             let message =

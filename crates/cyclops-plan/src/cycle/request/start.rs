@@ -20,7 +20,7 @@ use crate::{
         pause, slots,
         targets::cycle_name,
     },
-    model::{Course, Cycle, Meta, Node, Request, Spare, State},
+    model::{Course, Cycle, Meta, Node, Request, Scaling, Spare, State},
     task::{ClusterCall, Kind, Subject},
 };
 
@@ -50,7 +50,12 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
     if let Some(name) = progress.unjoined.first() {
         let stand_in =
             Node { meta: Meta { name: name.into(), ..Meta::default() }, ..Node::default() };
-        let record = record(request, targets, &stand_in, false, cycle_name(request, name));
+        for group in targets.groups() {
+            pass.read_cached_group(group)?;
+        }
+        let settings = &targets.validated.spec.cycle_settings;
+        let scaling = capacity::read_scaling(pass, targets.groups(), ("", &stand_in), settings)?;
+        let record = record(request, targets, &stand_in, scaling, cycle_name(request, name));
         pass.run(subject.clone(), vec![ClusterCall::CreateCycle(Box::new(record)).into()]);
         return Err(recording(pass));
     }
@@ -119,8 +124,8 @@ pub(super) fn fill_window<'a>(pass: &mut Pass<'a>, progress: &Progress<'a>) -> C
                 room.entry(group_of(node)).and_modify(|room| *room -= 1);
                 let (member, settings) =
                     ((group_of(node), node), &targets.validated.spec.cycle_settings);
-                let resizes = capacity::read_must_resize(pass, member, settings)?;
-                let record = record(request, targets, node, resizes, name);
+                let scaling = capacity::read_scaling(pass, targets.groups(), member, settings)?;
+                let record = record(request, targets, node, scaling, name);
                 actions.push(ClusterCall::CreateCycle(Box::new(record)).into());
             }
         }
@@ -166,13 +171,13 @@ pub(crate) fn record(
     request: &Request,
     targets: Targets<'_>,
     node: &Node,
-    resizes_only: bool,
+    scaling: Scaling,
     name: String,
 ) -> CycleNodeStatus {
     let asked = &targets.validated.spec;
     let mut spec = CycleNodeStatusSpec::default()
         .with_node_name(&*node.meta.name)
-        .with_cycle_settings(capacity::settings_in(resizes_only, &asked.cycle_settings))
+        .with_cycle_settings(capacity::settings_in(scaling, &asked.cycle_settings))
         .with_health_checks(asked.health_checks.clone())
         .with_pre_termination_checks(asked.pre_termination_checks.clone());
     spec.topology_value =

@@ -49,7 +49,7 @@ pub(crate) fn read_cached<'a>(
 }
 
 /// Returns the call that would confirm the cover, where one node stands in.
-pub(super) fn check(
+pub(crate) fn check(
     pass: &mut Pass<'_>,
     work: &Work<'_>,
     group: &Group,

@@ -5,7 +5,7 @@
 
 use cyclops_api::atlassian::v1::{GroupChange, GroupChangeKind as Kind, GroupLedger};
 
-use crate::model::Group;
+use crate::model::{Group, Scaling};
 
 pub(super) struct Position<'a> {
     pub(super) group: &'a Group,
@@ -138,7 +138,7 @@ impl Position<'_> {
             Kind::Resize => true,
             Kind::Retire => self.group.retirement_obstacle.is_none(),
             Kind::Reinstate if self.group.reinstatement_obstacle.is_some() => false,
-            _ => !self.group.resizes_only,
+            _ => self.group.scaling == Scaling::Detachable,
         };
         if !is_offered || self.ledger.refused.iter().any(is_alike) {
             return None;

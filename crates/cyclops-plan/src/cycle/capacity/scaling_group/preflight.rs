@@ -39,7 +39,7 @@ impl Obstacle {
 }
 
 fn detaches(settings: &CycleSettings) -> bool {
-    !settings.drains_first() && settings.strategy() != SurgeStrategy::Resize
+    !settings.drains_first() && settings.strategy() == SurgeStrategy::Detach
 }
 
 /// What the group itself says is in the way of these settings.
@@ -125,6 +125,7 @@ impl<'p> Preflight<'p> {
             ),
             (Hazard::OtherRoll, roll.map(|it| it.message)),
             (Hazard::ManagedGroup, group.manager.as_ref().map(|it| format!("it belongs to {it}"))),
+            (Hazard::RollsItself, group.own_roll.clone()),
             (Hazard::WarmPool, group.has_reserve.then(|| "it has a warm pool".to_owned())),
         ];
         let about = |(hazard, message): (_, Option<String>)| {
@@ -180,7 +181,8 @@ impl<'p> Preflight<'p> {
 
     fn read_denial(&mut self, pass: &mut Pass<'_>, member: Option<&str>) -> Check<Option<String>> {
         let (group, member) = (self.name.to_owned(), member.map(str::to_owned));
-        let inquiry = Inquiry::Permissions { group, member, detaches: detaches(self.settings) };
+        let strategy = Some(self.settings.strategy()).filter(|_| !self.settings.drains_first());
+        let inquiry = Inquiry::Permissions { group, member, strategy };
         self.ask(pass, &inquiry, ALL_CLEAR_STANDS)
     }
 

@@ -9,7 +9,7 @@ use crate::{
         capacity::{mismatch, settings_in},
         finding::{Finding, Hazard},
     },
-    model::{Group, Node},
+    model::{Group, Node, Scaling},
     text,
 };
 
@@ -19,7 +19,7 @@ pub struct CloudGroup {
     pub name: String,
     pub exists: bool,
     pub is_at_maximum: bool,
-    pub resizes_only: bool,
+    pub scaling: Scaling,
     /// How many of its instances may be detached and await their replacements, if it limits that.
     pub most_awaiting: Option<usize>,
     pub members: BTreeSet<String>,
@@ -32,8 +32,10 @@ impl CloudGroup {
         Self {
             name: name.to_owned(),
             exists: group.exists,
-            is_at_maximum: group.exists && group.size >= group.max_size,
-            resizes_only: group.resizes_only,
+            is_at_maximum: group.exists
+                && group.size >= group.max_size
+                && !group.scaling.is_karpenters(),
+            scaling: group.scaling,
             most_awaiting: group.max_awaiting_replacement,
             members: group.members.keys().cloned().collect(),
             current: BTreeSet::new(),
@@ -44,9 +46,9 @@ impl CloudGroup {
         let about = |hazard, message: &str| {
             Finding::new(hazard, format!("cloud group {}", self.name), message)
         };
-        let mismatch = mismatch(&self.name, self.resizes_only, settings);
+        let mismatch = mismatch(&self.name, self.scaling, settings).filter(|_| self.exists);
         let of_strategy = mismatch.map(|it| about(Hazard::Invalid, &it));
-        let settings = settings_in(self.resizes_only, settings);
+        let settings = settings_in(self.scaling, settings);
         let of_size =
             (self.is_at_maximum && !settings.drains_first()).then(|| match settings.strategy() {
                 SurgeStrategy::Resize => about(
@@ -65,8 +67,10 @@ impl CloudGroup {
             let message = "the replacements of these nodes would have the same image";
             about(Hazard::SameImage, &format!("{message}: {current}"))
         });
+        let place =
+            if self.scaling.is_karpenters() { "cluster has" } else { "account and region have" };
         let of_launch = (!self.exists)
-            .then(|| about(Hazard::CannotLaunch, "this account and region have no such group"));
+            .then(|| about(Hazard::CannotLaunch, &format!("this {place} no such group")));
         [of_strategy, of_launch, of_size, of_image].into_iter().flatten().collect()
     }
 }

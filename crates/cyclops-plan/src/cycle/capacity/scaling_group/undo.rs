@@ -15,7 +15,7 @@ use crate::{
         balancing::{self, Exit, Hold},
         capacity::Undo,
     },
-    model::{Cycle, Group, Pod, State},
+    model::{Cycle, Group, Pod, Scaling, State},
     time::TimeExt,
 };
 
@@ -79,7 +79,7 @@ fn read_exits(
 ) -> Check<&'static [Kind]> {
     let Surplus::Instance { id, .. } = surplus else { return Ok(&[]) };
     let must_retire = !cycle.detaches()
-        || group.resizes_only
+        || group.scaling != Scaling::Detachable
         || group.held.contains(id)
         || preflight::read_protected(pass, id)?;
     Ok(if must_retire { &[Kind::Retire] } else { &[Kind::Withdraw] })

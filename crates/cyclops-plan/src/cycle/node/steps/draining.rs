@@ -42,6 +42,7 @@ pub(crate) fn check_clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> bool {
     work.settings().method == CycleMethod::Drain
         && !checks::has_any_before_termination(work)
         && drain.check_data(pass).is_ok()
+        && drain.check_disruptable(pass).is_ok()
         && work.settings().drain.is_none()
         && traffic::check_other_endpoints(pass, &drain).is_ok()
         && check_targets(pass, work).is_ok_and(|warning| warning.is_none())

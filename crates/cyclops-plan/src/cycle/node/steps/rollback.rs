@@ -17,8 +17,6 @@ use crate::{
     time::TimeExt,
 };
 
-const TRIES_FOR_A_ZONE: u32 = 3;
-
 const SOONEST_RETRY: Duration = Duration::from_secs(5);
 const LATEST_RETRY: Duration = Duration::from_mins(5);
 
@@ -98,7 +96,7 @@ pub(crate) fn drain_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Att
 pub(crate) fn retire_surplus<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     let Some(new) = work.cycle.replacement() else { return take_turn(pass, work) };
     let drain = Drain::of_surplus(pass, work, &new.provider_id);
-    let end = surplus::retire(pass, work, &drain)?;
+    let end = capacity::strategy(work).retire_surplus(pass, work, &drain)?;
     let event = take_turn(pass, work)?;
     match end {
         Disposal::Gone => work.status.replacements.retain(|it| it != new),
@@ -154,15 +152,16 @@ fn conclude(work: &mut Work<'_>, leftover: Option<String>) -> Event {
         work.show_wait(Waiting::new(WaitReason::Rollback, leftover));
         return Event::Stuck;
     }
-    let tries = work.status.retries.unwrap_or(0).saturating_add(1);
-    let may_retry =
-        tries < TRIES_FOR_A_ZONE && !work.cycle.has_ended() && work.called_off().is_none();
+    let may_retry = work.cycle.has_tries_left()
+        && !work.cycle.has_ended()
+        && !(work.cycle.is_karpenters() && work.cycle.keeps_surplus())
+        && work.called_off().is_none();
     match work.status.reason {
         None => {}
-        // The group chooses the zone, and may choose better the next time.
-        Some(FailureReason::NoRoomInZone) if may_retry => {
+        // The next replacement may come in a better zone, and will be of the new template.
+        Some(FailureReason::NoRoomInZone | FailureReason::ReplacementOutdated) if may_retry => {
             work.emit("RolledBack", "asking for another replacement");
-            work.status.retries = Some(tries);
+            work.status.retries = Some(work.cycle.retries().saturating_add(1));
             return Event::TryAgain;
         }
         Some(_) => work.emit("RolledBack", "nothing is left to undo"),

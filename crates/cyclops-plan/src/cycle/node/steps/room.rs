@@ -27,7 +27,8 @@ pub(super) fn check_before_cordon<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> A
             && !waiting.is_brief
             && new.peek().is_some()
             && new.all(|node| drain.needs_own_zone(pass, node)));
-    if waiting.is_brief || !is_zone_missed {
+    // Karpenter launches in the old node's zone wherever its pool allows that.
+    if waiting.is_brief || !is_zone_missed || work.cycle.is_karpenters() {
         return Err(Stop::RollBack(FailureReason::Blocked, wait_out(pass, work, waiting)?));
     }
     // The group chooses the zone, so another replacement may do better than a longer wait.

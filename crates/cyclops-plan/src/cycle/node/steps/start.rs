@@ -115,6 +115,9 @@ fn bind<'a>(
             }
             (group, Event::Completed)
         }
+        Place::LeftOutside(_) if work.cycle.is_karpenters() => {
+            return invalid("its instance is in none of the request's groups");
+        }
         Place::LeftOutside(group) => {
             slots::check(pass, work.cycle, Slot::Surge)?;
             (group, Event::AlreadySurged)
@@ -126,6 +129,7 @@ fn bind<'a>(
         }
         Place::Foreign => return invalid("its instance is in none of the request's groups"),
     };
+    work.status.launch = capacity::first_launch(pass, work, group);
     let status = &mut work.status;
     (status.profile, status.current_node) = (Some(profile), describe(node, group));
     // The triggers that the Go manager recorded are not sent again.

@@ -25,6 +25,8 @@ pub(crate) fn terminate<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt
     note_what_is_lost(pass, work)?;
     Ok(match capacity::strategy(work).remove_old(pass, work)? {
         Removal::Ending => check_whole(pass, work).unwrap_or(Event::Ending),
+        // The launch is released while the instance is followed to its end.
+        Removal::Gone if work.status.launch.is_some() => Event::Ending,
         Removal::Gone => conclude(pass, work),
         Removal::Vacated => Event::Vacated,
         Removal::ReplacedTwice => Event::ReplacedTwice,
@@ -46,6 +48,7 @@ fn note_what_is_lost<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt {
 /// Follows an instance that is shutting down to its end, and meanwhile its workloads.
 pub(crate) fn follow_shutdown<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<Event> {
     note_what_is_lost(pass, work)?;
+    capacity::check_released(pass, work)?;
     let has_recovered = work.cycle.state() == State::Recovered;
     if let Some(request) = work.request.filter(|_| has_recovered) {
         check_poll_is_due(pass, work, request)?;
