@@ -24,7 +24,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 use serde_json::{Value, json};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::task::JoinSet;
 
 use self::sightings::Sightings;
 use crate::{
@@ -251,10 +251,7 @@ async fn boot_nodes(client: Client, machines: SimulatedMachines, mut boots: Boot
     while let Some((node, _)) = nodes.next().await {
         if known.insert(node.uid()) {
             let (machines, boot) = (machines.clone(), boots());
-            booting.spawn(async move {
-                sleep(boot).await;
-                machines.turn_ready(&node.name_any(), json!({})).await;
-            });
+            booting.spawn(async move { machines.adopt(&node.name_any(), boot).await });
         }
     }
 }

@@ -61,6 +61,7 @@ pub async fn start_with(
 
 impl PoolLab {
     /// Waits for the request's end. It must be in this phase, with every promise kept and no mark left.
+    /// Returns the reason and the cause of its failure too.
     async fn ends(&self, name: &str, phase: Phase) -> Result<(String, Verdict)> {
         let status = self.lab.outcome(name).await?.status.unwrap_or_default();
         require(status.phase == phase, || {
@@ -76,7 +77,8 @@ impl PoolLab {
         let mut keys = annotations.flat_map(|it| it.keys());
         let mark = keys.find(|key| key.starts_with("cyclops") || key.ends_with("do-not-disrupt"));
         require(mark.is_none(), || format!("{mark:?} is left"))?;
-        Ok((status.message, verdict))
+        let failure = status.condition("Failed").map(|it| format!("{}: {}", it.reason, it.message));
+        Ok((failure.unwrap_or_default(), verdict))
     }
 
     async fn claim_names(&self) -> Result<BTreeSet<String>> {

@@ -1,11 +1,14 @@
 //! A simulated machine's Node, as its kubelet and the node lifecycle controller would keep it.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{Pod, Taint};
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{GROUP_LABEL, SimulatedMachines, condition, persist};
 use crate::{
@@ -71,8 +74,16 @@ impl SimulatedMachines {
         }
     }
 
+    /// Starts the kubelet of a Node that someone else has made. The taint stands in for the one that
+    /// admission gives every new Node.
+    pub(crate) async fn adopt(&self, name: &str, boot_time: Duration) {
+        self.set_unreachable(name, &["NoSchedule"]).await;
+        sleep(boot_time).await;
+        self.boot(name).await;
+    }
+
     /// `info` has what is new in the status's `nodeInfo`.
-    pub(crate) async fn turn_ready(&self, name: &str, info: Value) {
+    pub(super) async fn turn_ready(&self, name: &str, info: Value) {
         lock(&self.alive).insert(name.to_owned());
         self.report(name, json!({ "conditions": [condition("Ready", "True")], "nodeInfo": info }))
             .await;

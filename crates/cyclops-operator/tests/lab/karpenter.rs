@@ -26,7 +26,8 @@ async fn without_karpenters_definitions_a_request_is_invalid() -> Result<()> {
     let mut request = PoolLab::request("pool", 1);
     request.spec.selector = Lab::request("", "workers", 1).spec.selector;
     lab.submit(&request).await?;
-    fails(&lab, "pool", &["Invalid", "the cluster has no NodePool of karpenter.sh/v1"]).await?;
+    let status = fails(&lab, "pool", &["the cluster has no NodePool of karpenter.sh/v1"]).await?;
+    assert_eq!(status.condition("Failed").unwrap().reason, "Invalid");
     lab.submit(&Lab::request("group", "workers", 1)).await?;
     succeeds(&lab, "group").await.map(drop)
 }

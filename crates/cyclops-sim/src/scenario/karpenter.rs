@@ -19,6 +19,8 @@ pub(super) fn set_up(
 ) {
     let settings = &mut spec.cycle_settings;
     (settings.surge_strategy, world.reuses_names) = (None, false);
+    // Karpenter drains what we leave on a node, and a PodDisruptionBudget may hold that up for long.
+    settings.drain.take_if(|it| is_benign && (it.skip || it.skip_after.is_some()));
     for name in groups {
         let size = world.cloud.groups[*name].size;
         let replicas = settings.max_unavailable.map(|_| size);

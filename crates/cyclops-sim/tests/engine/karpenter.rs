@@ -204,7 +204,8 @@ fn settings_that_a_pool_cannot_serve_are_refused_with_what_would_do() {
     for (replicas, edit, advice) in cases {
         let mut world = pool(2, |it| it.replicas = replicas);
         world.begin(spec(1, edit));
-        world.fails(&[advice, "no node was touched"]);
+        world.fails(&[advice]);
+        assert!(world.cluster.cycles.is_empty());
     }
     let mut world = world(group(1), []);
     world.begin(spec(1, |it| it.surge_strategy = Some(SurgeStrategy::Create)));
