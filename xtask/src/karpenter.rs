@@ -35,13 +35,14 @@ macro_rules! trials {
     };
 }
 
-const TRIALS: [(&str, Body); 10] = trials![
+const TRIALS: [(&str, Body); 11] = trials![
     self::the_conformance_suite,
     trials::a_cycle,
     trials::a_rollback,
     trials::a_drift,
     trials::a_kill_at_each_step,
     trials::an_idle_replacement,
+    trials::an_untainted_replacement,
     trials::an_expiry,
     trials::a_full_pool,
     trials::a_claim_that_does_not_launch,
@@ -59,9 +60,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     if Enclosure::is_inside() {
         return Box::pin(run_inside(chosen[0], &operator)).await;
     }
-    Predecessor::karpenter()?;
-    Enclosure::check_host()?;
-    binaries::folder().await?;
+    prepare().await?;
     let (operator, mut failed) = (format!("--operator={}", operator.display()), Vec::new());
     for (name, _) in &chosen {
         let began = Instant::now();
@@ -76,6 +75,13 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     }
     ensure!(failed.is_empty(), "these trials have failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// Does all that needs the network, and fails if an enclosure could not run Karpenter.
+pub(crate) async fn prepare() -> Result<()> {
+    Predecessor::karpenter()?;
+    Enclosure::check_host()?;
+    Ok(binaries::folder().await.map(drop)?)
 }
 
 async fn run_inside((name, body): &(&str, Body), operator: &Path) -> Result<()> {

@@ -8,6 +8,7 @@ mod fleet;
 mod hostile;
 mod idle;
 mod in_place;
+mod karpenter;
 mod large;
 mod numbers;
 mod placement;
@@ -67,6 +68,8 @@ enum Name {
     Large,
     /// kube-scheduler over the fleet of the large world
     Scheduler,
+    /// Beside Karpenter's own drift. It needs root and CYCLOPS_LAB_KARPENTER, and runs only when named
+    Karpenter,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
@@ -78,8 +81,12 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let seeds = |world: &World| -> Vec<_> {
         (0..options.runs.unwrap_or(world.runs)).map(|run| options.seed.wrapping_add(run)).collect()
     };
-    let all = Name::value_variants();
-    for name in if options.worlds.is_empty() { all } else { &options.worlds } {
+    let all: Vec<_> = Name::value_variants()
+        .iter()
+        .copied()
+        .filter(|it| !matches!(it, Name::Karpenter))
+        .collect();
+    for name in if options.worlds.is_empty() { &all } else { &options.worlds } {
         let race = async |world: World| {
             Box::pin(race::run(&operator().await?, &world, &options.beside, &seeds(&world))).await
         };
@@ -95,6 +102,18 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
                 let (image, seed) = (options.image.prepare().await?, options.seed.to_string());
                 let mut inside =
                     Enclosure::start(["bench", "real-nodes", &image, "--seed", &seed])?;
+                ensure!(inside.exit_status().await?.success(), "that world has failed");
+                continue;
+            }
+            Name::Karpenter if Enclosure::is_inside() => {
+                let operator = std::env::current_exe()?.with_file_name("cyclops");
+                karpenter::run(&operator, options.seed).await?
+            }
+            Name::Karpenter => {
+                crate::karpenter::prepare().await?;
+                operator().await?;
+                let mut inside =
+                    Enclosure::start(["bench", "karpenter", "--seed", &options.seed.to_string()])?;
                 ensure!(inside.exit_status().await?.success(), "that world has failed");
                 continue;
             }

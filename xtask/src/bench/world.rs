@@ -82,6 +82,11 @@ impl World {
         Self { title: "In place", boot_time: seconds(10..=30), ..Self::small(Scoring::default()) }
     }
 
+    /// Its boot times begin when a Node registers.
+    pub(super) fn karpenter() -> Self {
+        Self { title: "Karpenter", boot_time: seconds(20..=40), ..Self::small(Scoring::default()) }
+    }
+
     pub(super) fn medium() -> Self {
         let stateless =
             |replicas, max_unavailable| App { replicas, max_unavailable, is_stateful: false };
@@ -128,15 +133,19 @@ impl World {
     pub(super) async fn start(&self, seed: u64) -> Result<Lab> {
         let mut lab = self.start_still(seed).await?;
         lab.set_in_motion(self.scoring).await?;
-        let manifests = self.apps.iter().enumerate().flat_map(|(index, app)| {
+        lab.deploy(self.manifests().chain([apps::daemon_set(DAEMON)])).await?;
+        Ok(lab)
+    }
+
+    /// The workloads that must move, each with its PodDisruptionBudget.
+    pub(super) fn manifests(&self) -> impl Iterator<Item = serde_json::Value> {
+        self.apps.iter().enumerate().flat_map(|(index, app)| {
             let name = format!("app-{index}");
             let workload = if app.is_stateful { apps::stateful_set } else { apps::deployment };
             let mut workload = workload(&name, app.replicas);
             workload["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 30.into();
             [workload, apps::budget(&name, app.max_unavailable)]
-        });
-        lab.deploy(manifests.chain([apps::daemon_set(DAEMON)])).await?;
-        Ok(lab)
+        })
     }
 
     pub(super) fn movable_pods(&self) -> u32 {

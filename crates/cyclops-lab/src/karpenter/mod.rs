@@ -46,7 +46,7 @@ const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const ZONES: [&str; 3] = ["test-zone-a", "test-zone-b", "test-zone-c"];
 
 /// The time from a launch until its Node registers.
-const REGISTERS_AFTER: Duration = Duration::from_secs(2);
+pub const REGISTERS_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Karpenter {

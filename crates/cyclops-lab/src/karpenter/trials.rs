@@ -13,10 +13,10 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Karpenter, POOL, PoolLab, ZONE, has_condition, pool};
+use super::{GROUP, Karpenter, POOL, PoolLab, ZONE, has_condition, pool};
 use crate::{
     Error, Operator, PodTimes, Result, apps, eventually,
-    judge::{CloudFact, Fact, Verdict},
+    judge::{Actor, CloudFact, Fact, Verdict},
     lock,
 };
 
@@ -247,6 +247,22 @@ pub async fn an_idle_replacement(pools: &mut PoolLab, binary: &Path) -> Result<(
     })
 }
 
+/// The control of [`an_idle_replacement`]: with no taint on the replacement, its shield does not keep
+/// Karpenter from consolidating another node onto it.
+pub async fn an_untainted_replacement(pools: &mut PoolLab, binary: &Path) -> Result<()> {
+    let (before, _operator) =
+        (pools.claim_names().await?, pools.launch_operator(binary, &["--cnr-scale-up-wait=10m"])?);
+    let mut request = PoolLab::request("all", 1);
+    request.spec.cycle_settings.disable_steering = true;
+    pools.lab.submit(&request).await?;
+    pools.reach(Step::Proving).await?;
+    sleep(CONSOLIDATES_WITHIN).await;
+    let claims = pools.claims().await?;
+    let staying = claims.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+    let old = staying.filter(|it| before.contains(&it.name_any())).count();
+    require(old + 1 == before.len(), || format!("{old} of {} old claims stay", before.len()))
+}
+
 /// The old claim is deleted while its replacement boots, as at its expiry.
 pub async fn an_expiry(pools: &mut PoolLab, binary: &Path) -> Result<()> {
     let _operator = pools.launch_operator(binary, &[])?;
@@ -303,6 +319,8 @@ pub async fn start_static(karpenter: Karpenter) -> Result<PoolLab> {
     pool["spec"]["replicas"] = 3.into();
     let mut pools = Box::pin(PoolLab::start(karpenter, PodTimes::default(), boots)).await?;
     pools.fill(pool, 3).await?;
+    let group = GROUP.to_owned();
+    pools.lab.note(Fact::Cloud(CloudFact::Sized { group, size: 3, max_size: 3, by: Actor::Other }));
     pools.lab.plane.kubectl(&["scale", "deployment/anchor", "--replicas=2"]).await?;
     Ok(pools)
 }
