@@ -35,11 +35,12 @@ macro_rules! trials {
     };
 }
 
-const TRIALS: [(&str, Body); 11] = trials![
+const TRIALS: [(&str, Body); 12] = trials![
     self::the_conformance_suite,
     trials::a_cycle,
     trials::a_rollback,
     trials::a_drift,
+    trials::a_node_near_its_end,
     trials::a_kill_at_each_step,
     trials::an_idle_replacement,
     trials::an_untainted_replacement,
@@ -88,6 +89,7 @@ async fn run_inside((name, body): &(&str, Body), operator: &Path) -> Result<()> 
     Enclosure::raise_loopback().await?;
     let mut pools = match *name {
         "a_static_pool" => trials::start_static(Karpenter::Real).await?,
+        "a_node_near_its_end" => trials::start_short_lived(Karpenter::Real).await?,
         _ => trials::start(Karpenter::Real, 3).await?,
     };
     let outcome = body(&mut pools, operator).await;

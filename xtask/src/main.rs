@@ -2,6 +2,7 @@
 
 mod api_reference;
 mod bench;
+mod claims;
 mod compare;
 mod conform;
 mod conform_aws;
@@ -46,6 +47,8 @@ enum Task {
     Predecessors(predecessors::Options),
     /// Cycle a NodePool beside Karpenter's real controllers. Needs root
     Karpenter(karpenter::Options),
+    /// Check our NodeClaims against Karpenter's definitions
+    Claims(claims::Options),
     /// Write the CustomResourceDefinitions to charts/cyclops/crds, and their reference to docs/api.md
     Crdgen(crdgen::Options),
     /// Check our definitions against manifests and definitions from elsewhere, on a real API server
@@ -73,6 +76,7 @@ async fn main() -> Result<ExitCode> {
             Task::Simulate(options) => simulate::run(options),
             Task::Compare(options) => compare::run(options).await,
             Task::Predecessors(options) => predecessors::run(options).await,
+            Task::Claims(options) => claims::run(options).await,
             Task::Karpenter(options) => karpenter::run(options).await,
             Task::Crdgen(options) => crdgen::run(options),
             Task::Sample => Box::pin(sample::run()).await,

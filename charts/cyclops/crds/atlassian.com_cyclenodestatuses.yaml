@@ -798,6 +798,15 @@ spec:
                   name:
                     description: The name of the NodeClaim.
                     type: string
+                  requests:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: >-
+                      What the old node's pods requested in all, in thousandths of each resource's
+                      unit.
+                    nullable: true
+                    type: object
                 required:
                 - name
                 - attempt

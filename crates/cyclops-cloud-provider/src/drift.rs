@@ -14,6 +14,16 @@ pub struct Drift {
     pub expiries: BTreeMap<String, SystemTime>,
 }
 
+impl Drift {
+    /// Takes in what was found of other groups.
+    pub fn merge(&mut self, other: Self) {
+        let Self { outdated, doubts, expiries } = other;
+        self.outdated.extend(outdated);
+        self.doubts.extend(doubts);
+        self.expiries.extend(expiries);
+    }
+}
+
 /// How one member is outdated.
 #[derive(Clone, Debug, PartialEq, Eq, Setters)]
 #[setters(prefix = "with_")]

@@ -152,9 +152,7 @@ impl CloudProvider for Registry {
     async fn drift(&self, groups: &[String]) -> Result<Drift, Error> {
         let mut all = Drift::default();
         for (provider, names) in self.by_provider(groups)?.into_values() {
-            let drift = provider.drift(&names).await?;
-            all.outdated.extend(drift.outdated);
-            all.doubts.extend(drift.doubts);
+            all.merge(provider.drift(&names).await?);
         }
         Ok(all)
     }

@@ -190,9 +190,7 @@ impl CloudProvider for Accounts {
     async fn drift(&self, groups: &[String]) -> Result<Drift, Error> {
         let mut all = Drift::default();
         for (secret, groups) in self.by_secret(groups).await {
-            let drift = self.open(secret).await?.drift(&groups).await?;
-            all.outdated.extend(drift.outdated);
-            all.doubts.extend(drift.doubts);
+            all.merge(self.open(secret).await?.drift(&groups).await?);
         }
         Ok(all)
     }

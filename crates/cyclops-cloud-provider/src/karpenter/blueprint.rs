@@ -17,20 +17,24 @@ use crate::Launch;
 const ZONE: &str = "topology.kubernetes.io/zone";
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+const ON_DEMAND: &str = "on-demand";
 
 /// What pods may depend on without saying so, by their volumes or their images.
 const ALWAYS_KEPT: [&str; 3] = [ZONE, "kubernetes.io/arch", "kubernetes.io/os"];
 
 /// The domains of labels that the cloud provider sets, beside that of its node class.
-const PROVIDERS_DOMAINS: [&str; 7] = [
+const PROVIDERS_DOMAINS: [&str; 6] = [
     "beta.kubernetes.io",
     "failure-domain.beta.kubernetes.io",
     "karpenter.sh",
     "kubernetes.azure.com",
-    "node.kubernetes.io",
     "topology.k8s.aws",
     "topology.kubernetes.io",
 ];
+
+/// The keys in those domains that a pool's owner may choose, and Karpenter labels its own claims with.
+const OWNERS_KEYS: [&str; 2] =
+    ["kubernetes.azure.com/ebpf-dataplane", "kubernetes.azure.com/network-policy"];
 
 /// The resources that every instance type has. Karpenter finds no type for a request of one that only a
 /// device plug-in offers, so the others are asked for only when they must choose the type.
@@ -88,8 +92,9 @@ fn quantity(thousandths: i64) -> String {
 fn is_providers(template: &TemplateSpec, key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     ALWAYS_KEPT.contains(&key)
+        || [INSTANCE_TYPE, "node.kubernetes.io/windows-build"].contains(&key)
         || domain == template.node_class_ref.group
-        || PROVIDERS_DOMAINS.contains(&domain)
+        || (PROVIDERS_DOMAINS.contains(&domain) && !OWNERS_KEYS.contains(&key))
 }
 
 /// The old node's labels that the claim insists on, as far as the pool still allows them.
@@ -106,7 +111,14 @@ fn kept_labels<'a>(template: &TemplateSpec, launch: &'a Launch) -> BTreeMap<&'st
         kept.extend(of_type.all(is_allowed).then_some(INSTANCE_TYPE));
     }
     let allowed = kept.into_iter().filter(|key| is_allowed(key));
-    allowed.filter_map(|key| Some((key, old(key)?))).collect()
+    let mut kept: BTreeMap<_, _> = allowed.filter_map(|key| Some((key, old(key)?))).collect();
+    // Left to itself Karpenter buys spot, which the pods of another node may not bear.
+    if old(CAPACITY_TYPE).is_some_and(|it| it != "spot")
+        && allow(&template.requirements, CAPACITY_TYPE, Some(ON_DEMAND))
+    {
+        kept.entry(CAPACITY_TYPE).or_insert(ON_DEMAND);
+    }
+    kept
 }
 
 /// Without a value for each of the owner's own keys, the claim would be `RequirementsDrifted` from birth.
@@ -215,6 +227,16 @@ mod tests {
     }
 
     #[test]
+    fn only_a_spot_node_may_be_replaced_by_one() {
+        for old in [ON_DEMAND, "reserved"] {
+            let mut launch = launch().with_is_type_open(true);
+            launch.labels.insert(CAPACITY_TYPE.into(), old.into());
+            let expected = "capacity-type In on-demand; arch In amd64; zone In b";
+            assert_eq!(machine(&json!([]), &launch), expected);
+        }
+    }
+
+    #[test]
     fn a_gpu_is_asked_for_only_where_it_must_choose_the_type() {
         let requests = |launch| claim(&pool(json!({})), &launch)["spec"]["resources"].take();
         assert_eq!(requests(launch()), json!({ "requests": { "cpu": "1500m", "pods": "3" } }));
@@ -226,6 +248,7 @@ mod tests {
         let requirements = json!([
             { "key": "team", "operator": "In", "values": ["ads", "search"] },
             { "key": "example.com/tier", "operator": "In", "values": ["gold"] },
+            { "key": "node.kubernetes.io/role", "operator": "In", "values": ["worker"] },
         ]);
         let spec = json!({ "requirements": requirements, "expireAfter": "24h", "later": [1] });
         let metadata = json!({ "labels": { "role": "web" }, "annotations": { "note": "hello" } });
@@ -235,6 +258,7 @@ mod tests {
             "example.com/tier": "gold",
             "karpenter.k8s.aws/ec2nodeclass": "default",
             "karpenter.sh/nodepool": "general",
+            "node.kubernetes.io/role": "worker",
             "role": "web",
             "team": "search",
         });

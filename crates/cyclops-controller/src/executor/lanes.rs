@@ -54,17 +54,25 @@ fn is_answer(task: &Task) -> bool {
 pub(super) struct Permits {
     pub(super) ordinary: Semaphore,
     burst: Semaphore,
+    /// Held to a call's end, so that calls which have outlasted their turn do not pile up.
+    open_in_burst: Semaphore,
 }
 
 impl Default for Permits {
     fn default() -> Self {
-        Self { ordinary: Semaphore::new(CALLS_AT_ONCE), burst: Semaphore::new(BURST_CALLS_AT_ONCE) }
+        Self {
+            ordinary: Semaphore::new(CALLS_AT_ONCE),
+            burst: Semaphore::new(BURST_CALLS_AT_ONCE),
+            open_in_burst: Semaphore::new(CALLS_AT_ONCE),
+        }
     }
 }
 
 impl Permits {
     /// Makes the call when its turn in the lane has come. Its future is large, so those that wait have none.
     pub(super) async fn run<F: Future>(&self, lane: Lane, call: impl FnOnce() -> F) -> F::Output {
+        let _open =
+            if lane == Lane::Burst { Some(self.open_in_burst.acquire().await) } else { None };
         let permit = match lane {
             Lane::Answers => None,
             Lane::Burst => Some(self.burst.acquire().await),
@@ -115,6 +123,18 @@ mod tests {
             let is_open = lanes.map(|it| permits.run(it, || ready(())).now_or_never().is_some());
             assert_eq!(is_open, lanes.map(|it| it != full), "{full:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn calls_that_hang_do_not_pile_up() {
+        let (permits, open) = (Permits::default(), std::cell::Cell::new(0));
+        let call = || {
+            open.set(open.get() + 1);
+            pending::<()>()
+        };
+        let hung = join_all((0..CALLS_AT_ONCE * 2).map(|_| permits.run(Lane::Burst, call)));
+        time::timeout(LONGEST_BURST_TURN * 6, hung).await.unwrap_err();
+        assert!((BURST_CALLS_AT_ONCE + 1..=CALLS_AT_ONCE).contains(&open.get()), "{open:?}");
     }
 
     #[tokio::test]

@@ -81,6 +81,20 @@ impl PoolLab {
         Ok((failure.unwrap_or_default(), verdict))
     }
 
+    /// Runs the observer, until its request has succeeded. That must give this as its reason.
+    async fn observes(&self, binary: &Path, cause: &str) -> Result<Verdict> {
+        let flags = ["--controllers=cycle,observer", "--now", "--wait-interval=1s"];
+        let _operator = self.launch_operator(binary, &flags)?;
+        let request = eventually("the observer's request", async || {
+            let observers = kube::api::ListParams::default().labels("name=observer");
+            Ok(self.lab.requests().list(&observers).await?.items.pop())
+        })
+        .await?;
+        let reason = request.annotations().get("reason").cloned().unwrap_or_default();
+        require(reason.contains(cause), || reason.clone())?;
+        Ok(self.ends(&request.name_any(), Phase::Successful).await?.1)
+    }
+
     async fn claim_names(&self) -> Result<BTreeSet<String>> {
         Ok(self.claims().await?.iter().map(ResourceExt::name_any).collect())
     }
@@ -171,18 +185,29 @@ pub async fn a_drift(pools: &mut PoolLab, binary: &Path) -> Result<()> {
         Ok(pools.claims().await?.iter().all(|it| has_condition(it, "Drifted")).then_some(()))
     })
     .await?;
-    let flags = ["--controllers=cycle,observer", "--now", "--wait-interval=1s"];
-    let _operator = pools.launch_operator(binary, &flags)?;
-    let request = eventually("the observer's request", async || {
-        let observers = kube::api::ListParams::default().labels("name=observer");
-        Ok(pools.lab.requests().list(&observers).await?.items.pop())
-    })
-    .await?;
-    let reason = request.annotations().get("reason").cloned().unwrap_or_default();
-    require(reason.contains("Drifted for NodePoolDrifted"), || reason.clone())?;
-    pools.ends(&request.name_any(), Phase::Successful).await?;
+    pools.observes(binary, "Drifted for NodePoolDrifted").await?;
     let images = pools.labels("image").await?;
     require(!images.is_empty() && images.iter().all(|it| it == "v2"), || format!("{images:?}"))
+}
+
+/// The life of a claim in [`start_short_lived`].
+const SHORT_LIFE: Duration = Duration::from_secs(100);
+
+/// A pool of one node, which expires soon.
+pub async fn start_short_lived(karpenter: Karpenter) -> Result<PoolLab> {
+    let mut pool = pool();
+    pool["spec"]["template"]["spec"]["expireAfter"] = format!("{}s", SHORT_LIFE.as_secs()).into();
+    start_with(karpenter, pool, 1).await
+}
+
+/// The observer has a node replaced before Karpenter would delete it.
+pub async fn a_node_near_its_end(pools: &mut PoolLab, binary: &Path) -> Result<()> {
+    let mut group = PoolLab::node_group(1);
+    group.spec.replace_before_expiry = Some(SHORT_LIFE.into());
+    pools.lab.plane.apply([json!(group)]).await?;
+    sleep(SHORT_LIFE / 2).await;
+    let verdict = pools.observes(binary, "a NodeClaim that expires at").await?;
+    require(verdict.terminated.len() == 1, || format!("{verdict:?}"))
 }
 
 /// `kill -9` at the first sight of each step, and of each change to a claim.

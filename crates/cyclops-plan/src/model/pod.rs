@@ -326,3 +326,21 @@ fn writes_to_host(spec: &core::PodSpec) -> bool {
     let mut paths = spec.volumes.iter().flatten().filter(|volume| volume.host_path.is_some());
     paths.any(|volume| is_writable.get(&volume.name).copied().unwrap_or(true))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn do_not_disrupt_is_true_or_a_duration_from_the_pods_start() {
+        let start = Timestamp::UNIX_EPOCH;
+        let started = core::PodStatus { start_time: Some(start.to_time()), ..Default::default() };
+        let later = start.plus(std::time::Duration::from_mins(90));
+        for (value, expected) in
+            [("true", Some(Timestamp::MAX)), ("1h30m", Some(later)), ("false", None), ("0s", None)]
+        {
+            assert_eq!(undisruptable_until(value, &started), expected, "{value}");
+        }
+        assert_eq!(undisruptable_until("1m", &core::PodStatus::default()), Some(Timestamp::MAX));
+    }
+}

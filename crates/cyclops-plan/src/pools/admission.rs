@@ -86,6 +86,9 @@ pub(super) fn admit(
     group_of(pool).ok_or(format!("machineConfigRef.kind must be {GROUP_KIND}"))?;
     let groups = groups_of(set, pool);
     for group in &groups {
+        if group.starts_with("karpenter:") {
+            return Err(format!("{group} is no {GROUP_KIND}: Karpenter sizes its pools itself"));
+        }
         if !text::is_listed(group, &settings.groups) {
             return Err(format!("the operator's --pool-groups does not list {group}"));
         }

@@ -59,9 +59,9 @@ fn a_rollback_leaves_no_claim_of_ours_whenever_the_operator_crashes() {
 }
 
 #[test]
-fn a_claim_asks_for_what_the_old_nodes_pods_request() {
+fn a_claim_asks_for_what_the_old_nodes_pods_requested_before_its_drain() {
     let mut world = pool(1, |_| {});
-    world.begin(spec(1, |_| {}));
+    world.begin(spec(1, |it| it.load_balancer_delay = Some(MINUTE.into())));
     let pods = world.cluster.pods.keys().cloned().collect::<Vec<_>>();
     for pod in &pods {
         world.cluster.edit(pod, |pod: &mut Pod| {
@@ -69,8 +69,11 @@ fn a_claim_asks_for_what_the_old_nodes_pods_request() {
                 [("cpu", 700)].into_iter().collect();
         });
     }
+    world.reach("w-1", &Step::Terminating);
+    world.expire("w-2");
     world.succeeds();
-    assert_eq!((pods.len(), world.karpenter.launches[0].requests["cpu"]), (2, 1400));
+    let asked: Vec<_> = world.karpenter.launches.iter().map(|it| it.requests["cpu"]).collect();
+    assert_eq!((pods.len(), asked), (2, vec![1400, 1400]));
 }
 
 #[test]
@@ -105,9 +108,33 @@ fn a_claim_that_does_not_launch_is_deleted_after_a_minute() {
         let mut unlaunched = world.karpenter.claims.values().filter(|it| it.instance.is_none());
         unlaunched.any(|it| world.elapsed() > it.created + MINUTE + Duration::from_secs(3))
     };
-    assert!(!world.run_until(10 * MINUTE, is_stalling));
-    world.fails(&["after 4 attempts", "had no machine after 1m", "the subnet has no address"]);
+    assert!(!world.run_until(15 * MINUTE, is_stalling));
+    world.fails(&["after 6 attempts", "had no machine after 1m", "the subnet has no address"]);
     assert_tidy(&world, 2);
+}
+
+#[test]
+fn a_shortage_of_some_minutes_fails_nothing() {
+    let mut world = pool(1, |it| it.launching = Launching::LacksCapacity);
+    world.settings.scale_up_limit = 20 * MINUTE;
+    world.begin(spec(1, |_| {}));
+    world.run_for(5 * MINUTE);
+    world.karpenter.pools.values_mut().for_each(|it| it.launching = Launching::default());
+    world.succeeds();
+}
+
+#[test]
+fn an_edit_in_flight_to_settings_that_the_group_cannot_serve_touches_no_further_node() {
+    for mut world in [pool(2, |it| it.consolidates = false), world(group(2), [])] {
+        world.begin(spec(1, |_| {}));
+        world.reach("w-1", &Step::Proving);
+        world.edit_request("r", |it| {
+            it.cycle_settings.surge_strategy = Some(SurgeStrategy::Create);
+            it.cycle_settings.max_unavailable = Some(1);
+        });
+        world.fails(&["group w "]);
+        assert_eq!((world.terminated(), world.members().len()), (vec!["w-1".into()], 2));
+    }
 }
 
 #[test]

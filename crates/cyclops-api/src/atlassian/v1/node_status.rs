@@ -236,6 +236,8 @@ pub struct Launch {
     pub at: Option<MicroTime>,
     /// The NodeClaim has been created, so its absence means that it was deleted.
     pub made: bool,
+    /// What the old node's pods requested in all, in thousandths of each resource's unit.
+    pub requests: BTreeMap<String, i64>,
     /// Why it is being called off.
     pub failure: Option<String>,
 }

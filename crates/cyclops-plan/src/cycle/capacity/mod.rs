@@ -190,6 +190,20 @@ pub(super) fn read_lacks_stand_in(
     Ok(!resizes && !is_waived && balancing::read_only_target(pass, name, node)?)
 }
 
+/// Why a record's settings do not suit its group. Its request may have been edited since its admission.
+pub(super) fn read_mismatch(
+    pass: &mut Pass<'_>,
+    work: &Work<'_>,
+    name: &str,
+) -> Check<Option<String>> {
+    let scaling = pass.read_cached_group(name)?.scaling;
+    Ok(if work.cycle.is_karpenters() {
+        mismatch(name, scaling, work.settings())
+    } else {
+        scaling.is_karpenters().then(|| format!("group {name} needs surgeStrategy: Create"))
+    })
+}
+
 /// Why the group cannot be served as the settings ask, if it cannot.
 pub(super) fn mismatch(name: &str, scaling: Scaling, settings: &CycleSettings) -> Option<String> {
     let (asked, goes_first) = (settings.surge_strategy.as_ref(), settings.drains_first());

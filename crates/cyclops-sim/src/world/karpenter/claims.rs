@@ -36,6 +36,8 @@ pub enum Launching {
     Works,
     /// The cloud has only other types of machine than the old nodes'.
     LacksOldType,
+    /// The cloud has no machine of any type.
+    LacksCapacity,
     /// Each launch fails in a way that leaves the claim.
     Hangs,
 }

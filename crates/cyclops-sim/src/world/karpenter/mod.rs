@@ -103,6 +103,7 @@ impl World {
             _ if age < LAUNCH_TAKES => true,
             Launching::Hangs => age < LAUNCH_TIMEOUT,
             _ if !can_launch => false,
+            Launching::LacksCapacity => false,
             Launching::LacksOldType if !claim.is_type_open => false,
             Launching::Works | Launching::LacksOldType => {
                 let (zone, owner) = (claim.zone.as_deref(), claim.owner.as_deref());

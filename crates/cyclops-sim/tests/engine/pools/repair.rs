@@ -70,9 +70,15 @@ fn a_group_with_no_node_here_is_neither_shrunk_nor_repaired_and_a_bad_pool_fails
         on("good", "x"),
         on("twin", "x"),
         on("lost", "y"),
+        on("claims", "karpenter:z"),
     ]);
     let mut world = steady([foreign, named("x", 1)], &config);
-    for cause in ["has no node in this cluster", "group x belongs to pool good", "no group named"] {
+    for cause in [
+        "has no node in this cluster",
+        "group x belongs to pool good",
+        "no group named",
+        "Karpenter sizes its pools itself",
+    ] {
         stays(&mut world, cause);
     }
     assert_eq!(world.cloud.groups["x"].size, 2);

@@ -13,11 +13,11 @@ use crate::{
     time::TimeExt,
 };
 
-const ATTEMPTS: u32 = 4;
+/// The seconds before each attempt. For three minutes after a shortage, Karpenter does not ask EC2 again.
+const PAUSES: [u64; 6] = [0, 5, 5, 60, 200, 200];
 
 /// The later attempts take any type of machine that holds the pods.
 const ATTEMPTS_OF_OLD_TYPE: u32 = 2;
-const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 
 /// While any claim has no machine, Karpenter provisions and disrupts nothing, in the whole cluster.
 const LAUNCHES_WITHIN: Duration = Duration::from_mins(1);
@@ -43,6 +43,11 @@ fn attempt(view: &View<'_>, cycle: &Cycle, group: &str, number: u32) -> Launch {
     launch.with_at(view.now.to_micro_time())
 }
 
+/// The pause before an attempt, unless the last has been made.
+fn pause_before(attempt: u32) -> Option<Duration> {
+    PAUSES.get(attempt.saturating_sub(1) as usize).copied().map(Duration::from_secs)
+}
+
 fn recorded<'a>(work: &Work<'a>) -> Attempt<(&'a Launch, Timestamp)> {
     let missing =
         || Stop::RollBack(FailureReason::Invalid, "its record names no launch".to_owned());
@@ -57,7 +62,8 @@ pub(super) fn note_made<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt
     let is_made = call.is_some_and(|call| call.failure.is_none() && call.ended > decided)
         || pass.read_cached_group(work.cycle.group())?.launches.contains_key(&launch.name);
     if is_made {
-        work.status.launch = Some(launch.clone().with_made(true).with_at(pass.now.to_micro_time()));
+        let made = launch.clone().with_made(true).with_requests(requests(pass, work, launch));
+        work.status.launch = Some(made.with_at(pass.now.to_micro_time()));
     }
     Ok(is_made)
 }
@@ -70,7 +76,7 @@ pub(super) fn make<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Stop {
     };
     let (group, subject) = (work.cycle.group(), work.cloud_change());
     let Some(node) = work.node else { return unfit("the old Node is gone").into() };
-    let pause = if launch.attempt > 1 { PAUSE_BETWEEN_ATTEMPTS } else { Duration::ZERO };
+    let pause = pause_before(launch.attempt).unwrap_or_default();
     if pass.set_timer(decided.plus(pause)).has_fired() {
         let order = order(pass, work, launch, node).into();
         pass.run(
@@ -99,7 +105,8 @@ pub(super) fn make<'a>(pass: &mut Pass<'a>, work: &Work<'a>) -> Stop {
     unfit(refusal).into()
 }
 
-fn order<'a>(pass: &mut Pass<'a>, work: &Work<'a>, launch: &Launch, node: &Node) -> LaunchOrder {
+/// What the old node's pods request, and no less than for an earlier attempt: a drain has taken some since.
+fn requests<'a>(pass: &mut Pass<'a>, work: &Work<'a>, launch: &Launch) -> BTreeMap<String, i64> {
     let mut requests = BTreeMap::<_, i64>::new();
     for pod in Drain::of_old_node(pass, work).pods(pass).filter(|pod| pod.takes_room()) {
         for (resource, amount) in pod.constraints.requests.iter() {
@@ -107,12 +114,20 @@ fn order<'a>(pass: &mut Pass<'a>, work: &Work<'a>, launch: &Launch, node: &Node)
             *sum = sum.saturating_add(amount);
         }
     }
+    for (resource, earlier) in &launch.requests {
+        let sum = requests.entry(resource.clone()).or_default();
+        *sum = (*sum).max(*earlier);
+    }
+    requests
+}
+
+fn order<'a>(pass: &mut Pass<'a>, work: &Work<'a>, launch: &Launch, node: &Node) -> LaunchOrder {
     LaunchOrder {
         name: launch.name.clone(),
         owner: pass.owner_named(&work.cycle.request),
         replaces: work.cycle.instance().to_owned(),
         labels: node.labels.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-        requests,
+        requests: requests(pass, work, launch),
         is_type_open: launch.attempt > ATTEMPTS_OF_OLD_TYPE,
     }
 }
@@ -122,6 +137,10 @@ pub(super) fn follow<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<&'
     let (launch, made_at) = recorded(work)?;
     if !launch.made {
         return Err(if note_made(pass, work)? { Stop::Save } else { make(pass, work) });
+    }
+    // Karpenter ends the claim of a deleted Node, whichever of the two was deleted first.
+    if pass.snapshot.replacement_nodes(work.cycle).any(|node| node.deleting) {
+        return Err(try_again(pass, work, launch));
     }
     let group = read_group(pass, work, made_at)?;
     let Some(found) = group.launches.get(&launch.name).filter(|it| !it.is_ending) else {
@@ -154,7 +173,6 @@ fn read_group<'a>(pass: &mut Pass<'a>, work: &Work<'a>, made_at: Timestamp) -> C
         return pass.read_group(name);
     };
     match snapshot.node_of(&new.provider_id) {
-        Some(node) if node.deleting => pass.read_group_since(name, pass.now.minus(FIRST_POLL)),
         Some(node) => {
             let arrived = snapshot.arrivals.get(&node.provider_id).copied().unwrap_or_default();
             pass.read_group_since(name, arrived.max(pass.oldest_usable_read()))
@@ -198,14 +216,16 @@ fn try_again(view: &View<'_>, work: &mut Work<'_>, lost: &Launch) -> Stop {
     };
     let cause = format!("NodeClaim {} {fate}", lost.name);
     work.status.replacements.clear();
-    if lost.attempt >= ATTEMPTS {
+    let next = lost.attempt.saturating_add(1);
+    if pause_before(next).is_none() {
         return Stop::RollBack(
             FailureReason::ReplacementFailed,
-            format!("after {ATTEMPTS} attempts, {cause}"),
+            format!("after {} attempts, {cause}", lost.attempt),
         );
     }
     work.warn("ReplacementLost", &cause);
-    work.status.launch = Some(attempt(view, work.cycle, work.cycle.group(), lost.attempt + 1));
+    let next = attempt(view, work.cycle, work.cycle.group(), next);
+    work.status.launch = Some(next.with_requests(lost.requests.clone()));
     Stop::Save
 }
 

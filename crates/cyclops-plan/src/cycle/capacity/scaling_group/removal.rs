@@ -97,7 +97,7 @@ fn read_loss(pass: &mut Pass<'_>, work: &Work<'_>) -> Check<bool> {
     let cycle = work.cycle;
     let new = cycle.replacement().map(|new| pass.snapshot.node_of(&new.provider_id));
     if cycle.drain_began_at().is_none()
-        || new.is_none_or(|node| node.is_some_and(|node| node.ready))
+        || new.is_none_or(|node| node.is_some_and(|node| work.shows_life(node)))
         || !read_use(pass, work)?
     {
         return Ok(false);

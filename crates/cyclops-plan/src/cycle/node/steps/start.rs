@@ -100,6 +100,9 @@ fn bind<'a>(
     let mut profile = proof::profile(pass.snapshot, node);
     let (group, event) = match capacity::locate(pass, request, node, targets.groups())? {
         Place::Member(group) => {
+            if let Some(problem) = capacity::read_mismatch(pass, work, group)? {
+                return invalid(problem);
+            }
             if !work.settings().wait_before_surge {
                 slots::check(pass, work.cycle, capacity::strategy(work).first_slot())?;
             }
