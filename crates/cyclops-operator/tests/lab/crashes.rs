@@ -187,6 +187,10 @@ async fn a_cycle_survives_a_restart_of_the_api_server_mid_drain() -> Result<()> 
     pause(json!("true")).await?;
     lab.restart_api_server().await?;
     let restarted = Timestamp::now();
+    // The drain may be over by now, and then nothing else would write a record.
+    let touch =
+        ["annotate", "--namespace", NAMESPACE, "cyclenodestatuses", "--all", "restarted=yes"];
+    lab.plane.kubectl(&touch).await?;
     eventually("the lab to watch the records again", async || {
         let mut history = lab.history().await.into_iter();
         Ok(history.find(|(at, fact)| *at > restarted && matches!(fact, Fact::Cycle(_))))
