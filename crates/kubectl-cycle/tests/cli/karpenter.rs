@@ -25,7 +25,10 @@ async fn a_pool_is_planned_cycled_and_warned_of_if_it_rolls_itself() -> Result<(
 
     let _operator = pools.launch_operator(&operator_path(), &[])?;
     assert_ends(&in_lab(&pools.lab, "general --name all --wait").await, 0, &[]);
-    assert_ends(&in_lab(&pools.lab, "report all-general").await, 0, &["Successful"]);
+    let page = pools.lab.plane.folder().join("report.html");
+    let report = format!("report all-general --output {}", page.display());
+    assert_ends(&in_lab(&pools.lab, &report).await, 0, &[]);
+    assert!(std::fs::read_to_string(page)?.contains("Successful"));
     assert_eq!(pools.verdict().await?.terminated.len(), 2);
     Ok(())
 }
