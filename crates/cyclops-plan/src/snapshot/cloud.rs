@@ -48,6 +48,8 @@ pub(crate) struct GroupView {
     pub(crate) changes_running: usize,
     /// When our last change ended.
     pub(crate) changed: Timestamp,
+    /// When our last call ended that may have raised the size.
+    pub(crate) grown: Option<Timestamp>,
     /// When our last change ended that only a new read can show.
     outdated: Timestamp,
     /// When a change last ended without our knowing what it did.
@@ -248,6 +250,11 @@ impl Cloud {
         };
         view.changes_running = view.changes_running.saturating_sub(1);
         view.changed = now;
+        if let CloudChange::SetSize { size, .. } = change
+            && view.read.as_ref().is_none_or(|read| read.value.size < *size)
+        {
+            view.grown = Some(now);
+        }
         match (change, result) {
             (CloudChange::RequestReplacements { instances, .. }, Ok(())) => view.detach(instances),
             _ => view.outdated = now,

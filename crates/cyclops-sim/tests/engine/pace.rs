@@ -242,7 +242,7 @@ fn at_real_boot_times_the_calls_stay_within_their_allowance() {
 }
 
 #[test]
-fn a_node_that_goes_first_loses_no_time_to_a_shutdown_that_is_over_before_the_boot() {
+fn a_node_that_goes_first_loses_time_to_a_shutdown_only_as_far_as_that_outlasts_the_boot() {
     let took = |shutdown| {
         let mut world = world(Group { boot_time: MINUTE..=MINUTE, ..group(2) }, []);
         world.cloud.shutdown_time = shutdown * SECOND;
@@ -252,8 +252,9 @@ fn a_node_that_goes_first_loses_no_time_to_a_shutdown_that_is_over_before_the_bo
         world.succeeds();
         world.elapsed()
     };
-    let (slow, quick) = (took(55), took(1));
+    let (slower, slow, quick) = (took(70), took(55), took(1));
     assert!(slow <= quick + 15 * SECOND, "{slow:?} {quick:?}");
+    assert!(slower <= quick + 40 * SECOND, "{slower:?} {quick:?}");
 }
 
 #[test]

@@ -144,7 +144,8 @@ impl<'a> Census<'_, 'a> {
         // The targets may have been read before an instance ended, or before it left and was rolled back.
         let since = self.view.now.minus(RECENT.age);
         leaving.extend(self.view.snapshot.cloud.ending_instances(since).map(key_of));
-        let returning = self.view.cycles.iter().filter(|it| it.rolled_back_at() > Some(since));
+        let cycles = self.view.snapshot.cycles.iter();
+        let returning = cycles.filter(|it| it.rolled_back_at() > Some(since));
         leaving.extend(returning.filter(|it| self.has_left(it)).map(|it| key_of(it.instance())));
         for other in self.others() {
             let is_unwritten =

@@ -211,8 +211,15 @@ impl<'a> Pass<'a> {
         state.ok_or_else(|| self.waiting_for_instance(id))
     }
 
-    /// Reads the instance once more.
-    pub(crate) fn poll_instance(&mut self, id: &str) {
+    /// Keeps reading the instance, for a change that something has waited for from `since`.
+    pub(crate) fn poll_instance(&mut self, id: &str, since: Timestamp) {
+        let last_read = self.snapshot.cloud.instance(id);
+        if last_read.is_none_or(|read| self.set_timer(next_look(read.at, since)).has_fired()) {
+            self.reread_instance(id);
+        }
+    }
+
+    pub(crate) fn reread_instance(&mut self, id: &str) {
         self.wanted().instances.insert(id.to_owned());
     }
 

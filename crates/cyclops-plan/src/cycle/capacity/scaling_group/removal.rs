@@ -13,7 +13,7 @@ use crate::{
         },
         drain::{self, successors},
     },
-    model::{InstanceState, MemberState},
+    model::{InstanceState, MemberState, Node},
 };
 
 /// Follows the instance to its end. `None` means that its termination is to be asked for now.
@@ -35,9 +35,9 @@ pub(crate) fn check_due<'a>(
     let last_read = pass.snapshot.cloud.instance(drain.instance);
     // A shutdown that is over in a moment is not worth a write of its own.
     let brief_until = pass.snapshot.cloud.shutdowns.brief_until(drain.instance);
-    if let Some(read) = last_read.filter(|read| read.value.state == InstanceState::Terminating) {
+    if last_read.is_some_and(|read| read.value.state == InstanceState::Terminating) {
         if !is_last_act {
-            look_when_a_node_joins(pass, drain.instance, read.at);
+            look_when_a_node_joins(pass, drain.instance, work.step_began());
         } else if brief_until.is_none_or(|until| pass.set_timer(until).has_fired()) {
             return Ok(Some(Removal::Ending));
         }
@@ -63,11 +63,15 @@ pub(crate) fn check_due<'a>(
     }
 }
 
-/// The new Node may be the replacement, whose proof would otherwise wait for the next poll's backoff.
-fn look_when_a_node_joins(pass: &mut Pass<'_>, instance: &str, last_look: Timestamp) {
-    let newest = pass.snapshot.nodes.iter().map(|node| node.meta.created).max();
-    if newest.is_some_and(|joined| last_look < joined && pass.set_timer(joined).has_fired()) {
-        pass.poll_instance(instance);
+/// A new Node that no other cycle has claimed may be the replacement, whose proof then waits for the end.
+fn look_when_a_node_joins(pass: &mut Pass<'_>, instance: &str, shutdown_began: Timestamp) {
+    let is_claimed = |node: &Node| {
+        let mut claims = pass.snapshot.cycles.iter().flat_map(|it| &it.status.replacements);
+        claims.any(|new| new.provider_id == node.provider_id)
+    };
+    let new = pass.snapshot.nodes.iter().filter(|node| node.meta.created >= shutdown_began);
+    if let Some(joined) = new.filter(|it| !is_claimed(it)).map(|it| it.meta.created).max() {
+        pass.poll_instance(instance, joined);
     }
 }
 

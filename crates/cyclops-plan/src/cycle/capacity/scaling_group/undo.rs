@@ -10,7 +10,6 @@ use super::{
     preflight, surplus,
 };
 use crate::{
-    Snapshot, Timestamp,
     cycle::{
         Attempt, Check, Pass, Waiting, Work,
         balancing::{self, Exit, Hold},
@@ -137,19 +136,14 @@ fn read_surplus<'a>(pass: &mut Pass<'a>, work: &Work<'a>, group: &'a Group) -> C
     let died = cycle.emptied_at().filter(|_| cycle.state() == State::Shrinking);
     let asked = died.or(cycle.surged_at()).or(cycle.entered(State::RollingBack));
     let asked = asked.unwrap_or(work.step_began());
-    // The vacancy may as well be that of another node, which asked later.
-    let others = cover::last_launch(pass, cycle.group(), group).max(last_refill(snapshot, cycle));
-    let asked = others.map_or(asked, |last| last.max(asked));
+    // The vacancy may as well be that of another node, which asked later and may have ended since.
+    let grown = snapshot.cloud.group(cycle.group()).and_then(|it| it.grown);
+    let others = cover::last_launch(pass, cycle.group(), group).max(grown);
+    // The process before this one may have grown the group just before it stopped.
+    let asked = asked.max(others.unwrap_or(asked)).max(snapshot.started);
     if pass.set_timer(asked.plus(LAUNCHES_WITHIN.min(pass.settings.scale_up_limit))).has_fired() {
         return Ok(Surplus::Vacancy);
     }
     pass.poll_group(cycle.group(), asked);
     Err(Waiting::new(WaitReason::Rollback, "the group may be about to launch the replacement"))
-}
-
-/// A rollback that has withdrawn a heavier instance grows its group again, and may have ended since.
-fn last_refill(snapshot: &Snapshot, own: &Cycle) -> Option<Timestamp> {
-    let has_weights = |it: &&Cycle| it.status.ledger.as_ref().is_some_and(|it| it.has_weights);
-    let cycles = snapshot.cycles.iter().filter(has_weights).filter(|it| it.group() == own.group());
-    cycles.filter(|it| it.state() != State::Restoring).filter_map(Cycle::last_step_began).max()
 }

@@ -108,7 +108,7 @@ fn check_poll_is_due(pass: &mut Pass<'_>, work: &Work<'_>, request: &Request) ->
         (oldest.elapsed_since(request.meta.created) / polls).max(oldest.elapsed_since(latest) / 32);
     if pass.set_timer(oldest.plus(pause.clamp(SHORTEST_POLL, LONGEST_POLL))).has_fired() {
         for cycle in recovered {
-            pass.poll_instance(cycle.instance());
+            pass.reread_instance(cycle.instance());
         }
     }
     Err(Waiting::new(WaitReason::Termination, capacity::SHUTTING_DOWN).into())
