@@ -61,7 +61,17 @@ impl Request {
     }
 
     pub(crate) fn is_stranded(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.type_ == "Stranded" && it.status == "True")
+        self.leftovers().is_some()
+    }
+
+    pub(crate) fn reports_as_stranded(&self, node: &str) -> bool {
+        let named = format!("{node}: ");
+        self.leftovers().is_some_and(|all| all.split("; ").any(|it| it.starts_with(&named)))
+    }
+
+    fn leftovers(&self) -> Option<&str> {
+        let mut conditions = self.status.conditions.iter();
+        Some(&conditions.find(|it| it.type_ == "Stranded" && it.status == "True")?.message)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::ending;
-use crate::{Actor, CloudFact, Fact, Timestamp, world::World};
+use crate::{Actor, CloudFact, Fact, Timestamp, objects::Cycle, world::World};
 
 pub(super) fn group_restored(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     let (run, request) = ending(world, fact)?;
@@ -73,7 +73,10 @@ pub(super) fn our_marks_removed(world: &World, fact: &Fact, _: Timestamp) -> Opt
     if let Some(left) = world.grants.left_by(name).filter(|_| !request.is_stranded()) {
         return Some(format!("NodeDisruption {left} has not been deleted"));
     }
-    let stranded: BTreeSet<_> = (world.records().filter(|cycle| cycle.has_leftover()))
+    // A stranded node's rollback may end while the status that reports it is on its way.
+    let is_stranded =
+        |it: &&Cycle| it.has_leftover() || request.reports_as_stranded(&it.spec.node_name);
+    let stranded: BTreeSet<_> = (world.records().filter(is_stranded))
         .flat_map(|cycle| cycle.replacements().chain([cycle.instance()]))
         .collect();
     let node = world.nodes.values().find(|node| {

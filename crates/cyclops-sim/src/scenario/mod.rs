@@ -165,6 +165,9 @@ fn replace(seed: u64, provider: Capabilities, keep: Keep) -> Run {
     if !is_stranded {
         problems.extend(budgets::leftovers(&world));
         problems.extend(karpenter::leftovers(&world));
+        // The judge excuses the marks of a stranded node, which must go once it has been mended.
+        let marked = world.cluster.nodes.values().filter(|node| node.marks.owner.is_some());
+        problems.extend(marked.map(|node| format!("{} keeps our marks", node.meta.name)));
     }
     for request in world.cluster.requests.values() {
         if is_benign
