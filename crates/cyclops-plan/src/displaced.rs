@@ -5,8 +5,9 @@ use std::time::Duration;
 use cyclops_api::atlassian::v1::DisplacedWorkload;
 
 use crate::{
-    Snapshot,
+    Snapshot, Timestamp,
     model::{Owner, Pod, PodPhase},
+    time::TimeExt,
 };
 
 /// An operator that has made no pod at all in this time is not going to.
@@ -55,6 +56,18 @@ pub(crate) fn has_vanished(snapshot: &Snapshot, workload: &DisplacedWorkload) ->
     workload.scale_unknown
         && snapshot.pods_of(&workload.uid).next().is_none()
         && snapshot.etcd_clusters.get(&workload.uid).is_none()
+}
+
+/// Until when the owner of a workload that has vanished may yet make a pod. A pod that is slow to
+/// stop, or that was not drained, goes long after the drain, and its owner reacts only then.
+pub(crate) fn awaited_until(
+    snapshot: &Snapshot,
+    workload: &DisplacedWorkload,
+    drained: Timestamp,
+) -> Option<Timestamp> {
+    let vanished = snapshot.vanishings.get(&*workload.uid).copied().unwrap_or(snapshot.started);
+    (has_vanished(snapshot, workload) && workload.ready > 0)
+        .then(|| drained.max(vanished).plus(OWNER_REACTS_WITHIN))
 }
 
 pub(crate) fn count<'a>(pods: impl Iterator<Item = &'a Pod>, wanted: impl Fn(&Pod) -> bool) -> u32 {

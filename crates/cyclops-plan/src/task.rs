@@ -266,6 +266,10 @@ pub enum ClusterCall {
     ConfirmUnjoined {
         instance: String,
     },
+    /// Fails if the API server itself has a Node of this name.
+    ConfirmNoNamesake {
+        node: Name,
+    },
     Evict {
         namespace: Name,
         pod: Meta,

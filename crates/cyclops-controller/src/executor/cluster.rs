@@ -197,6 +197,7 @@ impl Cluster {
                 self.confirm_empty(node, *reachable, *pods_in_all, but_for).await
             }
             ClusterCall::ConfirmUnjoined { instance } => self.confirm_unjoined(instance).await,
+            ClusterCall::ConfirmNoNamesake { node } => self.confirm_no_namesake(node).await,
             ClusterCall::Evict { namespace, pod, dry_run, grace, .. } => {
                 let params = EvictParams {
                     delete_options: Some(DeleteParams {
@@ -285,6 +286,13 @@ impl Cluster {
             return Ok(None);
         }
         Err(Error::Unconfirmed(format!("instance {instance} has joined the cluster")))
+    }
+
+    async fn confirm_no_namesake(&self, name: &str) -> Reply {
+        match Api::<Node>::all(self.client.clone()).get_opt(name).await? {
+            Some(_) => Err(Error::Unconfirmed(format!("another node is now named {name}"))),
+            None => Ok(None),
+        }
     }
 
     async fn confirm_empty(

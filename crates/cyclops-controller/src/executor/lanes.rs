@@ -48,7 +48,7 @@ impl Lane {
 
 /// Calls other than evictions name no node, so they count together.
 fn drained_node(task: &Task) -> Option<&str> {
-    match task.actions.first()? {
+    match task.actions.last()? {
         Action::Cluster(ClusterCall::Evict { node, .. }) => node.as_deref(),
         _ => None,
     }

@@ -195,9 +195,8 @@ impl Upkeep<'_, '_> {
 
     fn check_shortage(&mut self, workload: &DisplacedWorkload) -> Option<String> {
         let snapshot = self.snapshot;
-        if displaced::has_vanished(snapshot, workload)
-            && workload.ready > 0
-            && !self.check_idle(displaced::OWNER_REACTS_WITHIN)
+        if displaced::awaited_until(snapshot, workload, self.drain.last_eviction.0)
+            .is_some_and(|until| !self.effects.set_timer(until).has_fired())
         {
             return Some(format!("{} has no pod", workload.name));
         }

@@ -38,6 +38,7 @@ pub use self::{
 };
 use crate::{
     Timestamp,
+    displaced::{OWNER_REACTS_WITHIN, has_unknown_scale},
     inquiry::Answer,
     model::{
         Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
@@ -101,6 +102,8 @@ pub struct Snapshot {
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
     /// The name and deletion time of each lately deleted Node, by instance.
     departures: BTreeMap<Name, (Name, Timestamp)>,
+    /// By UID: when each custom resource that lately lost its last pod did so.
+    pub(crate) vanishings: BTreeMap<Name, Timestamp>,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
     turned_ready: BTreeMap<Uid, Timestamp>,
     /// When this process began to act.
@@ -296,7 +299,13 @@ impl Snapshot {
             (matches!(change, Change::Listed(_)), matches!(change, Change::ListEnded));
         let node = |pods: &Table<Pod>| pods.get(uid.as_ref().filter(|_| !is_listed)?)?.node.clone();
         let before = node(&self.pods);
+        let known = uid.as_ref().and_then(|uid| self.pods.get(uid));
+        let owner = known.filter(|pod| has_unknown_scale(pod)).and_then(|pod| pod.owner.clone());
         self.pods.apply(change);
+        if let Some(owner) = owner.filter(|it| self.pods_of(&it.uid).next().is_none()) {
+            self.vanishings.retain(|_, vanished| now < vanished.plus(OWNER_REACTS_WITHIN));
+            self.vanishings.insert(owner.uid.clone(), now);
+        }
         let after = node(&self.pods).filter(|after| before.as_ref() != Some(after));
         before.into_iter().chain(after).for_each(|node| self.loads.follow(&self.pods, node));
         if ends_list {

@@ -138,6 +138,9 @@ impl World {
             ClusterCall::ConfirmUnjoined { instance } => {
                 confirm(!self.cluster.nodes.values().any(|node| *node.provider_id == *instance))
             }
+            ClusterCall::ConfirmNoNamesake { node } => {
+                confirm(!self.cluster.nodes.contains_key(&node))
+            }
             ClusterCall::Evict { pod, dry_run, .. } => self.evict(&pod.uid, dry_run),
             ClusterCall::RemoveLabels { pod, keys, .. } => {
                 let edited = self.cluster.edit(&pod.uid, |pod: &mut Pod| {

@@ -1,7 +1,11 @@
 //! Awkward workloads.
 
-use cyclops_api::TimeLimit;
-use cyclops_plan::model::{Cycle, Pod, Removal, Residence};
+use cyclops_api::{TimeLimit, atlassian::v1::DrainPolicy};
+use cyclops_plan::{
+    model::{Cycle, Pod, Removal, Residence},
+    snapshot::{Change, Observation},
+    task::{Action, ClusterCall},
+};
 
 use crate::support::*;
 
@@ -358,4 +362,39 @@ fn deleting_a_record_does_not_make_its_request_succeed_without_the_workload() {
     world.cluster.edit("r-w-1", |cycle: &mut Cycle| cycle.deleting = true);
     world.fails(&["has 0 of 1 pods Ready"]);
     assert!(world.run_until(MINUTE, |world| world.cluster.cycles.is_empty()));
+}
+
+#[test]
+fn the_minute_of_a_custom_resource_begins_when_its_undrained_pod_has_been_collected() {
+    let slow = App { reaction_time: Duration::from_secs(45), ..App::custom("server", 1) };
+    let mut world = world(group(1), [slow]);
+    world.begin(spec(1, |it| it.drain = Some(DrainPolicy::default().with_skip(true))));
+    world.succeeds();
+    assert!(!world.verdict().warnings.contains("WorkloadGone"));
+    assert_eq!(world.cluster.pods.values().filter(|pod| pod.is_available()).count(), 1);
+}
+
+#[test]
+fn no_pod_goes_from_a_node_that_has_the_name_of_one_that_the_cache_shows_as_deleted() {
+    for delete_pods in [false, true] {
+        let mut world = world(group(1), [App::deployment("web", 1)]);
+        world.faults.outage = Some(|action| {
+            matches!(
+                action,
+                Action::Cluster(ClusterCall::Evict { .. } | ClusterCall::DeletePod { .. })
+            )
+        });
+        world.begin(spec(1, |it| {
+            it.drain = Some(DrainPolicy::default().with_delete_pods(delete_pods))
+        }));
+        world.reach("w-1", &Step::Draining);
+        world.run_for(Duration::from_secs(2));
+        world.observe(Observation::Node(Change::Deleted(world.cluster.nodes["w-1"].clone())));
+        world.faults.outage = None;
+        world.run_for(MINUTE);
+        assert_eq!(world.cluster.pods_on("w-1").filter(|pod| pod.is_available()).count(), 1);
+
+        world.restart_watches();
+        world.succeeds();
+    }
 }

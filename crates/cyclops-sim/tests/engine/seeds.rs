@@ -67,7 +67,7 @@ fn rare_runs_keep_every_promise() {
     let in_place = [7118, 17837, 20297].map(|seed| (seed, Kind::InPlace));
     let in_pools = [4135, 5135, 7754, 15512, 35971, 59342, 62557, 76230]
         .map(|seed| (seed, Kind::Replacing(Capabilities::ON_DEMAND)));
-    let resizing = [37455, 68061, 73858, 120_191]
+    let resizing = [37455, 68061, 73858, 120_191, 180_387, 183_069]
         .map(|seed| (seed, Kind::Replacing(Capabilities::RESIZE_ONLY)));
     for (seed, kind) in replacing.into_iter().chain(in_place).chain(in_pools).chain(resizing) {
         assert_eq!(scenario::run(seed, kind, Keep::Nothing).problems, [""; 0], "seed {seed}");

@@ -31,6 +31,14 @@ fn subject(pod: &Pod) -> Subject {
     Subject::Pod(pod.meta.uid.text())
 }
 
+/// Returns whether it has planned the actions. Pods are bound by name, and a new Node may have taken
+/// that of a deleted one before the cache shows it.
+pub(super) fn send(pass: &mut Pass<'_>, pod: &Pod, actions: Vec<Action>) -> bool {
+    let deleted = pod.node.clone().filter(|name| pass.snapshot.nodes.get(name).is_none());
+    let check = deleted.map(|node| ClusterCall::ConfirmNoNamesake { node }.into());
+    pass.run(subject(pod), check.into_iter().chain(actions).collect())
+}
+
 /// `Ok` means that the pod is on its way.
 pub(super) fn evict<'r, 'a: 'r>(
     pass: &mut Pass<'a>,
@@ -48,7 +56,7 @@ pub(super) fn evict<'r, 'a: 'r>(
     }
     if drain.policy().is_some_and(|it| it.delete_pods) && !pass.snapshot.may_move_itself(pod) {
         room.check_pod(pass, drain, pod)?;
-        pass.run(subject(pod), vec![deletion(drain, pod)]);
+        send(pass, pod, vec![deletion(drain, pod)]);
         return outcome();
     }
     let pdb = match sole_pdb(pass, pod) {
@@ -77,7 +85,8 @@ pub(super) fn evict<'r, 'a: 'r>(
     if failure.is_some_and(|failure| failure.kind == FailureKind::OverBudget) {
         if !pass.snapshot.moves_itself(pod) && check_overdue(pass, drain, pod) {
             room.check_pod(pass, drain, pod)?;
-            pass.run(subject(pod), forced_deletion(pass, drain, pod));
+            let actions = forced_deletion(pass, drain, pod);
+            send(pass, pod, actions);
             return outcome();
         }
         let asked = call
@@ -96,7 +105,7 @@ pub(super) fn evict<'r, 'a: 'r>(
         None if is_refused => vec![evict_call(drain, pod, pdb, false)],
         None => eviction(drain, pod, pdb),
     };
-    if let (true, Some(pdb)) = (pass.run(subject(pod), actions), counted) {
+    if let (true, Some(pdb)) = (send(pass, pod, actions), counted) {
         pass.evictions.add(pdb);
     }
     outcome()
@@ -116,7 +125,7 @@ fn ask_slowly<'r, 'a: 'r>(
         room.check_pod(pass, drain, pod)?;
         // The pod of an overlap leaves its Services first, should the answer be yes.
         let dry_run = overlap::withdrawal(pod).is_some();
-        pass.run(subject(pod), vec![evict_call(drain, pod, pdb, dry_run)]);
+        send(pass, pod, vec![evict_call(drain, pod, pdb, dry_run)]);
     }
     Ok(())
 }
@@ -214,7 +223,7 @@ fn eviction(drain: &Drain<'_>, pod: &Pod, pdb: Option<&Pdb>) -> Vec<Action> {
 
 pub(super) fn strip_remaining_labels(pass: &mut Pass<'_>, drain: &Drain<'_>, pod: &Pod) {
     if let Some(removal) = label_removal(drain, pod, |_| true) {
-        pass.run(subject(pod), vec![removal]);
+        send(pass, pod, vec![removal]);
     }
 }
 

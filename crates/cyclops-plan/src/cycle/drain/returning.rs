@@ -88,7 +88,7 @@ pub(crate) fn clear<'a>(pass: &mut Pass<'a>, work: &Work<'a>) {
     for pod in pods.filter(|pod| has_returned(pod, began) && !pod.is_terminating()) {
         let subject = Subject::Pod(pod.meta.uid.text());
         if pass.effects.set_cooldown(&subject, eviction::SOONEST_REPEAT).has_fired() {
-            pass.run(subject, vec![eviction::plain_eviction(pod)]);
+            eviction::send(pass, pod, vec![eviction::plain_eviction(pod)]);
         }
     }
 }

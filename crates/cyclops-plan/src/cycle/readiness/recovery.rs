@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::DisplacedWorkload;
 use crate::{
     Timestamp,
     cycle::{View, Work},
-    displaced::{self, OWNER_REACTS_WITHIN, count, has_unknown_scale, has_vanished, needed_pods},
+    displaced::{self, count, has_unknown_scale, needed_pods},
     model::{Cycle, Owner, Pod, PodPhase, Slot},
     text,
     time::TimeExt,
@@ -60,13 +60,19 @@ pub(crate) fn shortages(view: &View<'_>, work: &Work<'_>) -> Option<String> {
 }
 
 /// When the workloads that have vanished are taken to have been deleted.
-pub(crate) fn vanished_until(work: &Work<'_>) -> Timestamp {
-    work.cycle.emptied_at().unwrap_or(work.step_began()).plus(OWNER_REACTS_WITHIN)
+pub(crate) fn vanished_until(view: &View<'_>, work: &Work<'_>) -> Timestamp {
+    let displaced = work.cycle.status.displaced.iter();
+    displaced.filter_map(|it| awaited_until(view, work, it)).max().unwrap_or_default()
+}
+
+fn awaited_until(view: &View<'_>, work: &Work<'_>, it: &DisplacedWorkload) -> Option<Timestamp> {
+    let drained = work.cycle.emptied_at().unwrap_or(work.step_began());
+    displaced::awaited_until(view.snapshot, it, drained)
 }
 
 fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
     let (snapshot, uid) = (view.snapshot, workload.uid.as_str());
-    if has_vanished(snapshot, workload) && workload.ready > 0 && view.now < vanished_until(work) {
+    if awaited_until(view, work, workload).is_some_and(|until| view.now < until) {
         return Some(format!("{} has no pod", workload.name));
     }
     let (ready, needed) = needed_pods(snapshot, workload);

@@ -72,7 +72,7 @@ fn has_later_drain(view: &View<'_>, work: &Work<'_>) -> bool {
 }
 
 fn check_whole(pass: &mut Pass<'_>, work: &Work<'_>) -> Result<Event, Waiting> {
-    pass.set_timer(recovery::vanished_until(work));
+    pass.set_timer(recovery::vanished_until(pass, work));
     if let Some(shortages) = recovery::shortages(pass, work) {
         return Err(Waiting::new(WaitReason::Recovery, shortages));
     }
@@ -170,7 +170,7 @@ pub(crate) fn recover<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<E
         let cause = format!("the request was deleted while it waited: {problems}");
         return Err(Stop::Fail(FailureReason::Deleted, cause));
     }
-    pass.set_timer(recovery::vanished_until(work));
+    pass.set_timer(recovery::vanished_until(pass, work));
     let Some(limit) = work.check_limit(pass) else {
         return Err(Waiting::new(WaitReason::Recovery, problems).into());
     };
