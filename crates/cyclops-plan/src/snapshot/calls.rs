@@ -49,6 +49,8 @@ pub(crate) struct Call {
     pub(crate) ended: Timestamp,
     /// The owner of the marks, or of the disruption, that it writes.
     pub(crate) marks_of: Option<Name>,
+    /// For a node: the last marks that were sent have our cordon.
+    pub(crate) cordons: bool,
     /// For an eviction: the pod's budget, as it was when we asked.
     pub(crate) pdb: Option<Meta>,
     /// For an eviction: the pod's version when we asked.
@@ -168,6 +170,7 @@ impl Calls {
         match task.actions.iter().find(is_eviction).or(task.actions.last()) {
             Some(Action::Cluster(ClusterCall::Mark { from, to, .. })) => {
                 call.marks_of = to.owner.clone().or(from.owner.clone());
+                call.cordons = to.cordon;
             }
             Some(Action::Cluster(ClusterCall::Evict { pdb, pod, .. })) => {
                 (call.pdb, call.pod_version) = (pdb.clone(), pod.version);

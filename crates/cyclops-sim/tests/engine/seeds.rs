@@ -64,7 +64,7 @@ fn rare_runs_keep_every_promise() {
         141_602, 142_698, 147_900, 149_073, 180_637, 186_299, 201_464,
     ]
     .map(|seed| (seed, Kind::default()));
-    let in_place = [7118, 17837, 20297].map(|seed| (seed, Kind::InPlace));
+    let in_place = [7118, 17837, 20297, 66711, 129_640, 141_969].map(|seed| (seed, Kind::InPlace));
     let in_pools = [4135, 5135, 7754, 15512, 35971, 59342, 62557, 76230]
         .map(|seed| (seed, Kind::Replacing(Capabilities::ON_DEMAND)));
     let resizing = [37455, 68061, 73858, 120_191, 180_387, 183_069]

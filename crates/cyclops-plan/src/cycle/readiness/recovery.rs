@@ -9,12 +9,16 @@ use crate::{
     cycle::{View, Work},
     displaced::{self, count, has_unknown_scale, needed_pods},
     model::{Cycle, Owner, Pod, PodPhase, Slot},
+    task::Subject,
     text,
     time::TimeExt,
 };
 
 /// Kubernetes collects a deleted Node's pods after 40 seconds. Half of that allows for a lagging watch.
 const SUCCESSOR_IS_LATE_AFTER: Duration = Duration::from_secs(20);
+
+/// The scheduler backs off from a pod for at most ten seconds. The rest allows for a lagging watch.
+const SCHEDULER_RETRIES_WITHIN: Duration = Duration::from_secs(15);
 
 /// Records the workloads that a drain of the old node is about to disturb, and how they stand.
 /// Returns whether it changed the status.
@@ -68,6 +72,14 @@ pub(crate) fn vanished_until(view: &View<'_>, work: &Work<'_>) -> Timestamp {
 fn awaited_until(view: &View<'_>, work: &Work<'_>, it: &DisplacedWorkload) -> Option<Timestamp> {
     let drained = work.cycle.emptied_at().unwrap_or(work.step_began());
     displaced::awaited_until(view.snapshot, it, drained)
+}
+
+/// When the scheduler has tried the pending pods on a node that is back from its maintenance.
+pub(crate) fn rescheduled_by(view: &View<'_>, work: &Work<'_>) -> Timestamp {
+    let marked = view.snapshot.calls.get(&Subject::Node(work.node_name().into()));
+    let back = work.cycle.emptied_at().filter(|_| work.cycle.is_in_place());
+    let uncordoned = back.map(|back| marked.map_or(back, |call| call.ended.max(back)));
+    uncordoned.map(|at| at.plus(SCHEDULER_RETRIES_WITHIN)).unwrap_or_default()
 }
 
 fn shortage(view: &View<'_>, work: &Work<'_>, workload: &DisplacedWorkload) -> Option<String> {
@@ -154,7 +166,10 @@ fn waiting_for_others(view: &View<'_>, work: &Work<'_>, uid: &str) -> u32 {
     };
     let pending = || view.snapshot.pods_of(uid).filter(|pod| pod.unschedulable.is_some());
     let tied = count(pending(), |pod| away.iter().any(|other| has_data_on(pod, other)));
-    let others = away.len().try_into().unwrap_or(u32::MAX);
+    // A pod may as well wait for this node, while that of the other has found a place.
+    let is_tried = view.now >= rescheduled_by(view, work)
+        || view.snapshot.pods_of(uid).any(|pod| pod.node.as_deref() == Some(work.node_name()));
+    let others = if is_tried { away.len().try_into().unwrap_or(u32::MAX) } else { 0 };
     count(pending(), |pod| !has_data_on(pod, work.cycle)).min(tied.max(others))
 }
 

@@ -21,7 +21,12 @@ const SOONEST_RETRY: Duration = Duration::from_secs(5);
 const LATEST_RETRY: Duration = Duration::from_mins(5);
 
 pub(super) fn check_uncordoned(pass: &Pass<'_>, work: &Work<'_>) -> Check {
-    let closed = work.node.filter(|node| node.marks.cordon || node.marks.exclusion);
+    // A cordon that is on its way shows on no node yet.
+    let is_closing = |node: &Node| {
+        let call = pass.snapshot.calls.get(&Subject::Node(node.meta.name.clone()));
+        call.is_some_and(|call| call.cordons && call.is_busy())
+    };
+    let closed = work.node.filter(|it| it.marks.cordon || it.marks.exclusion || is_closing(it));
     closed.map_or(Ok(()), |node| {
         Err(pass.waiting_for_api(&Subject::Node(node.meta.name.clone()), "uncordoning the node"))
     })

@@ -171,6 +171,7 @@ pub(crate) fn recover<'a>(pass: &mut Pass<'a>, work: &mut Work<'a>) -> Attempt<E
         return Err(Stop::Fail(FailureReason::Deleted, cause));
     }
     pass.set_timer(recovery::vanished_until(pass, work));
+    pass.set_timer(recovery::rescheduled_by(pass, work));
     let Some(limit) = work.check_limit(pass) else {
         return Err(Waiting::new(WaitReason::Recovery, problems).into());
     };
