@@ -1,6 +1,6 @@
 //! Promises 1 and 2: what stands in for a node, and how many go at once.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{disrupted, recovery};
 use crate::{
@@ -9,7 +9,10 @@ use crate::{
     world::{Instance, World},
 };
 
-pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
+/// The longest that a call takes from its decision to the API server.
+const IN_FLIGHT_FOR: Duration = Duration::from_secs(1);
+
+pub(super) fn stands_in_first(world: &World, fact: &Fact, now: Timestamp) -> Option<String> {
     let id = disrupted(world, fact)?;
     // An instance that is ending already has no capacity to lose.
     let instance = world.instances.get(id).filter(|it| it.terminated_by.is_none())?;
@@ -21,7 +24,9 @@ pub(super) fn stands_in_first(world: &World, fact: &Fact, _: Timestamp) -> Optio
     }
     let in_group = || world.instances.iter().filter(|(_, instance)| instance.group == *group);
     let is_credit = |id: &str| world.instances.get(id).is_some_and(|instance| instance.is_credit);
+    // An eviction may be on its way while the record drops a replacement that has just been lost.
     let has_stand_in = cycle.replacements().any(is_credit)
+        || instance.lost_stand_in.is_some_and(|lost| now < lost + IN_FLIGHT_FOR)
         || cycle.status.inherited
         || in_group().any(|(_, instance)| instance.weight != 1);
     // The engine's claims could be wrong, so the cloud's own count must agree with them.

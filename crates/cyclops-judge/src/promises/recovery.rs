@@ -44,9 +44,11 @@ pub(crate) fn apply(world: &mut World, fact: &Fact) {
         }
         _ => return,
     };
-    // Another request's drain delays a recovery also if the pod that it takes was not Ready yet.
+    // Another request's drain delays a recovery also if the pod that it takes was not Ready yet. So
+    // does whoever ends the machine that such a pod is bound to.
     let is_short = |pod: &Pod| pod.owner().is_some_and(|it| world.losses.0.contains_key(&it.uid));
-    let counts = |pod: &&Arc<Pod>| world.is_available(pod) || (is_drain && is_short(pod));
+    let is_taken = || is_drain || world.is_on_machine_that_others_end(uid);
+    let counts = |pod: &&Arc<Pod>| world.is_available(pod) || (is_short(pod) && is_taken());
     let pod = world.pods.get(uid).filter(counts);
     let Some((pod, owner)) = pod.and_then(|pod| Some((pod, pod.owner()?.clone()))) else { return };
     let cycle = world.instance_under(uid).and_then(|instance| world.cycle_replacing(instance));

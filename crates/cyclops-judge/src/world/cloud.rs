@@ -22,6 +22,8 @@ pub(crate) struct Instance {
     /// Launched after the cluster came up, and has been Ready: capacity that can stand in.
     pub(crate) is_credit: bool,
     pub(crate) is_new: bool,
+    /// For a target: when its record last dropped a replacement that had been Ready.
+    pub(crate) lost_stand_in: Option<Timestamp>,
     /// The request whose NodeClaim it is, unless a rollback has left it to its pool.
     pub(crate) claimed_by: Option<Name>,
     /// A target that has lost pods to its cycle, which has not been rolled back.

@@ -16,7 +16,7 @@ pub(crate) use self::{
     requests::{Allowed, Run},
 };
 use crate::{
-    Fact, Name, Timestamp,
+    Actor, Fact, Name, Timestamp,
     objects::{Cycle, Node, Pod, PodBudget, Warning, has_word},
     policies::{self, Policies},
     promises::{
@@ -94,6 +94,11 @@ impl World {
         let node = self.pods.get(pod)?.node.as_ref()?;
         let named = self.instances.iter().filter(|(_, it)| it.node.as_ref() == Some(node));
         named.max_by_key(|(_, instance)| instance.launched).map(|(id, _)| id.as_str())
+    }
+
+    pub(crate) fn is_on_machine_that_others_end(&self, pod: &str) -> bool {
+        let instance = self.instance_under(pod).and_then(|id| self.instances.get(id));
+        instance.is_some_and(|it| it.terminated_by == Some(Actor::Other))
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = &Cycle> {
@@ -188,6 +193,14 @@ impl World {
                 }
                 let old = self.pods.insert(pod.meta.uid.clone(), pod.clone());
                 self.note_failure(now, old.filter(|_| !pod.is_available()));
+                // A pending pod of this owner may now be that one's successor, and none of ours.
+                if let Some(owner) = pod.owner()
+                    && self.is_on_machine_that_others_end(&pod.meta.uid)
+                {
+                    for owners in self.evicted_from.values_mut() {
+                        owners.remove(&*owner.uid);
+                    }
+                }
             }
             Fact::Evicted(uid) => {
                 self.note_drain(uid);
@@ -217,6 +230,7 @@ impl World {
                 {
                     self.evicted_from.remove(&node.meta.uid);
                 }
+                self.note_lost_stand_in(now, cycle);
                 self.apply_cycle(now, cycle);
             }
             Fact::CycleGone(name) => drop(self.cycles.remove(name)),
@@ -244,6 +258,17 @@ impl World {
             | Fact::DisruptionBudgetGone(_)
             | Fact::Disruption(_)
             | Fact::DisruptionGone(_) => {}
+        }
+    }
+
+    fn note_lost_stand_in(&mut self, now: Timestamp, cycle: &Cycle) {
+        let is_credit = |id: &str| self.instances.get(id).is_some_and(|it| it.is_credit);
+        let was_covered = |old: &Arc<Cycle>| old.replacements().any(is_credit);
+        if self.cycles.get(&cycle.meta.name).is_some_and(was_covered)
+            && !cycle.replacements().any(is_credit)
+            && let Some(instance) = self.instances.get_mut(cycle.instance())
+        {
+            instance.lost_stand_in = Some(now);
         }
     }
 

@@ -91,15 +91,25 @@ impl Cycle {
         self.state().meaning()
     }
 
+    /// The node's steps, from the last. A node that goes back from asking for its grant has touched
+    /// nothing, and must not keep the slot of that step from the nodes that are ready.
+    fn steps_with_slots(&self) -> impl Iterator<Item = &Step> {
+        let mut next = None;
+        self.status.timeline.iter().rev().map(|it| &it.step).filter(move |step| {
+            let went_back = matches!(next.replace(*step), Some(Step::Proving | Step::Queued));
+            !went_back || **step != Step::Asking
+        })
+    }
+
     /// The highest slot that the node has taken.
     pub(crate) fn slot(&self) -> Slot {
-        let slots = self.status.timeline.iter().map(|it| self.state_at(&it.step).meaning().slot);
+        let slots = self.steps_with_slots().map(|step| self.state_at(step).meaning().slot);
         slots.max().unwrap_or(Slot::None)
     }
 
     /// The highest slot that the node has taken since it was last stranded, which gave them all up.
     pub(crate) fn held_slot(&self) -> Slot {
-        let steps = self.status.timeline.iter().rev().map(|it| &it.step);
+        let steps = self.steps_with_slots();
         let since = steps.take_while(|step| !self.has_ended() || **step != Step::Stranded);
         since.map(|step| self.state_at(step).meaning().slot).max().unwrap_or(Slot::None)
     }

@@ -135,6 +135,13 @@ impl Calls {
         })
     }
 
+    /// The calls that take pods out of their ReplicaSets, or put them back.
+    pub(crate) fn of_releases(&self) -> impl Iterator<Item = (&Subject, &Call)> {
+        let calls = self.by_subject.range(Subject::Release(Name::new())..);
+        let calls = calls.take_while(|(subject, _)| matches!(subject, Subject::Release(_)));
+        calls.map(|(subject, call)| (subject, &**call))
+    }
+
     /// When the subject's last task ended.
     pub(crate) fn ended(&self, subject: &Subject) -> Option<Timestamp> {
         self.get(subject).map(|call| call.ended)
@@ -174,6 +181,9 @@ impl Calls {
             }
             Some(Action::Cluster(ClusterCall::Evict { pdb, pod, .. })) => {
                 (call.pdb, call.pod_version) = (pdb.clone(), pod.version);
+            }
+            Some(Action::Cluster(ClusterCall::Release { release, .. })) => {
+                call.marks_of = Some(release.request.clone());
             }
             Some(Action::Cluster(ClusterCall::CreateDisruption(disruption))) => {
                 call.marks_of = disruption.annotations().get(keys::MARKED_BY).map(Name::from);

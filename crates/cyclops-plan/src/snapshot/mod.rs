@@ -55,8 +55,8 @@ use crate::{
 pub(crate) const MOST_REQUIREMENTS_COMPARED: usize = 5000;
 const ARRIVALS_KEPT_FOR: Duration = Duration::from_mins(1);
 
-/// Kubernetes collects the pods of a deleted Node in about a minute.
-const DEPARTURES_KEPT_FOR: Duration = Duration::from_mins(5);
+/// The local volumes of a deleted Node name it for as long as a rollback may come to its instance.
+const DEPARTURES_KEPT_FOR: Duration = Duration::from_hours(2);
 
 #[derive(Debug, Default)]
 pub struct Snapshot {

@@ -150,6 +150,24 @@ fn a_hook_that_never_agrees_rolls_its_node_back_uncordoned_and_is_told_of_the_en
 }
 
 #[test]
+fn a_node_that_loses_its_replacement_while_it_asks_gives_its_drain_slot_to_the_next() {
+    let mut world = guarded(2);
+    world.protect("db", 1, Some(Hooks::v2("db")));
+    world.hooks.statuses.insert("db/ready".into(), 0);
+    world.begin(spec(1, |it| it.surge = Some(2)));
+    let asking = |world: &World| {
+        let cycle = world.cluster.cycles.values().find(|it| it.is_at(&Step::Asking))?;
+        Some((cycle.spec.node_name.clone(), cycle.status.replacements[0].provider_id.clone()))
+    };
+    world.run_for(2 * MINUTE);
+    let (first, replacement) = asking(&world).unwrap();
+    let new = world.cluster.nodes.values().find(|it| *it.provider_id == *replacement).unwrap();
+    world.cut_power(&new.meta.name.clone());
+    let has_moved_on = |world: &World| asking(world).is_some_and(|(node, _)| node != first);
+    assert!(world.run_until(2 * MINUTE, has_moved_on), "{:#?}", world.status().waits);
+}
+
+#[test]
 fn a_deleted_request_gives_its_grant_back() {
     let mut world = guarded(2);
     world.apps[0].stop_time = MINUTE;

@@ -64,9 +64,13 @@ fn rare_runs_keep_every_promise() {
         141_602, 142_698, 147_900, 149_073, 180_637, 186_299, 201_464,
     ]
     .map(|seed| (seed, Kind::default()));
-    let in_place = [7118, 17837, 20297, 66711, 129_640, 141_969].map(|seed| (seed, Kind::InPlace));
-    let in_pools = [4135, 5135, 7754, 15512, 35971, 59342, 62557, 76230]
-        .map(|seed| (seed, Kind::Replacing(Capabilities::ON_DEMAND)));
+    let in_place =
+        [7118, 17837, 20297, 66711, 129_640, 141_969, 169_819].map(|seed| (seed, Kind::InPlace));
+    let in_pools = [
+        4135, 5135, 7754, 15512, 35971, 59342, 62557, 76230, 109_467, 121_880, 159_065, 166_531,
+        176_735,
+    ]
+    .map(|seed| (seed, Kind::Replacing(Capabilities::ON_DEMAND)));
     let resizing = [37455, 68061, 73858, 120_191, 180_387, 183_069]
         .map(|seed| (seed, Kind::Replacing(Capabilities::RESIZE_ONLY)));
     for (seed, kind) in replacing.into_iter().chain(in_place).chain(in_pools).chain(resizing) {

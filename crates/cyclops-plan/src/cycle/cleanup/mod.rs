@@ -37,5 +37,6 @@ pub(super) fn plan<'a>(pass: &mut Pass<'a>, running: &[WantedMarks<'a>]) -> Unse
     grants::give_back(pass, &mut unsettled);
     grants::pass_on_overrides(pass);
     pods::put_back(pass, &mut unsettled);
+    pods::await_unseen(pass, &mut unsettled);
     unsettled
 }

@@ -7,9 +7,12 @@ use crate::{
     Timestamp,
     cycle::{
         Pass,
+        context::SHOWS_WITHIN,
         drain::overlap::{stand_in_settles, subject, write},
     },
     model::{Membership, Pod},
+    task::FailureKind,
+    time::TimeExt,
 };
 
 /// Pods returned at once in each namespace. Whoever owns pods can mark thousands as released.
@@ -44,5 +47,18 @@ pub(super) fn put_back(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
             write(pass, pod, (**release).clone(), Membership::Released);
         }
         *under_way += usize::from(pass.effects.is_running(&subject(pod)));
+    }
+}
+
+/// A release that is on its way, or has had no answer, may show on no pod yet.
+pub(super) fn await_unseen(pass: &mut Pass<'_>, unsettled: &mut Unsettled) {
+    for (subject, call) in pass.snapshot.calls.of_releases() {
+        let is_unanswered = call.failure.as_ref().is_some_and(|it| it.kind == FailureKind::Unknown);
+        if let Some(owner) = &call.marks_of
+            && (call.is_busy()
+                || (is_unanswered && !pass.set_timer(call.ended.plus(SHOWS_WITHIN)).has_fired()))
+        {
+            unsettled.note(owner, || pass.waiting_for_api(subject, "updating a pod's labels"));
+        }
     }
 }

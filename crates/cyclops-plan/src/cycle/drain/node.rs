@@ -50,7 +50,8 @@ impl<'a> Drain<'a> {
 
     pub(crate) fn of_surplus(pass: &mut Pass<'a>, work: &Work<'a>, instance: &'a str) -> Self {
         let known = (pass.snapshot.node_of(instance), pass.snapshot.last_node_name(instance));
-        let drain = Self::of(pass, work, instance, known);
+        let mut drain = Self::of(pass, work, instance, known);
+        drain.aliases.extend(known.1);
         Self { began: work.cycle.surplus_drain_began_at(), ..drain }
     }
 

@@ -76,9 +76,9 @@ fn awaited_until(view: &View<'_>, work: &Work<'_>, it: &DisplacedWorkload) -> Op
 
 /// When the scheduler has tried the pending pods on a node that is back from its maintenance.
 pub(crate) fn rescheduled_by(view: &View<'_>, work: &Work<'_>) -> Timestamp {
-    let marked = view.snapshot.calls.get(&Subject::Node(work.node_name().into()));
+    let marked = view.snapshot.calls.ended(&Subject::Node(work.node_name().into()));
     let back = work.cycle.emptied_at().filter(|_| work.cycle.is_in_place());
-    let uncordoned = back.map(|back| marked.map_or(back, |call| call.ended.max(back)));
+    let uncordoned = back.map(|back| marked.unwrap_or(back).max(back));
     uncordoned.map(|at| at.plus(SCHEDULER_RETRIES_WITHIN)).unwrap_or_default()
 }
 
