@@ -146,10 +146,13 @@ impl<'a> Drain<'a> {
         if held.is_empty() {
             return Ok(());
         }
-        let message = format!(
-            "the node has the only copy of these claims: {held}. To let them go, annotate them with \
-             cyclops.atlassian.com/allow-loss=true, or set cycleSettings.allowLocalVolumeLoss"
-        );
+        let remedy = if self.is_of_old_node() {
+            "To let them go, annotate them with cyclops.atlassian.com/allow-loss=true, or set \
+             cycleSettings.allowLocalVolumeLoss"
+        } else {
+            "A rollback gives up no data, so move or delete them first"
+        };
+        let message = format!("the node has the only copy of these claims: {held}. {remedy}");
         Err(Waiting::new(WaitReason::LocalVolume, message))
     }
 
