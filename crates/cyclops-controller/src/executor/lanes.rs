@@ -48,10 +48,10 @@ impl Lane {
 
 /// Calls other than evictions name no node, so they count together.
 fn drained_node(task: &Task) -> Option<&str> {
-    match task.actions.last()? {
+    task.actions.iter().find_map(|action| match action {
         Action::Cluster(ClusterCall::Evict { node, .. }) => node.as_deref(),
         _ => None,
-    }
+    })
 }
 
 fn is_answer(task: &Task) -> bool {

@@ -52,8 +52,15 @@ pub(super) fn node_kept_for_pending_pod(
         })
     };
     let loses_data = !cycle.status.lost_claims.is_empty();
+    // Each pod that went with a machine that someone else ended explains one successor.
+    let is_explained = |pod: &Pod| {
+        let Some(owner) = pod.owner() else { return false };
+        let pending = world.pods_of(&owner.uid).filter(|it| it.is_unschedulable).count();
+        world.lost_to_others.get(&owner.uid).is_some_and(|lost| pending <= lost.len())
+    };
     let pod = world.pods.values().find(|pod| {
         pod.is_unschedulable
+            && !is_explained(pod)
             && world.is_known(pod.meta.created, now)
             && is_promised_a_node(pod)
             && !(pod.has_claims && loses_data)

@@ -38,6 +38,8 @@ pub(crate) struct World {
     pub(crate) evicted: BTreeSet<Name>,
     /// By the UID of a node: the owners of the pods that were evicted from it, and when they first were.
     pub(crate) evicted_from: BTreeMap<Name, BTreeMap<String, Timestamp>>,
+    /// By owner: the pods that were on a machine that someone else ended.
+    pub(crate) lost_to_others: BTreeMap<Name, BTreeSet<Name>>,
     /// The nodes that have lost a pod to the operator since they were last cordoned.
     pub(crate) draining: BTreeSet<Name>,
     /// The pods that have lately ceased to be Ready without an eviction, and when.
@@ -193,13 +195,11 @@ impl World {
                 }
                 let old = self.pods.insert(pod.meta.uid.clone(), pod.clone());
                 self.note_failure(now, old.filter(|_| !pod.is_available()));
-                // A pending pod of this owner may now be that one's successor, and none of ours.
                 if let Some(owner) = pod.owner()
                     && self.is_on_machine_that_others_end(&pod.meta.uid)
                 {
-                    for owners in self.evicted_from.values_mut() {
-                        owners.remove(&*owner.uid);
-                    }
+                    let lost = self.lost_to_others.entry(owner.uid.clone()).or_default();
+                    lost.insert(pod.meta.uid.clone());
                 }
             }
             Fact::Evicted(uid) => {

@@ -94,9 +94,9 @@ impl Cycle {
     /// The node's steps, from the last. A node that goes back from asking for its grant has touched
     /// nothing, and must not keep the slot of that step from the nodes that are ready.
     fn steps_with_slots(&self) -> impl Iterator<Item = &Step> {
-        let mut next = None;
+        let mut went_back = false;
         self.status.timeline.iter().rev().map(|it| &it.step).filter(move |step| {
-            let went_back = matches!(next.replace(*step), Some(Step::Proving | Step::Queued));
+            went_back |= matches!(step, Step::Proving | Step::Queued);
             !went_back || **step != Step::Asking
         })
     }

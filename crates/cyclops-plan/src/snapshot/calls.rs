@@ -14,7 +14,7 @@ use cyclops_api::{
 use crate::{
     Timestamp,
     hook::HookKind,
-    model::{Meta, Name, budget_of},
+    model::{Membership, Meta, Name, budget_of},
     task::{Action, ClusterCall, Failure, FailureKind, Outcome, Subject, Task},
     time::TimeExt,
 };
@@ -182,8 +182,10 @@ impl Calls {
             Some(Action::Cluster(ClusterCall::Evict { pdb, pod, .. })) => {
                 (call.pdb, call.pod_version) = (pdb.clone(), pod.version);
             }
-            Some(Action::Cluster(ClusterCall::Release { release, .. })) => {
-                call.marks_of = Some(release.request.clone());
+            // Whoever owns a pod can prompt its return, and must not be able to hold a request.
+            Some(Action::Cluster(ClusterCall::Release { release, to, .. })) => {
+                let is_new = *to == Membership::Released && !release.is_withdrawn();
+                call.marks_of = is_new.then(|| release.request.clone());
             }
             Some(Action::Cluster(ClusterCall::CreateDisruption(disruption))) => {
                 call.marks_of = disruption.annotations().get(keys::MARKED_BY).map(Name::from);

@@ -104,6 +104,7 @@ pub struct Snapshot {
     departures: BTreeMap<Name, (Name, Timestamp)>,
     /// By UID: when each custom resource that lately lost its last pod did so.
     pub(crate) vanishings: BTreeMap<Name, Timestamp>,
+    vanishings_pruned: Timestamp,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
     turned_ready: BTreeMap<Uid, Timestamp>,
     /// When this process began to act.
@@ -303,7 +304,10 @@ impl Snapshot {
         let owner = known.filter(|pod| has_unknown_scale(pod)).and_then(|pod| pod.owner.clone());
         self.pods.apply(change);
         if let Some(owner) = owner.filter(|it| self.pods_of(&it.uid).next().is_none()) {
-            self.vanishings.retain(|_, vanished| now < vanished.plus(OWNER_REACTS_WITHIN));
+            if now >= self.vanishings_pruned.plus(OWNER_REACTS_WITHIN) {
+                self.vanishings.retain(|_, vanished| now < vanished.plus(OWNER_REACTS_WITHIN));
+                self.vanishings_pruned = now;
+            }
             self.vanishings.insert(owner.uid.clone(), now);
         }
         let after = node(&self.pods).filter(|after| before.as_ref() != Some(after));

@@ -49,7 +49,11 @@ impl World {
                     .map(|name| (name, None))
                     .collect()
             }
-            _ => vec![(format!("{name}-{:04x}", self.rng.u16(..)), None)],
+            _ => std::iter::repeat_with(|| format!("{name}-{:04x}", self.rng.u16(..)))
+                .filter(|name| !pods().any(|pod| pod.meta.name == name.as_str().into()))
+                .map(|name| (name, None))
+                .take(1)
+                .collect(),
         };
         for (name, node) in missing {
             let app = &self.apps[index];

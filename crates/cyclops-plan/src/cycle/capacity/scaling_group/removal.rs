@@ -66,7 +66,7 @@ pub(crate) fn check_due<'a>(
 /// A new Node that no other cycle has claimed may be the replacement, whose proof then waits for the end.
 fn look_when_a_node_joins(pass: &mut Pass<'_>, instance: &str, shutdown_began: Timestamp) {
     let is_claimed = |node: &Node| {
-        let mut claims = pass.snapshot.cycles.iter().flat_map(|it| &it.status.replacements);
+        let mut claims = pass.cycles.iter().flat_map(|it| &it.status.replacements);
         claims.any(|new| new.provider_id == node.provider_id)
     };
     let new = pass.snapshot.nodes.iter().filter(|node| node.meta.created >= shutdown_began);
