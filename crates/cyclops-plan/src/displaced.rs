@@ -1,17 +1,13 @@
 //! How many pods a workload that a drain has disturbed must have again.
 
-use std::time::Duration;
-
 use cyclops_api::atlassian::v1::DisplacedWorkload;
 
 use crate::{
     Snapshot, Timestamp,
     model::{Owner, Pod, PodPhase},
+    snapshot::OWNER_REACTS_WITHIN,
     time::TimeExt,
 };
-
-/// An operator that has made no pod at all in this time is not going to.
-pub(crate) const OWNER_REACTS_WITHIN: Duration = Duration::from_mins(1);
 
 /// The controller whose recovery is waited for when the pod is evicted.
 pub(crate) fn owner_of(pod: &Pod) -> Option<&Owner> {
@@ -24,12 +20,7 @@ pub(crate) fn describe(snapshot: &Snapshot, owner: &Owner, pod: &Pod) -> Displac
         .with_uid(&*owner.uid)
         .with_name(format!("{} {}/{}", owner.kind, pod.namespace, owner.name))
         .with_ready(count(snapshot.pods_of(&owner.uid), Pod::is_available))
-        .with_scale_unknown(has_unknown_scale(pod))
-}
-
-/// A pod that runs to completion, as of a workflow, may never be made again, so it is not waited for.
-pub(crate) fn has_unknown_scale(pod: &Pod) -> bool {
-    pod.owner.as_ref().is_some_and(|owner| owner.is_custom) && !pod.runs_to_completion
+        .with_scale_unknown(pod.has_unknown_scale())
 }
 
 /// How many pods the workload has Ready, and how many it must have to be whole.
@@ -65,7 +56,7 @@ pub(crate) fn awaited_until(
     workload: &DisplacedWorkload,
     drained: Timestamp,
 ) -> Option<Timestamp> {
-    let vanished = snapshot.vanishings.get(&*workload.uid).copied().unwrap_or(snapshot.started);
+    let vanished = snapshot.vanishings.of(&workload.uid).unwrap_or(snapshot.started);
     (has_vanished(snapshot, workload) && workload.ready > 0)
         .then(|| drained.max(vanished).plus(OWNER_REACTS_WITHIN))
 }

@@ -3,7 +3,7 @@
 use cyclops_api::atlassian::v1::keys;
 
 use super::disrupted;
-use crate::{Fact, Timestamp, world::World};
+use crate::{Actor, Fact, Timestamp, world::World};
 
 pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Option<String> {
     if let Fact::NodeGone(name) = fact {
@@ -27,7 +27,10 @@ pub(super) fn only_targets_go(world: &World, fact: &Fact, _: Timestamp) -> Optio
             && (run.groups.contains(&instance.group) || run.request.is_in_place())
     });
     let is_surplus = instance.is_new && world.cycle_withdrawing(id).is_some();
-    (!is_target && !is_surplus)
+    // Our termination was judged when it came. A pod of that machine may be evicted as its request goes.
+    let is_judged =
+        matches!(fact, Fact::Evicted(_)) && instance.terminated_by == Some(Actor::Operator);
+    (!is_target && !is_surplus && !is_judged)
         .then(|| format!("{id} is neither a target nor a surplus replacement"))
 }
 

@@ -165,6 +165,12 @@ impl Pod {
         self.run.is_some() && settings.maintenance_namespace.as_deref() == Some(&self.namespace)
     }
 
+    /// Whether its owner wants a number of pods that we cannot read. A pod that runs to completion, as
+    /// of a workflow, may never be made again, so it is not waited for.
+    pub(crate) fn has_unknown_scale(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.is_custom) && !self.runs_to_completion
+    }
+
     /// Whether any other pod of its kind would do as well.
     pub(crate) fn is_stateless(&self) -> bool {
         self.claims.is_empty()

@@ -17,6 +17,7 @@ mod row;
 mod selections;
 mod shutdowns;
 mod table;
+mod vanishings;
 
 use std::{collections::BTreeMap, mem, time::Duration};
 
@@ -25,10 +26,12 @@ pub(crate) use self::{
     cloud::Cloud,
     inquiries::Reply,
     loads::Load,
+    vanishings::OWNER_REACTS_WITHIN,
 };
 use self::{
     classes::Classes, copies::Copies, coverage::Coverage, disruptions::DisruptionIndex,
     inquiries::Inquiries, loads::Loads, outages::Outages, selections::Selections,
+    vanishings::Vanishings,
 };
 pub use self::{
     cloud::CLOUD_LAG,
@@ -38,7 +41,6 @@ pub use self::{
 };
 use crate::{
     Timestamp,
-    displaced::{OWNER_REACTS_WITHIN, has_unknown_scale},
     inquiry::Answer,
     model::{
         Attachment, Claim, CsiNode, Cycle, DaemonSet, Deployment, Disruption, DisruptionBudget,
@@ -102,9 +104,7 @@ pub struct Snapshot {
     pub(crate) arrivals: BTreeMap<Name, Timestamp>,
     /// The name and deletion time of each lately deleted Node, by instance.
     departures: BTreeMap<Name, (Name, Timestamp)>,
-    /// By UID: when each custom resource that lately lost its last pod did so.
-    pub(crate) vanishings: BTreeMap<Name, Timestamp>,
-    vanishings_pruned: Timestamp,
+    pub(crate) vanishings: Vanishings,
     /// By UID: when each pod of a Deployment with an overlap turned Ready, by our own clock.
     turned_ready: BTreeMap<Uid, Timestamp>,
     /// When this process began to act.
@@ -301,14 +301,10 @@ impl Snapshot {
         let node = |pods: &Table<Pod>| pods.get(uid.as_ref().filter(|_| !is_listed)?)?.node.clone();
         let before = node(&self.pods);
         let known = uid.as_ref().and_then(|uid| self.pods.get(uid));
-        let owner = known.filter(|pod| has_unknown_scale(pod)).and_then(|pod| pod.owner.clone());
+        let owner = known.filter(|pod| pod.has_unknown_scale()).and_then(|pod| pod.owner.clone());
         self.pods.apply(change);
         if let Some(owner) = owner.filter(|it| self.pods_of(&it.uid).next().is_none()) {
-            if now >= self.vanishings_pruned.plus(OWNER_REACTS_WITHIN) {
-                self.vanishings.retain(|_, vanished| now < vanished.plus(OWNER_REACTS_WITHIN));
-                self.vanishings_pruned = now;
-            }
-            self.vanishings.insert(owner.uid.clone(), now);
+            self.vanishings.note(owner.uid.clone(), now);
         }
         let after = node(&self.pods).filter(|after| before.as_ref() != Some(after));
         before.into_iter().chain(after).for_each(|node| self.loads.follow(&self.pods, node));

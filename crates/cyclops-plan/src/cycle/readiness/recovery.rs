@@ -7,7 +7,7 @@ use cyclops_api::atlassian::v1::DisplacedWorkload;
 use crate::{
     Timestamp,
     cycle::{View, Work},
-    displaced::{self, count, has_unknown_scale, needed_pods},
+    displaced::{self, count, needed_pods},
     model::{Cycle, Owner, Pod, PodPhase, Slot},
     task::Subject,
     text,
@@ -29,7 +29,7 @@ pub(crate) fn note_displaced(view: &View<'_>, work: &mut Work<'_>) -> bool {
 /// An operator may react to the cordon by adding a pod, or by moving one. Where we cannot read the
 /// size that it wants, its pods are counted before that.
 pub(crate) fn note_before_cordon(view: &View<'_>, work: &mut Work<'_>) {
-    note_owners_of(view, work, |pod| pod.must_leave() && has_unknown_scale(pod));
+    note_owners_of(view, work, |pod| pod.must_leave() && pod.has_unknown_scale());
 }
 
 fn note_owners_of(view: &View<'_>, work: &mut Work<'_>, leaves: fn(&Pod) -> bool) -> bool {
