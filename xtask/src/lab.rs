@@ -124,6 +124,8 @@ fn environment(lab: &Lab, operator: &Path) -> Result<String> {
     for (name, value) in aws::environment(lab.aws().url()) {
         writeln!(script, "export {name}={}", try_quote(value)?)?;
     }
+    // Version 1 of the AWS CLI does not read AWS_REGION.
+    writeln!(script, "export AWS_DEFAULT_REGION={}", aws::REGION)?;
     for program in [&*lab.plane.kubectl_path(), &std::path::absolute(operator)?] {
         let folder = program.parent().context("a program has no folder")?;
         writeln!(script, "export PATH={}:\"$PATH\"", try_quote(&folder.to_string_lossy())?)?;

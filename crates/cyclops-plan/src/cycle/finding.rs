@@ -132,7 +132,11 @@ impl Hazard {
             ),
             Self::LongWait => (false, "Allow for it in cyclingTimeout, or set waitBeforeSurge."),
             Self::OtherRequest => (false, "Wait for it, or cancel it."),
-            Self::Held => (false, "Wait, or use kubectl cycle resume."),
+            Self::Held => (
+                false,
+                "End a pause with kubectl cycle resume. Wait for a closed schedule, or pass it \
+                 with --override-schedule REASON.",
+            ),
             Self::Unschedulable => (
                 true,
                 "Add a node that can take it, or loosen that rule. Where an autoscaler adds room, \
